@@ -1,0 +1,102 @@
+"""The `args` of the Serve application."""
+
+from typing import Annotated, Any, Literal, Self, TypeVar
+
+from pydantic import (
+    BaseModel,
+    ConfigDict,
+    Field,
+    PositiveInt,
+    StringConstraints,
+    ValidationError,
+    model_validator,
+)
+
+from omni_ray.errors import ConfigError
+
+Role = Literal["asr", "llm", "tts", "omni"]
+Name = Annotated[str, StringConstraints(strip_whitespace=True, min_length=1)]
+Seconds = Annotated[float, Field(gt=0, allow_inf_nan=False)]
+S = TypeVar("S", bound="Settings")
+
+
+class Settings(BaseModel):
+    model_config = ConfigDict(extra="forbid", frozen=True)
+
+
+class ModelConfig(Settings):
+    """One role. Keys beyond these are options, which the model's family checks."""
+
+    model_config = ConfigDict(extra="allow")
+
+    model: Name
+    revision: Name | None = None
+    threads: PositiveInt | None = None
+
+    @model_validator(mode="before")
+    @classmethod
+    def _from_name(cls, value: Any) -> Any:
+        return {"model": value} if isinstance(value, str) else value
+
+    @property
+    def options(self) -> dict[str, Any]:
+        return dict(self.model_extra or {})
+
+
+class Limits(Settings):
+    """Each holds for one request, except `requests`, which is for one gateway replica."""
+
+    audio_bytes: PositiveInt = 256 * 2**20
+    audio_seconds: Seconds = 4 * 3600
+    speech_characters: PositiveInt = 100_000
+    text_characters: PositiveInt = 1_000_000
+    media_parts: PositiveInt = 64
+    json_depth: Annotated[int, Field(gt=0, le=128)] = 32
+    requests: PositiveInt = 32
+    stage_seconds: Seconds = 120
+    client_seconds: Seconds = 300
+    fetch_seconds: Seconds = 60
+
+
+class Args(Settings):
+    asr: ModelConfig | None = None
+    llm: ModelConfig | None = None
+    tts: ModelConfig | None = None
+    omni: ModelConfig | None = None
+    limits: Limits = Limits()
+    cors_origins: tuple[Name, ...] = ()
+    media_hosts: tuple[Annotated[str, StringConstraints(pattern=r"^[^/\s*@]+$")], ...] = ()
+
+    @model_validator(mode="after")
+    def _check_roles(self) -> Self:
+        if not self.roles:
+            raise ValueError("name at least one model, under asr, llm, tts or omni")
+        if self.omni and len(self.roles) > 1:
+            raise ValueError("omni fills every role, so leave out asr, llm and tts")
+        return self
+
+    @property
+    def roles(self) -> dict[Role, ModelConfig]:
+        named: dict[Role, ModelConfig | None]
+        named = {"asr": self.asr, "llm": self.llm, "tts": self.tts, "omni": self.omni}
+        return {role: model for role, model in named.items() if model}
+
+
+def parse(kind: type[S], values: object, where: str) -> S:
+    """Validate part of a config, with one line that names each key at fault."""
+    try:
+        return kind.model_validate(values)
+    except ValidationError as error:
+        raise ConfigError(explain(error, where, list(kind.model_fields))) from None
+
+
+def explain(error: ValidationError, where: str, known: list[str] | None = None) -> str:
+    faults = []
+    for fault in error.errors():
+        problem = fault["msg"].removeprefix("Value error, ")
+        if fault["type"] == "extra_forbidden":
+            problem = "unknown key"
+            if known and len(fault["loc"]) == 1:
+                problem += f" (known here: {', '.join(known)})"
+        faults.append(f"{'.'.join([where, *map(str, fault['loc'])])}: {problem}")
+    return "; ".join(faults)

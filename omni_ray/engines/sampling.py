@@ -1,0 +1,71 @@
+"""Choosing a token. The draw depends only on the seed, the stage and the position."""
+
+import zlib
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from omni_ray.payload import Array
+
+GREEDY_BELOW = 1e-4
+
+
+def random_at(seed: int, stage: str, position: int) -> np.random.Generator:
+    """The same numbers on any replica, so a resumed stream goes on as it would have."""
+    return np.random.default_rng([seed % 2**64, zlib.crc32(stage.encode()), position])
+
+
+@dataclass(frozen=True)
+class Sampling:
+    max_tokens: int
+    seed: int = 0
+    temperature: float = 1.0
+    top_p: float = 1.0
+    top_k: int = 0
+    min_p: float = 0.0
+    presence_penalty: float = 0.0
+    frequency_penalty: float = 0.0
+    repetition_penalty: float = 1.0
+    logit_bias: Mapping[int, float] = field(default_factory=dict)
+    stop_tokens: frozenset[int] = frozenset()
+
+
+def sample(
+    logits: Array, sampling: Sampling, prompt: Sequence[int], output: Sequence[int], stage: str
+) -> int:
+    scores = _penalise(logits.astype(np.float32), sampling, prompt, output)
+    if sampling.temperature < GREEDY_BELOW:
+        return int(scores.argmax())
+    weights = np.exp((scores - scores.max()) / np.float32(sampling.temperature))
+    weights[weights < _floor(weights, sampling)] = 0
+    # A race of exponentials picks the same token under small errors in the logits, where
+    # walking the cumulative sum would not.
+    rng = random_at(sampling.seed, stage, len(output))
+    return int((weights / (rng.standard_exponential(len(weights), np.float32) + 1e-20)).argmax())
+
+
+def _penalise(
+    scores: Array, sampling: Sampling, prompt: Sequence[int], output: Sequence[int]
+) -> Array:
+    if (penalty := sampling.repetition_penalty) != 1:
+        seen = np.unique([*prompt, *output])
+        scores[seen] = np.where(scores[seen] > 0, scores[seen] / penalty, scores[seen] * penalty)
+    if output and (sampling.presence_penalty or sampling.frequency_penalty):
+        said, counts = np.unique(output, return_counts=True)
+        scores[said] -= sampling.presence_penalty + sampling.frequency_penalty * counts
+    if bias := sampling.logit_bias:
+        scores[list(bias)] += list(bias.values())
+    return scores
+
+
+def _floor(weights: Array, sampling: Sampling) -> float:
+    """The least weight that may be drawn. The best token's is 1."""
+    if sampling.top_k <= 0 and sampling.top_p >= 1:
+        return sampling.min_p
+    ranked = np.sort(weights)[::-1]
+    if sampling.top_k > 0:
+        ranked = ranked[: sampling.top_k]
+    mass = np.cumsum(ranked, dtype=np.float64)
+    last = min(int(np.searchsorted(mass, sampling.top_p * mass[-1])), len(ranked) - 1)
+    return max(float(ranked[last]), sampling.min_p)

@@ -1,0 +1,167 @@
+"""Continuous batching: requests join and leave between any two steps."""
+
+import asyncio
+import queue
+import threading
+import time
+from collections.abc import AsyncGenerator, Callable, Hashable, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field
+from typing import Protocol
+
+from omni_ray.engines.sampling import Sampling, sample
+from omni_ray.errors import StageFailed
+from omni_ray.metrics import BATCH_SIZE, COMPUTE_TIME, QUEUE_TIME
+from omni_ray.payload import Array
+from omni_ray.stages import Runtime
+
+# A long prompt is read in pieces, so that running streams keep moving.
+PREFILL_TOKENS = 128
+
+
+class Runner(Protocol):
+    """A model with one cache for each key. Only the scheduler's thread calls it."""
+
+    context: int
+    vocabulary: int
+
+    def prefill(self, key: Hashable, tokens: Sequence[int]) -> Array:
+        """Append tokens to one cache, new or not. Returns the last one's logits."""
+
+    def decode(self, tokens: Mapping[Hashable, int]) -> Sequence[Array]:
+        """Append one token to each of these caches. Returns their logits, in order."""
+
+    def release(self, key: Hashable) -> None:
+        """Free the cache, if there is one."""
+
+
+@dataclass(eq=False)
+class _Sequence:
+    prompt: Sequence[int]
+    output: list[int]
+    sampling: Sampling
+    deliver: Callable[[int | Exception | None], None]  # None ends the stream
+    read: int = 0
+    decoding: bool = False
+    over: bool = False
+    queued: float = field(default_factory=time.monotonic)
+
+    @property
+    def complete(self) -> bool:
+        stopped = bool(self.output) and self.output[-1] in self.sampling.stop_tokens
+        return stopped or len(self.output) >= self.sampling.max_tokens
+
+
+class Scheduler:
+    def __init__(self, runner: Runner, runtime: Runtime, max_batch: int) -> None:
+        self.context = runner.context
+        self.vocabulary = runner.vocabulary
+        self._runner = runner
+        self._runtime = runtime
+        self._max_batch = max_batch
+        self._waiting: queue.SimpleQueue[_Sequence] = queue.SimpleQueue()
+        self._running: list[_Sequence] = []
+        self._thread = threading.Thread(target=self._loop, daemon=True, name="scheduler")
+        self._thread.start()
+        self._warm_up()
+
+    async def generate(
+        self, prompt: Sequence[int], sampling: Sampling, emitted: Sequence[int] = ()
+    ) -> AsyncGenerator[list[int], None]:
+        loop = asyncio.get_running_loop()
+        inbox: asyncio.Queue[int | Exception | None] = asyncio.Queue()
+
+        def deliver(item: int | Exception | None) -> None:
+            with suppress(RuntimeError):  # the loop has closed, so nobody is listening
+                loop.call_soon_threadsafe(inbox.put_nowait, item)
+
+        sequence = _Sequence(prompt, list(emitted), sampling, deliver)
+        if sequence.complete:
+            return
+        self._waiting.put(sequence)
+        try:
+            while True:
+                items = [await inbox.get()]
+                items += [inbox.get_nowait() for _ in range(inbox.qsize())]
+                if tokens := [item for item in items if isinstance(item, int)]:
+                    yield tokens
+                if isinstance(items[-1], Exception):
+                    raise items[-1]
+                if items[-1] is None:
+                    return
+        finally:
+            sequence.over = True
+
+    def check_health(self) -> None:
+        if not self._thread.is_alive():
+            raise StageFailed(f"the {self._runtime.stage}'s scheduler has stopped")
+
+    def _warm_up(self) -> None:
+        inbox: queue.SimpleQueue[int | Exception | None] = queue.SimpleQueue()
+        self._waiting.put(_Sequence([0, 0], [], Sampling(max_tokens=2), inbox.put))
+        while (item := inbox.get()) is not None:
+            if isinstance(item, Exception):
+                raise item
+
+    def _loop(self) -> None:
+        while True:
+            self._admit()
+            if reading := [s for s in self._running if not s.decoding]:
+                self._step(self._prefill, reading[:1])
+            if decoding := [s for s in self._running if s.decoding and not s.over]:
+                self._step(self._decode, decoding)
+
+    def _admit(self) -> None:
+        for sequence in [s for s in self._running if s.over]:
+            self._running.remove(sequence)
+            self._runner.release(sequence)
+        while len(self._running) < self._max_batch:
+            if self._running and self._waiting.empty():
+                return
+            sequence = self._waiting.get()
+            if not sequence.over:
+                self._running.append(sequence)
+                waited = time.monotonic() - sequence.queued
+                self._runtime.metrics.record(QUEUE_TIME, waited, stage=self._runtime.stage)
+
+    def _step(self, run: Callable[[list[_Sequence]], None], batch: list[_Sequence]) -> None:
+        started = time.monotonic()
+        try:
+            run(batch)
+        except Exception as error:  # handed to the requests whose step it was
+            for sequence in batch:
+                self._end(sequence, error)
+        record, stage = self._runtime.metrics.record, self._runtime.stage
+        record(COMPUTE_TIME, time.monotonic() - started, stage=stage)
+        record(BATCH_SIZE, len(batch), stage=stage)
+
+    def _prefill(self, batch: list[_Sequence]) -> None:
+        (sequence,) = batch
+        unread = [*sequence.prompt, *sequence.output][sequence.read :]
+        logits = self._runner.prefill(sequence, unread[:PREFILL_TOKENS])
+        sequence.read += PREFILL_TOKENS
+        if len(unread) <= PREFILL_TOKENS:
+            sequence.decoding = True
+            self._emit(sequence, logits)
+
+    def _decode(self, batch: list[_Sequence]) -> None:
+        logits = self._runner.decode({sequence: sequence.output[-1] for sequence in batch})
+        for sequence, row in zip(batch, logits, strict=True):
+            self._emit(sequence, row)
+
+    def _emit(self, sequence: _Sequence, logits: Array) -> None:
+        stage = self._runtime.stage
+        try:
+            token = sample(logits, sequence.sampling, sequence.prompt, sequence.output, stage)
+        except Exception as error:  # one request's settings must not end its batch
+            self._end(sequence, error)
+            return
+        sequence.output.append(token)
+        sequence.deliver(token)
+        if sequence.complete:
+            self._end(sequence, None)
+
+    def _end(self, sequence: _Sequence, error: Exception | None) -> None:
+        if not sequence.over:
+            sequence.over = True
+            sequence.deliver(error)

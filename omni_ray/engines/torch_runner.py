@@ -1,0 +1,73 @@
+"""The general engine: any causal model that transformers has, with a cache a request."""
+
+from collections.abc import Hashable, Mapping, Sequence
+from typing import Any
+
+import torch
+from transformers import AutoModelForCausalLM
+
+from omni_ray.checkpoint import Checkpoint
+from omni_ray.engines.base import EngineOptions
+from omni_ray.engines.weights import missing_tensors
+from omni_ray.payload import Array
+from omni_ray.stages import Runtime
+
+
+class Int8Linear(torch.nn.Module):
+    """Each row of the input has its own scale, so no request changes another's result."""
+
+    def __init__(self, linear: torch.nn.Linear) -> None:
+        super().__init__()
+        self.weight, scale = self._quantise(linear.weight.detach())
+        self.scale = scale.T
+        self.bias = linear.bias
+
+    def forward(self, x: torch.Tensor) -> torch.Tensor:
+        rows, scale = self._quantise(x.reshape(-1, x.shape[-1]))
+        y = torch._int_mm(rows, self.weight.T) * scale * self.scale
+        return (y if self.bias is None else y + self.bias).reshape(*x.shape[:-1], -1)
+
+    @staticmethod
+    def _quantise(x: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
+        scale = x.abs().amax(dim=1, keepdim=True).clamp_min(1e-12) / 127
+        return (x / scale).round().to(torch.int8), scale
+
+
+class TorchRunner:
+    def __init__(self, checkpoint: Checkpoint, options: EngineOptions, runtime: Runtime) -> None:
+        torch.set_num_threads(runtime.threads)
+        folder = checkpoint.gather(["model.safetensors.index.json", *checkpoint.safetensors()])
+        model, report = AutoModelForCausalLM.from_pretrained(
+            folder, dtype=torch.float32, output_loading_info=True, trust_remote_code=False
+        )
+        if report["missing_keys"]:
+            raise missing_tensors(checkpoint.name, report["missing_keys"])
+        if options.precision == "int8":
+            for parent in list(model.modules()):
+                for name, child in parent.named_children():
+                    if type(child) is torch.nn.Linear:
+                        setattr(parent, name, Int8Linear(child))
+        config = model.config.get_text_config()
+        positions = getattr(config, "max_position_embeddings", options.context)  # recurrent: none
+        self.context: int = min(options.context, positions)
+        self.vocabulary: int = config.vocab_size
+        self._model = model.eval()
+        self._caches: dict[Hashable, Any] = {}
+
+    @torch.inference_mode()
+    def prefill(self, key: Hashable, tokens: Sequence[int]) -> Array:
+        result = self._model(
+            input_ids=torch.tensor([tokens]),
+            past_key_values=self._caches.get(key),
+            use_cache=True,
+            logits_to_keep=1,
+        )
+        self._caches[key] = result.past_key_values
+        logits: Array = result.logits[0, -1].numpy()
+        return logits
+
+    def decode(self, tokens: Mapping[Hashable, int]) -> Sequence[Array]:
+        return [self.prefill(key, [token]) for key, token in tokens.items()]
+
+    def release(self, key: Hashable) -> None:
+        self._caches.pop(key, None)

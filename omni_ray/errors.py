@@ -1,0 +1,84 @@
+"""Every failure that has a name. Each knows how the API reports it."""
+
+
+class OmniError(Exception):
+    status = 500
+    code = "internal_error"
+
+    def __init__(self, message: str, param: str | None = None) -> None:
+        super().__init__(message)
+        self.message = message
+        self.param = param
+
+
+class ConfigError(OmniError):
+    """The config, or a checkpoint that it names, cannot be served."""
+
+    code = "bad_config"
+
+
+class InvalidRequest(OmniError):
+    status = 400
+    code = "invalid_request"
+
+
+class ContextTooLong(InvalidRequest):
+    code = "context_length_exceeded"
+
+
+class Unauthorized(OmniError):
+    status = 401
+    code = "invalid_api_key"
+
+
+class UnknownModel(OmniError):
+    status = 404
+    code = "model_not_found"
+
+
+class TooLarge(OmniError):
+    status = 413
+    code = "too_large"
+
+
+class ClientStalled(OmniError):
+    """The client neither sends, reads nor leaves."""
+
+    status = 408
+    code = "client_stalled"
+
+
+class Overloaded(OmniError):
+    status = 429
+    code = "overloaded"
+
+
+class BadPayload(OmniError):
+    """A stage was sent a payload that lacks a field, or holds the wrong type."""
+
+    code = "bad_payload"
+
+
+class StageFailed(OmniError):
+    """A stage's model raised."""
+
+    code = "stage_failed"
+
+
+class StageLost(OmniError):
+    """The replica that ran a call died."""
+
+    status = 503
+    code = "stage_lost"
+
+
+class ReferenceLost(OmniError):
+    """A tensor vanished from the object store before its reader fetched it."""
+
+    status = 503
+    code = "reference_lost"
+
+
+class StageTimeout(OmniError):
+    status = 503
+    code = "stage_timeout"

@@ -1,0 +1,103 @@
+"""The four protocols that a model implements, and the spec that describes it.
+
+Every stage takes a stream and yields a stream. Each chunk that it yields is a delta with:
+
+- `offset`: where it starts, in the stream's own unit. Offsets rise strictly.
+- `turn`: the turn that it belongs to. The host fills in the request's if it is left out.
+- `bulk`, optionally: large tensors, which only the next stage opens.
+- `consumed`, optionally: this many inputs, counted from the first, will never be needed
+  again. The gateway then forgets them, and every earlier chunk.
+"""
+
+from collections.abc import AsyncGenerator, AsyncIterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Literal, Protocol
+
+from omni_ray.metrics import Metrics, NoMetrics
+from omni_ray.payload import Payload
+
+StageName = Literal["encoder", "thinker", "talker", "vocoder"]
+STAGES: tuple[StageName, ...] = ("encoder", "thinker", "talker", "vocoder")
+Task = Literal["transcribe", "chat", "speak"]
+Chunks = AsyncGenerator[Payload, None]
+
+
+@dataclass(frozen=True)
+class Call:
+    """ "Continue from here". A first call is one that has emitted nothing yet."""
+
+    request: Payload  # always has `model`, `task`, `seed` and `turn`
+    inputs: AsyncIterator[Payload]  # starts at input number `consumed`
+    emitted: Sequence[Payload] = ()  # without bulk; from the last chunk that had `consumed`
+
+    @property
+    def consumed(self) -> int:
+        return self.emitted[0].option("consumed", int, 0) if self.emitted else 0
+
+
+class Stage(Protocol):
+    """One model's part in one stage. It is loaded and warm once it is constructed."""
+
+    def run(self, call: Call) -> Chunks:
+        """Yield what follows `call.emitted`. Model work belongs on another thread."""
+
+    def check_health(self) -> None:
+        """Raise if the replica should be replaced."""
+
+
+class Encoder(Stage, Protocol):
+    """In: `audio` and `sample_rate`. Out: features in `bulk`, and the `seconds` they cover."""
+
+
+class Thinker(Stage, Protocol):
+    """In: the encoder's chunks, if any. Out: `text`, with the `tokens` that spell it.
+
+    A transcript's chunks add `language`, `start` and `end`, and `words` when asked. A
+    reply's last chunk has `finish_reason`, `prompt_tokens` and any `tool_calls`. States
+    that a talker needs go in `bulk`.
+    """
+
+
+class Talker(Stage, Protocol):
+    """In: `text`, cut anywhere. Out: codes, or latents in `bulk`, and the `words` they say."""
+
+
+class Vocoder(Stage, Protocol):
+    """In: the talker's chunks. Out: mono `audio`, `sample_rate`, and the `words` it starts.
+
+    A word is a mapping of `word`, and `start` and `end` in seconds from the stream's start.
+    """
+
+
+@dataclass(frozen=True)
+class Runtime:
+    """What a replica gives the models that it hosts."""
+
+    stage: StageName
+    threads: int
+    metrics: Metrics = field(default_factory=NoMetrics)
+
+
+@dataclass(frozen=True)
+class Hearing:
+    """How a model wants its audio."""
+
+    sample_rate: int
+    window_seconds: float
+    languages: Mapping[str, str]  # code to English name
+    translates: bool = False
+
+
+@dataclass(frozen=True)
+class ModelSpec:
+    """All that the gateway knows of a model. It needs no weights."""
+
+    name: str
+    routes: Mapping[Task, tuple[StageName, ...]]
+    hearing: Hearing | None = None
+    voices: tuple[str, ...] = ()  # the first is the default
+    tools: bool = False
+
+    @property
+    def stages(self) -> tuple[StageName, ...]:
+        return tuple(s for s in STAGES if any(s in route for route in self.routes.values()))
