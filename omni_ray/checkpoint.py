@@ -15,9 +15,19 @@ from huggingface_hub.errors import EntryNotFoundError, HFValidationError, Reposi
 from tqdm import tqdm
 
 from omni_ray.errors import ConfigError
+from omni_ray.local_only import expand_home
 
 logger = logging.getLogger(__name__)
 HUB_ERRORS = (OSError, httpx2.HTTPError, EntryNotFoundError)
+TOKENIZER_FILES = (
+    "tokenizer.json",
+    "tokenizer_config.json",
+    "tokenizer.model",
+    "vocab.json",
+    "merges.txt",
+    "added_tokens.json",
+    "special_tokens_map.json",
+)
 
 
 @dataclass(frozen=True)
@@ -29,7 +39,7 @@ class Checkpoint:
 
     @classmethod
     def locate(cls, name: str, revision: str | None = None) -> "Checkpoint":
-        folder = Path(name).expanduser()
+        folder = expand_home(name)
         if folder.is_dir():
             return cls(name, _files_in(folder), folder=folder.resolve())
         if folder.exists() or name.startswith(("/", ".", "~")):
@@ -47,7 +57,9 @@ class Checkpoint:
         logger.info("Downloading %s from %s", file, self.name)
         bar = None if sys.stderr.isatty() else _LoggedProgress
         try:
-            return Path(hub.hf_hub_download(self.name, file, revision=self.revision, tqdm_class=bar))
+            return Path(
+                hub.hf_hub_download(self.name, file, revision=self.revision, tqdm_class=bar)
+            )
         except HUB_ERRORS as error:
             raise ConfigError(f"cannot download {file} of '{self.name}': {_brief(error)}") from None
 
@@ -113,7 +125,9 @@ def _files_on_hub(name: str, revision: str | None) -> frozenset[str]:
         reason = _brief(error)
         if isinstance(error, RepositoryNotFoundError):
             reason = "it has no such model, or the model needs HF_TOKEN"
-        raise ConfigError(f"'{name}' is not a folder, and the hub did not give it: {reason}") from None
+        raise ConfigError(
+            f"'{name}' is not a folder, and the hub did not give it: {reason}"
+        ) from None
 
 
 def _cached_snapshot(name: str, revision: str | None) -> Path | None:

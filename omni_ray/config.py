@@ -6,7 +6,6 @@ from pydantic import (
     BaseModel,
     ConfigDict,
     Field,
-    PositiveInt,
     StringConstraints,
     ValidationError,
     model_validator,
@@ -16,7 +15,9 @@ from omni_ray.errors import ConfigError
 
 Role = Literal["asr", "llm", "tts", "omni"]
 Name = Annotated[str, StringConstraints(strip_whitespace=True, min_length=1)]
-Seconds = Annotated[float, Field(gt=0, allow_inf_nan=False)]
+# Strict, or YAML's `yes` would pass for 1.
+Count = Annotated[int, Field(gt=0, strict=True)]
+Seconds = Annotated[float, Field(gt=0, le=1e9, strict=True)]
 S = TypeVar("S", bound="Settings")
 
 
@@ -31,7 +32,8 @@ class ModelConfig(Settings):
 
     model: Name
     revision: Name | None = None
-    threads: PositiveInt | None = None
+    threads: Annotated[Count, Field(le=1024)] | None = None
+    aliases: tuple[Name, ...] = ()
 
     @model_validator(mode="before")
     @classmethod
@@ -46,13 +48,13 @@ class ModelConfig(Settings):
 class Limits(Settings):
     """Each holds for one request, except `requests`, which is for one gateway replica."""
 
-    audio_bytes: PositiveInt = 256 * 2**20
+    audio_bytes: Count = 256 * 2**20
     audio_seconds: Seconds = 4 * 3600
-    speech_characters: PositiveInt = 100_000
-    text_characters: PositiveInt = 1_000_000
-    media_parts: PositiveInt = 64
-    json_depth: Annotated[int, Field(gt=0, le=128)] = 32
-    requests: PositiveInt = 32
+    speech_characters: Count = 100_000
+    text_characters: Count = 1_000_000
+    media_parts: Count = 64
+    json_depth: Annotated[Count, Field(le=128)] = 32
+    requests: Count = 32
     stage_seconds: Seconds = 120
     client_seconds: Seconds = 300
     fetch_seconds: Seconds = 60

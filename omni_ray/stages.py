@@ -19,14 +19,15 @@ from omni_ray.payload import Payload
 StageName = Literal["encoder", "thinker", "talker", "vocoder"]
 STAGES: tuple[StageName, ...] = ("encoder", "thinker", "talker", "vocoder")
 Task = Literal["transcribe", "chat", "speak"]
+ROLES: dict[Task, str] = {"transcribe": "asr", "chat": "llm", "speak": "tts"}
 Chunks = AsyncGenerator[Payload, None]
 
 
 @dataclass(frozen=True)
 class Call:
-    """ "Continue from here". A first call is one that has emitted nothing yet."""
+    """A request to continue from here. A first call is one that has emitted nothing yet."""
 
-    request: Payload  # always has `model`, `task`, `seed` and `turn`
+    request: Payload  # always has `task`, `seed` and `turn`
     inputs: AsyncIterator[Payload]  # starts at input number `consumed`
     emitted: Sequence[Payload] = ()  # without bulk; from the last chunk that had `consumed`
 
@@ -63,9 +64,10 @@ class Talker(Stage, Protocol):
 
 
 class Vocoder(Stage, Protocol):
-    """In: the talker's chunks. Out: mono `audio`, `sample_rate`, and the `words` it starts.
+    """In: the talker's chunks. Out: mono `audio`, `sample_rate`, and the talker's `words`.
 
     A word is a mapping of `word`, and `start` and `end` in seconds from the stream's start.
+    It comes no later than its audio.
     """
 
 
@@ -97,6 +99,7 @@ class ModelSpec:
     hearing: Hearing | None = None
     voices: tuple[str, ...] = ()  # the first is the default
     tools: bool = False
+    aliases: tuple[str, ...] = ()
 
     @property
     def stages(self) -> tuple[StageName, ...]:

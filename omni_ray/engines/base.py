@@ -3,10 +3,8 @@
 from collections.abc import AsyncGenerator, Sequence
 from typing import Literal, Protocol
 
-from pydantic import PositiveInt
-
 from omni_ray.checkpoint import Checkpoint
-from omni_ray.config import Settings
+from omni_ray.config import Count, Settings
 from omni_ray.engines.sampling import Sampling
 from omni_ray.errors import ConfigError
 from omni_ray.stages import Runtime
@@ -15,8 +13,8 @@ from omni_ray.stages import Runtime
 class EngineOptions(Settings):
     engine: Literal["onnx", "torch"] | None = None
     precision: Literal["int8", "float32"] = "int8"
-    context: PositiveInt = 8192  # or the model's own, if that is less
-    max_batch: PositiveInt = 16
+    context: Count = 8192  # or the model's own, if that is less
+    max_batch: Count = 16
 
 
 class Engine(Protocol):
@@ -39,13 +37,14 @@ def load_engine(checkpoint: Checkpoint, options: EngineOptions, runtime: Runtime
     from omni_ray.engines.decoder_graph import unsupported
     from omni_ray.engines.onnx_runner import OnnxRunner
     from omni_ray.engines.scheduler import Runner, Scheduler
-    from omni_ray.engines.torch_runner import TorchRunner
 
     obstacle = unsupported(checkpoint.json("config.json"))
     if options.engine == "onnx" and obstacle:
         raise ConfigError(f"the onnx engine cannot run '{checkpoint.name}': {obstacle}")
     runner: Runner
     if options.engine == "torch" or obstacle:
+        from omni_ray.engines.torch_runner import TorchRunner
+
         runner = TorchRunner(checkpoint, options, runtime)
     else:
         runner = OnnxRunner(checkpoint, options, runtime)

@@ -1,0 +1,17 @@
+# Whisper, a small chat LLM and Piper, on a CPU. See docs/configuration.md.
+http_options:
+  host: 127.0.0.1
+  port: 8000
+
+applications:
+  - name: omni
+    import_path: deployments.app:build
+    args:
+      asr: openai/whisper-base
+      llm: HuggingFaceTB/SmolLM2-135M-Instruct
+      tts: rhasspy/piper-voices
+    runtime_env:
+      env_vars:
+        # Nothing blocks our event loops, so Serve's extra threads only add latency.
+        RAY_SERVE_RUN_USER_CODE_IN_SEPARATE_THREAD: "0"
+        RAY_SERVE_RUN_ROUTER_IN_SEPARATE_LOOP: "0"

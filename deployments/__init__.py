@@ -1,0 +1,1 @@
+"""The Ray layer: Serve deployments around the `omni_ray` library."""

@@ -1,0 +1,45 @@
+"""The HTTP deployment. It loads no model."""
+
+import os
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from fastapi import FastAPI
+from ray import serve
+from ray.serve.handle import DeploymentHandle
+
+from deployments.client import RayStage
+from deployments.proxy import BehindProxy
+from deployments.telemetry import RayMetrics, cluster_metrics, forward_logs
+from omni_ray.api.app import create_app
+from omni_ray.api.service import Service
+from omni_ray.api.signing import Signer
+from omni_ray.config import Args
+from omni_ray.pipeline import Pipeline
+from omni_ray.stages import ModelSpec, StageName
+
+
+@serve.ingress()
+class Gateway:
+    def __init__(
+        self,
+        args: Args,
+        specs: Sequence[ModelSpec],
+        stages: Mapping[StageName, DeploymentHandle[Any]],
+        default_secret: str,
+    ) -> None:
+        forward_logs()
+        clients = {name: RayStage(name, handle) for name, handle in stages.items()}
+        self._service = Service(
+            Pipeline(specs, clients, args.limits.stage_seconds),
+            args,
+            Signer(os.environ.get("OMNI_RAY_SECRET") or default_secret),
+            os.environ.get("OMNI_RAY_API_KEYS", "").replace(",", " ").split(),
+            RayMetrics(),
+        )
+
+    def __serve_build_asgi_app__(self) -> FastAPI:
+        app = create_app(self._service)
+        app.get("/metrics", include_in_schema=False)(cluster_metrics)
+        app.add_middleware(BehindProxy)
+        return app

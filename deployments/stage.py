@@ -1,0 +1,99 @@
+"""A replica of the encoder, thinker, talker or vocoder: a thin host for the registry's models."""
+
+import asyncio
+import uuid
+from collections.abc import AsyncGenerator, Sequence
+from contextlib import aclosing
+from dataclasses import dataclass
+from typing import Any
+
+import ray
+from ray.exceptions import RayError
+
+from deployments.telemetry import RayMetrics, forward_logs
+from omni_ray.errors import OmniError, ReferenceLost
+from omni_ray.host import Host
+from omni_ray.models import load_stage
+from omni_ray.models.base import Model
+from omni_ray.payload import BULK, Payload, Reference
+from omni_ray.stages import Runtime, StageName
+from omni_ray.threads import default_threads
+from omni_ray.transport import Feed, Opening, Taken
+
+# Serve cannot send a second message to the replica that took a call, but its actor can run a
+# function, which finds the replica's state here. A process holds one replica.
+_hosts: list[Host] = []
+_parcels: dict[str, Payload] = {}
+
+
+@dataclass(frozen=True)
+class Parcel:
+    """A chunk whose bulk waits at the replica, for `collect`."""
+
+    chunk: Payload
+    key: str
+
+
+def feed(_: object, call_id: str, message: Feed) -> None:
+    _hosts[-1].feed(call_id, message)
+
+
+def collect(_: object, key: str) -> Payload:
+    """As a task's result, the bulk belongs to the gateway and outlives this replica."""
+    return _parcels.pop(key)
+
+
+class StageReplica:
+    def __init__(self, stage: StageName, models: Sequence[Model]) -> None:
+        forward_logs()
+        runtime = Runtime(stage, _threads(), RayMetrics())
+        self._host = Host(runtime, load_stage(models, runtime), _fetch)
+        self._actor = ray.get_runtime_context().current_actor
+        _hosts.append(self._host)
+
+    async def run(self, opening: Opening) -> AsyncGenerator[Any, None]:
+        """Yields this replica's actor, then the call's messages, and perhaps an error."""
+        try:
+            async with aclosing(self._host.run(opening)) as messages:
+                await anext(messages)
+                yield self._actor
+                async for message in messages:
+                    yield _packed(message, opening.patience)
+        except OmniError as error:
+            yield error  # raised, it would be logged with the user's text in it
+
+    async def report(self) -> dict[str, Any] | OmniError:
+        try:
+            return self._host.health()
+        except OmniError as error:
+            return error
+
+    async def check_health(self) -> None:
+        self._host.health()
+
+
+def _packed(message: Payload | Taken, patience: float) -> Payload | Taken | Parcel:
+    if isinstance(message, Taken) or BULK not in message:
+        return message
+    key = uuid.uuid4().hex
+    _parcels[key] = message.bulk
+    asyncio.get_running_loop().call_later(patience, _parcels.pop, key, None)  # if never collected
+    return Parcel(Payload(message, bulk=None), key)
+
+
+async def _fetch(reference: Reference) -> Payload:
+    assert isinstance(reference.handle, ray.ObjectRef)
+    try:
+        bulk: Payload = await reference.handle
+    except RayError as error:
+        raise ReferenceLost(f"a tensor was lost on its way ({type(error).__name__})") from None
+    return bulk
+
+
+def _threads() -> int:
+    """The CPUs that the replica reserved, or if it reserved under one, the node's."""
+    context = ray.get_runtime_context()
+    if (reserved := context.get_assigned_resources().get("CPU", 0)) >= 1:
+        return int(reserved)
+    (node,) = (node for node in ray.nodes() if node["NodeID"] == context.get_node_id())
+    return default_threads(node["Resources"].get("CPU", 1))

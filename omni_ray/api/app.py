@@ -1,0 +1,39 @@
+"""The ASGI application."""
+
+from fastapi import FastAPI, Request
+from starlette.exceptions import HTTPException
+from starlette.middleware.cors import CORSMiddleware
+from starlette.responses import JSONResponse
+
+from omni_ray import __version__
+from omni_ray.api import chat, discovery, openapi, speech, transcription
+from omni_ray.api.exchange import error_body
+from omni_ray.api.front import REQUEST_ID, Front
+from omni_ray.api.service import Service
+from omni_ray.errors import InvalidRequest
+from omni_ray.media import vad
+
+
+def create_app(service: Service) -> FastAPI:
+    app = FastAPI(title="omni-ray", version=__version__, responses=openapi.ERRORS, redoc_url=None)
+    for routes in (transcription, speech, chat, discovery):
+        app.include_router(routes.router)
+    app.exception_handler(HTTPException)(_no_route)
+    app.add_middleware(Front, service=service)
+    if service.args.cors_origins:
+        app.add_middleware(
+            CORSMiddleware,
+            allow_origins=service.args.cors_origins,
+            allow_methods=["*"],
+            allow_headers=["*"],
+            expose_headers=[REQUEST_ID, "retry-after"],
+        )
+    openapi.complete(app.openapi())
+    if any(spec.hearing for spec in service.pipeline.specs):
+        vad.model()
+    return app
+
+
+async def _no_route(request: Request, error: HTTPException) -> JSONResponse:
+    problem = InvalidRequest(f"{error.detail}: {request.method} {request.scope['path'][:200]}")
+    return JSONResponse(error_body(problem), error.status_code, error.headers)

@@ -1,0 +1,43 @@
+"""The vocoder's chunks, as the bytes of one file."""
+
+import asyncio
+from typing import IO
+
+from omni_ray.api.exchange import Exchange
+from omni_ray.media.encode import FORMATS, SAMPLE_RATE, AudioWriter, FormatName, Pipe
+from omni_ray.payload import Payload
+
+
+class Playback:
+    """With a `file`, the audio goes there. Without, each call returns its new bytes."""
+
+    def __init__(
+        self,
+        exchange: Exchange,
+        endpoint: str,
+        name: FormatName,
+        rate: int = SAMPLE_RATE,
+        file: IO[bytes] | None = None,
+    ) -> None:
+        self.seconds = 0.0
+        self._exchange = exchange
+        self._endpoint = endpoint
+        self._compresses = bool(FORMATS[name].codec)
+        self._pipe = Pipe()
+        self._writer = AudioWriter(file or self._pipe, name, rate)
+
+    async def add(self, chunk: Payload) -> bytes:
+        audio, rate = chunk.array("audio"), chunk.need("sample_rate", int)
+        if self._compresses:
+            await asyncio.to_thread(self._writer.write, audio, rate)
+        else:
+            self._writer.write(audio, rate)
+        if not self.seconds:
+            self._exchange.first_audio(self._endpoint)
+        self.seconds += len(audio) / rate
+        return self._pipe.drain()
+
+    async def finish(self) -> bytes:
+        await asyncio.to_thread(self._writer.finish)
+        self._exchange.handled_audio(self._endpoint, self.seconds)
+        return self._pipe.drain()

@@ -1,0 +1,47 @@
+"""Requests and responses, as validated and as shown in the OpenAPI docs."""
+
+from typing import Annotated, Any
+
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, model_validator
+
+Short = Annotated[str, Field(max_length=512)]
+ModelName = Annotated[
+    Short, Field(description="A served model, one of OpenAI's names, or empty for the default.")
+]
+Seed = Annotated[int, Field(ge=-(2**63), lt=2**64, description="The same seed, the same output.")]
+VoiceName = Annotated[
+    Short,
+    BeforeValidator(
+        lambda value: value.get("id") if isinstance(value, dict) else value,
+        json_schema_input_type=str | dict[str, str],
+    ),
+    Field(description="A served voice or one of OpenAI's, as a name or as `{id}`."),
+]
+
+
+class Fields(BaseModel):
+    """Clients send fields that we lack, and null for "not set". Both are ignored."""
+
+    model_config = ConfigDict(allow_inf_nan=False)
+
+    @model_validator(mode="before")
+    @classmethod
+    def _without_nulls(cls, value: Any) -> Any:
+        if isinstance(value, dict):
+            return {key: item for key, item in value.items() if item is not None}
+        return value
+
+
+class InlineAudio(Fields):
+    data: str = Field(description="A file in base64. Its bytes say what format it has.")
+
+
+class ErrorDetail(BaseModel):
+    message: str
+    type: str
+    param: str | None
+    code: str
+
+
+class ErrorBody(BaseModel):
+    error: ErrorDetail

@@ -1,0 +1,157 @@
+from typing import Annotated, Any, Literal
+
+from pydantic import BaseModel, BeforeValidator, Field
+
+from omni_ray.api.schemas import Fields, InlineAudio, ModelName, Seed, Short, VoiceName
+
+Penalty = Annotated[float, Field(ge=-2, le=2)]
+Tokens = Annotated[int, Field(gt=0)]
+ToolName = Annotated[str, Field(pattern=r"^[A-Za-z0-9_.:-]{1,128}$")]
+AudioFormat = Literal["wav", "mp3", "opus", "aac", "flac", "pcm16", "pcm"]
+
+
+class Url(Fields):
+    url: str = Field(description="A `data:` URL, or an address on one of the `media_hosts`.")
+
+
+class Part(Fields):
+    type: Short = Field(description="`text`, `input_audio` or `audio_url`.", examples=["text"])
+    text: str | None = None
+    refusal: str | None = None
+    input_audio: InlineAudio | None = None
+    audio_url: Annotated[
+        Url | None,
+        BeforeValidator(
+            lambda value: {"url": value} if isinstance(value, str) else value,
+            json_schema_input_type=Url | str | None,
+        ),
+    ] = None
+
+
+class FunctionCall(Fields):
+    name: Short
+    arguments: str = "{}"
+
+
+class ToolCall(Fields):
+    id: Short
+    type: Literal["function"] = "function"
+    function: FunctionCall
+
+
+class EarlierAudio(Fields):
+    id: str = Field("", description="The `audio.id` of an earlier reply.")
+    transcript: str | None = None
+
+
+class Message(Fields):
+    role: Literal["system", "developer", "user", "assistant", "tool"]
+    content: Annotated[
+        list[Part] | None,
+        BeforeValidator(
+            lambda value: [{"type": "text", "text": value}] if isinstance(value, str) else value,
+            json_schema_input_type=str | list[Part] | None,
+        ),
+    ] = None
+    audio: EarlierAudio | None = None
+    tool_calls: list[ToolCall] = []
+    tool_call_id: Short | None = None
+
+
+class Function(Fields):
+    name: ToolName
+    description: str = ""
+    parameters: dict[str, Any] = {"type": "object", "properties": {}}
+
+
+class Tool(Fields):
+    type: Literal["function"] = "function"
+    function: Function
+
+
+class AudioOutput(Fields):
+    voice: VoiceName = ""
+    format: AudioFormat | None = Field(None, description="`wav`, or `pcm16` in a stream.")
+
+
+class StreamOptions(Fields):
+    include_usage: bool = False
+
+
+class ResponseFormat(Fields):
+    type: Literal["text"] = "text"
+
+
+class ChatRequest(Fields):
+    messages: list[Message] = Field(min_length=1)
+    model: ModelName = ""
+    modalities: list[Literal["text", "audio"]] = ["text"]
+    audio: AudioOutput = AudioOutput()
+    voice: VoiceName = Field("", description="Another name for `audio.voice`.")
+    speaker: VoiceName = Field("", description="Another name for `audio.voice`.")
+    stream: bool = False
+    stream_options: StreamOptions = StreamOptions()
+    max_completion_tokens: Tokens | None = None
+    max_tokens: Tokens | None = None
+    temperature: float | None = Field(None, ge=0, le=2)
+    top_p: float | None = Field(None, ge=0, le=1)
+    top_k: int | None = Field(None, ge=-1, lt=2**31)
+    min_p: float | None = Field(None, ge=0, le=1)
+    presence_penalty: Penalty | None = None
+    frequency_penalty: Penalty | None = None
+    repetition_penalty: float | None = Field(None, ge=0.1, le=10)
+    logit_bias: dict[int, Annotated[float, Field(ge=-100, le=100)]] = Field({}, max_length=4096)
+    seed: Seed | None = None
+    stop: Annotated[
+        list[Annotated[str, Field(max_length=256)]],
+        Field(max_length=16),
+        BeforeValidator(
+            lambda value: [value] if isinstance(value, str) else value,
+            json_schema_input_type=str | list[str],
+        ),
+    ] = []
+    tools: list[Tool] = []
+    tool_choice: Literal["none", "auto", "required"] | Tool = "auto"
+    parallel_tool_calls: bool = True
+    # These would change the answer's shape, so other values are refused, not ignored.
+    n: Literal[1] = 1
+    logprobs: Literal[False] = False
+    response_format: ResponseFormat = ResponseFormat()
+    functions: list[Any] = Field([], max_length=0, description="Use `tools`.")
+
+
+class ReplyAudio(BaseModel):
+    id: str
+    data: str
+    transcript: str
+    expires_at: int
+
+
+class Reply(BaseModel):
+    role: Literal["assistant"] = "assistant"
+    content: str | None
+    refusal: None = None
+    audio: ReplyAudio | None = None
+    tool_calls: list[ToolCall] | None = None
+
+
+class Choice(BaseModel):
+    index: int = 0
+    message: Reply
+    logprobs: None = None
+    finish_reason: Literal["stop", "length", "tool_calls"]
+
+
+class Usage(BaseModel):
+    prompt_tokens: int
+    completion_tokens: int
+    total_tokens: int
+
+
+class ChatCompletion(BaseModel):
+    id: str
+    object: Literal["chat.completion"] = "chat.completion"
+    created: int
+    model: str
+    choices: list[Choice]
+    usage: Usage

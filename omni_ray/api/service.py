@@ -1,0 +1,56 @@
+"""What every route shares, and the names that clients may use for it."""
+
+import re
+from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass, field
+
+from omni_ray.api.signing import Signer
+from omni_ray.config import Args
+from omni_ray.errors import InvalidRequest, UnknownModel
+from omni_ray.metrics import Metrics, NoMetrics
+from omni_ray.pipeline import Pipeline
+from omni_ray.stages import ModelSpec, Task
+from omni_ray.threads import default_threads
+
+OPENAI_MODEL = re.compile(r"whisper-1|tts-1(-.+)?|(chat)?gpt-.+|o\d(-.+)?|default|")
+OPENAI_VOICES = ["alloy", "ash", "ballad", "cedar", "coral", "echo", "fable", "marin", "nova", "onyx", "sage", "shimmer", "verse"]
+
+
+def _media_pool() -> ThreadPoolExecutor:
+    return ThreadPoolExecutor(default_threads(), thread_name_prefix="media")
+
+
+@dataclass(frozen=True)
+class Service:
+    pipeline: Pipeline
+    args: Args
+    signer: Signer
+    api_keys: Sequence[str] = ()
+    metrics: Metrics = field(default_factory=NoMetrics)
+    # Decoding has its own threads, so that a long file never delays a reply's encoding.
+    media_pool: ThreadPoolExecutor = field(default_factory=_media_pool)
+
+    def model(self, task: Task, name: str) -> ModelSpec:
+        spec = self.pipeline.spec(task)
+        if name not in (spec.name, *spec.aliases) and not OPENAI_MODEL.fullmatch(name.strip()):
+            other = self.named(name)
+            raise InvalidRequest(f"'{other.name}' cannot {task}; use '{spec.name}'", "model")
+        return spec
+
+    def named(self, name: str) -> ModelSpec:
+        for spec in self.pipeline.specs:
+            if name in (spec.name, *spec.aliases):
+                return spec
+        served = ", ".join(spec.name for spec in self.pipeline.specs)
+        raise UnknownModel(f"there is no model '{name}'; this server has {served}", "model")
+
+
+def choose_voice(spec: ModelSpec, name: str, param: str) -> str:
+    for voice in spec.voices:
+        if voice.lower() == name.lower():
+            return voice
+    if name.lower() in ("", "default", *OPENAI_VOICES):
+        return spec.voices[0]
+    some = ", ".join(spec.voices[:10])
+    raise InvalidRequest(f"there is no voice '{name}'; /v1/audio/voices lists {some}", param)

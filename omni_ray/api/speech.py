@@ -1,0 +1,107 @@
+"""POST /v1/audio/speech"""
+
+import asyncio
+import base64
+from collections.abc import AsyncGenerator
+from contextlib import aclosing
+from tempfile import SpooledTemporaryFile
+from typing import IO, Any
+
+from fastapi import APIRouter, Request, Response
+
+from omni_ray.api.body import check_length, read_json
+from omni_ray.api.exchange import Exchange
+from omni_ray.api.openapi import gives, takes
+from omni_ray.api.playback import Playback
+from omni_ray.api.responses import Events, Stream, event_stream
+from omni_ray.api.schemas.speech import SpeechRequest
+from omni_ray.api.service import choose_voice
+from omni_ray.errors import InvalidRequest
+from omni_ray.media.encode import FORMATS, check_rate
+from omni_ray.media.recording import IN_MEMORY
+from omni_ray.pipeline import Voice
+from omni_ray.stages import Chunks
+from omni_ray.streams import stream_of
+
+router = APIRouter()
+AUDIO_TOKENS_PER_SECOND = 50
+
+
+@router.post(
+    "/v1/audio/speech",
+    openapi_extra=takes({"application/json": SpeechRequest}),
+    responses=gives([*(kind.content_type for kind in FORMATS.values()), "text/event-stream"]),
+    response_class=Response,
+)
+async def create_speech(request: Request) -> Response:
+    """Speak a text. The audio streams as it is made."""
+    exchange = Exchange.of(request)
+    service = exchange.service
+    limit = service.args.limits.speech_characters
+    asked = await read_json(request, SpeechRequest, limit)
+    spec = service.model("speak", asked.model)
+    check_length(len(asked.input), limit, "input")
+    check_rate(asked.response_format, asked.sample_rate)
+    if not asked.input:
+        raise InvalidRequest("input is empty", "input")
+    if asked.ref_audio:
+        raise InvalidRequest(f"'{spec.name}' cannot clone a voice", "ref_audio")
+    if asked.word_timestamps and not asked.wants_events:
+        raise InvalidRequest("word_timestamps needs `stream_format: sse`", "word_timestamps")
+    name = choose_voice(spec, asked.speaker or asked.voice, "speaker" if asked.speaker else "voice")
+    voice = Voice(name, asked.speed, asked.word_timestamps)
+    chunks = service.pipeline.speak(
+        exchange.job(asked.seed), stream_of([{"text": asked.input}]), voice
+    )
+    await exchange.resources.enter_async_context(aclosing(chunks))
+
+    file = None
+    if asked.response_format == "flac" and not asked.wants_events:
+        # Many readers refuse a FLAC file whose header lacks its length.
+        file = exchange.resources.enter_context(SpooledTemporaryFile(IN_MEMORY))
+    playback = Playback(exchange, "speech", asked.response_format, asked.sample_rate, file)
+    if asked.wants_events:
+        return event_stream(exchange, _events(chunks, playback, asked), "speech.audio.error")
+    body = _whole(chunks, playback, file) if file else _audio(chunks, playback)
+    return Stream(body, FORMATS[asked.response_format].content_type)
+
+
+async def _audio(chunks: Chunks, playback: Playback) -> AsyncGenerator[bytes, None]:
+    async for chunk in chunks:
+        yield await playback.add(chunk)
+    yield await playback.finish()
+
+
+async def _whole(
+    chunks: Chunks, playback: Playback, file: IO[bytes]
+) -> AsyncGenerator[bytes, None]:
+    async for chunk in chunks:
+        await playback.add(chunk)
+    await playback.finish()
+    file.seek(0)
+    while data := await asyncio.to_thread(file.read, 2**18):
+        yield data
+
+
+async def _events(chunks: Chunks, playback: Playback, asked: SpeechRequest) -> Events:
+    async for chunk in chunks:
+        event = _delta(await playback.add(chunk))
+        if asked.word_timestamps:
+            event["word_timestamps"] = [
+                {"word": w["word"], "start_ms": _ms(w["start"]), "end_ms": _ms(w["end"])}
+                for w in chunk.option("words", tuple, ())
+            ]
+        yield event
+    if rest := await playback.finish():
+        yield _delta(rest) | ({"word_timestamps": []} if asked.word_timestamps else {})
+    heard, spoken = len(asked.input), round(playback.seconds * AUDIO_TOKENS_PER_SECOND)
+    usage = {"input_tokens": heard, "output_tokens": spoken, "total_tokens": heard + spoken}
+    yield {"type": "speech.audio.done", "usage": usage}
+
+
+def _delta(audio: bytes) -> dict[str, Any]:
+    return {"type": "speech.audio.delta", "audio": base64.b64encode(audio).decode()}
+
+
+def _ms(seconds: float) -> int:
+    return round(seconds * 1000)

@@ -1,0 +1,156 @@
+"""POST /v1/audio/transcriptions and /v1/audio/translations"""
+
+import asyncio
+import math
+from collections.abc import Callable, Sequence
+from contextlib import aclosing
+from typing import Any, Literal
+
+from fastapi import APIRouter, Request, Response
+from starlette.datastructures import UploadFile
+from starlette.responses import PlainTextResponse
+
+from omni_ray.api.body import check_length, form_fields, read_form, read_json
+from omni_ray.api.clips import Clips
+from omni_ray.api.exchange import Exchange
+from omni_ray.api.languages import language_code
+from omni_ray.api.openapi import gives, takes
+from omni_ray.api.responses import Events, event_stream
+from omni_ray.api.schemas.transcription import (
+    Duration,
+    Transcript,
+    TranscriptionForm,
+    TranscriptionJson,
+    TranscriptionOptions,
+    Word,
+)
+from omni_ray.api.segments import segments_of, srt, vtt
+from omni_ray.errors import InvalidRequest
+from omni_ray.payload import Payload
+from omni_ray.stages import Chunks, Hearing
+
+router = APIRouter()
+Task = Literal["transcribe", "translate"]
+DOCS: dict[str, Any] = {
+    "openapi_extra": takes(
+        {"multipart/form-data": TranscriptionForm, "application/json": TranscriptionJson}
+    ),
+    "responses": gives(["text/plain", "text/vtt", "text/event-stream"], Transcript),
+    "response_class": Response,
+}
+
+
+@router.post("/v1/audio/transcriptions", **DOCS)
+async def create_transcription(request: Request) -> Response:
+    """Write down speech in its own language."""
+    return await _answer(request, "transcribe")
+
+
+@router.post("/v1/audio/translations", **DOCS)
+async def create_translation(request: Request) -> Response:
+    """Write down speech in English. `language` is the one that is spoken."""
+    return await _answer(request, "translate")
+
+
+async def _answer(request: Request, task: Task) -> Response:
+    exchange = Exchange.of(request)
+    service = exchange.service
+    service.pipeline.spec("transcribe")  # refuse before the upload is read
+    asked, audio = await _read(request)
+    hearing = service.model("transcribe", asked.model).hearing
+    assert hearing
+    options = _options(asked, hearing, task)
+    check_length(len(options["prompt"]), service.args.limits.text_characters, "prompt")
+    clips = Clips(exchange, hearing)
+    if isinstance(audio, str):
+        recording = await clips.from_base64(audio, "input_audio.data")
+    else:
+        recording = await clips.from_file(audio.file, "file")
+    chunks = service.pipeline.transcribe(exchange.job(), clips.windows(recording), options)
+    await exchange.resources.enter_async_context(aclosing(chunks))
+
+    def finished() -> None:
+        exchange.handled_audio("transcription", recording.seconds)
+
+    if asked.stream:
+        return event_stream(exchange, _events(chunks, finished))
+    windows = [window async for window in chunks]
+    finished()
+    codes = (source["language"] for source in (*windows, options) if source.get("language"))
+    language = hearing.languages.get(next(codes, ""), "unknown")
+    return await asyncio.to_thread(_response, asked, task, windows, language, recording.seconds)
+
+
+async def _read(request: Request) -> tuple[TranscriptionOptions, UploadFile | str]:
+    content_type = request.headers.get("content-type", "").lower()
+    if content_type.startswith("application/json"):
+        limits = Exchange.of(request).service.args.limits
+        body = await read_json(
+            request, TranscriptionJson, limits.text_characters, limits.audio_bytes
+        )
+        return body, body.input_audio.data
+    if not content_type.startswith("multipart/form-data"):
+        raise InvalidRequest("send the audio as `file` in a multipart form", "file")
+    form = await read_form(request)
+    if not isinstance(file := form.get("file"), UploadFile):
+        raise InvalidRequest("the form needs an uploaded `file`", "file")
+    return form_fields(form, TranscriptionOptions), file
+
+
+def _options(asked: TranscriptionOptions, hearing: Hearing, task: Task) -> dict[str, Any]:
+    if task == "translate" and not hearing.translates:
+        raise InvalidRequest("the served model cannot translate", "model")
+    timed = asked.response_format in ("verbose_json", "srt", "vtt")
+    if asked.stream and timed:
+        raise InvalidRequest("a stream has only text: use json or text", "response_format")
+    if "word" in asked.timestamp_granularities and asked.response_format != "verbose_json":
+        raise InvalidRequest("word times need verbose_json", "timestamp_granularities")
+    listed = {language_code(name, hearing.languages, "languages") for name in asked.languages}
+    language = language_code(asked.language, hearing.languages, "language")
+    return {
+        "language": language or (listed.pop() if len(listed) == 1 else None),
+        "prompt": " ".join(filter(None, [asked.prompt, ", ".join(asked.keywords)])),
+        "temperature": asked.temperature,
+        "translate": task == "translate",
+        "words": timed,
+    }
+
+
+async def _events(chunks: Chunks, finished: Callable[[], None]) -> Events:
+    parts: list[str] = []
+    async for chunk in chunks:
+        if text := chunk.need("text", str).rstrip():
+            parts.append(text if parts else text.lstrip())
+            yield {"type": "transcript.text.delta", "delta": parts[-1]}
+    finished()
+    yield {"type": "transcript.text.done", "text": "".join(parts)}
+
+
+def joined_text(windows: Sequence[Payload]) -> str:
+    """A window begins with a space if its script has them."""
+    return "".join(window.need("text", str).rstrip() for window in windows).lstrip()
+
+
+def _response(
+    asked: TranscriptionOptions, task: Task, windows: list[Payload], language: str, seconds: float
+) -> Response:
+    transcript = Transcript(text=joined_text(windows), usage=Duration(seconds=math.ceil(seconds)))
+    match asked.response_format:
+        case "text":
+            return PlainTextResponse(transcript.text)
+        case "srt":
+            return PlainTextResponse(srt(segments_of(windows, asked.temperature)))
+        case "vtt":
+            return Response(vtt(segments_of(windows, asked.temperature)), media_type="text/vtt")
+        case "verbose_json":
+            transcript.task, transcript.language = task, language
+            transcript.duration = round(seconds, 3)
+            transcript.segments = segments_of(windows, asked.temperature)
+    if "word" in asked.timestamp_granularities:
+        transcript.words = [
+            Word(word=text, start=round(word["start"], 3), end=round(word["end"], 3))
+            for window in windows
+            for word in window.option("words", tuple, ())
+            if (text := word["word"].strip())
+        ]
+    return Response(transcript.model_dump_json(exclude_none=True), media_type="application/json")

@@ -1,0 +1,60 @@
+"""The whole pipeline in one process, with no Ray: for scripts, tests and comparisons."""
+
+import asyncio
+from collections.abc import AsyncGenerator, Mapping
+from contextlib import aclosing
+from typing import Any
+
+from omni_ray.config import Args
+from omni_ray.host import Host
+from omni_ray.metrics import Metrics, NoMetrics
+from omni_ray.models import load_stage, open_models, stages_of
+from omni_ray.payload import BULK, Payload, Reference
+from omni_ray.pipeline import Pipeline
+from omni_ray.stages import Runtime, Stage
+from omni_ray.threads import default_threads
+from omni_ray.transport import Feed, Opening, Taken
+
+
+def load_pipeline(args: Args, metrics: Metrics | None = None) -> Pipeline:
+    models = open_models(args)
+    stages = {}
+    for stage in stages_of(models):
+        runtime = Runtime(stage, default_threads(), metrics or NoMetrics())
+        stages[stage] = LocalStage(runtime, load_stage(models, runtime))
+    return Pipeline([model.spec for model in models], stages, args.limits.stage_seconds)
+
+
+class LocalStage:
+    def __init__(self, runtime: Runtime, models: Mapping[str, Stage]) -> None:
+        self.host = Host(runtime, models, _fetch)
+
+    def connect(self, opening: Opening) -> "LocalConnection":
+        return LocalConnection(self.host, opening)
+
+    async def health(self) -> Mapping[str, Any]:
+        return self.host.health()
+
+
+class LocalConnection:
+    def __init__(self, host: Host, opening: Opening) -> None:
+        self._host = host
+        self._opening = opening
+        self._open = asyncio.Event()
+
+    async def messages(self) -> AsyncGenerator[Payload | Taken, None]:
+        async with aclosing(self._host.run(self._opening)) as messages:
+            async for message in messages:
+                self._open.set()
+                if isinstance(message, Payload) and BULK in message:
+                    message = Payload(message, bulk=Reference(message.bulk))
+                yield message
+
+    async def send(self, feed: Feed) -> None:
+        await self._open.wait()
+        self._host.feed(self._opening.call_id, feed)
+
+
+async def _fetch(reference: Reference) -> Payload:
+    assert isinstance(reference.handle, Payload)
+    return reference.handle

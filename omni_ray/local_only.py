@@ -1,0 +1,53 @@
+"""Keeps Ray to this machine: `python -m omni_ray.local_only serve run configs/omni.yaml`.
+
+Left alone, Ray listens on the outer interface, reports usage, and asks cloud metadata
+addresses where it runs, even with reporting off. Only a `~/ray_bootstrap_config.yaml` stops
+that question, so the command gets a home folder that has one.
+"""
+
+import os
+import sys
+from pathlib import Path
+
+REAL_HOME = "OMNI_RAY_REAL_HOME"
+QUIET = {
+    "RAY_USAGE_STATS_ENABLED": "0",
+    "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",  # on Linux too, the node's address is 127.0.0.1
+    "HF_HUB_DISABLE_TELEMETRY": "1",
+    "ORT_DISABLE_TELEMETRY": "1",
+    "DO_NOT_TRACK": "1",
+}
+
+
+def environment() -> dict[str, str]:
+    """This process's environment, changed for a child that starts Ray."""
+    home = real_home()
+    kept = {
+        REAL_HOME: str(home),
+        "XDG_CACHE_HOME": str(home / ".cache"),
+        "PYENV_ROOT": str(home / ".pyenv"),
+        "GIT_CONFIG_GLOBAL": str(home / ".gitconfig"),
+    }
+    if sys.platform == "linux":
+        kept["PYTHONUSERBASE"] = str(home / ".local")
+    kept.update(os.environ)
+    stand_in = Path(kept["XDG_CACHE_HOME"], "omni-ray", "home")
+    stand_in.mkdir(parents=True, exist_ok=True)
+    (stand_in / "ray_bootstrap_config.yaml").write_text("provider: {type: local}\n")
+    return {**kept, **QUIET, "HOME": str(stand_in)}
+
+
+def real_home() -> Path:
+    return Path(os.environ.get(REAL_HOME) or Path.home())
+
+
+def expand_home(path: str) -> Path:
+    return real_home() / path[2:] if path == "~" or path.startswith("~/") else Path(path)
+
+
+if __name__ == "__main__":
+    if len(sys.argv) < 2:
+        sys.exit("usage: python -m omni_ray.local_only COMMAND...")
+    env = environment()
+    env["PATH"] = os.pathsep.join([str(Path(sys.executable).parent), env.get("PATH", "")])
+    os.execvpe(sys.argv[1], sys.argv[1:], env)

@@ -1,0 +1,30 @@
+"""Changing the sample rate of a mono stream."""
+
+import numpy as np
+import soxr
+
+from omni_ray.payload import Array
+
+
+class Resampler:
+    """The output does not depend on how the input is cut. The input's rate may change."""
+
+    def __init__(self, rate: int) -> None:
+        self._rate = rate
+        self._source = rate
+        self._stream: soxr.ResampleStream | None = None
+
+    def feed(self, audio: Array, rate: int) -> Array:
+        audio = np.require(audio, np.float32, ["C", "W"])
+        if rate != self._source:
+            earlier = self.flush()
+            self._source = rate
+            if rate != self._rate:
+                self._stream = soxr.ResampleStream(rate, self._rate, 1, "float32")
+            return np.concatenate([earlier, self.feed(audio, rate)])
+        return self._stream.resample_chunk(audio) if self._stream else audio
+
+    def flush(self) -> Array:
+        nothing = np.zeros(0, np.float32)
+        stream, self._stream, self._source = self._stream, None, self._rate
+        return stream.resample_chunk(nothing, last=True) if stream else nothing

@@ -1,0 +1,53 @@
+"""Where the speech is, by Silero VAD."""
+
+from functools import cache
+from importlib.util import find_spec
+from pathlib import Path
+
+import numpy as np
+import onnxruntime as ort
+
+from omni_ray.engines.onnx_session import open_session
+from omni_ray.payload import Array
+
+SAMPLE_RATE = 16_000
+FRAME, CONTEXT = 512, 64
+SPEECH_LEVEL = 0.15
+SILENT_LEVEL = 1e-7
+# Each stretch of this many frames has its own gain, up to a limit, so a far voice is found.
+STRETCH, EXTRA_GAIN = 128, 20
+
+
+def level(audio: Array) -> float:
+    """The RMS of the loudest fifth of a second, which a click does not move."""
+    frames = audio[: len(audio) // FRAME * FRAME].reshape(-1, FRAME)
+    loudest = np.sort(frames.std(axis=1))[-6:]
+    return float(loudest[0]) if len(loudest) else 0.0
+
+
+def levelled(audio: Array, at_least: float = 0.0) -> Array:
+    gain = SPEECH_LEVEL / max(level(audio), at_least, SILENT_LEVEL)
+    scaled: Array = ((audio - audio.mean()) * np.float32(gain)).clip(-1, 1)
+    return scaled
+
+
+def speech_probabilities(audio: Array) -> Array:
+    """One for each frame of 16 kHz audio, whatever its level."""
+    floor, size = level(audio) / EXTRA_GAIN, STRETCH * FRAME
+    stretches = np.array_split(audio, max(1, round(len(audio) / size)))
+    even = np.concatenate([levelled(stretch, floor) for stretch in stretches])
+    padded = np.pad(even, (CONTEXT, -len(even) % FRAME))
+    frames = np.lib.stride_tricks.sliding_window_view(padded, CONTEXT + FRAME)[::FRAME]
+    state = np.zeros((1, 1, 128), np.float32)
+    inputs = {"input": np.ascontiguousarray(frames), "h": state, "c": state}
+    probabilities: Array = model().run(["speech_probs"], inputs)[0].ravel()
+    return probabilities
+
+
+@cache
+def model() -> ort.InferenceSession:
+    # Importing the package would bring in torch; only its weights are needed.
+    package = find_spec("silero_vad")
+    assert package and package.origin
+    path = Path(package.origin).with_name("data") / "silero_vad_16k_sequence.onnx"
+    return open_session(str(path), threads=1)

@@ -1,0 +1,72 @@
+"""The model families. Each is imported only when a config has a role that it could fill."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from importlib import import_module
+
+from omni_ray.checkpoint import Checkpoint
+from omni_ray.config import Args, ModelConfig, Role
+from omni_ray.errors import ConfigError
+from omni_ray.models.base import Model
+from omni_ray.stages import STAGES, Runtime, Stage, StageName
+
+FAMILIES: dict[str, Role] = {
+    "whisper:Whisper": "asr",
+    "chat_llm:ChatLLM": "llm",
+    "piper:Piper": "tts",
+}
+
+
+def open_models(args: Args) -> list[Model]:
+    """Recognise each role's checkpoint and check its options. No weights are read."""
+    models = []
+    for role, config in args.roles.items():
+        try:
+            models.append(_open(role, config))
+        except ConfigError as error:
+            where = f"args.{role}"
+            prefix = "" if error.message.startswith(where) else f"{where}: "
+            raise ConfigError(prefix + error.message) from None
+    return models
+
+
+def stages_of(models: Sequence[Model]) -> list[StageName]:
+    return [stage for stage in STAGES if any(stage in model.spec.stages for model in models)]
+
+
+def load_stage(models: Sequence[Model], runtime: Runtime) -> dict[str, Stage]:
+    """Each model's part in one stage, loaded and warm, by task."""
+    parts: dict[str, Stage] = {}
+    for model in models:
+        if runtime.stage not in model.spec.stages:
+            continue
+        try:
+            part = model.load(replace(runtime, threads=model.config.threads or runtime.threads))
+        except ConfigError:
+            raise
+        except Exception as error:  # each library has its own way to say "bad file"
+            raise ConfigError(
+                f"the {runtime.stage} cannot load '{model.checkpoint.name}': "
+                f"{type(error).__name__}: {error}"
+            ) from error
+        parts.update(dict.fromkeys(model.spec.routes, part))
+    return parts
+
+
+def _open(role: Role, config: ModelConfig) -> Model:
+    checkpoint = Checkpoint.locate(config.model, config.revision)
+    fitting = [_family(entry) for entry, fills in FAMILIES.items() if fills == role]
+    for family in fitting:
+        if family.recognises(checkpoint):
+            return family(checkpoint, config, f"args.{role}")
+    for entry, fills in FAMILIES.items():
+        if _family(entry).recognises(checkpoint):
+            raise ConfigError(f"'{config.model}' is {_family(entry).title}; put it under {fills}")
+    expected = " or ".join(family.title for family in fitting) or "a supported model for this role"
+    raise ConfigError(f"the files of '{config.model}' are not those of {expected}")
+
+
+def _family(entry: str) -> type[Model]:
+    module, name = entry.split(":")
+    family: type[Model] = vars(import_module(f"{__name__}.{module}"))[name]
+    return family

@@ -1,0 +1,37 @@
+"""What a model family provides."""
+
+from abc import ABC, abstractmethod
+from dataclasses import replace
+from typing import ClassVar
+
+from omni_ray.checkpoint import Checkpoint
+from omni_ray.config import ModelConfig
+from omni_ray.stages import ModelSpec, Runtime, Stage
+
+
+class Model(ABC):
+    """A checkpoint and its options. It is small, and it is pickled to each replica."""
+
+    title: ClassVar[str]  # completes "this checkpoint is ..."
+
+    def __init__(self, checkpoint: Checkpoint, config: ModelConfig, where: str) -> None:
+        self.checkpoint = checkpoint
+        self.config = config
+        self.spec = replace(self.describe(where), aliases=config.aliases)
+
+    @staticmethod
+    @abstractmethod
+    def recognises(checkpoint: Checkpoint) -> bool:
+        """From its files, never its name."""
+
+    @abstractmethod
+    def describe(self, where: str) -> ModelSpec:
+        """Check `config.options`, which stand at `where` in the config, and give the spec."""
+
+    @abstractmethod
+    def weight_files(self) -> list[str]:
+        """The large files, for downloading ahead of the replicas."""
+
+    @abstractmethod
+    def load(self, runtime: Runtime) -> Stage:
+        """This model's part in `runtime.stage`. Heavy imports belong in here."""

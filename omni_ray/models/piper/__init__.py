@@ -1,0 +1,89 @@
+"""Piper: text encoder and durations in the talker, flow and HiFi-GAN in the vocoder."""
+
+from dataclasses import dataclass
+from difflib import get_close_matches
+from pathlib import PurePosixPath
+from typing import Annotated, Any
+
+from pydantic import Field
+
+from omni_ray.checkpoint import Checkpoint
+from omni_ray.config import Name, Settings, parse
+from omni_ray.errors import ConfigError
+from omni_ray.models.base import Model
+from omni_ray.stages import ModelSpec, Runtime, Stage
+
+DEFAULT_VOICE = "en_US-ljspeech-medium"
+Scale = Annotated[float, Field(ge=0, le=2, strict=True)]
+
+
+class PiperOptions(Settings):
+    voice: Name | None = None
+    voices: tuple[Name, ...] = ()
+    noise_scale: Scale | None = None
+    noise_w: Scale | None = None
+
+
+@dataclass(frozen=True)
+class Speaker:
+    file: str
+    config: dict[str, Any]
+    number: int
+
+
+class Piper(Model):
+    title = "a set of Piper voices (NAME.onnx beside NAME.onnx.json)"
+
+    @staticmethod
+    def recognises(checkpoint: Checkpoint) -> bool:
+        return bool(_voice_files(checkpoint))
+
+    def describe(self, where: str) -> ModelSpec:
+        options = parse(PiperOptions, self.config.options, where)
+        files = _voice_files(self.checkpoint)
+        names = [name for name in (options.voice, *options.voices) if name]
+        if not names:
+            names = [DEFAULT_VOICE] if DEFAULT_VOICE in files else sorted(files)
+        self.speakers: dict[str, Speaker] = {}
+        for name in names:
+            self.speakers |= self._speakers(name, files, options)
+        routes: Any = {"speak": ("talker", "vocoder")}
+        return ModelSpec(self.checkpoint.name, routes, voices=tuple(self.speakers))
+
+    def weight_files(self) -> list[str]:
+        return sorted({speaker.file for speaker in self.speakers.values()})
+
+    def load(self, runtime: Runtime) -> Stage:
+        if runtime.stage == "talker":
+            from omni_ray.models.piper.talker import PiperTalker
+
+            return PiperTalker(self.checkpoint, self.speakers, runtime)
+        from omni_ray.models.piper.vocoder import PiperVocoder
+
+        return PiperVocoder(self.checkpoint, self.speakers, runtime)
+
+    def _speakers(
+        self, name: str, files: dict[str, str], options: PiperOptions
+    ) -> dict[str, Speaker]:
+        """A voice with several speakers is also served as `voice:speaker` for each."""
+        voice = name.partition(":")[0]
+        if voice not in files:
+            raise self._unknown(name, list(files))
+        config = self.checkpoint.json(f"{files[voice]}.json")
+        noise = options.model_dump(include={"noise_scale", "noise_w"}, exclude_none=True)
+        config["inference"] = config.get("inference", {}) | noise
+        numbers = {voice: config.get("default_speaker_id", 0)}
+        numbers |= {f"{voice}:{who}": n for who, n in config.get("speaker_id_map", {}).items()}
+        if name not in numbers:
+            raise self._unknown(name, list(numbers))
+        wanted = numbers if name == voice else [name]
+        return {key: Speaker(files[voice], config, numbers[key]) for key in wanted}
+
+    def _unknown(self, name: str, known: list[str]) -> ConfigError:
+        nearest = ", ".join(get_close_matches(name, known, cutoff=0))
+        return ConfigError(f"'{self.checkpoint.name}' has no voice '{name}' (nearest: {nearest})")
+
+
+def _voice_files(checkpoint: Checkpoint) -> dict[str, str]:
+    graphs = (file for file in sorted(checkpoint.files) if file.endswith(".onnx"))
+    return {PurePosixPath(f).stem: f for f in graphs if f"{f}.json" in checkpoint.files}

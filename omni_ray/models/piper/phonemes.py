@@ -1,0 +1,51 @@
+"""Words as phoneme ids, and which ids belong to which word."""
+
+from collections.abc import Sequence
+from difflib import SequenceMatcher
+from typing import Any
+
+from piper import PiperConfig, PiperVoice
+
+from omni_ray.text.spoken import Word
+
+
+class Phonemiser:
+    def __init__(self, config: dict[str, Any]) -> None:
+        self.config = PiperConfig.from_dict(config)
+        self.english = self.config.espeak_voice.startswith("en")
+        self._voice = PiperVoice(session=None, config=self.config)
+
+    def phonemes(self, words: Sequence[Word]) -> list[str]:
+        # Words hold no brackets, so none can use Piper's [[ raw phoneme ]] syntax.
+        sentences = self._voice.phonemize(" ".join(word.spoken for word in words))
+        joined = [phoneme for sentence in sentences for phoneme in (*sentence, " ")]
+        known = [phoneme for phoneme in joined if phoneme in self.config.phoneme_id_map]
+        while known and known[-1] == " ":
+            known.pop()
+        return known
+
+    def ids(self, phonemes: list[str]) -> list[int]:
+        ids: list[int] = self._voice.phonemes_to_ids(phonemes)
+        return ids
+
+    def spans(self, words: Sequence[Word], phonemes: list[str]) -> list[tuple[int, int]]:
+        """Each word's first id and the one after its last.
+
+        A phrase sounds unlike its words said alone, and some merge, so the two are aligned.
+        """
+        alone = [(n, p) for n, word in enumerate(words) for p in (*self.phonemes([word]), " ")]
+        matcher = SequenceMatcher(None, [p for _, p in alone], phonemes, autojunk=False)
+        places: list[list[int]] = [[] for _ in words]
+        for _, first, after, start, end in matcher.get_opcodes():
+            for place in range(start, end):
+                share = (place - start) * (after - first) // (end - start)
+                if phonemes[place].isalpha():
+                    places[alone[min(first + share, len(alone) - 1)][0]].append(place)
+        spans, end = [], 0
+        for owned in places:
+            start, end = (owned[0], owned[-1] + 1) if owned else (end, end)
+            spans.append((self._position(phonemes, start), self._position(phonemes, end)))
+        return spans
+
+    def _position(self, phonemes: list[str], place: int) -> int:
+        return len(self.ids(phonemes[:place])) - 1  # less the end mark

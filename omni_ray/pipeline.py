@@ -1,0 +1,110 @@
+"""One request's way through the stages."""
+
+import asyncio
+import secrets
+import uuid
+from collections.abc import Mapping, Sequence
+from contextlib import aclosing
+from dataclasses import dataclass, field
+from typing import Any
+
+from omni_ray.errors import InvalidRequest, OmniError
+from omni_ray.link import Link, Source, Target
+from omni_ray.payload import Payload
+from omni_ray.stages import ROLES, Chunks, ModelSpec, StageName, Task
+from omni_ray.streams import merge, stream_of
+from omni_ray.transport import StageClient
+
+HEALTH_SECONDS = 5
+Options = Mapping[str, Any]
+
+
+@dataclass(frozen=True)
+class Job:
+    """What all the stage calls of one request share."""
+
+    id: str = field(default_factory=lambda: uuid.uuid4().hex)
+    seed: int = field(default_factory=lambda: secrets.randbits(63))
+    turn: int = 0
+
+
+@dataclass(frozen=True)
+class Voice:
+    name: str
+    speed: float = 1.0
+    words: bool = False  # whether to time each word
+
+
+class Pipeline:
+    def __init__(
+        self,
+        specs: Sequence[ModelSpec],
+        stages: Mapping[StageName, StageClient],
+        patience: float = 120,
+    ) -> None:
+        self.specs = tuple(specs)
+        self._stages = stages
+        self._patience = patience
+
+    def spec(self, task: Task, param: str = "model") -> ModelSpec:
+        """The model that does this task. If there is none, the request's `param` is at fault."""
+        for spec in self.specs:
+            if task in spec.routes:
+                return spec
+        raise InvalidRequest(
+            f"this server cannot {task}: its config has no `{ROLES[task]}` model", param
+        )
+
+    def transcribe(self, job: Job, windows: Source, options: Options) -> Chunks:
+        """Windows have `audio`, `sample_rate` and a `start` in seconds."""
+        return self._route("transcribe", job, windows, {"thinker": options})
+
+    def speak(self, job: Job, text: Source, voice: Voice) -> Chunks:
+        talker = {"voice": voice.name, "speed": voice.speed, "words": voice.words}
+        return self._route("speak", job, text, {"talker": talker, "vocoder": {"voice": voice.name}})
+
+    def chat(self, job: Job, options: Options, voice: Voice | None = None) -> Chunks:
+        """The thinker's chunks. With a voice, the vocoder's come between them."""
+        reply = self._route("chat", job, stream_of(()), {"thinker": options})
+        if voice is None:
+            return reply
+        # Unbounded, so that text never waits for speech. The model's context bounds it.
+        unspoken: asyncio.Queue[str | None] = asyncio.Queue()
+
+        async def written() -> Chunks:
+            async with aclosing(reply):
+                async for chunk in reply:
+                    if text := chunk.need("text", str):
+                        unspoken.put_nowait(text)
+                    yield chunk
+            unspoken.put_nowait(None)
+
+        async def to_speak() -> Chunks:
+            while (text := await unspoken.get()) is not None:
+                yield Payload(text=text)
+
+        return merge(written(), self.speak(job, to_speak(), voice))
+
+    async def health(self) -> dict[StageName, dict[str, Any]]:
+        reports = await asyncio.gather(*map(_check, self._stages.values()))
+        return dict(zip(self._stages, reports, strict=True))
+
+    def _route(
+        self, task: Task, job: Job, source: Source, options: Mapping[StageName, Options]
+    ) -> Chunks:
+        stream: Any = source
+        for stage in self.spec(task).routes[task]:
+            request = Payload(options.get(stage), task=task, seed=job.seed, turn=job.turn)
+            target = Target(stage, self._stages[stage], job.id, request, self._patience)
+            stream = chunks = Link(target, stream).chunks()
+        return chunks
+
+
+async def _check(stage: StageClient) -> dict[str, Any]:
+    try:
+        async with asyncio.timeout(HEALTH_SECONDS):
+            return {"status": "ok", **await stage.health()}
+    except TimeoutError:
+        return {"status": "unavailable", "reason": f"no replica answered in {HEALTH_SECONDS} s"}
+    except OmniError as error:
+        return {"status": "unavailable", "reason": error.message}

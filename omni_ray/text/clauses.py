@@ -1,0 +1,54 @@
+"""Cuts a stream of text into pieces to speak. The cuts do not depend on how it arrives."""
+
+import re
+from collections.abc import Iterator
+
+from omni_ray.text.spoken import is_abbreviation
+
+CLOSERS = "\"')]}*_~`”’»」』）"
+STOPS, PAUSES = ".!?…؟।", ",;:—–،"
+WIDE_STOPS, WIDE_PAUSES = "。！？", "，、；："  # these need no space after them
+LIST_NUMBER = re.compile(r"\s*\d+\.")
+
+# Sizes are in letters' worth of speech. The first clause decides when audio starts, so it
+# ends at any comma; later ones sound better long.
+FIRST_AT_PAUSE, FIRST_AT_SPACE = 2, 120
+AT_PAUSE, AT_SPACE, ANYWHERE = 80, 260, 400
+
+
+class ClauseCutter:
+    """The clauses, joined, are exactly the text."""
+
+    def __init__(self) -> None:
+        self._text = ""
+        self._size = 0
+        self._first = True
+
+    def feed(self, text: str) -> Iterator[str]:
+        for character in text:
+            if self._text and self._ends_before(character):
+                yield self.flush()
+            self._text += character
+            # A digit, a symbol or an ideograph takes about as long to say as a short word.
+            self._size += 5 if character.isdigit() or character > "\u1fff" else 1
+
+    def flush(self) -> str:
+        clause, self._text, self._size = self._text, "", 0
+        self._first &= not any(character.isalnum() for character in clause)
+        return clause
+
+    def _ends_before(self, following: str) -> bool:
+        if self._text[-1] == "\n" or self._size >= ANYWHERE:
+            return True
+        body = self._text.rstrip(CLOSERS)
+        mark = body[-1:] or " "
+        long_enough = self._size >= (FIRST_AT_PAUSE if self._first else AT_PAUSE)
+        if mark in WIDE_STOPS or (mark in WIDE_PAUSES and long_enough):
+            return following not in CLOSERS + WIDE_STOPS
+        if not following.isspace():
+            return False
+        if mark in STOPS and not (is_abbreviation(body.split()[-1]) or LIST_NUMBER.fullmatch(body)):
+            return True
+        if mark in PAUSES and long_enough:
+            return True
+        return self._size >= (FIRST_AT_SPACE if self._first else AT_SPACE)

@@ -1,0 +1,114 @@
+"""What a clause sounds like: markup and emoji go, and short forms are spelled out."""
+
+import html
+import re
+import unicodedata
+from typing import NamedTuple
+
+ABBREVIATIONS = {
+    "mr.": "mister",
+    "mrs.": "missus",
+    "ms.": "miz",
+    "dr.": "doctor",
+    "prof.": "professor",
+    "jr.": "junior",
+    "sr.": "senior",
+    "mt.": "mount",
+    "vs.": "versus",
+    "e.g.": "for example",
+    "i.e.": "that is",
+    "approx.": "approximately",
+    "dept.": "department",
+    "st.": "St",  # street or saint: the phonemiser guesses
+    "inc.": "Inc",
+    "ltd.": "limited",
+}
+CURRENCIES = {"$": ("dollar", "cent"), "€": ("euro", "cent"), "£": ("pound", "penny")}
+SCALES = ("thousand", "million", "billion", "trillion")
+SYMBOLS = {"*": "times", "×": "times", "<": "less than", ">": "greater than", "~": "about"}
+
+INITIALS = re.compile(r"(?:[^\W\d_]\.){2,}|[A-HJ-Z]\.")
+EDGES = re.compile(r"([(\"'“‘]*)(.*?)([)\"'”’,;:!?]*)")
+MONEY = re.compile(r"([$€£])(\d+(?:,\d{3})*)(?:\.(\d+))?(\.?)")
+ADDRESS = re.compile(r"https?://(?:www\.)?([\w.-]*\w)\S*?(?=[.,;:!?)]*(?:\s|$))")
+ARITHMETIC = re.compile(r"(?<=\d) ?([*×<>]) ?(?=\d)|(?<!\S)(~)(?=\d)")
+TAGS = "a|b|br|code|div|em|h[1-6]|hr|i|img|li|ol|p|pre|span|strong|sub|sup|table|td|th|tr|u|ul"
+MARKUP = [
+    (re.compile(r"^\s*(?:```|~~~)\S*\s*$"), ""),  # a code fence
+    (re.compile(r"^[\s|:=*_-]+$"), ""),  # a rule, also under a table's head
+    (re.compile(r"^\s*(?:(?:#+|>+|[-+*•]|\[[ xX]\])\s+)+"), ""),
+    (re.compile(r"\]\([^()\s]*\)"), ""),  # a link's target
+    (re.compile(rf"</?(?:{TAGS})(?:\s[^<>]*=[^<>]*)?\s*/?>"), " "),
+    (re.compile(r"(?<=\w)_+(?=\w)|\\"), " "),
+    (re.compile(r"^\s*\||\|\s*$"), ""),
+    (re.compile(r"\s*\|+"), ","),
+    (re.compile(r"!(?=\[)|[*_`~\[\]]|(?<!\w)#+(?!\d)"), ""),
+]
+KEPT_SYMBOLS = "°©®™"
+
+
+class Word(NamedTuple):
+    written: str
+    spoken: str
+
+
+def is_abbreviation(word: str) -> bool:
+    """Whether a word's final full stop is its own."""
+    word = word.lstrip("(\"'“‘*_")
+    return word.lower() in ABBREVIATIONS or bool(INITIALS.fullmatch(word))
+
+
+def spoken_words(clause: str, english: bool = True) -> list[Word]:
+    """Empty if there is nothing to say."""
+    text = ADDRESS.sub(r"\1", html.unescape(clause))
+    if english:
+        text = ARITHMETIC.sub(lambda found: f" {SYMBOLS[found[1] or found[2]]} ", text)
+    for pattern, replacement in MARKUP:
+        text = pattern.sub(replacement, text)
+    written = "".join(map(_audible, text)).split()
+    if not any(character.isalnum() for word in written for character in word):
+        return []
+    spoken = _in_english(written) if english else written
+    return [Word(*pair) for pair in zip(written, spoken, strict=True)]
+
+
+def _audible(character: str) -> str:
+    category = unicodedata.category(character)
+    if category in ("Cf", "Me") or "\ufe00" <= character <= "\ufe0f":
+        return ""  # joiners and selectors, which do not end a word
+    silent = category[0] == "C" or category in ("So", "Sk") or "\u2190" <= character <= "\u21ff"
+    return " " if silent and character not in KEPT_SYMBOLS else character
+
+
+def _in_english(written: list[str]) -> list[str]:
+    spoken, unit = [], ""
+    for word, following in zip(written, [*written[1:], ""], strict=True):
+        edges = EDGES.fullmatch(word)
+        assert edges
+        before, core, after = edges.groups()
+        if unit:  # the "million" of "$2 million"
+            core, unit = f"{core.rstrip('.')} {unit}{'.' * core.endswith('.')}", ""
+        elif money := MONEY.fullmatch(core):
+            sign, whole, fraction, stop = money.groups()
+            if not (stop or after) and following.rstrip(".,;:!?") in SCALES:
+                core, unit = core[1:], f"{CURRENCIES[sign][0]}s"
+            else:
+                core = _amount(sign, whole, fraction) + stop
+        elif INITIALS.fullmatch(core) and core.lower() not in ABBREVIATIONS:
+            core = "-".join(core.upper().split(".")[:-1])
+        spoken.append(before + ABBREVIATIONS.get(core.lower(), core) + after)
+    return spoken
+
+
+def _amount(sign: str, whole: str, fraction: str | None) -> str:
+    major, minor = CURRENCIES[sign]
+    if fraction and len(fraction) != 2:
+        return f"{whole}.{fraction} {major}s"
+    parts = [] if whole == "0" and int(fraction or 0) else [_count(whole, major)]
+    if fraction and int(fraction):
+        parts.append(_count(str(int(fraction)), minor))
+    return " and ".join(parts)
+
+
+def _count(number: str, unit: str) -> str:
+    return f"{number} {unit if number == '1' else 'pence' if unit == 'penny' else unit + 's'}"
