@@ -8,6 +8,7 @@ from typing import Any
 
 import httpx2
 import ray
+from ray._private.authentication.http_token_authentication import get_auth_headers_if_auth_enabled
 from ray.serve import metrics
 from starlette.responses import Response
 
@@ -34,7 +35,8 @@ class RayMetrics:
 async def cluster_metrics() -> Response:
     """Our metrics from every node's agent, so that one address is enough to scrape."""
     nodes = [node for node in await asyncio.to_thread(ray.nodes) if node["Alive"]]
-    async with httpx2.AsyncClient(trust_env=False, timeout=5, verify=False) as client:
+    token = get_auth_headers_if_auth_enabled({})  # Ray has no public way to its token
+    async with httpx2.AsyncClient(headers=token, trust_env=False, timeout=5) as client:
         pages = await asyncio.gather(*(_page(client, node) for node in nodes))
     # Prometheus wants each family once, with its samples together.
     families: dict[str, dict[str, None]] = defaultdict(dict)
@@ -52,7 +54,7 @@ async def cluster_metrics() -> Response:
 async def _page(client: httpx2.AsyncClient, node: dict[str, Any]) -> str:
     url = httpx2.URL(scheme="http", host=node["NodeManagerAddress"], port=node["MetricsExportPort"])
     try:
-        return (await client.get(url.join("/metrics"))).text
+        return (await client.get(url.join("/metrics"))).raise_for_status().text
     except httpx2.HTTPError:  # a node that is going down must not hide the others
         logging.getLogger("ray.serve").warning("no metrics from the node %s", node["NodeID"])
         return ""

@@ -43,7 +43,7 @@ class Pipeline:
         patience: float = 120,
     ) -> None:
         self.specs = tuple(specs)
-        self._stages = stages
+        self.stages = stages
         self._patience = patience
 
     def spec(self, task: Task, param: str = "model") -> ModelSpec:
@@ -86,8 +86,8 @@ class Pipeline:
         return merge(written(), self.speak(job, to_speak(), voice))
 
     async def health(self) -> dict[StageName, dict[str, Any]]:
-        reports = await asyncio.gather(*map(_check, self._stages.values()))
-        return dict(zip(self._stages, reports, strict=True))
+        reports = await asyncio.gather(*map(_check, self.stages.values()))
+        return dict(zip(self.stages, reports, strict=True))
 
     def _route(
         self, task: Task, job: Job, source: Source, options: Mapping[StageName, Options]
@@ -95,7 +95,7 @@ class Pipeline:
         stream: Any = source
         for stage in self.spec(task).routes[task]:
             request = Payload(options.get(stage), task=task, seed=job.seed, turn=job.turn)
-            target = Target(stage, self._stages[stage], job.id, request, self._patience)
+            target = Target(stage, self.stages[stage], job.id, request, self._patience)
             stream = chunks = Link(target, stream).chunks()
         return chunks
 

@@ -4,14 +4,13 @@ import binascii
 import io
 from collections.abc import Generator, Iterator
 from contextlib import aclosing, contextmanager
-from tempfile import SpooledTemporaryFile
 from typing import IO
 
 from omni_ray.api.exchange import Exchange
 from omni_ray.errors import InvalidRequest, TooLarge
 from omni_ray.media.decode import decode
 from omni_ray.media.fetch import fetch
-from omni_ray.media.recording import IN_MEMORY, Recording
+from omni_ray.media.recording import Recording, scratch_file
 from omni_ray.media.windows import windows
 from omni_ray.stages import Chunks, Hearing
 from omni_ray.streams import off_loop
@@ -40,7 +39,7 @@ class Clips:
         return recording
 
     async def from_base64(self, data: str, param: str) -> Recording:
-        with SpooledTemporaryFile(IN_MEMORY, prefix="omni-ray-") as file:
+        with scratch_file() as file:
             with _blaming(param):
                 await self._work(self._unpack(data, file))
             return await self.from_file(file, param)
@@ -49,7 +48,7 @@ class Clips:
         if url[:5].lower() == "data:":
             return await self.from_base64(url, param)
         args = self._args
-        with SpooledTemporaryFile(IN_MEMORY, prefix="omni-ray-") as file:
+        with scratch_file() as file:
             with _blaming(param):
                 await fetch(
                     url, file, args.media_hosts, self._bytes_left, args.limits.fetch_seconds

@@ -21,6 +21,7 @@ from omni_ray.metrics import ACTIVE_STREAMS
 
 logger = logging.getLogger(__name__)
 REQUEST_ID = "x-request-id"
+OPEN_ROUTES = ("/health", "/docs", "/openapi.json")
 RETRY = {"retry-after": "1"}
 ERROR_HEADERS = {401: {"www-authenticate": "Bearer"}, 429: RETRY, 503: RETRY}
 
@@ -59,7 +60,7 @@ class Front:
                 raise ClientStalled("the client stopped reading") from None
 
         try:
-            if route.startswith("/v1"):
+            if route not in OPEN_ROUTES:
                 self._authenticate(headers)
             with self._admitted(works):
                 async with exchange.resources:

@@ -14,7 +14,9 @@ from omni_ray.stages import ModelSpec, Task
 from omni_ray.threads import default_threads
 
 OPENAI_MODEL = re.compile(r"whisper-1|tts-1(-.+)?|(chat)?gpt-.+|o\d(-.+)?|default|")
-OPENAI_VOICES = ["alloy", "ash", "ballad", "cedar", "coral", "echo", "fable", "marin", "nova", "onyx", "sage", "shimmer", "verse"]
+OPENAI_VOICE = re.compile(
+    "alloy|ash|ballad|cedar|coral|echo|fable|marin|nova|onyx|sage|shimmer|verse|default|"
+)
 
 
 def _media_pool() -> ThreadPoolExecutor:
@@ -50,7 +52,7 @@ def choose_voice(spec: ModelSpec, name: str, param: str) -> str:
     for voice in spec.voices:
         if voice.lower() == name.lower():
             return voice
-    if name.lower() in ("", "default", *OPENAI_VOICES):
+    if OPENAI_VOICE.fullmatch(name.lower()):
         return spec.voices[0]
     some = ", ".join(spec.voices[:10])
     raise InvalidRequest(f"there is no voice '{name}'; /v1/audio/voices lists {some}", param)

@@ -4,7 +4,6 @@ import asyncio
 import base64
 from collections.abc import AsyncGenerator
 from contextlib import aclosing
-from tempfile import SpooledTemporaryFile
 from typing import IO, Any
 
 from fastapi import APIRouter, Request, Response
@@ -18,7 +17,7 @@ from omni_ray.api.schemas.speech import SpeechRequest
 from omni_ray.api.service import choose_voice
 from omni_ray.errors import InvalidRequest
 from omni_ray.media.encode import FORMATS, check_rate
-from omni_ray.media.recording import IN_MEMORY
+from omni_ray.media.recording import scratch_file
 from omni_ray.pipeline import Voice
 from omni_ray.stages import Chunks
 from omni_ray.streams import stream_of
@@ -58,7 +57,7 @@ async def create_speech(request: Request) -> Response:
     file = None
     if asked.response_format == "flac" and not asked.wants_events:
         # Many readers refuse a FLAC file whose header lacks its length.
-        file = exchange.resources.enter_context(SpooledTemporaryFile(IN_MEMORY))
+        file = exchange.resources.enter_context(scratch_file())
     playback = Playback(exchange, "speech", asked.response_format, asked.sample_rate, file)
     if asked.wants_events:
         return event_stream(exchange, _events(chunks, playback, asked), "speech.audio.error")

@@ -2,19 +2,23 @@
 
 import threading
 from tempfile import SpooledTemporaryFile
+from typing import IO
 
 import numpy as np
 
 from omni_ray.payload import Array
 
-IN_MEMORY = 4 * 2**20
+
+def scratch_file() -> IO[bytes]:
+    """In memory while it is small. It has no name, so nothing of it outlives the process."""
+    return SpooledTemporaryFile(4 * 2**20)
 
 
 class Recording:
     def __init__(self, sample_rate: int) -> None:
         self.sample_rate = sample_rate
         self.samples = 0
-        self._file = SpooledTemporaryFile(IN_MEMORY, prefix="omni-ray-")  # noqa: SIM115
+        self._file = scratch_file()
         self._lock = threading.Lock()
 
     @property

@@ -1,0 +1,1 @@
+"""Measurements. Each compares things within one run, on one machine."""

@@ -1,0 +1,89 @@
+"""`omni-ray serve`: `serve run` on a private local Ray, which says when it is ready or why not."""
+
+import io
+import json
+import logging
+import re
+import signal
+import sys
+import tempfile
+import time
+from contextlib import redirect_stderr, redirect_stdout, suppress
+from typing import Any, TextIO
+
+import psutil
+import ray
+import yaml
+from ray import serve
+from ray.serve.scripts import run as serve_run
+
+from deployments.preflight import find_config, prepare, read_config
+from omni_ray.errors import ConfigError
+
+
+def main(name: str, http: dict[str, Any]) -> None:
+    logger = logging.getLogger("omni_ray")
+    logger.addHandler(logging.StreamHandler())
+    logger.setLevel(logging.INFO)
+    try:
+        config = read_config(find_config(name), http)
+        prepare(config)
+        logger.info("Loading the models")
+        _start(config, sys.stderr)
+        options = config["http_options"]
+        print(f"Ready at http://{options['host']}:{options['port']}/v1", flush=True)
+        while True:
+            time.sleep(3600)
+    except ConfigError as error:
+        sys.exit(f"omni-ray: {error.message}")
+    except KeyboardInterrupt:
+        pass
+    finally:
+        _stop()
+
+
+def _start(config: dict[str, Any], terminal: TextIO) -> None:
+    # Ray's start-up chatter, and its tracebacks around our own message, stay in its log files.
+    with redirect_stdout(io.StringIO()), redirect_stderr(io.StringIO()):
+        ray.init("local", namespace="serve", include_dashboard=False, logging_level=logging.ERROR)
+        for number in (signal.SIGTERM, signal.SIGHUP):
+            signal.signal(number, signal.default_int_handler)
+        logging.getLogger("ray.serve").setLevel(logging.ERROR)
+        with tempfile.NamedTemporaryFile("w", suffix=".yaml") as file:
+            yaml.safe_dump(config, file, sort_keys=False)
+            serve_run.main([file.name, "--non-blocking"], standalone_mode=False)
+        said = {""}
+        while not _running(notes := []):
+            for note in set(notes) - said:
+                print(note, file=terminal)
+            said.update(notes)
+            time.sleep(0.25)
+
+
+def _running(notes: list[str]) -> bool:
+    """Whether every application runs. What a slow one waits for is added to `notes`."""
+    applications = serve.status().applications.values()
+    for application in applications:
+        messages = [deployment.message for deployment in application.deployments.values()]
+        if application.status == "DEPLOY_FAILED":
+            report = "\n".join([application.message, *messages]).strip()
+            ours = re.findall(r"omni_ray\.errors\.ConfigError: (.+)", report)
+            raise ConfigError(ours[-1] if ours else report)
+        notes += [message for message in messages if "Traceback" not in message]
+    return bool(applications) and all(app.status == "RUNNING" for app in applications)
+
+
+def _stop() -> None:
+    for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
+        signal.signal(number, signal.SIG_IGN)
+    started = psutil.Process().children(recursive=True)
+    with redirect_stdout(io.StringIO()), redirect_stderr(io.StringIO()):
+        ray.shutdown()
+    for process in started:  # a replica that is busy loading does not notice that Ray has gone
+        with suppress(psutil.NoSuchProcess):
+            process.kill()
+    psutil.wait_procs(started, timeout=2)
+
+
+if __name__ == "__main__":
+    main(sys.argv[1], json.loads(sys.argv[2]))

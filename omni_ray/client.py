@@ -1,0 +1,112 @@
+"""The command line's small client. It works with any OpenAI-compatible server."""
+
+import base64
+import json
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import httpx2
+
+from omni_ray.errors import OmniError
+
+FORMATS = ("mp3", "opus", "aac", "flac", "wav", "pcm")
+
+
+class Client:
+    def __init__(self, url: str) -> None:
+        key = os.environ.get("OMNI_RAY_API_KEY")
+        url = url.rstrip("/")
+        self._url = url if url.endswith("/v1") else f"{url}/v1"
+        self._headers = {"authorization": f"Bearer {key}"} if key else {}
+
+    def speak(self, text: str, output: Path, **fields: Any) -> None:
+        body = {"input": text, "response_format": _format_of(output), **fields}
+        with self._post("audio/speech", json=body) as response:
+            _save(output, response.iter_bytes())
+
+    def transcribe(self, audio: Path, translate: bool, **fields: str) -> str:
+        route = "audio/translations" if translate else "audio/transcriptions"
+        with (
+            audio.open("rb") as file,
+            self._post(route, data=fields, files={"file": file}) as reply,
+        ):
+            return reply.read().decode()
+
+    def chat(self, text: str, audio: Path | None, output: Path | None, voice: str) -> Iterator[str]:
+        """Yields the reply's text as it comes."""
+        content: list[dict[str, Any]] = [{"type": "text", "text": text}] if text else []
+        if audio:
+            clip = {"data": base64.b64encode(audio.read_bytes()).decode(), "format": "wav"}
+            content.append({"type": "input_audio", "input_audio": clip})
+        body: dict[str, Any] = {"messages": [{"role": "user", "content": content}], "stream": True}
+        if output:
+            body |= {"modalities": ["text", "audio"]}
+            body |= {"audio": {"voice": voice, "format": _format_of(output)}}
+        spoken = []
+        with self._post("chat/completions", json=body) as response:
+            for delta in _deltas(response):
+                heard = delta.get("audio") or {}
+                spoken.append(base64.b64decode(heard.get("data", "")))
+                yield delta.get("content") or heard.get("transcript", "")
+        if output:
+            _save(output, iter(spoken))
+
+    @contextmanager
+    def _post(self, route: str, **options: Any) -> Iterator[httpx2.Response]:
+        url, timeout = f"{self._url}/{route}", httpx2.Timeout(None, connect=10)
+        try:
+            with httpx2.stream(
+                "POST", url, headers=self._headers, timeout=timeout, **options
+            ) as reply:
+                if not reply.is_success:
+                    raise OmniError(_reason(reply))
+                yield reply
+        except httpx2.ConnectError:
+            raise OmniError(f"nothing answers at {self._url}; run `omni-ray serve`") from None
+        except (httpx2.HTTPError, httpx2.InvalidURL) as error:
+            raise OmniError(f"the request to {self._url} failed: {error}") from None
+
+
+def _deltas(response: httpx2.Response) -> Iterator[dict[str, Any]]:
+    for line in response.iter_lines():
+        if line.startswith("data: {"):
+            event = json.loads(line.removeprefix("data: "))
+            if "error" in event:
+                raise OmniError(event["error"]["message"])
+            yield from (choice["delta"] for choice in event["choices"])
+
+
+def _reason(response: httpx2.Response) -> str:
+    try:
+        return str(json.loads(response.read())["error"]["message"])
+    except (ValueError, KeyError, TypeError):
+        return f"the server answered {response.status_code}: {response.text[:200]}"
+
+
+def _format_of(path: Path) -> str:
+    name = path.suffix[1:].lower().replace("ogg", "opus")
+    if name not in FORMATS:
+        raise OmniError(f"the name '{path}' must end in one of: {', '.join(FORMATS)}")
+    return name
+
+
+def _save(path: Path, parts: Iterator[bytes]) -> None:
+    """A transfer that breaks leaves an earlier file as it was."""
+    partial = path.with_name(f".{path.name}.{os.getpid()}")
+    try:
+        with partial.open("w+b") as file:
+            file.writelines(parts)
+            size = file.tell()
+            file.seek(0)
+            if (header := file.read(44))[:4] == b"RIFF" and header[36:] == b"data\xff\xff\xff\xff":
+                for place in (4, 40):  # a streamed header could not know these sizes
+                    file.seek(place)
+                    file.write((size - place - 4).to_bytes(4, "little"))
+        partial.replace(path)
+    except OSError as error:
+        raise OmniError(f"cannot write {path}: {error.strerror}") from None
+    finally:
+        partial.unlink(missing_ok=True)

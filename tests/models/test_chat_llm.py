@@ -1,0 +1,102 @@
+import json
+
+import pytest
+
+from omni_ray.config import Args
+from omni_ray.errors import ConfigError
+from omni_ray.in_process import load_pipeline
+from omni_ray.pipeline import Job, Pipeline
+from tests.scripted import Mortal, collect
+from tests.support import LLM, error_of, linked_copy, serving
+
+TEMPLATE = """\
+{% if messages[0].role == 'assistant' %}{{ raise_exception('a user must begin') }}{% endif %}
+{% if tools %}<|im_start|>system
+Call one of these tools: {{ tools | tojson }}<|im_end|>
+<|im_start|>user
+What is the weather in Rome?<|im_end|>
+<|im_start|>assistant
+<tool_call>
+{"name": "weather", "arguments": {"city": "Rome"}}
+</tool_call><|im_end|>
+{% endif %}
+{% for m in messages %}<|im_start|>{{ 'user' if m.role == 'tool' else m.role }}
+{{ m.content }}{% for c in m.tool_calls %}I will look up {{ c.function.arguments.city }}.{% endfor %}
+<|im_end|>
+{% endfor %}<|im_start|>assistant
+"""
+CITY = {"type": "object", "properties": {"city": {"type": "string", "default": None}}}
+TOOLS = [{"type": "function", "function": {"name": "weather", "parameters": CITY}}]
+QUESTION = "What is the weather in Paris?"
+
+
+@pytest.fixture(scope="module")
+def with_tools(tmp_path_factory):
+    """Real weights. The template's example is enough for them to write a call."""
+    linked_copy(LLM, folder := tmp_path_factory.mktemp("tools"))
+    (folder / "chat_template.jinja").write_text(TEMPLATE)
+    return load_pipeline(Args(llm={"model": str(folder), "precision": "float32"}))
+
+
+@pytest.fixture(scope="module")
+def server(with_tools):
+    with serving(with_tools) as server:
+        yield server
+
+
+@pytest.mark.parametrize("choice", ["auto", "required", TOOLS[0]])
+def test_a_tool_call_and_its_result(server, choice):
+    (answer,) = server.ask(QUESTION, tools=TOOLS, tool_choice=choice, max_tokens=40).choices
+    (call,) = answer.message.tool_calls
+    assert (answer.finish_reason, answer.message.content) == ("tool_calls", None)
+    assert (call.function.name, json.loads(call.function.arguments)) == (
+        "weather",
+        {"city": "Paris"},
+    )
+    history = [
+        answer.message.model_dump() | {"role": "assistant"},
+        {"role": "tool", "tool_call_id": call.id, "content": "It is 23 degrees in Paris."},
+    ]
+    history.insert(0, {"role": "user", "content": QUESTION})
+    reply = server.ask("How many degrees is it?", history=history, tools=TOOLS, tool_choice="none")
+    assert "23" in reply.choices[0].message.content
+
+
+def test_a_streamed_tool_call_shows_no_markup(server):
+    messages = [{"role": "user", "content": QUESTION}]
+    options = {"model": "", "messages": messages, "tools": TOOLS, "temperature": 0}
+    with server.openai.chat.completions.stream(**options) as stream:
+        message = stream.get_final_completion().choices[0].message
+    assert not message.content
+    assert json.loads(message.tool_calls[0].function.arguments) == {"city": "Paris"}
+
+
+@pytest.mark.parametrize(
+    ("body", "param"),
+    [
+        ({"messages": [{"role": "assistant", "content": "Hi"}]}, "messages"),
+        ({"tools": TOOLS, "tool_choice": {"function": {"name": "other"}}}, "tool_choice"),
+        ({"tool_choice": "required"}, "tool_choice"),
+    ],
+)
+def test_what_the_template_or_the_tools_rule_out(server, body, param):
+    body = {"messages": [{"role": "user", "content": "Hi"}], **body}
+    assert error_of(server.http.post("/v1/chat/completions", json=body)) == (400, param)
+
+
+async def test_a_reply_resumes_with_its_held_text(with_tools):
+    conversation = json.dumps({"messages": [{"role": "user", "content": "Tell me a story."}]})
+    options = {"conversation": conversation, "max_tokens": 30, "stop": [" the end", "e zz"]}
+    mortal = Mortal(with_tools.stages["thinker"], [2, 3])
+    replies = [
+        "".join(chunk["text"] for chunk in await collect(pipeline.chat(Job(seed=3), options)))
+        for pipeline in (with_tools, Pipeline(with_tools.specs, {"thinker": mortal}))
+    ]
+    assert replies[0] == replies[1]
+    assert len(replies[0]) > 40
+
+
+def test_a_base_model_is_refused(tmp_path):
+    linked_copy(LLM, tmp_path, without=["tokenizer_config.json"])
+    with pytest.raises(ConfigError, match="has no chat template"):
+        load_pipeline(Args(llm=str(tmp_path)))
