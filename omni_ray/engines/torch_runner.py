@@ -23,8 +23,12 @@ class Int8Linear(torch.nn.Module):
         self.bias = linear.bias
 
     def forward(self, x: torch.Tensor) -> torch.Tensor:
-        rows, scale = self._quantise(x.reshape(-1, x.shape[-1]))
-        y = torch._int_mm(rows, self.weight.T) * scale * self.scale
+        rows = x.reshape(-1, x.shape[-1])
+        coarse, scale = self._quantise(rows)
+        # A few huge activations would leave the others no bits, so the remainder goes in too.
+        fine, fine_scale = self._quantise(rows - coarse * scale)
+        first, second = torch._int_mm(torch.cat([coarse, fine]), self.weight.T).chunk(2)
+        y = (first * scale + second * fine_scale) * self.scale
         return (y if self.bias is None else y + self.bias).reshape(*x.shape[:-1], -1)
 
     @staticmethod

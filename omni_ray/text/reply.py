@@ -53,12 +53,14 @@ class ReplyReader:
         opener = next((o for o in self._openers if self._held.endswith(o)), "")
         self._calling = bool(opener)
         cut = len(self._held) - len(opener) if opener else self._undecided_from()
-        shown, self._held = self._held[:cut], self._held[cut:]
+        # The space before a call belongs to the call.
+        shown = self._held[:cut].rstrip() if self._tools else self._held[:cut]
+        self._held = self._held[len(shown) :]
         return shown
 
     def _undecided_from(self) -> int:
         marks = [*self._stops, *self._openers]
-        tails = range(len(self._held))
+        tails = range(len(self._held))[-max(map(len, marks), default=1) :]
         starts = (i for i in tails if any(mark.startswith(self._held[i:]) for mark in marks))
         return next(starts, len(self._held))
 

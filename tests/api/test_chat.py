@@ -78,8 +78,7 @@ def test_speech_out_in_every_format(api, format):
     options["max_tokens"] = 200 if format == "pcm16" else 7
     messages = [{"role": "user", "content": QUESTION}]
     deltas = [
-        c.choices[0].delta.model_dump().get("audio")
-        for c in api.ask(QUESTION, stream=True, **options)
+        c.choices[0].delta.to_dict().get("audio") for c in api.ask(QUESTION, stream=True, **options)
     ]
     deltas = [delta for delta in deltas if delta]
     assert ["id" in delta for delta in deltas].count(True) == 1

@@ -11,7 +11,6 @@ OPERATIONS = [
     ("POST", "/v1/audio/translations"),
     ("POST", "/v1/audio/speech"),
     ("POST", "/v1/chat/completions"),
-    ("GET", "/v1/models/{name}"),
 ]
 
 
@@ -35,8 +34,13 @@ def schema(pipeline):
         yield schemathesis.openapi.from_url(f"{server.url}/openapi.json")
 
 
-@pytest.mark.parametrize("mode", [GenerationMode.POSITIVE, GenerationMode.NEGATIVE])
-@pytest.mark.parametrize(("method", "path"), OPERATIONS)
+@pytest.mark.parametrize(
+    ("method", "path", "mode"),
+    [
+        *((*operation, mode) for operation in OPERATIONS for mode in GenerationMode),
+        ("GET", "/v1/models/{name}", GenerationMode.POSITIVE),  # any name is valid
+    ],
+)
 def test_schemathesis_finds_no_server_error(api, schema, method, path, mode):
     clip = api.say("Hello.")
 

@@ -82,11 +82,15 @@ async def test_a_voice_with_several_speakers(tmp_path):
     graph, config = paths(VOICES[0])
     model = onnx.load(graph)
     nodes = model.graph.node
+    for tensor in model.graph.initializer:  # an export without speakers reuses the name
+        tensor.name = tensor.name.replace("sid", "renamed")
+    for node in nodes:
+        node.input[:] = ["renamed" if name == "sid" else name for name in node.input]
     place = next(n for n, node in enumerate(nodes) if node.name == "/dec/conv_pre/Conv")
     joins, nodes[place].output[0] = nodes[place].output[0], "unconditioned"
     nodes.insert(place + 1, helper.make_node("Add", ["unconditioned", "speaker"], [joins]))
     nodes.insert(0, helper.make_node("Gather", ["table", "sid"], ["speaker"]))
-    table = np.array([0, 0.05], np.float32).reshape(2, 1, 1)
+    table = np.array([0, 0.5], np.float32).reshape(2, 1, 1)
     model.graph.initializer.append(numpy_helper.from_array(table, "table"))
     model.graph.input.append(helper.make_tensor_value_info("sid", onnx.TensorProto.INT64, [1]))
     onnx.save(model, tmp_path / "duo.onnx")

@@ -33,7 +33,7 @@ def test_text_that_is_no_call_is_never_lost(parts):
 @pytest.mark.parametrize(
     ("reply", "text", "count"),
     [
-        (f"Wait. <tool_call>\n{CALL}\n</tool_call>\n<tool_call>{CALL}</tool_call>", "Wait. ", 2),
+        (f"Wait. <tool_call>\n{CALL}\n</tool_call>\n<tool_call>{CALL}</tool_call>", "Wait.", 2),
         (f"[TOOL_CALLS] [{CALL}, {CALL}]", "", 2),
         (CALL.replace("arguments", "parameters"), "", 1),
     ],

@@ -1,0 +1,105 @@
+"""Real servers, started as users start them, and kept to loopback."""
+
+import json
+import os
+import signal
+import socket
+import subprocess
+import sys
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+import httpx2
+import psutil
+import yaml
+
+from omni_ray import local_only
+from tests.support import Server, until
+
+ROOT = Path(__file__).parents[2]
+BIN = Path(sys.executable).parent
+
+
+def free_port():
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        return probe.getsockname()[1]
+
+
+def write_config(folder, **changes):
+    """configs/omni.yaml on a free port, with these keys of its application replaced."""
+    config = yaml.safe_load((ROOT / "configs/omni.yaml").read_text())
+    config["http_options"]["port"] = port = free_port()
+    config["applications"][0] |= changes
+    (path := folder / "config.yaml").write_text(yaml.safe_dump(config))
+    return path, port
+
+
+class Running(Server):
+    def __init__(self, process, port, log, key):
+        super().__init__(f"http://127.0.0.1:{port}", key)
+        self.process = process
+        self._log = log
+
+    @property
+    def log(self):
+        return self._log.read_text()
+
+    def healthy(self):
+        assert self.process.poll() is None, self.log
+        assert "DEPLOY_FAILED" not in self.log, self.log
+        with suppress(httpx2.TransportError):
+            return self.http.get("/health").status_code == 200
+
+    def calls(self):
+        return sum(stage["calls"] for stage in self.http.get("/health").json()["stages"].values())
+
+    def raw_post(self, path, body):
+        """A socket on which the request has been sent, and nothing read."""
+        data = json.dumps(body).encode()
+        head = f"POST {path} HTTP/1.1\r\nhost: x\r\ncontent-type: application/json\r\n"
+        connection = socket.create_connection(("127.0.0.1", self.http.base_url.port))
+        connection.sendall(f"{head}content-length: {len(data)}\r\n\r\n".encode() + data)
+        return connection
+
+    def interrupt(self):
+        """Ctrl-C. Returns the processes that are left."""
+        started = psutil.Process(self.process.pid).children(recursive=True)
+        os.killpg(self.process.pid, signal.SIGINT)
+        with suppress(subprocess.TimeoutExpired):
+            self.process.wait(60)
+        return [process for process in started if alive(process)]
+
+
+def alive(process):
+    with suppress(psutil.NoSuchProcess):
+        return process.is_running() and process.status() != psutil.STATUS_ZOMBIE
+
+
+@contextmanager
+def started(command, port, folder, cwd=ROOT, key="unused", **env):
+    log = folder / "server.log"
+    with log.open("w") as file:
+        process = subprocess.Popen(
+            command,
+            cwd=cwd,
+            env=local_only.environment() | {"RAY_DEDUP_LOGS": "0"} | env,
+            stdout=file,
+            stderr=file,
+            start_new_session=True,
+            # A shell's background job ignores Ctrl-C, and so would its children.
+            preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
+        )
+    server = Running(process, port, log, key)
+    try:
+        until(server.healthy, 540)
+        yield server
+    finally:
+        if process.poll() is None:
+            for left in [*server.interrupt(), process]:
+                with suppress(psutil.NoSuchProcess):
+                    left.kill()
+
+
+def serve_run(folder, env=None, **changes):
+    path, port = write_config(folder, **changes)
+    return started([BIN / "serve", "run", "--address=local", path], port, folder, **env or {})

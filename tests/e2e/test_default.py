@@ -1,0 +1,108 @@
+"""configs/omni.yaml under a real `serve run`, with the openai SDK."""
+
+import base64
+import subprocess
+import wave
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+from prometheus_client.parser import text_string_to_metric_families
+
+from tests.e2e.servers import BIN, serve_run
+from tests.support import SENTENCES, error_of, inline, sound_file, until, wer
+
+STAGES = {"encoder", "thinker", "talker", "vocoder"}
+QUESTION = "Please tell me the capital of France."
+
+
+@pytest.fixture(scope="module")
+def server(tmp_path_factory):
+    with serve_run(tmp_path_factory.mktemp("default")) as server:
+        yield server
+
+
+def test_every_stage_is_healthy(server):
+    health = server.http.get("/health").json()
+    assert (health["status"], health["stages"].keys()) == ("ok", STAGES)
+
+
+@pytest.mark.parametrize("format", ["mp3", "wav", "pcm"])
+def test_its_speech_is_transcribed_back(server, format):
+    audio = server.say(SENTENCES[2], format)
+    if format == "pcm":
+        audio = sound_file(memoryview(audio).cast("h"), 24_000)
+    assert wer(SENTENCES[2], server.hear(audio).text) == 0
+
+
+def test_a_spoken_question_gets_a_spoken_answer(server):
+    options = {"modalities": ["text", "audio"], "audio": {"voice": "alloy", "format": "wav"}}
+    audio = server.ask([inline(server.say(QUESTION))], seed=1, **options).choices[0].message.audio
+    assert "Paris" in audio.transcript
+    assert "Paris" in server.hear(base64.b64decode(audio.data)).text
+
+
+def test_eight_callers_each_get_their_own_audio(server):
+    with ThreadPoolExecutor(8) as pool:
+        together = list(pool.map(server.say, SENTENCES))
+        heard = [result.text for result in pool.map(server.hear, together)]
+    assert together == [server.say(sentence) for sentence in SENTENCES]
+    assert max(map(wer, SENTENCES, heard)) < 0.3
+
+
+def test_errors_keep_their_shape_across_stages(server):
+    body = {"messages": [{"role": "user", "content": "word " * 9000}], "stream": True}
+    assert error_of(server.http.post("/v1/chat/completions", json=body)) == (400, "messages")
+
+
+def test_one_request_id_is_in_every_stages_log_and_no_user_text(server):
+    parts = [inline(server.say("Pineapples are yellow.")), {"type": "text", "text": "Zanzibar"}]
+    body = {
+        "messages": [{"role": "user", "content": parts}],
+        "modalities": ["audio"],
+        "max_tokens": 9,
+    }
+    (request_id,) = server.http.post("/v1/chat/completions", json=body).headers.get_list(
+        "x-request-id"
+    )
+    for stage in ("gateway", *STAGES):
+        until(lambda stage=stage: f"request={request_id} stage={stage} ok" in server.log)
+    assert "Zanzibar" not in server.log
+    assert "ineapple" not in server.log
+
+
+def test_prometheus_metrics(server):
+    server.hear(server.say(SENTENCES[0]))
+    server.http.post("/v1/audio/speech", json={})
+    by_stage = ("queue_seconds", "compute_seconds", "batch_size")
+    wanted = {(f"ray_omni_stage_{name}_count", stage) for name in by_stage for stage in STAGES}
+    by_request = (
+        "first_audio_seconds_count",
+        "real_time_factor_count",
+        "errors_total",
+        "active_streams",
+    )
+    wanted |= {(f"ray_omni_{name}", None) for name in by_request}
+
+    def scraped():
+        families = text_string_to_metric_families(server.http.get("/metrics").text)
+        return {(s.name, s.labels.get("stage")) for family in families for s in family.samples}
+
+    assert until(lambda: wanted <= scraped())
+
+
+def test_the_small_clients(server, tmp_path):
+    def run(*arguments):
+        command = [BIN / "omni-ray", *arguments, "--url", server.url]
+        return subprocess.run(command, cwd=tmp_path, text=True, capture_output=True)
+
+    assert run("speak", QUESTION).returncode == 0
+    with wave.open(str(tmp_path / "speech.wav")) as file:
+        assert file.getnframes() * 2 + 44 == (tmp_path / "speech.wav").stat().st_size
+    assert "France" in run("transcribe", "speech.wav").stdout
+    assert run("chat", "--audio", "speech.wav", "-o", "answer.mp3").stdout.strip()
+    answer = (tmp_path / "answer.mp3").read_bytes()
+    assert server.hear(answer).text
+    refused = run("speak", "Hi", "--voice", "nobody", "-o", "answer.mp3")
+    assert refused.returncode == 1
+    assert refused.stderr.startswith("omni-ray: there is no voice 'nobody'")
+    assert (tmp_path / "answer.mp3").read_bytes() == answer

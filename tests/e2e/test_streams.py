@@ -1,0 +1,163 @@
+"""What must hold between real replicas, shown with the probes of probe.py."""
+
+import time
+from concurrent.futures import ThreadPoolExecutor
+
+import httpx2
+import pytest
+
+from tests.e2e.servers import serve_run
+from tests.support import ASR, LLM, SENTENCES, TTS, error_of, events, inline, until, wer
+
+SPEECH = "/v1/audio/speech"
+TEXT = " ".join(SENTENCES)
+LIMITS = {"requests": 4, "audio_bytes": 2**22}
+
+
+@pytest.fixture(scope="module")
+def folder(tmp_path_factory):
+    return tmp_path_factory.mktemp("probe")
+
+
+@pytest.fixture(scope="module")
+def running(folder):
+    with serve_run(
+        folder,
+        env={"PROBE_FOLDER": str(folder)},
+        import_path="tests.e2e.probe:build",
+        args={"asr": ASR, "llm": LLM, "tts": TTS, "limits": LIMITS},
+        deployments=[{"name": "gateway", "num_replicas": 2}],
+    ) as server:
+        yield server
+
+
+@pytest.fixture
+def server(running, folder):
+    until(running.healthy)
+    for name in ("gateway", "encoder", "thinker", "talker", "vocoder"):
+        (folder / f"{name}.log").write_text("")
+    yield running
+    (folder / "hold-thinker").unlink(missing_ok=True)
+
+
+def noted(folder, name):
+    return (folder / f"{name}.log").read_text().split()
+
+
+def story(server, **options):
+    return server.ask("Tell me a long story.", modalities=["audio"], stream=True, **options)
+
+
+def audio_of(chunk):
+    return chunk.choices[0].delta.to_dict().get("audio", {})
+
+
+def test_audio_arrives_while_the_thinker_is_held_after_a_clause(server, folder):
+    (hold := folder / "hold-thinker").touch()
+    chunks = story(server, max_tokens=120, timeout=120)
+    before = ""
+    while not (audio := audio_of(next(chunks))).get("data"):
+        before += audio.get("transcript", "")
+    assert server.http.get("/health").json()["stages"]["thinker"]["calls"] == 1
+    hold.unlink()
+    after = "".join(audio_of(chunk).get("transcript", "") for chunk in chunks)
+    assert before
+    assert after
+
+
+def test_the_gateway_passes_latents_on_unopened(server, folder):
+    assert server.say(SENTENCES[0])
+    assert set(noted(folder, "gateway")) == {"reference", "audio"}
+
+
+def test_the_gateway_passes_the_encoders_states_on_unopened(server, folder):
+    clip = server.say(SENTENCES[2])
+    (folder / "gateway.log").write_text("")
+    assert wer(SENTENCES[2], server.hear(clip).text) == 0
+    assert set(noted(folder, "gateway")) == {"reference", "audio"}
+
+
+def test_a_lost_reference_is_made_again(server, folder):
+    whole = server.say(TEXT)
+    (folder / "lose-talker").touch()
+    assert server.say(TEXT) == whole
+    until(lambda: "stage=vocoder reference_lost" in server.log)
+
+
+def test_a_client_that_stops_reading_stops_the_stages(server, folder):
+    body = {"input": f"{TEXT} " * 200, "response_format": "pcm", "sample_rate": 96_000}
+    with server.http.stream("POST", SPEECH, json=body) as response:
+        made = None
+        while made != (made := noted(folder, "vocoder")):
+            time.sleep(3)
+        # Over an hour was asked for. Most of what was made is in the kernel's buffers.
+        assert sum(map(int, made)) / 22_050 < 120
+        pieces = response.iter_bytes()
+        while len(noted(folder, "vocoder")) < len(made) + 10:
+            next(pieces)
+    until(lambda: server.calls() == 0)
+
+
+@pytest.mark.parametrize("stream", [True, False])
+def test_a_client_that_leaves_stops_every_stage(server, folder, stream):
+    (folder / "hold-thinker").touch()
+    body = {"messages": [{"role": "user", "content": "Tell me a long story."}], "temperature": 0}
+    body |= {"modalities": ["audio"], "stream": stream}
+    with server.raw_post("/v1/chat/completions", body):
+        until(lambda: server.calls() == 3)
+    until(lambda: server.calls() == 0)
+
+
+def test_a_client_that_leaves_stops_a_transcription(server, folder):
+    clip = server.say(f"{TEXT} " * 2, "mp3") * 10
+    with server.raw_post("/v1/audio/transcriptions", inline(clip)):
+        until(lambda: noted(folder, "encoder"))
+    until(lambda: server.calls() == 0)
+    assert len(noted(folder, "encoder")) < 10
+
+
+def test_a_failure_in_mid_stream_is_no_clean_end(server, folder):
+    (folder / "fail-vocoder").touch()
+    with pytest.raises(httpx2.RemoteProtocolError):
+        server.http.post(SPEECH, json={"input": TEXT, "response_format": "pcm"})
+    (folder / "fail-vocoder").touch()
+    last = events(server.http.post(SPEECH, json={"input": TEXT, "stream": True}))[-1]
+    assert (last["type"], last["error"]["code"]) == ("speech.audio.error", "stage_failed")
+
+
+def test_an_audio_id_works_on_either_gateway(server):
+    audio = server.ask("Hi", modalities=["audio"], max_tokens=5).choices[0].message.audio
+
+    def prompt_tokens(message):
+        history = [{"role": "assistant", **message}]
+        return server.ask("Go on.", history=history, max_tokens=1).usage.prompt_tokens
+
+    counts = {prompt_tokens({"audio": {"id": audio.id}}) for _ in range(16)}
+    assert counts == {prompt_tokens({"content": audio.transcript})}
+
+
+def test_overload_is_refused_and_service_recovers(server):
+    def speak(_):
+        return server.http.post(SPEECH, json={"input": TEXT, "seed": 1})
+
+    with ThreadPoolExecutor(24) as pool:
+        responses = list(pool.map(speak, range(24)))
+    served = {r.content for r in responses if r.status_code == 200}
+    refused = {(r.status_code, r.headers["retry-after"]) for r in responses if r.status_code != 200}
+    assert refused == {(429, "1")}
+    assert served == {speak(0).content}
+
+
+def test_an_upload_without_a_length_is_still_limited(server):
+    pieces = iter([b'{"input_audio": {"data": "', *[b"A" * 2**20] * 30])
+    headers = {"content-type": "application/json"}
+    response = server.http.post("/v1/audio/transcriptions", content=pieces, headers=headers)
+    assert error_of(response) == (413, None)
+
+
+@pytest.mark.parametrize("stage", ["talker", "vocoder"])
+def test_speech_continues_on_a_new_replica(server, folder, stage):
+    whole = server.say(TEXT)
+    (folder / f"kill-{stage}").touch()
+    assert server.say(TEXT) == whole
+    until(lambda: f"stage={stage} stage_lost" in server.log)
