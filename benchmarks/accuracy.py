@@ -1,4 +1,4 @@
-"""Word error rate of a running server, beside faster-whisper on the same weights.
+"""Word error rate of the default config, beside faster-whisper on the same weights.
 
     python -m benchmarks.accuracy FOLDER
 
@@ -22,6 +22,7 @@ from transformers.models.whisper.english_normalizer import (
     EnglishTextNormalizer,
 )
 
+from benchmarks.server import default_server
 from omni_ray.checkpoint import TOKENIZER_FILES, Checkpoint
 
 TOLERANCE = 0.01
@@ -53,32 +54,32 @@ def error_rate(transcribe: Transcriber, folder: Path, clips: list[Any], spelling
     return float(jiwer.wer(said, heard))
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("folder", type=Path)
-    parser.add_argument("--url", default="http://127.0.0.1:8000/v1")
-    args = parser.parse_args()
-    client = OpenAI(base_url=args.url, api_key="none")
+def compare(client: OpenAI, folder: Path, scratch: str) -> dict[str, float]:
+    """Prints the table, and returns how far we are behind in each group of clips."""
     checkpoint = Checkpoint.locate(client.models.retrieve("whisper-1").id)
     spellings = checkpoint.optional_json("normalizer.json")
-    clips = [json.loads(line) for line in (args.folder / "manifest.jsonl").read_text().splitlines()]
+    clips = [json.loads(line) for line in (folder / "manifest.jsonl").read_text().splitlines()]
+    theirs = reference(checkpoint, scratch)
 
     def ours(path: Path, language: str) -> str:
         return client.audio.transcriptions.create(file=path, model="", language=language).text
 
-    groups = {
-        "English": [clip for clip in clips if clip["language"] == "en"],
-        "Other": [clip for clip in clips if clip["language"] != "en"],
-    }
     gaps = {}
-    with tempfile.TemporaryDirectory() as scratch:
-        theirs = reference(checkpoint, scratch)
-        print("| Clips | omni-ray | faster-whisper |\n|---|---|---|")
-        for name, group in groups.items():
-            if group:
-                a, b = (error_rate(t, args.folder, group, spellings) for t in (ours, theirs))
-                print(f"| {name} ({len(group)}) | {a:.1%} | {b:.1%} |", flush=True)
-                gaps[name] = a - b
+    print("| Clips | omni-ray | faster-whisper |\n|---|---|---|")
+    for name, english in (("English", True), ("Other languages", False)):
+        if group := [clip for clip in clips if (clip["language"] == "en") == english]:
+            a, b = (error_rate(system, folder, group, spellings) for system in (ours, theirs))
+            print(f"| {name} ({len(group)}) | {a:.1%} | {b:.1%} |", flush=True)
+            gaps[name] = a - b
+    return gaps
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("folder", type=Path)
+    folder = parser.parse_args().folder
+    with default_server() as server, tempfile.TemporaryDirectory() as scratch:
+        gaps = compare(server.client, folder, scratch)
     if gaps.get("English", 0) > TOLERANCE:
         sys.exit("English is more than one point behind")
 

@@ -53,10 +53,12 @@ def _start(config: dict[str, Any], terminal: TextIO) -> None:
             yaml.safe_dump(config, file, sort_keys=False)
             serve_run.main([file.name, "--non-blocking"], standalone_mode=False)
         said = {""}
-        while not _running(notes := []):
+        notes: list[str] = []
+        while not _running(notes):
             for note in set(notes) - said:
                 print(note, file=terminal)
             said.update(notes)
+            notes.clear()
             time.sleep(0.25)
 
 

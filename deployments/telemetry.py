@@ -61,7 +61,8 @@ async def _page(client: httpx2.AsyncClient, node: dict[str, Any]) -> str:
 
 
 def _recorder(metric: Metric) -> Callable[[float, dict[str, str]], Any]:
-    name, description, labels = metric.name, metric.description, metric.labels
+    name, description = metric.name, metric.description
+    labels: Any = metric.labels  # Ray's annotation allows only one
     if metric.kind == "histogram":
         return metrics.Histogram(name, description, list(metric.buckets), labels).observe
     if metric.kind == "counter":

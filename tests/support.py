@@ -61,7 +61,7 @@ class Server:
         return transcriptions.create(model="whisper-1", file=("clip", audio), **options)
 
     def ask(self, content, **options):
-        messages = options.pop("history", []) + [{"role": "user", "content": content}]
+        messages = [*options.pop("history", []), {"role": "user", "content": content}]
         options = {"temperature": 0, "max_tokens": 24, **options}
         return self.openai.chat.completions.create(model="gpt-audio", messages=messages, **options)
 

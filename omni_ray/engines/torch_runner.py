@@ -41,9 +41,10 @@ class TorchRunner:
     def __init__(self, checkpoint: Checkpoint, options: EngineOptions, runtime: Runtime) -> None:
         torch.set_num_threads(runtime.threads)
         folder = checkpoint.gather(["model.safetensors.index.json", *checkpoint.safetensors()])
-        model, report = AutoModelForCausalLM.from_pretrained(
+        loaded: Any = AutoModelForCausalLM.from_pretrained(
             folder, dtype=torch.float32, output_loading_info=True, trust_remote_code=False
         )
+        model, report = loaded
         if report["missing_keys"]:
             raise missing_tensors(checkpoint.name, report["missing_keys"])
         if options.precision == "int8":

@@ -3,7 +3,7 @@
 from collections.abc import Generator, Iterator
 from contextlib import contextmanager
 from itertools import groupby
-from typing import IO
+from typing import IO, Any
 
 import av
 import numpy as np
@@ -122,13 +122,16 @@ def _samples(frame: av.AudioFrame, channels: int) -> Array:
     if frame.format.is_planar and channels >= 8:
         # PyAV reads past the end of its plane table when that table is full.
         (frame,) = av.AudioResampler(format=name).resample(frame)
+    planes: Any = frame.planes
+    raw: Array
     if frame.format.is_planar:
-        raw = np.stack([np.frombuffer(plane, kind, frame.samples) for plane in frame.planes])
+        raw = np.stack([np.frombuffer(plane, kind, frame.samples) for plane in planes])
     else:
-        raw = np.frombuffer(frame.planes[0], kind, frame.samples * channels).reshape(-1, channels).T
+        raw = np.frombuffer(planes[0], kind, frame.samples * channels).reshape(-1, channels).T
     if kind.kind == "f":
         return raw.copy()
-    return raw / np.float32(2 ** (8 * kind.itemsize - 1)) - (kind.kind == "u")
+    scaled: Array = raw / np.float32(2 ** (8 * kind.itemsize - 1)) - (kind.kind == "u")
+    return scaled
 
 
 def _mono(block: Array) -> Array:

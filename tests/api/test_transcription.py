@@ -96,7 +96,6 @@ def test_long_audio_loses_no_word_and_keeps_its_times(api, spoken):
         lambda a: encoded(a, RATE, "mp4", "aac", video=True),
         lambda a: encoded(a, RATE, "webm", "libopus"),
     ],
-    ids="phone studio faint huge offset click inverted centre video webm".split(),
 )
 def test_any_audible_form_gives_the_same_words(api, spoken, make):
     assert words(api.hear(make(spoken[2])).text) == words(SENTENCES[2])

@@ -46,7 +46,8 @@ def test_eight_callers_each_get_their_own_audio(server):
         together = list(pool.map(server.say, SENTENCES))
         heard = [result.text for result in pool.map(server.hear, together)]
     assert together == [server.say(sentence) for sentence in SENTENCES]
-    assert max(map(wer, SENTENCES, heard)) < 0.3
+    assert [min(SENTENCES, key=lambda said: wer(said, text)) for text in heard] == SENTENCES
+    assert wer(" ".join(SENTENCES), " ".join(heard)) < 0.15
 
 
 def test_errors_keep_their_shape_across_stages(server):

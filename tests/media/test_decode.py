@@ -92,7 +92,7 @@ def test_samples_that_are_not_numbers_become_silence():
 
 def test_the_limit_is_exact():
     assert len(decoded(sound_file(tone(2), 16_000), limit=2)) == 32_000
-    with pytest.raises(TooLarge, match="limit of 1.99 seconds"):
+    with pytest.raises(TooLarge, match=r"limit of 1\.99 seconds"):
         decoded(sound_file(tone(2), 16_000), limit=1.99)
 
 

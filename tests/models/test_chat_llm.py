@@ -21,7 +21,7 @@ What is the weather in Rome?<|im_end|>
 </tool_call><|im_end|>
 {% endif %}
 {% for m in messages %}<|im_start|>{{ 'user' if m.role == 'tool' else m.role }}
-{{ m.content }}{% for c in m.tool_calls %}I will look up {{ c.function.arguments.city }}.{% endfor %}
+{{ m.content }}{% for c in m.tool_calls %}I look up {{ c.function.arguments.city }}.{% endfor %}
 <|im_end|>
 {% endfor %}<|im_start|>assistant
 """

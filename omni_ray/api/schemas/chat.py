@@ -71,7 +71,7 @@ class Tool(Fields):
 
 class AudioOutput(Fields):
     voice: VoiceName = ""
-    format: AudioFormat | None = Field(None, description="`wav`, or `pcm16` in a stream.")
+    format: AudioFormat | None = Field(default=None, description="`wav`, or `pcm16` in a stream.")
 
 
 class StreamOptions(Fields):

@@ -71,7 +71,7 @@ class VoiceGraph:
         crossing = {name for node in decoding for name in node.input} & from_text - made
         if len(crossing) != 1:
             raise self._unfamiliar("one mask")
-        return crossing.pop()
+        return str(crossing.pop())
 
     def _reach(self, source: str, target: str) -> int:
         reach, rate = {source: 0.0}, {source: 1}

@@ -34,7 +34,9 @@ class PiperTalker:
         self, checkpoint: Checkpoint, speakers: Mapping[str, Speaker], runtime: Runtime
     ) -> None:
         self._speakers = speakers
-        self._worker = Worker(lambda clauses: [self._say(c) for c in clauses], runtime)
+        self._worker = Worker[_Clause, Payload | None](
+            lambda batch: [*map(self._say, batch)], runtime
+        )
         self._priors: dict[str, _Prior] = {}
         for name, speaker in speakers.items():
             if speaker.file not in self._priors:

@@ -33,7 +33,7 @@ class PiperVocoder:
         self, checkpoint: Checkpoint, speakers: Mapping[str, Speaker], runtime: Runtime
     ) -> None:
         self._speakers = speakers
-        self._worker = Worker(lambda spans: [self._decode(span) for span in spans], runtime)
+        self._worker = Worker[_Span, Array](lambda spans: [*map(self._decode, spans)], runtime)
         self._decoders: dict[str, _Decoder] = {}
         for speaker in speakers.values():
             if speaker.file not in self._decoders:

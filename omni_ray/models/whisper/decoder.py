@@ -9,6 +9,7 @@ import numpy as np
 from transformers import AutoTokenizer
 
 from omni_ray.checkpoint import TOKENIZER_FILES, Checkpoint
+from omni_ray.errors import ConfigError
 from omni_ray.models.whisper.convert import load_decoder
 from omni_ray.models.whisper.words import timed_words
 from omni_ray.payload import Array
@@ -141,8 +142,9 @@ class Decoder:
         return [self._token(name) for name in names]
 
     def _token(self, name: str) -> int:
-        token: int = self._tokenizer.token_to_id(f"<|{name}|>")
-        return token
+        if (token := self._tokenizer.token_to_id(f"<|{name}|>")) is None:
+            raise ConfigError(f"the Whisper tokenizer lacks <|{name}|>")
+        return int(token)
 
 
 def _states(windows: list[Window]) -> Any:

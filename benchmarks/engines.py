@@ -1,0 +1,63 @@
+"""Tokens a second of the CPU chat engines, and of CTranslate2, on the default LLM."""
+
+import asyncio
+import tempfile
+import time
+from collections.abc import Callable
+
+import ctranslate2
+from ctranslate2.converters import TransformersConverter
+from transformers import AutoTokenizer
+
+from omni_ray.checkpoint import TOKENIZER_FILES, Checkpoint
+from omni_ray.engines.base import Engine, EngineOptions, load_engine
+from omni_ray.engines.sampling import Sampling
+from omni_ray.stages import Runtime
+from omni_ray.threads import default_threads
+
+MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
+PROMPT = "Here is a short story about a lighthouse keeper who had never seen the sea. " * 2
+TOKENS = 64
+
+
+def report(name: str, generate: Callable[[int], object]) -> None:
+    def rate(requests: int) -> float:
+        started = time.perf_counter()
+        generate(requests)
+        return requests * TOKENS / (time.perf_counter() - started)
+
+    alone, together = (max(rate(requests) for _ in range(2)) for requests in (1, 8))
+    print(f"| {name} | {alone:.0f} | {together:.0f} |", flush=True)
+
+
+def runner(engine: Engine, prompt: list[int]) -> Callable[[int], None]:
+    async def one() -> None:
+        async for _ in engine.generate(prompt, Sampling(TOKENS, temperature=0)):
+            pass
+
+    async def many(requests: int) -> None:
+        await asyncio.gather(*(one() for _ in range(requests)))
+
+    return lambda requests: asyncio.run(many(requests))
+
+
+def main() -> None:
+    checkpoint, threads = Checkpoint.locate(MODEL), default_threads()
+    folder = checkpoint.gather([*TOKENIZER_FILES, "model.safetensors"])
+    tokenizer = AutoTokenizer.from_pretrained(folder)
+    print("| Engine | 1 request | 8 requests |\n|---|---|---|")
+    for engine in ("onnx", "torch"):
+        for precision in ("int8", "float32"):
+            options = EngineOptions.model_validate({"engine": engine, "precision": precision})
+            loaded = load_engine(checkpoint, options, Runtime("thinker", threads))
+            report(f"{engine}, {precision}", runner(loaded, tokenizer.encode(PROMPT)))
+    with tempfile.TemporaryDirectory() as scratch:
+        TransformersConverter(str(folder)).convert(scratch, quantization="int8", force=True)
+        generator = ctranslate2.Generator(scratch, intra_threads=threads)
+    fixed = {"min_length": TOKENS, "max_length": TOKENS, "include_prompt_in_result": False}
+    prompt = tokenizer.tokenize(PROMPT)
+    report("CTranslate2, int8", lambda n: generator.generate_batch([prompt] * n, **fixed))
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,55 @@
+"""The default config, started for one benchmark."""
+
+import socket
+import subprocess
+import sys
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+
+import psutil
+from openai import OpenAI
+
+
+@dataclass(frozen=True)
+class Server:
+    client: OpenAI
+    process: psutil.Process
+
+    def gigabytes(self) -> float:
+        """Of all its processes, Ray's too. Shared pages count once (PSS), so Linux only."""
+        total = 0
+        for process in (self.process, *self.process.children(recursive=True)):
+            with suppress(psutil.NoSuchProcess):
+                total += process.memory_full_info().pss
+        return total / 1e9
+
+
+@contextmanager
+def default_server() -> Iterator[Server]:
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        port = str(probe.getsockname()[1])
+    command = [
+        sys.executable,
+        "-c",
+        "from omni_ray.cli import main; main()",
+        "serve",
+        "--port",
+        port,
+    ]
+    output, merged = subprocess.PIPE, subprocess.STDOUT
+    with subprocess.Popen(command, stdout=output, stderr=merged, text=True) as process:
+        try:
+            assert process.stdout
+            for line in process.stdout:
+                print(line, end="", file=sys.stderr)
+                if line.startswith("Ready at"):
+                    break
+            else:
+                sys.exit("the server did not start")
+            threading.Thread(target=process.stdout.read, daemon=True).start()
+            client = OpenAI(base_url=line.split()[-1], api_key="none", max_retries=0, timeout=3600)
+            yield Server(client, psutil.Process(process.pid))
+        finally:
+            process.terminate()
