@@ -10,7 +10,8 @@ from ctranslate2.converters import TransformersConverter
 from transformers import AutoTokenizer
 
 from omni_ray.checkpoint import TOKENIZER_FILES, Checkpoint
-from omni_ray.engines.base import Engine, EngineOptions, load_engine
+from omni_ray.engines.base import Decoder, Engine, EngineOptions, load_engine
+from omni_ray.engines.prompt import Prompt
 from omni_ray.engines.sampling import Sampling
 from omni_ray.stages import Runtime
 from omni_ray.threads import default_threads
@@ -32,7 +33,7 @@ def report(name: str, generate: Callable[[int], object]) -> None:
 
 def runner(engine: Engine, prompt: list[int]) -> Callable[[int], None]:
     async def one() -> None:
-        async for _ in engine.generate(prompt, Sampling(TOKENS, temperature=0)):
+        async for _ in engine.generate(Prompt(prompt), Sampling(TOKENS, temperature=0)):
             pass
 
     async def many(requests: int) -> None:
@@ -45,11 +46,12 @@ def main() -> None:
     checkpoint, threads = Checkpoint.locate(MODEL), default_threads()
     folder = checkpoint.gather([*TOKENIZER_FILES, "model.safetensors"])
     tokenizer = AutoTokenizer.from_pretrained(folder)
+    decoder = Decoder(checkpoint, checkpoint.json("config.json"))
     print("| Engine | 1 request | 8 requests |\n|---|---|---|")
     for engine in ("onnx", "torch"):
         for precision in ("int8", "float32"):
             options = EngineOptions.model_validate({"engine": engine, "precision": precision})
-            loaded = load_engine(checkpoint, options, Runtime("thinker", threads))
+            loaded = load_engine(decoder, options, Runtime("thinker", threads))
             report(f"{engine}, {precision}", runner(loaded, tokenizer.encode(PROMPT)))
     with tempfile.TemporaryDirectory() as scratch:
         TransformersConverter(str(folder)).convert(scratch, quantization="int8", force=True)

@@ -28,10 +28,11 @@ def build(args: dict[str, Any]) -> serve.Application:
     forward_logs()
     settings = parse(Args, args, "args")
     models = open_models(settings)
-    stages = {
-        stage: serve.deployment(StageReplica, name=stage, **DEFAULTS).bind(stage, models)
-        for stage in stages_of(models)
-    }
+    stages = {}
+    for stage in stages_of(models):
+        actor = {**DEFAULTS["ray_actor_options"], "num_gpus": max(m.gpus(stage) for m in models)}
+        options: dict[str, Any] = DEFAULTS | {"name": stage, "ray_actor_options": actor}
+        stages[stage] = serve.deployment(StageReplica, **options).bind(stage, models)
     gateway = serve.deployment(Gateway, name="gateway", **DEFAULTS)
     specs = [model.spec for model in models]
     return gateway.bind(settings, specs, stages, secrets.token_hex(32))

@@ -1,12 +1,19 @@
 """Finds what is wrong with a Serve config before Ray starts, and downloads its models."""
 
 import socket
+from difflib import get_close_matches
 from pathlib import Path
 from typing import Any
 
 import yaml
-from pydantic import ValidationError
-from ray.serve.schema import ServeApplicationSchema, ServeDeploySchema
+from pydantic import BaseModel, ValidationError
+from ray.serve.schema import (
+    DeploymentSchema,
+    HTTPOptionsSchema,
+    RayActorOptionsSchema,
+    ServeApplicationSchema,
+    ServeDeploySchema,
+)
 
 from omni_ray.config import Args, explain, parse
 from omni_ray.errors import ConfigError
@@ -33,11 +40,22 @@ def read_config(path: Path, http: dict[str, Any]) -> dict[str, Any]:
     """`http` overrides the config's `http_options`. Unlike Serve's, our default is loopback."""
     try:
         config = yaml.safe_load(path.read_bytes())
+        if not isinstance(config, dict):
+            raise ConfigError(f"{path} is no Serve config: it needs an `applications` list")
         ServeDeploySchema.model_validate(config)
     except (OSError, yaml.YAMLError) as error:
         raise ConfigError(f"cannot read {path}: {' '.join(str(error).split())}") from None
     except ValidationError as error:
         raise ConfigError(explain(error, path.name)) from None
+    _check_keys(config, ServeDeploySchema, "the config")
+    _check_keys(config.get("http_options", {}), HTTPOptionsSchema, "http_options")
+    for application in config["applications"]:
+        _check_keys(application, ServeApplicationSchema, "an application")
+        for entry in application.get("deployments") or ():
+            _check_keys(entry, DeploymentSchema, "a deployment")
+            _check_keys(
+                entry.get("ray_actor_options") or {}, RayActorOptionsSchema, "ray_actor_options"
+            )
     options = {"host": "127.0.0.1", "port": 8000, **config.get("http_options", {}), **http}
     return {**config, "http_options": options}
 
@@ -49,8 +67,6 @@ def prepare(config: dict[str, Any]) -> None:
     for application in config["applications"]:
         if application["import_path"] not in IMPORT_PATHS:
             continue
-        if unknown := application.keys() - ServeApplicationSchema.model_fields.keys():
-            raise ConfigError(f"'{min(map(str, unknown))}' is not a key of an application")
         models = open_models(parse(Args, application.get("args") or {}, "args"))
         built = ["gateway", *stages_of(models)]
         for entry in application.get("deployments") or ():
@@ -59,9 +75,33 @@ def prepare(config: dict[str, Any]) -> None:
                     f"remove '{entry['name']}' from `deployments`: "
                     f"these models need only {', '.join(built)}"
                 )
+        _check_gpus(application)
         for model in models:
             for file in model.weight_files():
                 model.checkpoint.path(file)
+
+
+def _check_keys(values: dict[str, Any], schema: type[BaseModel], where: str) -> None:
+    """Serve ignores a key that it does not know."""
+    known = [field.alias or name for name, field in schema.model_fields.items()]
+    for key in values:
+        if key not in known:
+            near = "".join(f"; is it '{name}'?" for name in get_close_matches(str(key), known, 1))
+            raise ConfigError(f"'{key}' is not a key of {where}{near}")
+
+
+def _check_gpus(application: dict[str, Any]) -> None:
+    """Ray would wait for them for ever, and only after the download."""
+    wanted = 0.0
+    for entry in application.get("deployments") or ():
+        replicas = entry.get("num_replicas")
+        each = (entry.get("ray_actor_options") or {}).get("num_gpus") or 0
+        wanted += float(each) * (replicas if isinstance(replicas, int) else 1)
+    if wanted:
+        import torch
+
+        if wanted > (present := torch.cuda.device_count()) + 1e-6:
+            raise ConfigError(f"the config needs {wanted:g} GPUs, and this machine has {present}")
 
 
 def _check_port(host: str, port: int) -> None:

@@ -46,7 +46,8 @@ def collect(_: object, key: str) -> Payload:
 class StageReplica:
     def __init__(self, stage: StageName, models: Sequence[Model]) -> None:
         forward_logs()
-        runtime = Runtime(stage, _threads(), RayMetrics())
+        gpus = ray.get_runtime_context().get_assigned_resources().get("GPU", 0)
+        runtime = Runtime(stage, _threads(), RayMetrics(), gpus)
         self._host = Host(runtime, load_stage(models, runtime), _fetch)
         self._actor = ray.get_runtime_context().current_actor
         _hosts.append(self._host)

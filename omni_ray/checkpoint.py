@@ -19,6 +19,7 @@ from omni_ray.local_only import expand_home
 
 logger = logging.getLogger(__name__)
 HUB_ERRORS = (OSError, httpx2.HTTPError, EntryNotFoundError)
+SHARD_INDEX = "model.safetensors.index.json"
 TOKENIZER_FILES = (
     "tokenizer.json",
     "tokenizer_config.json",
@@ -86,11 +87,10 @@ class Checkpoint:
         return self.json(file) if file in self.files else {}
 
     def safetensors(self) -> list[str]:
-        index = "model.safetensors.index.json"
         if "model.safetensors" in self.files:
             return ["model.safetensors"]
-        if index in self.files:
-            return sorted(set(self.json(index)["weight_map"].values()))
+        if SHARD_INDEX in self.files:
+            return sorted(set(self.json(SHARD_INDEX)["weight_map"].values()))
         raise ConfigError(f"'{self.name}' has no model.safetensors, whole or in shards")
 
 

@@ -50,6 +50,12 @@ def _chat(args: argparse.Namespace) -> None:
         print(f"Wrote {args.output}", file=sys.stderr)
 
 
+def _verify(args: argparse.Namespace) -> None:
+    from omni_ray.verify import verify
+
+    verify(Client(args.url), args.speech_model, args.voice, args.transcription_model)
+
+
 def _parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser("omni-ray", description="Speech models on Ray Serve.")
     parser.add_argument("--version", action="version", version=__version__)
@@ -85,4 +91,11 @@ def _parser() -> argparse.ArgumentParser:
     chat.add_argument("-o", "--output", type=Path, help="also save the answer as speech")
     chat.add_argument("--voice", default="")
     chat.set_defaults(run=_chat)
+
+    about = "speak and transcribe a few sentences, and score the round trip"
+    verify = commands.add_parser("verify", parents=[client], help=about)
+    verify.add_argument("--speech-model", default="tts-1")
+    verify.add_argument("--voice", default="alloy")
+    verify.add_argument("--transcription-model", default="whisper-1")
+    verify.set_defaults(run=_verify)
     return parser

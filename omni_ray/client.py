@@ -3,6 +3,7 @@
 import base64
 import json
 import os
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -13,6 +14,10 @@ import httpx2
 from omni_ray.errors import OmniError
 
 FORMATS = ("mp3", "opus", "aac", "flac", "wav", "pcm")
+
+
+class Refused(OmniError):
+    """The server understood, and will not do it."""
 
 
 class Client:
@@ -26,6 +31,15 @@ class Client:
         body = {"input": text, "response_format": _format_of(output), **fields}
         with self._post("audio/speech", json=body) as response:
             _save(output, response.iter_bytes())
+
+    def timed_speech(self, text: str, **fields: str) -> tuple[bytes, float]:
+        """24 kHz PCM, and the seconds until its first bytes."""
+        started, body = time.perf_counter(), {"input": text, "response_format": "pcm", **fields}
+        with self._post("audio/speech", json=body) as response:
+            parts = [(data, time.perf_counter()) for data in response.iter_bytes()]
+        if not parts:
+            raise OmniError("the server sent no audio")
+        return b"".join(data for data, _ in parts), parts[0][1] - started
 
     def transcribe(self, audio: Path, translate: bool, **fields: str) -> str:
         route = "audio/translations" if translate else "audio/transcriptions"
@@ -62,7 +76,9 @@ class Client:
                 "POST", url, headers=self._headers, timeout=timeout, **options
             ) as reply:
                 if not reply.is_success:
-                    raise OmniError(_reason(reply))
+                    raise (Refused if reply.status_code in (400, 404) else OmniError)(
+                        _reason(reply)
+                    )
                 yield reply
         except httpx2.ConnectError:
             raise OmniError(f"nothing answers at {self._url}; run `omni-ray serve`") from None

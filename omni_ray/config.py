@@ -57,6 +57,7 @@ class Limits(Settings):
     requests: Count = 32
     stage_seconds: Seconds = 120
     client_seconds: Seconds = 300
+    upload_seconds: Seconds = 30
     fetch_seconds: Seconds = 60
 
 

@@ -57,32 +57,43 @@ class Pipeline:
 
     def transcribe(self, job: Job, windows: Source, options: Options) -> Chunks:
         """Windows have `audio`, `sample_rate` and a `start` in seconds."""
-        return self._route("transcribe", job, windows, {"thinker": options})
+        return self._route("transcribe", job, windows, {"encoder": {}, "thinker": options})
 
     def speak(self, job: Job, text: Source, voice: Voice) -> Chunks:
-        talker = {"voice": voice.name, "speed": voice.speed, "words": voice.words}
-        return self._route("speak", job, text, {"talker": talker, "vocoder": {"voice": voice.name}})
+        return self._route("speak", job, text, {"encoder": {}, "thinker": {}, **_speaking(voice)})
 
-    def chat(self, job: Job, options: Options, voice: Voice | None = None) -> Chunks:
-        """The thinker's chunks. With a voice, the vocoder's come between them."""
-        reply = self._route("chat", job, stream_of(()), {"thinker": options})
+    def chat(
+        self, job: Job, options: Options, voice: Voice | None = None, media: Sequence[Options] = ()
+    ) -> Chunks:
+        """The thinker's chunks. With a voice, the vocoder's come between them.
+
+        `media` are for a model with senses, in the order that its conversation has them.
+        """
+        own_voice = voice is not None and "talker" in self.spec("chat").routes["chat"]
+        stages: dict[StageName, Options] = {"encoder": {}} if media else {}
+        stages["thinker"] = {**options, "spoken": own_voice or None}
+        reply = self._route("chat", job, stream_of(media), stages)
         if voice is None:
             return reply
         # Unbounded, so that text never waits for speech. The model's context bounds it.
-        unspoken: asyncio.Queue[str | None] = asyncio.Queue()
+        unspoken: asyncio.Queue[Payload | None] = asyncio.Queue()
 
         async def written() -> Chunks:
             async with aclosing(reply):
                 async for chunk in reply:
-                    if text := chunk.need("text", str):
-                        unspoken.put_nowait(text)
+                    if own_voice:
+                        unspoken.put_nowait(Payload(chunk, text=None, tokens=None, tool_calls=None))
+                    elif text := chunk.need("text", str):
+                        unspoken.put_nowait(Payload(text=text))
                     yield chunk
             unspoken.put_nowait(None)
 
         async def to_speak() -> Chunks:
-            while (text := await unspoken.get()) is not None:
-                yield Payload(text=text)
+            while chunk := await unspoken.get():
+                yield chunk
 
+        if own_voice:
+            return merge(written(), self._route("chat", job, to_speak(), _speaking(voice)))
         return merge(written(), self.speak(job, to_speak(), voice))
 
     async def health(self) -> dict[StageName, dict[str, Any]]:
@@ -92,12 +103,18 @@ class Pipeline:
     def _route(
         self, task: Task, job: Job, source: Source, options: Mapping[StageName, Options]
     ) -> Chunks:
+        """Through those stages of the task's route that have options here."""
         stream: Any = source
-        for stage in self.spec(task).routes[task]:
-            request = Payload(options.get(stage), task=task, seed=job.seed, turn=job.turn)
+        for stage in (stage for stage in self.spec(task).routes[task] if stage in options):
+            request = Payload(options[stage], task=task, seed=job.seed, turn=job.turn)
             target = Target(stage, self.stages[stage], job.id, request, self._patience)
             stream = chunks = Link(target, stream).chunks()
         return chunks
+
+
+def _speaking(voice: Voice) -> dict[StageName, Options]:
+    talker = {"voice": voice.name, "speed": voice.speed, "words": voice.words}
+    return {"talker": talker, "vocoder": {"voice": voice.name}}
 
 
 async def _check(stage: StageClient) -> dict[str, Any]:

@@ -47,7 +47,7 @@ class Stage(Protocol):
 
 
 class Encoder(Stage, Protocol):
-    """In: `audio` and `sample_rate`. Out: features in `bulk`, and the `seconds` they cover."""
+    """In: `audio` and `sample_rate`, or RGB `frames`. Out: features in `bulk`, a chunk for each."""
 
 
 class Thinker(Stage, Protocol):
@@ -60,7 +60,10 @@ class Thinker(Stage, Protocol):
 
 
 class Talker(Stage, Protocol):
-    """In: `text`, cut anywhere. Out: codes, or latents in `bulk`, and the `words` they say."""
+    """In: `text`, cut anywhere, or the chunks of its own model's thinker.
+
+    Out: codes, or latents in `bulk`, and the `words` that they say.
+    """
 
 
 class Vocoder(Stage, Protocol):
@@ -78,6 +81,8 @@ class Runtime:
     stage: StageName
     threads: int
     metrics: Metrics = field(default_factory=NoMetrics)
+    gpus: float = 0  # that the replica reserved
+    gpu_memory: float = 1  # the share of each that one model may fill
 
 
 @dataclass(frozen=True)
@@ -88,6 +93,21 @@ class Hearing:
     window_seconds: float
     languages: Mapping[str, str]  # code to English name
     translates: bool = False
+    times_words: bool = False
+
+
+@dataclass(frozen=True)
+class Senses:
+    """How a chat model that takes audio and pictures itself wants them."""
+
+    context: int  # tokens
+    audio_tokens_per_second: float
+    unit: int  # a token covers a square of this many pixels a side,
+    frames_per_token: int  # through this many frames
+    image_pixels: tuple[int, int]  # least and most
+    video_pixels: tuple[int, int]  # of one frame
+    video_fps: float
+    video_frames: int
 
 
 @dataclass(frozen=True)
@@ -98,7 +118,9 @@ class ModelSpec:
     routes: Mapping[Task, tuple[StageName, ...]]
     hearing: Hearing | None = None
     voices: tuple[str, ...] = ()  # the first is the default
+    paces: bool = False  # its talker follows `speed`, and times its words
     tools: bool = False
+    senses: Senses | None = None
     aliases: tuple[str, ...] = ()
 
     @property

@@ -16,8 +16,9 @@ WINDOW = 64
 
 
 def weight(chunk: Payload) -> int:
-    """Four chunks with tensors fill a window, or 64 without."""
-    heavy = BULK in chunk or any(isinstance(value, np.ndarray) for value in chunk.values())
+    """Four chunks with audio or large tensors fill a window, or 64 without."""
+    size = sum(value.nbytes for value in chunk.values() if isinstance(value, np.ndarray))
+    heavy = BULK in chunk or "audio" in chunk or size > 2**16
     return WINDOW // 4 if heavy else 1
 
 

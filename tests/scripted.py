@@ -17,6 +17,7 @@ SPEC = ModelSpec(
     {"transcribe": ("encoder", "thinker"), "chat": ("thinker",), "speak": ("talker", "vocoder")},
     Hearing(16_000, 30, {"en": "english"}),
     voices=("plain",),
+    paces=True,
 )
 
 

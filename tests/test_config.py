@@ -40,6 +40,7 @@ def test_a_config_has_only_its_models_stages(args, stages):
         ({"llm": {"model": LLM, "engine": "magic"}}, "args.llm.engine: .*'onnx'"),
         ({"asr": ASR, "limits": {"requests": 0}}, "args.limits.requests"),
         ({"asr": ASR, "media_hosts": ["https://example.com"]}, "args.media_hosts"),
+        ({"llm": {"model": LLM, "engine": "torch", "engine_args": {"a": 1}}}, "are for vllm"),
         ({"asr": ASR, "omni": ASR}, "omni fills every role"),
         ({"asr": "./nowhere"}, "args.asr: './nowhere' is not a folder"),
         ({"asr": "not a name"}, "neither a folder nor a hub id"),
@@ -62,7 +63,7 @@ def test_the_shipped_config_is_found_by_name_and_stays_on_loopback():
     config = read_config(find_config("omni"), {"port": 0})
     assert config["http_options"] == {"host": "127.0.0.1", "port": 0}
     assert config["applications"][0]["args"] == {"asr": ASR, "llm": LLM, "tts": TTS}
-    with pytest.raises(ConfigError, match="these configs ship: omni"):
+    with pytest.raises(ConfigError, match="these configs ship: omni, qwen3-asr"):
         find_config("missing.yaml")
 
 
@@ -70,6 +71,11 @@ def test_the_shipped_config_is_found_by_name_and_stays_on_loopback():
     ("change", "message"),
     [
         ({"args": {"llm": LLM}, "deployments": [{"name": "talker"}]}, "remove 'talker'"),
+        ({"deployments": [{"name": "talker", "num_replica": 2}]}, "is it 'num_replicas'"),
+        (
+            {"deployments": [{"name": "talker", "ray_actor_options": {"num_gpus": 99}}]},
+            "needs 99 GPUs",
+        ),
         ({"tts": TTS}, "'tts' is not a key of an application"),
         ({"deployments": [{"name": "talker", "num_replicas": -1}]}, "num_replicas"),
     ],

@@ -19,6 +19,7 @@ M = TypeVar("M", bound=BaseModel)
 PIECE = 2**18
 ESCAPED_CHARACTER = 12  # bytes, for an emoji as two \u escapes
 FORM_FIELDS = 256
+TRICKLE = 2**14  # bytes; a client that sends less in its time only holds a place
 
 
 async def read_json(request: Request, kind: type[M], characters: int, audio_bytes: int = 0) -> M:
@@ -27,7 +28,10 @@ async def read_json(request: Request, kind: type[M], characters: int, audio_byte
     limit = characters * ESCAPED_CHARACTER + int(audio_bytes * 1.45) + STRUCTURE_BYTES
     guard = JsonGuard(Exchange.of(request).service.args.limits.json_depth)
     body = bytearray()
-    async for chunk in _chunks(request, limit):
+    allowed = f"{characters} characters" + (
+        f" and {audio_bytes} bytes of media" * bool(audio_bytes)
+    )
+    async for chunk in _chunks(request, limit, allowed):
         guard.feed(chunk)
         body += chunk
 
@@ -47,7 +51,11 @@ async def read_form(request: Request) -> FormData:
     text_bytes = 4 * limits.text_characters
     parser = _FormParser(
         request.headers,
-        _chunks(request, limits.audio_bytes + text_bytes + PIECE),
+        _chunks(
+            request,
+            limits.audio_bytes + text_bytes + PIECE,
+            f"a file of {limits.audio_bytes} bytes",
+        ),
         max_files=1,
         max_fields=FORM_FIELDS,
         max_part_size=text_bytes,
@@ -104,23 +112,27 @@ class _FormParser(MultiPartParser):
         super().on_part_data(data, start, end)
 
 
-async def _chunks(request: Request, limit: int) -> AsyncGenerator[bytes, None]:
-    too_large = TooLarge(f"the request is larger than the limit of {limit} bytes")
+async def _chunks(request: Request, limit: int, allowed: str) -> AsyncGenerator[bytes, None]:
+    too_large = TooLarge(f"the request is too large: the limit is {allowed}")
     declared = request.headers.get("content-length", "")
     if declared.isdecimal() and float(declared) > limit:
         raise too_large
-    patience = Exchange.of(request).service.args.limits.client_seconds
-    stream, size = request.stream(), 0
+    patience = Exchange.of(request).service.args.limits.upload_seconds
+    clock = asyncio.get_running_loop().time
+    stream, size, deadline = request.stream(), 0, clock() + patience
     while True:
         try:
-            async with asyncio.timeout(patience):
+            async with asyncio.timeout_at(deadline):
                 chunk = await anext(stream, None)
         except TimeoutError:
-            raise ClientStalled(f"the client sent nothing for {patience:g} seconds") from None
+            raise ClientStalled(f"under {TRICKLE} bytes came in {patience:g} seconds") from None
         if chunk is None:
             return
-        if (size := size + len(chunk)) > limit:
+        before, size = size, size + len(chunk)
+        if size > limit:
             raise too_large
         for start in range(0, len(chunk), PIECE):
             yield chunk[start : start + PIECE]
             await asyncio.sleep(0)  # a body that has already arrived must not hold the loop
+        if size // TRICKLE > before // TRICKLE:
+            deadline = clock() + patience

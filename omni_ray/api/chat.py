@@ -61,18 +61,20 @@ async def create_chat_completion(request: Request) -> Response:
     spec = service.model("chat", asked.model)
     voice = None
     if "audio" in asked.modalities:
-        name = asked.audio.voice or asked.voice or asked.speaker
+        given = {"audio.voice": asked.audio.voice, "voice": asked.voice, "speaker": asked.speaker}
+        param = next((param for param, name in given.items() if name), "audio.voice")
         voice = Voice(
-            choose_voice(service.pipeline.spec("speak", "modalities"), name, "audio.voice")
+            choose_voice(service.pipeline.spec("speak", "modalities"), given[param], param)
         )
+    conversation, media = await conversation_of(exchange, asked, spec)
     options = {
-        "conversation": await conversation_of(exchange, asked, spec),
+        "conversation": conversation,
         "sampling": asked.model_dump(include=SAMPLING),
         "max_tokens": asked.max_completion_tokens or asked.max_tokens,
         "logit_bias": list(asked.logit_bias.items()),
         "stop": asked.stop,
     }
-    chunks = service.pipeline.chat(exchange.job(asked.seed), options, voice)
+    chunks = service.pipeline.chat(exchange.job(asked.seed), options, voice, media)
     await exchange.resources.enter_async_context(aclosing(chunks))
     answer = _Answer(exchange, asked, spec.name)
     if asked.stream:

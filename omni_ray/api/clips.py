@@ -1,20 +1,26 @@
-"""A request's audio, however it came. All its clips draw on one allowance."""
+"""A request's media, however they came. All its clips draw on one allowance."""
 
 import binascii
 import io
-from collections.abc import Generator, Iterator
-from contextlib import aclosing, contextmanager
-from typing import IO
+from collections.abc import AsyncIterator, Generator, Iterator
+from contextlib import aclosing, asynccontextmanager, contextmanager
+from typing import IO, TypeVar
 
 from omni_ray.api.exchange import Exchange
+from omni_ray.api.schemas import InlineAudio
+from omni_ray.api.schemas.chat import Url
 from omni_ray.errors import InvalidRequest, TooLarge
 from omni_ray.media.decode import decode
 from omni_ray.media.fetch import fetch
+from omni_ray.media.pictures import read_image, read_video
 from omni_ray.media.recording import Recording, scratch_file
 from omni_ray.media.windows import windows
-from omni_ray.stages import Chunks, Hearing
+from omni_ray.payload import Payload
+from omni_ray.stages import Chunks, Hearing, Senses
 from omni_ray.streams import off_loop
 
+T = TypeVar("T")
+Source = IO[bytes] | InlineAudio | Url
 PIECE = 2**20
 URL_SAFE = bytes.maketrans(b"-_", b"+/")
 
@@ -27,33 +33,36 @@ class Clips:
         self._bytes_left = self._args.limits.audio_bytes
         self._seconds_left = self._args.limits.audio_seconds
 
-    async def from_file(self, file: IO[bytes], param: str) -> Recording:
-        with _blaming(param):
-            self._bytes_left -= file.seek(0, io.SEEK_END)
-            if self._bytes_left < 0:
-                raise self._too_large()
-            recording = Recording(self._hearing.sample_rate)
-            self._exchange.resources.callback(recording.close)
+    async def recording(self, source: Source, param: str) -> Recording:
+        recording = Recording(self._hearing.sample_rate)
+        self._exchange.resources.callback(recording.close)
+        async with self._file(source, param) as file:
             await self._work(decode(file, recording, self._seconds_left))
         self._seconds_left -= recording.seconds
         return recording
 
-    async def from_base64(self, data: str, param: str) -> Recording:
-        with scratch_file() as file:
-            with _blaming(param):
-                await self._work(self._unpack(data, file))
-            return await self.from_file(file, param)
+    async def pictures(self, source: Source, param: str, senses: Senses, moving: bool) -> Payload:
+        async with self._file(source, param) as file:
+            result = await self._work((read_video if moving else read_image)(file, senses))
+        assert result
+        return result
 
-    async def from_url(self, url: str, param: str) -> Recording:
-        if url[:5].lower() == "data:":
-            return await self.from_base64(url, param)
-        args = self._args
-        with scratch_file() as file:
-            with _blaming(param):
-                await fetch(
-                    url, file, args.media_hosts, self._bytes_left, args.limits.fetch_seconds
-                )
-            return await self.from_file(file, param)
+    @asynccontextmanager
+    async def _file(self, source: Source, param: str) -> AsyncIterator[IO[bytes]]:
+        with scratch_file() as file, _blaming(param):
+            if isinstance(source, InlineAudio):
+                await self._work(self._unpack(source.data, file))
+            elif not isinstance(source, Url):
+                file = source
+            elif source.url[:5].lower() == "data:":
+                await self._work(self._unpack(source.url, file))
+            else:
+                hosts, seconds = self._args.media_hosts, self._args.limits.fetch_seconds
+                await fetch(source.url, file, hosts, self._bytes_left, seconds)
+            self._bytes_left -= file.seek(0, io.SEEK_END)
+            if self._bytes_left < 0:
+                raise self._too_large()
+            yield file
 
     async def windows(self, recording: Recording) -> Chunks:
         steps = windows(recording, self._hearing.window_seconds)
@@ -62,10 +71,13 @@ class Clips:
                 for window in step:
                     yield window
 
-    async def _work(self, steps: Generator[None, None, None]) -> None:
+    async def _work(self, steps: Generator[T, None, None]) -> T | None:
+        """Returns what the last step yields."""
+        result = None
         async with aclosing(off_loop(steps, self._exchange.service.media_pool)) as running:
-            async for _ in running:
-                pass
+            async for step in running:
+                result = step
+        return result
 
     def _unpack(self, data: str, file: IO[bytes]) -> Generator[None, None, None]:
         """Takes a `data:` prefix, line breaks, either alphabet, and missing padding."""
@@ -84,11 +96,11 @@ class Clips:
                     raise self._too_large()
                 yield
         except binascii.Error:
-            raise InvalidRequest("the audio is not valid base64") from None
+            raise InvalidRequest("the data is not valid base64") from None
 
     def _too_large(self) -> TooLarge:
         return TooLarge(
-            f"the audio is larger than the limit of {self._args.limits.audio_bytes} bytes"
+            f"the media are larger than the limit of {self._args.limits.audio_bytes} bytes"
         )
 
 

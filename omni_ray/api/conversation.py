@@ -1,26 +1,27 @@
-"""A chat request's messages and tools, as the text conversation that a thinker takes."""
+"""A chat request's messages and tools, as the conversation that a thinker takes."""
 
 import json
-from contextlib import aclosing, suppress
+from contextlib import suppress
 from typing import Any
 
 import pydantic_core
 
+from omni_ray.api.attachments import Attachment, sensed, transcribed
 from omni_ray.api.body import check_length
-from omni_ray.api.clips import Clips
 from omni_ray.api.exchange import Exchange
 from omni_ray.api.schemas.chat import ChatRequest, Message, Part, Tool, ToolCall
-from omni_ray.api.transcription import joined_text
 from omni_ray.errors import InvalidRequest, TooLarge
-from omni_ray.media.recording import Recording
+from omni_ray.payload import Payload
 from omni_ray.stages import ModelSpec
-from omni_ray.streams import in_order, stream_of
 
-CLIPS_AT_ONCE = 4
-Piece = str | tuple[Part, str]  # text, or audio with the name of its field
+KINDS = {"input_audio": "audio", "audio_url": "audio", "image_url": "image", "video_url": "video"}
+Piece = str | Attachment
 
 
-async def conversation_of(exchange: Exchange, asked: ChatRequest, spec: ModelSpec) -> str:
+async def conversation_of(
+    exchange: Exchange, asked: ChatRequest, spec: ModelSpec
+) -> tuple[str, list[Payload]]:
+    """The conversation as JSON, and its media. For a model without senses, audio becomes text."""
     limits = exchange.service.args.limits
     tools = _tools(asked, spec)
     contents = [_pieces(exchange, m, f"messages[{n}]") for n, m in enumerate(asked.messages)]
@@ -29,15 +30,19 @@ async def conversation_of(exchange: Exchange, asked: ChatRequest, spec: ModelSpe
     texts = [*(piece for piece in pieces if isinstance(piece, str)), *calls]
     size = sum(map(len, texts)) + (len(json.dumps(tools, ensure_ascii=False)) if tools else 0)
     check_length(size, limits.text_characters, "messages")
-    audio = [piece for piece in pieces if not isinstance(piece, str)]
-    if len(audio) > limits.media_parts:
-        raise TooLarge(f"{len(audio)} media parts; the limit is {limits.media_parts}", "messages")
-    transcripts = iter(await _transcribe(exchange, audio) if audio else ())
-    messages = [
-        _message(message, [p if isinstance(p, str) else next(transcripts) for p in content])
-        for message, content in zip(asked.messages, contents, strict=True)
-    ]
-    return json.dumps({"messages": messages, **tools})
+    attached = [piece for piece in pieces if isinstance(piece, Attachment)]
+    if len(attached) > limits.media_parts:
+        raise TooLarge(
+            f"{len(attached)} media parts; the limit is {limits.media_parts}", "messages"
+        )
+    media = []
+    if spec.senses:
+        media = await sensed(exchange, attached, spec)
+    elif attached:
+        heard = iter(await transcribed(exchange, attached))
+        contents = [[p if isinstance(p, str) else next(heard) for p in c] for c in contents]
+    messages = [_message(*pair) for pair in zip(asked.messages, contents, strict=True)]
+    return json.dumps({"messages": messages, **tools}), media
 
 
 def _tools(asked: ChatRequest, spec: ModelSpec) -> dict[str, Any]:
@@ -68,45 +73,25 @@ def _pieces(exchange: Exchange, message: Message, param: str) -> list[Piece]:
 
 
 def _piece(part: Part, param: str) -> Piece:
-    fields = {
-        "text": part.text,
-        "refusal": part.refusal,
-        "input_audio": part.input_audio,
-        "audio_url": part.audio_url,
-    }
-    if part.type not in fields:
-        problem = f"{param} is of type '{part.type}'; the served models take text and audio"
+    if part.type not in ("text", "refusal", *KINDS):
+        problem = f"{param} is of type '{part.type}'; known are text, {', '.join(KINDS)}"
         raise InvalidRequest(problem, f"{param}.type")
-    if (value := fields[part.type]) is None:
+    if (value := dict(part)[part.type]) is None:
         raise InvalidRequest(f"{param} lacks its `{part.type}`", f"{param}.{part.type}")
-    return value if isinstance(value, str) else (part, f"{param}.{part.type}")
+    if isinstance(value, str):
+        return value
+    return Attachment(KINDS[part.type], value, f"{param}.{part.type}")
 
 
-async def _transcribe(exchange: Exchange, audio: list[tuple[Part, str]]) -> list[str]:
-    pipeline = exchange.service.pipeline
-    hearing = pipeline.spec("transcribe", param=audio[0][1]).hearing
-    assert hearing
-    clips = Clips(exchange, hearing)
-    # All are decoded first, so that a bad one is found before any model works.
-    recordings = []
-    for part, param in audio:
-        if part.type == "input_audio" and part.input_audio:
-            recordings.append(await clips.from_base64(part.input_audio.data, param))
-        elif part.audio_url:
-            recordings.append(await clips.from_url(part.audio_url.url, param))
-
-    async def transcribe(recording: Recording) -> str:
-        chunks = pipeline.transcribe(exchange.job(), clips.windows(recording), {})
-        async with aclosing(chunks):
-            return joined_text([window async for window in chunks])
-
-    async with aclosing(in_order(stream_of(recordings), transcribe, CLIPS_AT_ONCE)) as texts:
-        return [text async for text in texts]
-
-
-def _message(message: Message, texts: list[str]) -> dict[str, Any]:
+def _message(message: Message, pieces: list[Piece]) -> dict[str, Any]:
+    content: Any = "\n".join(piece for piece in pieces if isinstance(piece, str) and piece)
+    if any(isinstance(piece, Attachment) for piece in pieces):
+        content = [
+            {"type": "text", "text": piece} if isinstance(piece, str) else {"type": piece.kind}
+            for piece in pieces
+        ]
     role = "system" if message.role == "developer" else message.role
-    plain: dict[str, Any] = {"role": role, "content": "\n".join(filter(None, texts))}
+    plain: dict[str, Any] = {"role": role, "content": content}
     if message.tool_calls:
         plain["tool_calls"] = [_call(call) for call in message.tool_calls]
     if message.tool_call_id:

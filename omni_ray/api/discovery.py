@@ -7,13 +7,14 @@ from fastapi import APIRouter, Request
 from starlette.responses import JSONResponse
 
 from omni_ray.api.exchange import Exchange
-from omni_ray.api.service import OPENAI_MODEL
+from omni_ray.api.service import COMMON_MODEL
 from omni_ray.stages import ModelSpec, Task
 
 router = APIRouter()
 STARTED = int(time.time())
 
 
+@router.head("/health", include_in_schema=False)
 @router.get("/health", responses={503: {"description": "A stage cannot serve; see `stages`."}})
 async def health(request: Request) -> JSONResponse:
     """Asks a replica of every stage."""
@@ -35,7 +36,7 @@ async def list_models(request: Request) -> dict[str, Any]:
 async def retrieve_model(request: Request, name: str) -> dict[str, Any]:
     """OpenAI's names give the model that answers to them."""
     service = Exchange.of(request).service
-    if name and OPENAI_MODEL.fullmatch(name):
+    if name and COMMON_MODEL.fullmatch(name):
         for spec in service.pipeline.specs:
             if _task_of(name) in spec.routes:
                 return _described(spec)
@@ -62,7 +63,7 @@ def _specs(request: Request) -> tuple[ModelSpec, ...]:
 def _task_of(name: str) -> Task:
     if "whisper" in name or "transcribe" in name:
         return "transcribe"
-    return "speak" if "tts" in name else "chat"
+    return "speak" if "tts" in name or "speaches" in name else "chat"
 
 
 def _described(spec: ModelSpec) -> dict[str, Any]:

@@ -13,9 +13,14 @@ from omni_ray.pipeline import Pipeline
 from omni_ray.stages import ModelSpec, Task
 from omni_ray.threads import default_threads
 
-OPENAI_MODEL = re.compile(r"whisper-1|tts-1(-.+)?|(chat)?gpt-.+|o\d(-.+)?|default|")
-OPENAI_VOICE = re.compile(
+# What clients written for OpenAI or for speaches send. Each means "the one that you serve".
+COMMON_MODEL = re.compile(
+    r"whisper-1|tts-1(-.+)?|(chat)?gpt-.+|o\d(-.+)?|default|"
+    r"|[\w-]+/faster-(distil-)?whisper-.+|speaches-ai/.+"
+)
+COMMON_VOICE = re.compile(
     "alloy|ash|ballad|cedar|coral|echo|fable|marin|nova|onyx|sage|shimmer|verse|default|"
+    "|[ab][fm]_[a-z]+"
 )
 
 
@@ -35,7 +40,7 @@ class Service:
 
     def model(self, task: Task, name: str) -> ModelSpec:
         spec = self.pipeline.spec(task)
-        if name not in (spec.name, *spec.aliases) and not OPENAI_MODEL.fullmatch(name.strip()):
+        if name not in (spec.name, *spec.aliases) and not COMMON_MODEL.fullmatch(name.strip()):
             other = self.named(name)
             raise InvalidRequest(f"'{other.name}' cannot {task}; use '{spec.name}'", "model")
         return spec
@@ -52,7 +57,7 @@ def choose_voice(spec: ModelSpec, name: str, param: str) -> str:
     for voice in spec.voices:
         if voice.lower() == name.lower():
             return voice
-    if OPENAI_VOICE.fullmatch(name.lower()):
+    if COMMON_VOICE.fullmatch(name.lower()):
         return spec.voices[0]
     some = ", ".join(spec.voices[:10])
     raise InvalidRequest(f"there is no voice '{name}'; /v1/audio/voices lists {some}", param)

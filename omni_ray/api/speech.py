@@ -45,6 +45,8 @@ async def create_speech(request: Request) -> Response:
         raise InvalidRequest("input is empty", "input")
     if asked.ref_audio:
         raise InvalidRequest(f"'{spec.name}' cannot clone a voice", "ref_audio")
+    if asked.word_timestamps and not spec.paces:
+        raise InvalidRequest(f"'{spec.name}' cannot time its words", "word_timestamps")
     if asked.word_timestamps and not asked.wants_events:
         raise InvalidRequest("word_timestamps needs `stream_format: sse`", "word_timestamps")
     name = choose_voice(spec, asked.speaker or asked.voice, "speaker" if asked.speaker else "voice")
@@ -58,7 +60,8 @@ async def create_speech(request: Request) -> Response:
     if asked.response_format == "flac" and not asked.wants_events:
         # Many readers refuse a FLAC file whose header lacks its length.
         file = exchange.resources.enter_context(scratch_file())
-    playback = Playback(exchange, "speech", asked.response_format, asked.sample_rate, file)
+    speed = 1.0 if spec.paces else asked.speed
+    playback = Playback(exchange, "speech", asked.response_format, asked.sample_rate, file, speed)
     if asked.wants_events:
         return event_stream(exchange, _events(chunks, playback, asked), "speech.audio.error")
     body = _whole(chunks, playback, file) if file else _audio(chunks, playback)

@@ -11,11 +11,12 @@ from starlette.datastructures import UploadFile
 from starlette.responses import PlainTextResponse
 
 from omni_ray.api.body import check_length, form_fields, read_form, read_json
-from omni_ray.api.clips import Clips
+from omni_ray.api.clips import Clips, Source
 from omni_ray.api.exchange import Exchange
 from omni_ray.api.languages import language_code
 from omni_ray.api.openapi import gives, takes
 from omni_ray.api.responses import Events, event_stream
+from omni_ray.api.schemas import InlineAudio
 from omni_ray.api.schemas.transcription import (
     Duration,
     Transcript,
@@ -62,10 +63,8 @@ async def _answer(request: Request, task: Task) -> Response:
     options = _options(asked, hearing, task)
     check_length(len(options["prompt"]), service.args.limits.text_characters, "prompt")
     clips = Clips(exchange, hearing)
-    if isinstance(audio, str):
-        recording = await clips.from_base64(audio, "input_audio.data")
-    else:
-        recording = await clips.from_file(audio.file, "file")
+    param = "input_audio.data" if isinstance(audio, InlineAudio) else "file"
+    recording = await clips.recording(audio, param)
     chunks = service.pipeline.transcribe(exchange.job(), clips.windows(recording), options)
     await exchange.resources.enter_async_context(aclosing(chunks))
 
@@ -81,20 +80,20 @@ async def _answer(request: Request, task: Task) -> Response:
     return await asyncio.to_thread(_response, asked, task, windows, language, recording.seconds)
 
 
-async def _read(request: Request) -> tuple[TranscriptionOptions, UploadFile | str]:
+async def _read(request: Request) -> tuple[TranscriptionOptions, Source]:
     content_type = request.headers.get("content-type", "").lower()
     if content_type.startswith("application/json"):
         limits = Exchange.of(request).service.args.limits
         body = await read_json(
             request, TranscriptionJson, limits.text_characters, limits.audio_bytes
         )
-        return body, body.input_audio.data
+        return body, body.input_audio
     if not content_type.startswith("multipart/form-data"):
         raise InvalidRequest("send the audio as `file` in a multipart form", "file")
     form = await read_form(request)
     if not isinstance(file := form.get("file"), UploadFile):
         raise InvalidRequest("the form needs an uploaded `file`", "file")
-    return form_fields(form, TranscriptionOptions), file
+    return form_fields(form, TranscriptionOptions), file.file
 
 
 def _options(asked: TranscriptionOptions, hearing: Hearing, task: Task) -> dict[str, Any]:
@@ -105,6 +104,8 @@ def _options(asked: TranscriptionOptions, hearing: Hearing, task: Task) -> dict[
         raise InvalidRequest("a stream has only text: use json or text", "response_format")
     if "word" in asked.timestamp_granularities and asked.response_format != "verbose_json":
         raise InvalidRequest("word times need verbose_json", "timestamp_granularities")
+    if "word" in asked.timestamp_granularities and not hearing.times_words:
+        raise InvalidRequest("the served model cannot time its words", "timestamp_granularities")
     listed = {language_code(name, hearing.languages, "languages") for name in asked.languages}
     language = language_code(asked.language, hearing.languages, "language")
     return {

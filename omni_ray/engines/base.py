@@ -1,20 +1,62 @@
 """The interface of a token loop, and the choice of one."""
 
-from collections.abc import AsyncGenerator, Sequence
-from typing import Literal, Protocol
+from collections.abc import AsyncGenerator, Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, Literal, Protocol, Self
+
+from pydantic import model_validator
 
 from omni_ray.checkpoint import Checkpoint
 from omni_ray.config import Count, Settings
+from omni_ray.engines.prompt import Prompt
 from omni_ray.engines.sampling import Sampling
 from omni_ray.errors import ConfigError
 from omni_ray.stages import Runtime
 
+Precision = Literal["int8", "float32", "bfloat16", "float16"]
+
 
 class EngineOptions(Settings):
-    engine: Literal["onnx", "torch"] | None = None
-    precision: Literal["int8", "float32"] = "int8"
+    engine: Literal["onnx", "torch", "vllm"] | None = None
+    engine_args: dict[str, Any] = {}  # for vLLM, as they are
+    precision: Precision | None = None
     context: Count = 8192  # or the model's own, if that is less
-    max_batch: Count = 16
+    max_batch: Count | None = None
+
+    @model_validator(mode="after")
+    def _check_engine_args(self) -> Self:
+        if self.engine_args and self.engine not in (None, "vllm"):
+            raise ValueError(f"engine_args are for vllm, and the engine is {self.engine}")
+        for name in ("tensor_parallel_size", "pipeline_parallel_size"):
+            if type(size := self.engine_args.get(name, 1)) is not int or size < 1:
+                raise ValueError(f"engine_args.{name} must be a whole number from 1")
+        return self
+
+    @property
+    def parallel_gpus(self) -> int:
+        """The GPUs that the model is spread over, or 0 if it is not."""
+        size = self.engine_args.get
+        gpus: int = size("tensor_parallel_size", 1) * size("pipeline_parallel_size", 1)
+        return gpus if gpus > 1 else 0
+
+    def precision_on(self, runtime: Runtime) -> Precision:
+        if runtime.gpus and self.precision == "int8":
+            raise ConfigError("precision int8 is for the CPU; on a GPU, use a quantised checkpoint")
+        return self.precision or ("bfloat16" if runtime.gpus else "int8")
+
+
+@dataclass(frozen=True)
+class Decoder:
+    """A causal language model. It may be one part of a larger checkpoint."""
+
+    checkpoint: Checkpoint
+    config: Mapping[str, Any]
+    names: Mapping[str, str] = field(default_factory=dict)  # a plain model's prefixes, as stored
+    build: Callable[[], Any] | None = None  # a module with `model` and `lm_head`, for a part
+    takes_media: bool = False
+    sees: bool = False  # its positions have three axes
+    state_layer: int | None = None  # a prompt's states are the input of this layer
+    vllm_args: Mapping[str, Any] = field(default_factory=dict)
 
 
 class Engine(Protocol):
@@ -22,7 +64,7 @@ class Engine(Protocol):
     vocabulary: int
 
     def generate(
-        self, prompt: Sequence[int], sampling: Sampling, emitted: Sequence[int] = ()
+        self, prompt: Prompt, sampling: Sampling, emitted: Sequence[int] = ()
     ) -> AsyncGenerator[list[int], None]:
         """Yield the tokens that follow `emitted`, a stop token included, as they are ready.
 
@@ -32,20 +74,42 @@ class Engine(Protocol):
     def check_health(self) -> None: ...
 
 
-def load_engine(checkpoint: Checkpoint, options: EngineOptions, runtime: Runtime) -> Engine:
+def load_engine(decoder: Decoder, options: EngineOptions, runtime: Runtime) -> Engine:
     # Imported here so that the gateway can read EngineOptions without any of them.
     from omni_ray.engines.decoder_graph import unsupported
-    from omni_ray.engines.onnx_runner import OnnxRunner
     from omni_ray.engines.scheduler import Runner, Scheduler
 
-    obstacle = unsupported(checkpoint.json("config.json"))
-    if options.engine == "onnx" and obstacle:
-        raise ConfigError(f"the onnx engine cannot run '{checkpoint.name}': {obstacle}")
+    obstacle = "it runs only on the CPU" if runtime.gpus else unsupported(decoder.config)
+    if options.precision not in (None, "int8", "float32"):
+        obstacle = obstacle or f"it has no {options.precision}"
+    usual = "vllm" if runtime.gpus or options.engine_args else "torch" if obstacle else "onnx"
     runner: Runner
-    if options.engine == "torch" or obstacle:
-        from omni_ray.engines.torch_runner import TorchRunner
+    match options.engine or usual:
+        case "vllm":
+            return _vllm(decoder, options, runtime)
+        case "torch":
+            from omni_ray.engines.torch_runner import torch_runner
 
-        runner = TorchRunner(checkpoint, options, runtime)
-    else:
-        runner = OnnxRunner(checkpoint, options, runtime)
-    return Scheduler(runner, runtime, options.max_batch)
+            runner = torch_runner(decoder, options, runtime)
+        case _ if obstacle:
+            raise ConfigError(f"the onnx engine cannot run '{decoder.checkpoint.name}': {obstacle}")
+        case _:
+            from omni_ray.engines.onnx_runner import OnnxRunner
+
+            runner = OnnxRunner(decoder, options, runtime)
+    return Scheduler(runner, runtime, options.max_batch or 16)
+
+
+def _vllm(decoder: Decoder, options: EngineOptions, runtime: Runtime) -> Engine:
+    if options.parallel_gpus > runtime.gpus:
+        raise ConfigError(
+            f"engine_args ask for {options.parallel_gpus} GPUs, "
+            f"and the {runtime.stage}'s `num_gpus` is {runtime.gpus:g}"
+        )
+    try:
+        from omni_ray.engines.vllm_engine import VllmEngine
+    except ModuleNotFoundError as error:
+        if error.name != "vllm":
+            raise
+        raise ConfigError("install omni-ray[vllm], or set `engine: torch`") from None
+    return VllmEngine(decoder, options, runtime)

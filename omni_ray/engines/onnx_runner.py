@@ -7,24 +7,26 @@ from typing import Any
 
 import numpy as np
 import onnxruntime as ort
-from transformers import AutoConfig
+from transformers import CONFIG_MAPPING
 from transformers.modeling_rope_utils import ROPE_INIT_FUNCTIONS
 
-from omni_ray.checkpoint import Checkpoint
-from omni_ray.engines.base import EngineOptions
+from omni_ray.engines.base import Decoder, EngineOptions
 from omni_ray.engines.decoder_graph import DecoderGraph, Shape
 from omni_ray.engines.kv_cache import STEP, KVCache
 from omni_ray.engines.onnx_session import open_session
+from omni_ray.engines.prompt import Prompt
 from omni_ray.engines.weights import Weights
 from omni_ray.payload import Array
 from omni_ray.stages import Runtime
 
 
 class OnnxRunner:
-    def __init__(self, checkpoint: Checkpoint, options: EngineOptions, runtime: Runtime) -> None:
-        config = AutoConfig.from_pretrained(checkpoint.gather([]), trust_remote_code=False)
+    prefill_tokens = 128
+
+    def __init__(self, decoder: Decoder, options: EngineOptions, runtime: Runtime) -> None:
+        config: Any = CONFIG_MAPPING[decoder.config["model_type"]].from_dict(dict(decoder.config))
         shape = _shape(config)
-        weights = Weights(checkpoint)
+        weights = Weights(decoder.checkpoint, decoder.names)
         self.context: int = min(options.context, config.max_position_embeddings)
         self._embeddings = weights.stored("model.embed_tokens.weight")
         self.vocabulary = len(self._embeddings)
@@ -32,7 +34,7 @@ class OnnxRunner:
         angles = np.outer(np.arange(self.context + STEP, dtype=np.float32), frequencies)
         with tempfile.TemporaryDirectory(prefix="omni-ray-") as folder:
             with Path(folder, "weights").open("wb") as data:
-                graph = DecoderGraph(weights, shape, options.precision == "int8", data)
+                graph = DecoderGraph(weights, shape, options.precision != "float32", data)
                 model = graph.build(angles, rope_scale)
             path = Path(folder, "decoder.onnx")
             path.write_bytes(model.SerializeToString())
@@ -40,8 +42,11 @@ class OnnxRunner:
         self._cache = KVCache(2 * shape.layers, shape.kv_heads, shape.head_size)
         self._bound: tuple[object, ort.IOBinding] | None = None
 
-    def prefill(self, key: Hashable, tokens: Sequence[int]) -> Array:
-        logits: Array = self._run(self._cache.row(key), [tokens], [len(tokens)])[0]
+    def prefill(self, key: Hashable, prompt: Prompt, tokens: Sequence[int]) -> Array:
+        row, embeddings = self._cache.row(key), self._embed([tokens])
+        for where, media in prompt.media_within(self._cache.lengths[row], len(tokens)):
+            embeddings[0, where] = media
+        logits: Array = self._run(row, embeddings, [len(tokens)])[0]
         return logits
 
     def decode(self, tokens: Mapping[Hashable, int]) -> Sequence[Array]:
@@ -50,20 +55,24 @@ class OnnxRunner:
         # A row in between, whose prompt is still being read, idles through the step.
         span = self._cache.keys[first : max(rows) + 1]
         fed = [int(key in tokens) for key in span]
-        logits = self._run(first, [[tokens.get(key, 0)] for key in span], fed)
+        logits = self._run(first, self._embed([[tokens.get(key, 0)] for key in span]), fed)
         return [logits[row - first] for row in rows]
 
     def release(self, key: Hashable) -> None:
         self._cache.release(key)
 
-    def _run(self, first: int, tokens: Sequence[Sequence[int]], fed: list[int]) -> Array:
+    def _embed(self, tokens: Sequence[Sequence[int]]) -> Array:
+        embeddings: Array = self._embeddings[np.array(tokens)].astype(np.float32)
+        return embeddings
+
+    def _run(self, first: int, embeddings: Array, fed: list[int]) -> Array:
         rows = slice(first, first + len(fed))
         before = np.array(self._cache.lengths[rows], np.int32)
         after = before + np.array(fed, np.int32)
-        longest = int(before.max()) + len(tokens[0])
+        longest = int(before.max()) + embeddings.shape[1]
         self._cache.reserve(longest)
         inputs = {
-            "embeddings": self._embeddings[np.array(tokens)].astype(np.float32),
+            "embeddings": embeddings,
             "last": after - 1,
             "fed": after - before,
             "longest": np.array(longest, np.int32),

@@ -30,6 +30,9 @@ class Sampling:
     logit_bias: Mapping[int, float] = field(default_factory=dict)
     stop_tokens: frozenset[int] = frozenset()
 
+    def complete(self, output: Sequence[int]) -> bool:
+        return len(output) >= self.max_tokens or (bool(output) and output[-1] in self.stop_tokens)
+
 
 def sample(
     logits: Array, sampling: Sampling, prompt: Sequence[int], output: Sequence[int], stage: str
@@ -49,7 +52,7 @@ def _penalise(
     scores: Array, sampling: Sampling, prompt: Sequence[int], output: Sequence[int]
 ) -> Array:
     if (penalty := sampling.repetition_penalty) != 1:
-        seen = np.unique([*prompt, *output])
+        seen = np.unique(np.array([*prompt, *output], int))
         scores[seen] = np.where(scores[seen] > 0, scores[seen] / penalty, scores[seen] * penalty)
     if output and (sampling.presence_penalty or sampling.frequency_penalty):
         said, counts = np.unique(output, return_counts=True)

@@ -9,14 +9,12 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Protocol
 
+from omni_ray.engines.prompt import Prompt
 from omni_ray.engines.sampling import Sampling, sample
 from omni_ray.errors import StageFailed
 from omni_ray.metrics import BATCH_SIZE, COMPUTE_TIME, QUEUE_TIME
 from omni_ray.payload import Array
 from omni_ray.stages import Runtime
-
-# A long prompt is read in pieces, so that running streams keep moving.
-PREFILL_TOKENS = 128
 
 
 class Runner(Protocol):
@@ -24,9 +22,10 @@ class Runner(Protocol):
 
     context: int
     vocabulary: int
+    prefill_tokens: int  # a long prompt is read in pieces, so that running streams keep moving
 
-    def prefill(self, key: Hashable, tokens: Sequence[int]) -> Array:
-        """Append tokens to one cache, new or not. Returns the last one's logits."""
+    def prefill(self, key: Hashable, prompt: Prompt, tokens: Sequence[int]) -> Array:
+        """Append a prompt's next tokens to one cache, new or not. Returns the last logits."""
 
     def decode(self, tokens: Mapping[Hashable, int]) -> Sequence[Array]:
         """Append one token to each of these caches. Returns their logits, in order."""
@@ -37,7 +36,7 @@ class Runner(Protocol):
 
 @dataclass(eq=False)
 class _Sequence:
-    prompt: Sequence[int]
+    prompt: Prompt
     output: list[int]
     sampling: Sampling
     deliver: Callable[[int | Exception | None], None]  # None ends the stream
@@ -45,11 +44,6 @@ class _Sequence:
     decoding: bool = False
     over: bool = False
     queued: float = field(default_factory=time.monotonic)
-
-    @property
-    def complete(self) -> bool:
-        stopped = bool(self.output) and self.output[-1] in self.sampling.stop_tokens
-        return stopped or len(self.output) >= self.sampling.max_tokens
 
 
 class Scheduler:
@@ -66,7 +60,7 @@ class Scheduler:
         self._warm_up()
 
     async def generate(
-        self, prompt: Sequence[int], sampling: Sampling, emitted: Sequence[int] = ()
+        self, prompt: Prompt, sampling: Sampling, emitted: Sequence[int] = ()
     ) -> AsyncGenerator[list[int], None]:
         loop = asyncio.get_running_loop()
         inbox: asyncio.Queue[int | Exception | None] = asyncio.Queue()
@@ -76,7 +70,7 @@ class Scheduler:
                 loop.call_soon_threadsafe(inbox.put_nowait, item)
 
         sequence = _Sequence(prompt, list(emitted), sampling, deliver)
-        if sequence.complete:
+        if sampling.complete(emitted):
             return
         self._waiting.put(sequence)
         try:
@@ -98,7 +92,7 @@ class Scheduler:
 
     def _warm_up(self) -> None:
         inbox: queue.SimpleQueue[int | Exception | None] = queue.SimpleQueue()
-        self._waiting.put(_Sequence([0, 0], [], Sampling(max_tokens=2), inbox.put))
+        self._waiting.put(_Sequence(Prompt([0, 0]), [], Sampling(max_tokens=2), inbox.put))
         while (item := inbox.get()) is not None:
             if isinstance(item, Exception):
                 raise item
@@ -137,10 +131,11 @@ class Scheduler:
 
     def _prefill(self, batch: list[_Sequence]) -> None:
         (sequence,) = batch
-        unread = [*sequence.prompt, *sequence.output][sequence.read :]
-        logits = self._runner.prefill(sequence, unread[:PREFILL_TOKENS])
-        sequence.read += PREFILL_TOKENS
-        if len(unread) <= PREFILL_TOKENS:
+        size = self._runner.prefill_tokens
+        unread = [*sequence.prompt.tokens, *sequence.output][sequence.read :]
+        logits = self._runner.prefill(sequence, sequence.prompt, unread[:size])
+        sequence.read += size
+        if len(unread) <= size:
             sequence.decoding = True
             self._emit(sequence, logits)
 
@@ -150,15 +145,15 @@ class Scheduler:
             self._emit(sequence, row)
 
     def _emit(self, sequence: _Sequence, logits: Array) -> None:
-        stage = self._runtime.stage
+        stage, prompt = self._runtime.stage, sequence.prompt.tokens
         try:
-            token = sample(logits, sequence.sampling, sequence.prompt, sequence.output, stage)
+            token = sample(logits, sequence.sampling, prompt, sequence.output, stage)
         except Exception as error:  # one request's settings must not end its batch
             self._end(sequence, error)
             return
         sequence.output.append(token)
         sequence.deliver(token)
-        if sequence.complete:
+        if sequence.sampling.complete(sequence.output):
             self._end(sequence, None)
 
     def _end(self, sequence: _Sequence, error: Exception | None) -> None:

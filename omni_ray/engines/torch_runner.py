@@ -1,78 +1,136 @@
-"""The general engine: any causal model that transformers has, with a cache a request."""
+"""The general engine: any causal model that transformers has, on any device."""
 
 from collections.abc import Hashable, Mapping, Sequence
+from contextlib import ExitStack
+from dataclasses import dataclass, field
 from typing import Any
 
+import numpy as np
 import torch
 from transformers import AutoModelForCausalLM
 
-from omni_ray.checkpoint import Checkpoint
-from omni_ray.engines.base import EngineOptions
+from omni_ray.checkpoint import SHARD_INDEX
+from omni_ray.engines.base import Decoder, EngineOptions
+from omni_ray.engines.packed import ATTENTION, Cache, run_packed
+from omni_ray.engines.prompt import Prompt, counting
+from omni_ray.engines.scheduler import Runner
+from omni_ray.engines.torch_modules import Placement, as_array, load_module, quantise
 from omni_ray.engines.weights import missing_tensors
 from omni_ray.payload import Array
 from omni_ray.stages import Runtime
 
-
-class Int8Linear(torch.nn.Module):
-    """Each row of the input has its own scale, so no request changes another's result."""
-
-    def __init__(self, linear: torch.nn.Linear) -> None:
-        super().__init__()
-        self.weight, scale = self._quantise(linear.weight.detach())
-        self.scale = scale.T
-        self.bias = linear.bias
-
-    def forward(self, x: torch.Tensor) -> torch.Tensor:
-        rows = x.reshape(-1, x.shape[-1])
-        coarse, scale = self._quantise(rows)
-        # A few huge activations would leave the others no bits, so the remainder goes in too.
-        fine, fine_scale = self._quantise(rows - coarse * scale)
-        first, second = torch._int_mm(torch.cat([coarse, fine]), self.weight.T).chunk(2)
-        y = (first * scale + second * fine_scale) * self.scale
-        return (y if self.bias is None else y + self.bias).reshape(*x.shape[:-1], -1)
-
-    @staticmethod
-    def _quantise(x: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
-        scale = x.abs().amax(dim=1, keepdim=True).clamp_min(1e-12) / 127
-        return (x / scale).round().to(torch.int8), scale
+# Plain attention, and logits that are the head's own output.
+PACKABLE = ("llama", "mistral", "mixtral", "qwen2", "qwen3", "qwen3_moe")
 
 
-class TorchRunner:
-    def __init__(self, checkpoint: Checkpoint, options: EngineOptions, runtime: Runtime) -> None:
-        torch.set_num_threads(runtime.threads)
-        folder = checkpoint.gather(["model.safetensors.index.json", *checkpoint.safetensors()])
+def torch_runner(decoder: Decoder, options: EngineOptions, runtime: Runtime) -> Runner:
+    precision, checkpoint = options.precision_on(runtime), decoder.checkpoint
+    place = Placement.of(runtime, precision)
+    if decoder.build:
+        model = load_module(decoder.build, checkpoint, decoder.names, place)
+    else:
+        folder = checkpoint.gather([SHARD_INDEX, *checkpoint.safetensors()])
         loaded: Any = AutoModelForCausalLM.from_pretrained(
-            folder, dtype=torch.float32, output_loading_info=True, trust_remote_code=False
+            folder, dtype=place.dtype, output_loading_info=True, trust_remote_code=False
         )
         model, report = loaded
         if report["missing_keys"]:
             raise missing_tensors(checkpoint.name, report["missing_keys"])
-        if options.precision == "int8":
-            for parent in list(model.modules()):
-                for name, child in parent.named_children():
-                    if type(child) is torch.nn.Linear:
-                        setattr(parent, name, Int8Linear(child))
-        config = model.config.get_text_config()
-        positions = getattr(config, "max_position_embeddings", options.context)  # recurrent: none
-        self.context: int = min(options.context, positions)
-        self.vocabulary: int = config.vocab_size
-        self._model = model.eval()
-        self._caches: dict[Hashable, Any] = {}
+        model.to(place.device)
+    if precision == "int8":
+        quantise(model)
+    packs = decoder.build or decoder.config["model_type"] in PACKABLE
+    return (PackedRunner if packs else SeparateRunner)(model, decoder, options, place)
+
+
+class _TorchRunner:
+    def __init__(self, model: Any, decoder: Decoder, options: EngineOptions, place: Placement):
+        config = decoder.config.get("text_config") or decoder.config
+        positions = config.get("max_position_embeddings") or config.get("n_positions")
+        self.context: int = min(options.context, positions or options.context)
+        self.vocabulary: int = config["vocab_size"]
+        self.prefill_tokens = 128 if place.device.type == "cpu" else 2048
+        self._model, self._decoder, self._place = model, decoder, place
+        self._held: dict[Hashable, Any] = {}
+
+    def release(self, key: Hashable) -> None:
+        self._held.pop(key, None)
+
+
+class SeparateRunner(_TorchRunner):
+    """For unusual architectures: requests take turns, each with the model's own cache."""
 
     @torch.inference_mode()
-    def prefill(self, key: Hashable, tokens: Sequence[int]) -> Array:
+    def prefill(self, key: Hashable, prompt: Prompt, tokens: Sequence[int]) -> Array:
         result = self._model(
-            input_ids=torch.tensor([tokens]),
-            past_key_values=self._caches.get(key),
+            input_ids=self._place.exact([tokens]),
+            past_key_values=self._held.get(key),
             use_cache=True,
             logits_to_keep=1,
         )
-        self._caches[key] = result.past_key_values
-        logits: Array = result.logits[0, -1].numpy()
-        return logits
+        self._held[key] = result.past_key_values
+        return as_array(result.logits[0, -1])
 
     def decode(self, tokens: Mapping[Hashable, int]) -> Sequence[Array]:
-        return [self.prefill(key, [token]) for key, token in tokens.items()]
+        return [self.prefill(key, Prompt(()), [token]) for key, token in tokens.items()]
 
-    def release(self, key: Hashable) -> None:
-        self._caches.pop(key, None)
+
+@dataclass
+class _Request:
+    places: Array  # of the prompt
+    cache: Cache = field(default_factory=Cache)
+    states: list[Array] = field(default_factory=list)
+
+    def positions(self, count: int) -> Array:
+        start, known = self.cache.length, self.places.shape[1]
+        inside = self.places[:, start : start + count]
+        following = self.places[:, -1].max() + 1 + max(start - known, 0)
+        return np.concatenate([inside, counting(following, count - inside.shape[1])], axis=1)
+
+
+class PackedRunner(_TorchRunner):
+    def __init__(self, model: Any, decoder: Decoder, options: EngineOptions, place: Placement):
+        super().__init__(model, decoder, options, place)
+        self._body = model.model
+        self._body.set_attn_implementation(ATTENTION)
+
+    @torch.inference_mode()
+    def prefill(self, key: Hashable, prompt: Prompt, tokens: Sequence[int]) -> Array:
+        if key not in self._held:
+            self._held[key] = _Request(prompt.positions())
+        request: _Request = self._held[key]
+        rows = self._body.embed_tokens(self._place.exact(tokens))
+        width = rows.shape[1]
+        with ExitStack() as hooks:
+            for where, media in prompt.media_within(request.cache.length, len(tokens)):
+                rows[where], *deeper = self._place.floats(media).split(width, dim=1)
+                for layer, addition in zip(self._body.layers, deeper, strict=False):
+                    hooks.enter_context(layer.register_forward_hook(_adding(where, addition)))
+            if prompt.wants_states:
+                keep = self._body.layers[self._decoder.state_layer].register_forward_pre_hook
+                hooks.enter_context(keep(lambda _, x: request.states.append(as_array(x[0][0]))))
+            (logits,) = self._step([request], [rows])
+        if request.states and request.cache.length >= len(prompt.tokens):
+            prompt.states = np.concatenate(request.states)[: len(prompt.tokens)]
+            prompt.wants_states, request.states = False, []
+        return logits
+
+    @torch.inference_mode()
+    def decode(self, tokens: Mapping[Hashable, int]) -> Sequence[Array]:
+        rows = self._body.embed_tokens(self._place.exact(list(tokens.values())))
+        return self._step([self._held[key] for key in tokens], rows.split(1))
+
+    def _step(self, requests: list[_Request], rows: Sequence[torch.Tensor]) -> list[Array]:
+        positions = None
+        if self._decoder.sees:
+            parts = [r.positions(len(fed)) for r, fed in zip(requests, rows, strict=True)]
+            positions = self._place.exact(np.concatenate(parts, axis=1))
+        hidden = run_packed(self._body, [request.cache for request in requests], rows, positions)
+        return list(as_array(self._model.lm_head(hidden)))
+
+
+def _adding(where: slice, addition: torch.Tensor) -> Any:
+    def add(module: object, inputs: object, output: torch.Tensor) -> None:
+        output[0, where] += addition
+
+    return add

@@ -1,39 +1,67 @@
-"""Strict access to safetensors files, one tensor at a time."""
+"""Strict access to safetensors files, one tensor at a time. A shard is fetched when needed."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
+from typing import Any
 
 import ml_dtypes  # noqa: F401  (teaches numpy bfloat16)
 import numpy as np
 from safetensors import SafetensorError, safe_open
 
-from omni_ray.checkpoint import Checkpoint
+from omni_ray.checkpoint import SHARD_INDEX, Checkpoint
 from omni_ray.errors import ConfigError
 from omni_ray.payload import Array
 
 
 class Weights:
-    def __init__(self, checkpoint: Checkpoint) -> None:
-        self._model = checkpoint.name
-        self._files = {}
-        for file in checkpoint.safetensors():
-            try:
-                opened = safe_open(checkpoint.path(file), framework="numpy")
-            except SafetensorError as error:
-                raise ConfigError(f"{file} of '{self._model}' is damaged: {error}") from None
-            self._files.update(dict.fromkeys(opened.keys(), opened))
+    def __init__(
+        self, checkpoint: Checkpoint, names: Mapping[str, str] | None = None, framework: str = "np"
+    ) -> None:
+        """`names` turns the prefix of a name that is asked for into the one that is stored."""
+        self.model = checkpoint.name
+        self._checkpoint = checkpoint
+        self._names = names or {}
+        self._framework = framework
+        self._opened: dict[str, Any] = {}
+        self._homes: dict[str, str]
+        if (files := checkpoint.safetensors()) == ["model.safetensors"]:
+            self._homes = dict.fromkeys(self._open(files[0]).keys(), files[0])
+        else:
+            self._homes = checkpoint.json(SHARD_INDEX)["weight_map"]
 
     def __contains__(self, name: str) -> bool:
-        return name in self._files
-
-    def stored(self, name: str) -> Array:
-        """The tensor in the type that it was saved in."""
-        if name not in self._files:
-            raise missing_tensors(self._model, [name])
-        tensor: Array = self._files[name].get_tensor(name)
-        return tensor
+        return self._on_disk(name) in self._homes
 
     def __getitem__(self, name: str) -> Array:
-        return self.stored(name).astype(np.float32, copy=False)
+        tensor: Array = self.stored(name).astype(np.float32, copy=False)
+        return tensor
+
+    def stored(self, name: str) -> Any:
+        """The tensor in the type that it was saved in."""
+        return self._file(name).get_tensor(self._on_disk(name))
+
+    def sliced(self, name: str) -> Any:
+        """The tensor, to be read from its file a few rows at a time."""
+        return self._file(name).get_slice(self._on_disk(name))
+
+    def require(self, names: Iterable[str]) -> None:
+        if missing := [self._on_disk(name) for name in names if name not in self]:
+            raise missing_tensors(self.model, missing)
+
+    def _on_disk(self, name: str) -> str:
+        prefix = next((prefix for prefix in self._names if name.startswith(prefix)), None)
+        return name if prefix is None else self._names[prefix] + name.removeprefix(prefix)
+
+    def _file(self, name: str) -> Any:
+        self.require([name])
+        return self._open(self._homes[self._on_disk(name)])
+
+    def _open(self, file: str) -> Any:
+        if file not in self._opened:
+            try:
+                self._opened[file] = safe_open(self._checkpoint.path(file), self._framework)
+            except SafetensorError as error:
+                raise ConfigError(f"{file} of '{self.model}' is damaged: {error}") from None
+        return self._opened[file]
 
 
 def missing_tensors(model: str, names: Iterable[str]) -> ConfigError:

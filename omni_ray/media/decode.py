@@ -10,6 +10,7 @@ import numpy as np
 from av.container import InputContainer
 
 from omni_ray.errors import InvalidRequest, TooLarge
+from omni_ray.media.mixer import Mixer
 from omni_ray.media.recording import Recording
 from omni_ray.media.resample import Resampler
 from omni_ray.payload import Array
@@ -24,13 +25,14 @@ RATES = range(2_000, 768_001)
 BLOCK = 2**18  # values decoded in one step
 PACKETS_A_STEP = 2_000
 DAMAGE_TOLERATED = 0.1
+GAPS = 0.25, 3600  # seconds; less is jitter, and more is a clock that was reset
 
 
 def decode(file: IO[bytes], into: Recording, max_seconds: float) -> Generator[None, None, None]:
     """Fill a recording. It yields between short steps, so the caller can stop or take turns."""
     too_long = TooLarge(f"the audio is longer than the limit of {max_seconds:g} seconds")
     # Adding up packet lengths is far quicker than decoding, but they can lie.
-    with _opened(file) as container:
+    with opened(file) as container:
         claimed = 0.0
         for number, packet in enumerate(_packets(container), 1):
             if packet.duration and packet.time_base:
@@ -39,13 +41,13 @@ def decode(file: IO[bytes], into: Recording, max_seconds: float) -> Generator[No
                 raise too_long
             if number % PACKETS_A_STEP == 0:
                 yield
-    resampler, seconds = Resampler(into.sample_rate), 0.0
-    with _opened(file) as container:
-        for block, rate in _blocks(_frames(container)):
+    resampler, mixer, seconds = Resampler(into.sample_rate), Mixer(), 0.0
+    with opened(file) as container:
+        for block, rate in _blocks(_frames(container), (container.start_time or 0) / av.time_base):
             seconds += block.shape[1] / rate
             if seconds > max_seconds + 1e-6:
                 raise too_long
-            into.append(resampler.feed(_mono(block), rate))
+            into.append(resampler.feed(mixer.mono(block, rate), rate))
             yield
     into.append(resampler.flush())
     if not seconds:
@@ -66,20 +68,20 @@ class _Nameless:
 
 
 @contextmanager
-def _opened(file: IO[bytes]) -> Iterator[InputContainer]:
+def opened(file: IO[bytes]) -> Iterator[InputContainer]:
     file.seek(0)
     try:
         with av.open(
             _Nameless(file), "r", container_options=OPEN_OPTIONS, metadata_errors="ignore"
         ) as container:
-            if not container.streams.audio:
-                raise InvalidRequest("the file has no sound track")
             yield container
     except av.FFmpegError:
-        raise InvalidRequest("the file is damaged, or is not audio in a known format") from None
+        raise InvalidRequest("the file is damaged, or is in no known format") from None
 
 
 def _packets(container: InputContainer) -> Iterator["av.Packet[av.AudioStream]"]:
+    if not container.streams.audio:
+        raise InvalidRequest("the file has no sound track")
     tracks = [track for track in container.streams.audio if track.codec_context]
     if not tracks:
         raise InvalidRequest("the file's audio is in an unknown codec")
@@ -100,13 +102,24 @@ def _frames(container: InputContainer) -> Iterator[av.AudioFrame]:
         raise InvalidRequest(f"the file is damaged: {damaged} of {packets} packets do not decode")
 
 
-def _blocks(frames: Iterator[av.AudioFrame]) -> Iterator[tuple[Array, int]]:
-    """Arrays of `[channels, samples]`. Joined files can change their format midway."""
+def _blocks(frames: Iterator[av.AudioFrame], clock: float) -> Iterator[tuple[Array, int]]:
+    """Arrays of `[channels, samples]`. Joined files can change their format midway.
+
+    A late start or a gap in the file's clock becomes silence, so that subtitles stay in step.
+    """
     for (rate, channels), run in groupby(frames, lambda f: (f.sample_rate, f.layout.nb_channels)):
         if rate not in RATES:
             raise InvalidRequest(f"the sample rate of {rate} Hz is not in {RATES[0]}-{RATES[-1]}")
-        parts, size = [], 0
+        parts, size = list[Array](), 0
         for frame in run:
+            now = clock if frame.time is None else frame.time
+            if GAPS[0] < now - clock < GAPS[1]:
+                if parts:
+                    yield np.concatenate(parts, axis=1), rate
+                parts, size, gap = [], 0, round((now - clock) * rate)
+                for done in range(0, gap, BLOCK):
+                    yield np.zeros((1, min(BLOCK, gap - done)), np.float32), rate
+            clock = now + frame.samples / rate
             parts.append(_samples(frame, channels))
             size += parts[-1].size
             if size >= BLOCK:
@@ -132,16 +145,3 @@ def _samples(frame: av.AudioFrame, channels: int) -> Array:
         return raw.copy()
     scaled: Array = raw / np.float32(2 ** (8 * kind.itemsize - 1)) - (kind.kind == "u")
     return scaled
-
-
-def _mono(block: Array) -> Array:
-    block = np.nan_to_num(block, posinf=0, neginf=0).clip(-1e10, 1e10).astype(np.float32)
-    if len(block) == 1:
-        return block.ravel()
-    # A channel wired backwards would cancel the others.
-    centred = block - block.mean(axis=1, keepdims=True)
-    energy = (centred**2).sum(axis=1, dtype=np.float64)
-    agreement = centred @ centred[energy.argmax()]
-    signs = np.where(agreement < -0.5 * np.sqrt(energy * energy.max()), -1, 1)
-    mono: Array = (signs * signs[0]).astype(np.float32) @ block / len(block)
-    return mono

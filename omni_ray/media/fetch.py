@@ -52,7 +52,7 @@ def _allowed(url: httpx2.URL, hosts: Collection[str]) -> httpx2.URL:
     host = f"[{url.host}]" if ":" in url.host else url.host
     port = url.port or PORTS[url.scheme]
     if port not in range(2**16) or not {host, f"{host}:{port}"} & {h.lower() for h in hosts}:
-        raise InvalidRequest(f"the host '{host[:100]}' is not among the config's `media_hosts`")
+        raise InvalidRequest(f"'{host[:100]}:{port}' is not among the config's `media_hosts`")
     return url
 
 

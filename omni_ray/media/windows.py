@@ -11,7 +11,8 @@ from omni_ray.payload import Array, Payload
 # Anything that may be speech is kept, provided that some of it surely is.
 MAYBE, SURELY = 0.2, 0.5
 # In frames of 32 ms.
-MARGIN, LONG_PAUSE, SHORTEST_SPEECH = 25, 94, 3
+MARGIN, LONG_PAUSE, PHRASE_PAUSE, SHORTEST_SPEECH = 25, 94, 6, 3
+FAR_QUIETER, MOST_GAIN = 2.5, 100
 Span = tuple[int, int]
 
 
@@ -23,10 +24,11 @@ def windows(recording: Recording, seconds: float) -> Generator[list[Payload], No
     while position < recording.samples:
         final = position + size >= recording.samples
         audio = recording.read(position, size if final else size - size % vad.FRAME)
-        spans, done = plan(vad.speech_probabilities(audio), final)
+        speech = vad.speech_probabilities(audio)
+        spans, done = plan(speech, final)
         yield [
             Payload(
-                audio=vad.levelled(audio[start * vad.FRAME : end * vad.FRAME]),
+                audio=_evened(audio[start * vad.FRAME : end * vad.FRAME], speech[start:end]),
                 sample_rate=rate,
                 start=(position + start * vad.FRAME) / rate,
             )
@@ -38,11 +40,7 @@ def windows(recording: Recording, seconds: float) -> Generator[list[Payload], No
 def plan(speech: Array, final: bool) -> tuple[list[Span], int]:
     """The spans to transcribe, and the frame from which to look again."""
     frames = len(speech)
-    groups: list[Span] = []
-    for start, end in _runs(speech > MAYBE):
-        if groups and start - groups[-1][1] < LONG_PAUSE:
-            start = groups.pop()[0]
-        groups.append((start, end))
+    groups = _joined(_runs(speech > MAYBE), LONG_PAUSE)
     done = frames
     if not final:
         start, end = groups[-1] if groups else (0, -LONG_PAUSE)
@@ -57,6 +55,30 @@ def plan(speech: Array, final: bool) -> tuple[list[Span], int]:
         for start, end in groups
         if np.count_nonzero(speech[start : min(end, done)] > SURELY) >= SHORTEST_SPEECH
     ], done
+
+
+def _evened(audio: Array, speech: Array) -> Array:
+    """Raises phrases that are far quieter than the rest. Models take those for background."""
+    phrases = [run for run in _joined(_runs(speech > SURELY), PHRASE_PAUSE) if run[1] - run[0] > 8]
+    audio, loudest = audio - audio.mean(), vad.level(audio)
+    places, gains = list[int](), list[float]()
+    for start, end in phrases:
+        level = vad.level(audio[start * vad.FRAME : end * vad.FRAME])
+        gain = loudest / max(level, loudest / MOST_GAIN, vad.SILENT_LEVEL)
+        places += [(start - PHRASE_PAUSE // 2) * vad.FRAME, (end + 1) * vad.FRAME]
+        gains += [gain if gain > FAR_QUIETER else 1.0] * 2
+    if max(gains, default=1) > 1:
+        audio = audio * np.interp(np.arange(len(audio)), places, gains).astype(np.float32)
+    return vad.levelled(audio)
+
+
+def _joined(runs: list[Span], pause: int) -> list[Span]:
+    joined: list[Span] = []
+    for start, end in runs:
+        if joined and start - joined[-1][1] < pause:
+            start = joined.pop()[0]
+        joined.append((start, end))
+    return joined
 
 
 def _best_pause(speech: Array) -> int:

@@ -1,5 +1,6 @@
 """The model families. Each is imported only when a config has a role that it could fill."""
 
+import logging
 from collections.abc import Sequence
 from dataclasses import replace
 from importlib import import_module
@@ -10,10 +11,13 @@ from omni_ray.errors import ConfigError
 from omni_ray.models.base import Model
 from omni_ray.stages import STAGES, Runtime, Stage, StageName
 
+logger = logging.getLogger(__name__)
 FAMILIES: dict[str, Role] = {
     "whisper:Whisper": "asr",
+    "qwen3_asr:Qwen3ASR": "asr",
     "chat_llm:ChatLLM": "llm",
     "piper:Piper": "tts",
+    "qwen3_omni:Qwen3Omni": "omni",
 }
 
 
@@ -37,11 +41,16 @@ def stages_of(models: Sequence[Model]) -> list[StageName]:
 def load_stage(models: Sequence[Model], runtime: Runtime) -> dict[str, Stage]:
     """Each model's part in one stage, loaded and warm, by task."""
     parts: dict[str, Stage] = {}
-    for model in models:
-        if runtime.stage not in model.spec.stages:
-            continue
+    present = [model for model in models if runtime.stage in model.spec.stages]
+    sharing = sum(model.uses_gpu for model in present)
+    for model in present:
+        own = replace(runtime, threads=model.config.threads or runtime.threads)
+        if runtime.gpus and model.uses_gpu:
+            own = replace(own, gpu_memory=min(runtime.gpus, 1) / sharing)
+        elif runtime.gpus:
+            logger.warning("'%s' does not use the %s's GPU", model.spec.name, runtime.stage)
         try:
-            part = model.load(replace(runtime, threads=model.config.threads or runtime.threads))
+            part = model.load(own)
         except ConfigError:
             raise
         except Exception as error:  # each library has its own way to say "bad file"
@@ -62,7 +71,7 @@ def _open(role: Role, config: ModelConfig) -> Model:
     for entry, fills in FAMILIES.items():
         if _family(entry).recognises(checkpoint):
             raise ConfigError(f"'{config.model}' is {_family(entry).title}; put it under {fills}")
-    expected = " or ".join(family.title for family in fitting) or "a supported model for this role"
+    expected = " or ".join(family.title for family in fitting)
     raise ConfigError(f"the files of '{config.model}' are not those of {expected}")
 
 

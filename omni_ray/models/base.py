@@ -6,13 +6,14 @@ from typing import ClassVar
 
 from omni_ray.checkpoint import Checkpoint
 from omni_ray.config import ModelConfig
-from omni_ray.stages import ModelSpec, Runtime, Stage
+from omni_ray.stages import ModelSpec, Runtime, Stage, StageName
 
 
 class Model(ABC):
     """A checkpoint and its options. It is small, and it is pickled to each replica."""
 
     title: ClassVar[str]  # completes "this checkpoint is ..."
+    uses_gpu: ClassVar[bool] = True  # if its replica has one
 
     def __init__(self, checkpoint: Checkpoint, config: ModelConfig, where: str) -> None:
         self.checkpoint = checkpoint
@@ -31,6 +32,10 @@ class Model(ABC):
     @abstractmethod
     def weight_files(self) -> list[str]:
         """The large files, for downloading ahead of the replicas."""
+
+    def gpus(self, stage: StageName) -> int:
+        """The GPUs that its options demand for a stage."""
+        return 0
 
     @abstractmethod
     def load(self, runtime: Runtime) -> Stage:

@@ -1,9 +1,10 @@
 """Cuts a stream of text into pieces to speak. The cuts do not depend on how it arrives."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import AsyncIterator, Iterator
 
-from omni_ray.text.spoken import is_abbreviation
+from omni_ray.payload import Payload
+from omni_ray.text.spoken import BEFORE_NUMBERS, is_abbreviation
 
 CLOSERS = "\"')]}*_~`”’»」』）"
 STOPS, PAUSES = ".!?…؟।", ",;:—–،"
@@ -14,6 +15,7 @@ LIST_NUMBER = re.compile(r"\s*\d+\.")
 # ends at any comma; later ones sound better long.
 FIRST_AT_PAUSE, FIRST_AT_SPACE = 2, 120
 AT_PAUSE, AT_SPACE, ANYWHERE = 80, 260, 400
+PASSAGE = 300  # characters
 
 
 class ClauseCutter:
@@ -45,6 +47,9 @@ class ClauseCutter:
         long_enough = self._size >= (FIRST_AT_PAUSE if self._first else AT_PAUSE)
         if mark in WIDE_STOPS or (mark in WIDE_PAUSES and long_enough):
             return following not in CLOSERS + WIDE_STOPS
+        last_word = "".join(body.rsplit(maxsplit=1)[-1:]).lower().lstrip("(")
+        if last_word in BEFORE_NUMBERS:  # what follows the space decides
+            return mark.isspace() and not following.isdigit()
         if not following.isspace():
             return False
         if mark in STOPS and not (is_abbreviation(body.split()[-1]) or LIST_NUMBER.fullmatch(body)):
@@ -52,3 +57,27 @@ class ClauseCutter:
         if mark in PAUSES and long_enough:
             return True
         return self._size >= (FIRST_AT_SPACE if self._first else AT_SPACE)
+
+
+async def clauses(inputs: AsyncIterator[Payload]) -> AsyncIterator[str]:
+    cutter = ClauseCutter()
+    async for chunk in inputs:
+        for clause in cutter.feed(chunk.need("text", str)):
+            if not clause.isspace():
+                yield clause
+    yield cutter.flush()
+
+
+async def passages(inputs: AsyncIterator[Payload]) -> AsyncIterator[list[str]]:
+    """Runs of clauses, for a talker that reads on by itself. Most end with a sentence."""
+    run: list[str] = []
+    async for clause in clauses(inputs):
+        run.append(clause)
+        size, closed = (
+            sum(map(len, run)),
+            clause.rstrip().rstrip(CLOSERS)[-1:] in STOPS + WIDE_STOPS,
+        )
+        if size >= (PASSAGE if closed else 2 * PASSAGE):
+            yield run
+            run = []
+    yield run

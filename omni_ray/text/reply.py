@@ -27,6 +27,10 @@ class ReplyReader:
         self._blank = True
         self._calling = False
 
+    @property
+    def holding(self) -> bool:
+        return bool(self._held)
+
     def feed(self, text: str) -> str:
         return "".join(self._read(character) for character in text)
 

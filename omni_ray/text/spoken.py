@@ -25,13 +25,37 @@ ABBREVIATIONS = {
 }
 CURRENCIES = {"$": ("dollar", "cent"), "€": ("euro", "cent"), "£": ("pound", "penny")}
 SCALES = ("thousand", "million", "billion", "trillion")
-SYMBOLS = {"*": "times", "×": "times", "<": "less than", ">": "greater than", "~": "about"}
+SHORT_SCALES = {"k": "thousand", "m": "million", "b": "billion", "bn": "billion"}
+MONTHS = "January February March April June July August September October November December"
+# These are short forms only before a number, so the clause cutter looks past the space.
+BEFORE_NUMBERS = {"no.": "number", "fig.": "figure", "vol.": "volume", "p.": "page"} | {
+    f"{month[:3].lower()}.": month for month in MONTHS.split()
+}
+SYMBOLS = {
+    "*": "times",
+    "×": "times",
+    "**": "to the power of",
+    "^": "to the power of",
+    "<": "less than",
+    ">": "greater than",
+    "<=": "at most",
+    ">=": "at least",
+    "!=": "is not",
+}
 
 INITIALS = re.compile(r"(?:[^\W\d_]\.){2,}|[A-HJ-Z]\.")
 EDGES = re.compile(r"([(\"'“‘]*)(.*?)([)\"'”’,;:!?]*)")
 MONEY = re.compile(r"([$€£])(\d+(?:,\d{3})*)(?:\.(\d+))?(\.?)")
 ADDRESS = re.compile(r"https?://(?:www\.)?([\w.-]*\w)\S*?(?=[.,;:!?)]*(?:\s|$))")
-ARITHMETIC = re.compile(r"(?<=\d) ?([*×<>]) ?(?=\d)|(?<!\S)(~)(?=\d)")
+# Between digits, or between spaces, these are no markup.
+ARITHMETIC = re.compile(r"(?<=\d)(\*\*?|[×^<>])(?=\d)|(?<=[\w)]) (\*\*?|[×^]|[<>]=?|!=) (?=[\w(-])")
+REWORDINGS = [
+    (re.compile(r"(?<=\w)\^(?=\w)"), " to the power of "),
+    (re.compile(r"(?<=\d)(~(?=\d)|[-–](?=[$€£]\d))"), " to "),
+    (re.compile(r"(?<!\S)~(?=[$€£]?\d)"), "about "),
+    (re.compile(r"(?<!\S)-(?=[$€£]\d)"), "minus "),
+]
+SHORT_MONEY = re.compile(r"([$€£]\d[\d.]*)(bn|[kmb])\b", re.IGNORECASE)
 TAGS = "a|b|br|code|div|em|h[1-6]|hr|i|img|li|ol|p|pre|span|strong|sub|sup|table|td|th|tr|u|ul"
 MARKUP = [
     (re.compile(r"^\s*(?:```|~~~)\S*\s*$"), ""),  # a code fence
@@ -63,6 +87,11 @@ def spoken_words(clause: str, english: bool = True) -> list[Word]:
     text = ADDRESS.sub(r"\1", html.unescape(clause))
     if english:
         text = ARITHMETIC.sub(lambda found: f" {SYMBOLS[found[1] or found[2]]} ", text)
+        text = SHORT_MONEY.sub(lambda found: f"{found[1]} {SHORT_SCALES[found[2].lower()]}", text)
+        for pattern, replacement in REWORDINGS:
+            text = pattern.sub(replacement, text)
+    else:  # the markup rules would join the numbers
+        text = re.sub(r"(?<=\d)[*~]+(?=\d)", " ", text)
     for pattern, replacement in MARKUP:
         text = pattern.sub(replacement, text)
     written = "".join(map(_audible, text)).split()
@@ -94,6 +123,8 @@ def _in_english(written: list[str]) -> list[str]:
                 core, unit = core[1:], f"{CURRENCIES[sign][0]}s"
             else:
                 core = _amount(sign, whole, fraction) + stop
+        elif core.lower() in BEFORE_NUMBERS and following[:1].isdigit():
+            core = BEFORE_NUMBERS[core.lower()]
         elif INITIALS.fullmatch(core) and core.lower() not in ABBREVIATIONS:
             core = "-".join(core.upper().split(".")[:-1])
         spoken.append(before + ABBREVIATIONS.get(core.lower(), core) + after)

@@ -156,7 +156,7 @@ def user(*parts):
         ({"messages": [{"role": "user"}]}, "messages[0].content"),
         (
             user({"type": "image_url", "image_url": {"url": "data:,"}}),
-            "messages[0].content[0].type",
+            "messages[0].content[0].image_url",
         ),
         (user({"type": "input_audio"}), "messages[0].content[0].input_audio"),
         (user(inline(b"junk")), "messages[0].content[0].input_audio"),
@@ -166,7 +166,7 @@ def user(*parts):
         ),
         (user({"type": "text", "text": "word " * 9000}), "messages"),
         ({"modalities": ["image"]}, "modalities[0]"),
-        ({"modalities": ["audio"], "voice": "nobody"}, "audio.voice"),
+        ({"modalities": ["audio"], "voice": "nobody"}, "voice"),
         ({"tools": [{"type": "function", "function": {"name": "f"}}]}, "tools"),
         ({"logit_bias": {"99999999": 1}}, "logit_bias"),
         ({"temperature": 3}, "temperature"),

@@ -22,7 +22,7 @@ LIMITS = {
     "text_characters": 50,
     "media_parts": 3,
     "json_depth": 8,
-    "client_seconds": 2,
+    "upload_seconds": 2,
     "fetch_seconds": 2,
 }
 FILES = {
@@ -199,7 +199,7 @@ def test_a_listed_host_that_misbehaves(server, listed, silent):
         f"{listed}/missing": "status 404",
         f"{listed}/circle": "redirects more than",
         f"{listed}/endless": "larger than the limit",
-        f"{listed}/bomb": "not audio",
+        f"{listed}/bomb": "in no known format",
         silent: "did not download in 2 seconds",
     }
     for url, problem in problems.items():

@@ -26,7 +26,15 @@ def test_models_and_their_other_names(api):
     for name, served in {ASR: ASR, "whisper-1": ASR, "tts-1-hd": TTS, "gpt-audio": LLM}.items():
         assert api.openai.models.retrieve(name).id == served
     with serving(Stages(spec=replace(scripted.SPEC, aliases=("mine",))).pipeline) as server:
-        for name in ("", None, "tts-1", "gpt-4o-mini-tts", "scripted", "mine"):
+        for name in (
+            "",
+            None,
+            "tts-1",
+            "gpt-4o-mini-tts",
+            "speaches-ai/Kokoro",
+            "scripted",
+            "mine",
+        ):
             assert server.http.post(SPEECH, json=ONE | {"model": name}).status_code == 200
         assert error_of(server.http.post(SPEECH, json=ONE | {"model": "x"})) == (404, "model")
     assert error_of(api.http.get("/v1/nothing")) == (404, None)
@@ -37,6 +45,7 @@ def test_health_names_the_stage_that_is_down():
     stages = Stages()
     with serving(stages.pipeline) as server:
         assert server.http.get("/health").json()["status"] == "ok"
+        assert server.http.head("/health").status_code == 200
         stages["talker"].broken = StageFailed("its worker has stopped")
         response = server.http.get("/health")
     assert (response.status_code, response.json()["unavailable"]) == (503, ["talker"])

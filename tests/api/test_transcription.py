@@ -9,7 +9,17 @@ import soxr
 from omni_ray.api.languages import language_code
 from omni_ray.api.segments import segments_of, srt, vtt
 from omni_ray.payload import Payload
-from tests.support import SENTENCES, encoded, error_of, samples, sound_file, tone, wer, words
+from tests.support import (
+    SENTENCES,
+    VOICES,
+    encoded,
+    error_of,
+    samples,
+    sound_file,
+    tone,
+    wer,
+    words,
+)
 
 RATE = 24_000
 VERBOSE = {"response_format": "verbose_json", "timestamp_granularities": ["word", "segment"]}
@@ -92,6 +102,7 @@ def test_long_audio_loses_no_word_and_keeps_its_times(api, spoken):
         lambda a: sound_file(a / 300 + 0.3, RATE),
         lambda a: sound_file(np.r_[1, -1, 1, np.zeros(5000), a / 200], RATE),
         lambda a: sound_file(np.outer(a, [1, -1]), RATE),
+        lambda a: sound_file(np.c_[np.random.default_rng(0).normal(0, 0.2, len(a)), a / 4], RATE),
         lambda a: sound_file(np.outer(a, [0, 0, 1, 0, 0, 0]), RATE, "FLAC"),
         lambda a: encoded(a, RATE, "mp4", "aac", video=True),
         lambda a: encoded(a, RATE, "webm", "libopus"),
@@ -99,6 +110,14 @@ def test_long_audio_loses_no_word_and_keeps_its_times(api, spoken):
 )
 def test_any_audible_form_gives_the_same_words(api, spoken, make):
     assert words(api.hear(make(spoken[2])).text) == words(SENTENCES[2])
+
+
+@pytest.mark.parametrize("gain", [1, 0.1, 0.03])
+def test_a_second_speaker_is_heard_at_any_level(api, spoken, gain):
+    other, gap = samples(api.say(SENTENCES[6], voice=VOICES[1]))[0], np.zeros(RATE // 2)
+    audio = np.concatenate([spoken[0], gap, other * gain, gap, spoken[1]])
+    said = " ".join(SENTENCES[number] for number in (0, 6, 1))
+    assert wer(said, api.hear(sound_file(audio, RATE, subtype="FLOAT")).text) < 0.15
 
 
 def test_a_far_voice_beside_a_near_one_is_heard(api, spoken):

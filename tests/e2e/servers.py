@@ -25,10 +25,12 @@ def free_port():
         return probe.getsockname()[1]
 
 
-def write_config(folder, **changes):
-    """configs/omni.yaml on a free port, with these keys of its application replaced."""
-    config = yaml.safe_load((ROOT / "configs/omni.yaml").read_text())
+def write_config(folder, config="omni", **changes):
+    """A shipped config on a free port and no GPU, with these keys of its application replaced."""
+    config = yaml.safe_load((ROOT / f"configs/{config}.yaml").read_text())
     config["http_options"]["port"] = port = free_port()
+    for deployment in config["applications"][0].get("deployments", ()):
+        del deployment["ray_actor_options"]["num_gpus"]
     config["applications"][0] |= changes
     (path := folder / "config.yaml").write_text(yaml.safe_dump(config))
     return path, port

@@ -1,6 +1,7 @@
 """configs/omni.yaml under a real `serve run`, with the openai SDK."""
 
 import base64
+import re
 import subprocess
 import wave
 from concurrent.futures import ThreadPoolExecutor
@@ -103,6 +104,9 @@ def test_the_small_clients(server, tmp_path):
     assert run("chat", "--audio", "speech.wav", "-o", "answer.mp3").stdout.strip()
     answer = (tmp_path / "answer.mp3").read_bytes()
     assert server.hear(answer).text
+    verified = run("verify")
+    assert verified.returncode == 0, verified.stdout
+    assert re.search(r"Word error rate: [\d.]+%\nFirst audio: \d+ ms", verified.stdout)
     refused = run("speak", "Hi", "--voice", "nobody", "-o", "answer.mp3")
     assert refused.returncode == 1
     assert refused.stderr.startswith("omni-ray: there is no voice 'nobody'")

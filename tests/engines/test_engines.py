@@ -10,7 +10,8 @@ import transformers
 from safetensors.torch import load_file, save_file
 
 from omni_ray.checkpoint import Checkpoint
-from omni_ray.engines.base import EngineOptions, load_engine
+from omni_ray.engines.base import Decoder, EngineOptions, load_engine
+from omni_ray.engines.prompt import Prompt
 from omni_ray.engines.sampling import Sampling
 from omni_ray.errors import ConfigError
 from omni_ray.metrics import BATCH_SIZE
@@ -39,6 +40,8 @@ ARCHITECTURES = {
     "mistral": ("mistral", {"sliding_window": None}),
     "qwen2": ("qwen2", {"tie_word_embeddings": True}),
     "qwen3": ("qwen3", {"head_dim": 32}),
+    "mixtral": ("mixtral", {"num_local_experts": 4}),
+    "qwen3_moe": ("qwen3_moe", {"num_experts": 4, "num_experts_per_tok": 2}),
     "sliding": ("mistral", {"sliding_window": 16}),
     "gemma2": ("gemma2", {"head_dim": 16, "tie_word_embeddings": False}),
 }
@@ -58,19 +61,24 @@ def tiny(name, folder):
 
 
 def engine_of(name, metrics=None, **options):
+    checkpoint = Checkpoint.locate(str(name))
     runtime = Runtime("thinker", 2, metrics or Recorder())
-    return load_engine(Checkpoint.locate(str(name)), EngineOptions(**options), runtime)
+    return load_engine(
+        Decoder(checkpoint, checkpoint.json("config.json")), EngineOptions(**options), runtime
+    )
 
 
 async def tokens(engine, prompt, sampling, emitted=()):
-    return [token async for step in engine.generate(prompt, sampling, emitted) for token in step]
+    return [
+        token async for step in engine.generate(Prompt(prompt), sampling, emitted) for token in step
+    ]
 
 
 @pytest.mark.parametrize(
     ("name", "engine"),
     [
         *((name, "onnx") for name in ("llama", "mistral", "qwen2", "qwen3")),
-        ("qwen3", "torch"),
+        *((name, "torch") for name in ("llama", "qwen2", "qwen3", "mixtral", "qwen3_moe")),
         ("sliding", None),
         ("gemma2", None),
     ],
@@ -132,7 +140,7 @@ async def test_requests_join_and_leave_a_batch_without_changing_one_another():
     alone = [await tokens(engine, PROMPTS[1], sampling) for sampling in samplings]
     assert len({tuple(output) for output in alone}) == 3
 
-    async with aclosing(engine.generate(PROMPTS[2], Sampling(max_tokens=5000))) as running:
+    async with aclosing(engine.generate(Prompt(PROMPTS[2]), Sampling(max_tokens=5000))) as running:
         await anext(running)
         joined = [asyncio.create_task(tokens(engine, PROMPTS[1], s)) for s in samplings]
         with pytest.raises(IndexError):

@@ -3,6 +3,7 @@ import struct
 import threading
 from http.server import BaseHTTPRequestHandler, HTTPServer
 
+import av
 import numpy as np
 import pytest
 import soundfile
@@ -73,6 +74,20 @@ def test_no_channel_layout_loses_the_sound(gains):
     assert np.abs(audio).max() > 0.49 * np.abs(gains).mean()
 
 
+def test_a_late_start_and_a_gap_in_the_clock_become_silence():
+    file = io.BytesIO()
+    with av.open(file, "w", "matroska") as output:
+        pictures = output.add_stream("mpeg4", 5, width=64, height=64)
+        sound = output.add_stream("pcm_f32le", 16_000, layout="mono")
+        output.mux(pictures.encode(av.VideoFrame(64, 64, "yuv420p")) + pictures.encode(None))
+        for start in (10, 20):
+            frame = av.AudioFrame.from_ndarray(tone(2)[None], "flt", "mono")
+            frame.sample_rate, frame.pts = 16_000, start * 16_000
+            output.mux(sound.encode(frame))
+    seconds = decoded(file.getvalue()).reshape(22, 16_000)
+    assert np.flatnonzero(seconds.any(axis=1)).tolist() == [10, 11, 20, 21]
+
+
 def test_a_rate_that_changes_midway():
     parts = [encoded(tone(2, rate), rate, "adts", "aac") for rate in (44_100, 16_000)]
     assert_is_the_tone(decoded(b"".join(parts))[-34_000:], 2.125)
@@ -139,7 +154,7 @@ def test_a_playlist_opens_no_path_and_no_url(tmp_path, monkeypatch):
                 f"ffconcat version 1.0\nfile '{target}'\n",
                 f"#EXTM3U\n#EXT-X-TARGETDURATION:2\n#EXTINF:2,\n{target}\n#EXT-X-ENDLIST\n",
             ):
-                with pytest.raises(InvalidRequest, match="not audio in a known format"):
+                with pytest.raises(InvalidRequest, match="in no known format"):
                     decoded(playlist.encode())
         server.shutdown()
     assert visits == []

@@ -49,7 +49,7 @@ def test_resampling_in_pieces_equals_whole(cuts):
 def test_the_spectrogram_equals_transformers(bins, length):
     audio = np.random.default_rng(length).standard_normal(length).astype("f4") / 10
     reference = WhisperFeatureExtractor(bins)(audio, sampling_rate=16_000).input_features[0]
-    np.testing.assert_allclose(log_mel(audio, bins, 3000), reference, atol=1e-4)
+    np.testing.assert_allclose(log_mel(audio, bins, 480_000), reference, atol=1e-4)
 
 
 def spans_of(speech):

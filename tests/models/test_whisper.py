@@ -15,6 +15,7 @@ from omni_ray.streams import stream_of
 from tests.scripted import Mortal, collect
 from tests.support import ASR, SENTENCES, linked_copy, samples, wer, words
 
+END_OF_TEXT = 50_257
 TINY = "openai/whisper-tiny"
 
 
@@ -36,13 +37,12 @@ async def test_split_equals_unsplit_in_int8(pipeline, clips, tmp_path):
     linked_copy(ASR, tmp_path)
     converted = TransformersConverter(str(tmp_path)).convert(tmp_path / "ct2", quantization="int8")
     whole = ctranslate2.models.Whisper(str(converted), compute_type="int8")
-    start = ["<|startoftranscript|>", "<|en|>", "<|transcribe|>", "<|notimestamps|>"]
+    start = ["<|startoftranscript|>", "<|en|>", "<|transcribe|>"]
     chunks = await transcribe(pipeline, clips, language="en")
     for clip, chunk, text in zip(clips, chunks, SENTENCES, strict=False):
         mel = ctranslate2.StorageView.from_array(np.ascontiguousarray(features(clip)))
-        assert (
-            list(chunk["tokens"]) == whole.generate(mel, [start], beam_size=1)[0].sequences_ids[0]
-        )
+        tokens = whole.generate(mel, [start], beam_size=1)[0].sequences_ids[0]
+        assert list(chunk["tokens"]) == [token for token in tokens if token < END_OF_TEXT]
         assert wer(text, chunk["text"]) < 0.3
 
 
@@ -52,8 +52,14 @@ async def test_another_size_under_any_name_equals_transformers_in_float32(clips,
     model = WhisperForConditionalGeneration.from_pretrained(tmp_path)
     tokenizer = WhisperTokenizer.from_pretrained(tmp_path)
     for clip, chunk in zip(clips, await transcribe(pipeline, clips), strict=True):
-        tokens = model.generate(torch.from_numpy(features(clip)), language="en")
-        assert chunk["text"] == tokenizer.decode(tokens[0], skip_special_tokens=True)
+        tokens = model.generate(
+            torch.from_numpy(features(clip)),
+            language="en",
+            return_timestamps=True,
+            force_unique_generate_call=True,
+        )
+        assert list(chunk["tokens"]) == [t for t in tokens[0].tolist() if t < END_OF_TEXT]
+        assert chunk["text"] == tokenizer.decode(chunk["tokens"])
         assert chunk["language"] == "en"
 
 

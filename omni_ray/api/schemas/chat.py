@@ -14,18 +14,23 @@ class Url(Fields):
     url: str = Field(description="A `data:` URL, or an address on one of the `media_hosts`.")
 
 
+Link = Annotated[
+    Url | None,
+    BeforeValidator(
+        lambda value: {"url": value} if isinstance(value, str) else value,
+        json_schema_input_type=Url | str | None,
+    ),
+]
+
+
 class Part(Fields):
-    type: Short = Field(description="`text`, `input_audio` or `audio_url`.", examples=["text"])
+    type: Short = Field(description="The name of the field that it fills.", examples=["text"])
     text: str | None = None
     refusal: str | None = None
     input_audio: InlineAudio | None = None
-    audio_url: Annotated[
-        Url | None,
-        BeforeValidator(
-            lambda value: {"url": value} if isinstance(value, str) else value,
-            json_schema_input_type=Url | str | None,
-        ),
-    ] = None
+    audio_url: Link = None
+    image_url: Link = None
+    video_url: Link = None
 
 
 class FunctionCall(Fields):

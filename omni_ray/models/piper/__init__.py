@@ -33,6 +33,7 @@ class Speaker:
 
 class Piper(Model):
     title = "a set of Piper voices (NAME.onnx beside NAME.onnx.json)"
+    uses_gpu = False
 
     @staticmethod
     def recognises(checkpoint: Checkpoint) -> bool:
@@ -48,7 +49,7 @@ class Piper(Model):
         for name in names:
             self.speakers |= self._speakers(name, files, options)
         routes: Any = {"speak": ("talker", "vocoder")}
-        return ModelSpec(self.checkpoint.name, routes, voices=tuple(self.speakers))
+        return ModelSpec(self.checkpoint.name, routes, voices=tuple(self.speakers), paces=True)
 
     def weight_files(self) -> list[str]:
         return sorted({speaker.file for speaker in self.speakers.values()})

@@ -1,7 +1,7 @@
 """Text in, one latent for each clause out."""
 
 import time
-from collections.abc import AsyncIterator, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -17,7 +17,7 @@ from omni_ray.models.piper.phonemes import Phonemiser
 from omni_ray.payload import Array, Payload
 from omni_ray.stages import Call, Chunks, Runtime
 from omni_ray.streams import numbered
-from omni_ray.text.clauses import ClauseCutter
+from omni_ray.text.clauses import clauses
 from omni_ray.text.spoken import spoken_words
 
 
@@ -47,7 +47,7 @@ class PiperTalker:
         last = call.emitted[-1] if call.emitted else Payload(clause=-1, offset=0, frames=0)
         offset = last["offset"] + last["frames"]
         due = 0.0
-        async for number, text in numbered(_clauses(call.inputs), 0):
+        async for number, text in numbered(clauses(call.inputs), 0):
             if number <= last["clause"]:
                 continue
             due = max(due, time.monotonic())  # when the speech so far will have been heard
@@ -116,12 +116,3 @@ class _Prior:
             inputs["sid"] = np.array([speaker])
         mean, log_spread, lengths = self._session.run(None, inputs)
         return [mean[0], log_spread[0], lengths[0, 0].astype(int)]
-
-
-async def _clauses(inputs: AsyncIterator[Payload]) -> AsyncIterator[str]:
-    cutter = ClauseCutter()
-    async for chunk in inputs:
-        for clause in cutter.feed(chunk.need("text", str)):
-            if not clause.isspace():
-                yield clause
-    yield cutter.flush()

@@ -18,6 +18,7 @@ class WhisperOptions(Settings):
 
 class Whisper(Model):
     title = "a Whisper model"
+    uses_gpu = False
 
     @staticmethod
     def recognises(checkpoint: Checkpoint) -> bool:
@@ -30,7 +31,9 @@ class Whisper(Model):
         # The vocabulary's size tells the three generations apart: English, 99 and 100.
         extra = self.checkpoint.json("config.json").get("vocab_size", 0) - 51_865
         languages = dict(list(LANGUAGES.items())[: 99 + extra if extra >= 0 else 1])
-        hearing = Hearing(SAMPLE_RATE, WINDOW_SECONDS, languages, translates=len(languages) > 1)
+        hearing = Hearing(
+            SAMPLE_RATE, WINDOW_SECONDS, languages, len(languages) > 1, times_words=True
+        )
         return ModelSpec(self.checkpoint.name, {"transcribe": ("encoder", "thinker")}, hearing)
 
     def weight_files(self) -> list[str]:

@@ -11,7 +11,7 @@ from transformers import AutoTokenizer
 from omni_ray.checkpoint import TOKENIZER_FILES, Checkpoint
 from omni_ray.errors import ConfigError
 from omni_ray.models.whisper.convert import load_decoder
-from omni_ray.models.whisper.words import timed_words
+from omni_ray.models.whisper.words import SECONDS_PER_FRAME, timed_words
 from omni_ray.payload import Array
 from omni_ray.text.loops import cut_loop
 from omni_ray.text.tokens import SafeTokenizer
@@ -21,6 +21,8 @@ PROMPT_TOKENS = CONTEXT // 2 - 5
 # Fast speech in a script that takes several tokens a letter stays under this.
 TOKENS_PER_SECOND, SPARE_TOKENS = 25, 12
 FRAMES_PER_SECOND = 100
+# Ordinary speech is over three tokens a second, and a window has under a second of margin.
+SPARSE, SILENT_END = 1.6, 2.5
 # The makers' thresholds for "this was no speech".
 NO_SPEECH, UNSURE = 0.6, -1.0
 
@@ -34,6 +36,7 @@ class Window:
     translate: bool = False
     temperature: float = 0.0
     words: bool = False
+    timestamps: bool = True  # Whisper skips fewer sentences when it has to place them
 
     @property
     def kind(self) -> tuple[int, float]:
@@ -73,7 +76,7 @@ class Decoder:
         windows = self._with_languages(windows)
         heard = []
         for window, result in zip(windows, self._generate(windows), strict=True):
-            heard.append(self._read(window, self._without_loop(window, result), result))
+            heard.append(self._read(window, self._checked(window, result), result))
         return heard
 
     def _with_languages(self, windows: list[Window]) -> list[Window]:
@@ -104,22 +107,44 @@ class Decoder:
         spoken = math.ceil(window.seconds * TOKENS_PER_SECOND) + SPARE_TOKENS
         return min(spoken, CONTEXT // 2, CONTEXT - len(self._context(window)))
 
+    def _checked(self, window: Window, result: Any) -> list[int]:
+        """The text's tokens. A window is all speech, so little text means that some was skipped."""
+        tokens = self._without_loop(window, result)
+        ends_early = self._last_time(result) < window.seconds - SILENT_END
+        if ends_early or len(tokens) < SPARSE * (window.seconds - SILENT_END):
+            plain = replace(window, timestamps=False)
+            other = self._without_loop(plain, self._generate([plain])[0])
+            if len(other) > len(tokens) + 2:
+                return other
+        return tokens
+
     def _without_loop(self, window: Window, result: Any) -> list[int]:
         """People repeat themselves too, so only a text that outruns its audio is a loop."""
         room = self._room(window)
-        tokens: list[int] = result.sequences_ids[0][:room]
-        if len(tokens) < room or cut_loop(tokens) == tokens:
+        tokens = self._text_tokens(result, room)
+        outruns = (
+            len(result.sequences_ids[0]) >= room or self._last_time(result) > window.seconds + 3
+        )
+        if not outruns or cut_loop(tokens) == tokens:
             return tokens
-        (again,) = self._generate([window], repetition_penalty=1.2, no_repeat_ngram_size=4)
-        retried: list[int] = again.sequences_ids[0]
+        plain = replace(window, timestamps=False)
+        (again,) = self._generate([plain], repetition_penalty=1.2, no_repeat_ngram_size=4)
+        retried = self._text_tokens(again, room)
         return retried if len(retried) < room else cut_loop(tokens)
+
+    def _text_tokens(self, result: Any, room: int) -> list[int]:
+        return [token for token in result.sequences_ids[0][:room] if token < self._end]
+
+    def _last_time(self, result: Any) -> float:
+        zero = self._token("notimestamps") + 1
+        return float(max([zero, *result.sequences_ids[0]]) - zero) * SECONDS_PER_FRAME
 
     def _read(self, window: Window, tokens: list[int], result: Any) -> Heard:
         assert window.language
         length = len(result.sequences_ids[0])
         logprob = result.scores[0] * length / (length + 1) if length else 0.0
         silent = result.no_speech_prob > NO_SPEECH and logprob < UNSURE
-        tokens = [] if silent else [token for token in tokens if token < self._end]
+        tokens = [] if silent else tokens
         text = self._tokenizer.decode(tokens)
         words = self._words(window, tokens) if window.words else None
         return Heard(window.language, tokens, text, logprob, result.no_speech_prob, words)
@@ -133,7 +158,8 @@ class Decoder:
 
     def _context(self, window: Window) -> list[int]:
         previous = [self._token("startofprev"), *window.prompt] if window.prompt else []
-        return [*previous, *self._start(window), self._token("notimestamps")]
+        mode = [] if window.timestamps else [self._token("notimestamps")]
+        return [*previous, *self._start(window), *mode]
 
     def _start(self, window: Window) -> list[int]:
         names = ["startoftranscript"]

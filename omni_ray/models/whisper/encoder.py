@@ -8,7 +8,7 @@ import numpy as np
 from omni_ray.checkpoint import Checkpoint
 from omni_ray.engines.worker import Worker
 from omni_ray.errors import BadPayload
-from omni_ray.media.mel import HOP, log_mel
+from omni_ray.media.mel import log_mel
 from omni_ray.models.whisper import SAMPLE_RATE, WINDOW_SECONDS, WhisperOptions
 from omni_ray.models.whisper.convert import load_encoder
 from omni_ray.payload import Array, Payload
@@ -49,5 +49,5 @@ class WhisperEncoder:
         )
 
     def _encode(self, clips: list[Array]) -> list[Array]:
-        mel = np.stack([log_mel(audio, self._bins, WINDOW // HOP) for audio in clips])
+        mel = np.stack([log_mel(audio, self._bins, WINDOW) for audio in clips])
         return list(np.array(self._model.encode(ctranslate2.StorageView.from_array(mel))))

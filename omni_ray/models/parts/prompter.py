@@ -6,26 +6,32 @@ from dataclasses import dataclass
 from typing import Any
 
 from jinja2 import TemplateError
+from transformers import AutoTokenizer
 
+from omni_ray.checkpoint import TOKENIZER_FILES, Checkpoint
 from omni_ray.errors import InvalidRequest
 from omni_ray.text.reply import CALL_OPENERS
 from omni_ray.text.tokens import SafeTokenizer
 
 
 @dataclass(frozen=True)
-class Prompt:
+class Rendered:
     tokens: list[int]
     tools: frozenset[str]
     prefill: str  # the start of the reply, written for the model to force a tool call
 
 
 class Prompter:
-    def __init__(self, tokenizer: Any, templates: Mapping[str, str]) -> None:
-        self._tokenizer = tokenizer
+    def __init__(self, checkpoint: Checkpoint, templates: Mapping[str, str], **switches: bool):
+        """`switches` are variables for the template."""
+        folder = checkpoint.gather(TOKENIZER_FILES)
+        self.tokenizer: Any = AutoTokenizer.from_pretrained(folder, trust_remote_code=False)
+        self.safe = SafeTokenizer(self.tokenizer.backend_tokenizer)
         self._templates = templates
-        self.safe = SafeTokenizer(tokenizer.backend_tokenizer)
+        self._switches = switches
+        self.build('{"messages": [{"role": "user", "content": "Hello"}]}')  # compiles the template
 
-    def build(self, conversation: str) -> Prompt:
+    def build(self, conversation: str) -> Rendered:
         """`conversation` is JSON: `messages`, and perhaps `tools` and `must_call`."""
         values = json.loads(conversation)
         tools = frozenset(tool["function"]["name"] for tool in values.get("tools") or ())
@@ -34,18 +40,18 @@ class Prompter:
         prefill = _forced_call(template, values.get("must_call"))
 
         def render(values: dict[str, Any]) -> str:
-            text: str = self._tokenizer.apply_chat_template(
+            text: str = self.tokenizer.apply_chat_template(
                 values["messages"],
                 tools=values.get("tools") or None,
                 chat_template=template,
                 add_generation_prompt=True,
                 tokenize=False,
-                enable_thinking=False,  # thoughts would be spoken aloud
+                **self._switches,
             )
             return text + prefill
 
         try:
-            return Prompt(self.safe.templated(render, values), tools, prefill)
+            return Rendered(self.safe.templated(render, values), tools, prefill)
         except (TemplateError, TypeError, ValueError) as error:
             problem = f"the model's chat template refuses these messages: {error}"
             raise InvalidRequest(problem, "messages") from None

@@ -1,0 +1,88 @@
+"""Runs unlike requests through a transformers decoder as one row, with no padding.
+
+Every layer but attention treats tokens one by one, so the requests share those. Attention is
+ours: it gives each request its own cache.
+"""
+
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+from torch.nn.functional import scaled_dot_product_attention
+from transformers import AttentionInterface
+
+ATTENTION = "omni_ray_packed"
+
+
+class Cache:
+    """One request's keys and values. A step that fails leaves it as it was."""
+
+    def __init__(self) -> None:
+        self.length = 0
+        self._layers: dict[int, torch.Tensor] = {}
+
+    def extended(self, layer: int, new: torch.Tensor) -> torch.Tensor:
+        """Both are `[2, heads, tokens, size]`."""
+        end, held = self.length + new.shape[2], self._layers.get(layer, new[:, :, :0])
+        if held.shape[2] < end:
+            larger = new.new_empty(*new.shape[:2], end + max(end // 4, 16), new.shape[3])
+            larger[:, :, : self.length] = held[:, :, : self.length]
+            held = self._layers[layer] = larger
+        held[:, :, self.length : end] = new
+        return held[:, :, :end]
+
+
+def run_packed(
+    model: Any,
+    caches: Sequence[Cache],
+    rows: Sequence[torch.Tensor],
+    positions: torch.Tensor | None = None,
+    **extra: Any,
+) -> torch.Tensor:
+    """Append each request's rows to its cache. Returns each one's last hidden state."""
+    counts, device = [len(part) for part in rows], rows[0].device
+    spans = list(zip(caches, counts, strict=True))
+    if positions is None:
+        places = [cache.length + n for cache, count in spans for n in range(count)]
+        positions = torch.tensor(places, device=device)
+    hidden: torch.Tensor = model(
+        inputs_embeds=torch.cat(list(rows))[None],
+        position_ids=positions.unsqueeze(-2),
+        use_cache=False,
+        spans=spans,
+        **extra,
+    ).last_hidden_state
+    for cache, count in spans:
+        cache.length += count
+    return hidden[0, torch.tensor(counts, device=device).cumsum(0) - 1]
+
+
+def _attend(
+    module: Any,
+    query: torch.Tensor,
+    key: torch.Tensor,
+    value: torch.Tensor,
+    attention_mask: None,
+    *,
+    spans: Sequence[tuple[Cache, int]],
+    scaling: float,
+    sliding_window: int | None = None,
+    **_: Any,
+) -> tuple[torch.Tensor, None]:
+    counts = [count for _, count in spans]
+    queries, pairs = query.split(counts, dim=2), torch.cat([key, value]).split(counts, dim=2)
+    outputs = []
+    for (cache, count), asking, new in zip(spans, queries, pairs, strict=True):
+        keys, values = cache.extended(module.layer_idx, new).chunk(2)
+        mask = None
+        if count > 1 or sliding_window:
+            places = torch.arange(keys.shape[2], device=keys.device)
+            distance = places[cache.length :, None] - places
+            mask = (distance >= 0) & (distance < (sliding_window or len(places)))
+        outputs.append(
+            scaled_dot_product_attention(asking, keys, values, mask, scale=scaling, enable_gqa=True)
+        )
+    return torch.cat(outputs, dim=2).transpose(1, 2), None
+
+
+AttentionInterface.register(ATTENTION, _attend)

@@ -1,0 +1,54 @@
+"""What a token loop reads before it writes: tokens, some of which stand for media."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from omni_ray.payload import Array
+
+
+@dataclass(frozen=True)
+class Media:
+    """Rows that replace the embeddings of the placeholder tokens from `start` on.
+
+    A row may be several times the model's width. The extra parts are added to the outputs of
+    its first layers.
+    """
+
+    start: int
+    rows: Array
+    places: Array | None = None  # `[3, rows]`: time, height and width. None counts on, as text.
+
+
+@dataclass(eq=False)
+class Prompt:
+    tokens: Sequence[int]
+    media: Sequence[Media] = ()
+    wants_states: bool = False
+    # One row a token, from the decoder's `state_layer`. Set before the first token is yielded.
+    states: Array | None = None
+
+    def media_within(self, start: int, count: int) -> Iterator[tuple[slice, Array]]:
+        """The media rows among `count` tokens from `start`, and where they go among them."""
+        for media in self.media:
+            first = max(media.start, start)
+            after = min(media.start + len(media.rows), start + count)
+            if first < after:
+                rows = media.rows[first - media.start : after - media.start]
+                yield slice(first - start, after - start), rows
+
+    def positions(self) -> Array:
+        """`[3, tokens]`. Whatever follows a picture counts on from its highest position."""
+        parts, done, following = [], 0, 0.0
+        for media in self.media:
+            if media.places is not None:
+                parts.append(counting(following, media.start - done))
+                parts.append(following + media.start - done + media.places)
+                done, following = media.start + len(media.rows), float(parts[-1].max()) + 1
+        parts.append(counting(following, len(self.tokens) - done))
+        return np.concatenate(parts, axis=1, dtype=np.float32)
+
+
+def counting(first: float, count: int) -> Array:
+    return np.tile(first + np.arange(count, dtype=np.float32), (3, 1))

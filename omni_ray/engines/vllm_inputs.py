@@ -1,0 +1,66 @@
+"""A prompt with the encoder stage's embeddings in it, in the forms that vLLM takes."""
+
+import hashlib
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+from vllm.inputs import mm_input
+from vllm.multimodal.inputs import (
+    MultiModalBatchedField,
+    MultiModalFieldElem,
+    MultiModalKwargsItem,
+    MultiModalKwargsItems,
+    PlaceholderRange,
+)
+
+from omni_ray.engines.prompt import Prompt
+
+PIECE = 256  # rows; vLLM's encoder cache must hold a whole item
+
+
+def engine_input(prompt: Prompt, emitted: Sequence[int], sees: bool, dtype: torch.dtype) -> Any:
+    tokens = [*prompt.tokens, *emitted]
+    if not prompt.media:
+        return {"prompt_token_ids": tokens}
+    return _as_items(prompt, tokens, dtype) if sees else _as_embeddings(prompt, tokens, dtype)
+
+
+def _as_embeddings(prompt: Prompt, tokens: list[int], dtype: torch.dtype) -> Any:
+    embeddings = torch.zeros(len(tokens), prompt.media[0].rows.shape[1], dtype=dtype)
+    is_token = torch.ones(len(tokens), dtype=torch.bool)
+    for where, rows in prompt.media_within(0, len(tokens)):
+        embeddings[where], is_token[where] = torch.tensor(rows), False
+    return {
+        "prompt_embeds": embeddings,
+        "prompt_token_ids": tokens,
+        "prompt_is_token_ids": is_token.tolist(),
+    }
+
+
+def _as_items(prompt: Prompt, tokens: list[int], dtype: torch.dtype) -> Any:
+    """Plain embeddings have only text's positions, and cannot reach the early layers.
+
+    So all media go as multimodal items of one kind, with `rows` and `positions`, for the
+    family's model class to pass on.
+    """
+    positions, placeholder = prompt.positions(), tokens[prompt.media[0].start]
+    items, hashes, ranges = [], [], []
+    for media in prompt.media:
+        for first in range(0, len(media.rows), PIECE):
+            rows, start = media.rows[first : first + PIECE], media.start + first
+            places = positions[:, start : start + len(rows)].astype("int64")
+            tokens[start : start + len(rows)] = [placeholder] * len(rows)
+            fields = {
+                "rows": MultiModalFieldElem(
+                    torch.tensor(rows, dtype=dtype), MultiModalBatchedField()
+                ),
+                "positions": MultiModalFieldElem(
+                    torch.tensor(places), MultiModalBatchedField(keep_on_cpu=True)
+                ),
+            }
+            items.append(MultiModalKwargsItem(fields))
+            hashes.append(hashlib.sha256(rows.tobytes() + places.tobytes()).hexdigest())
+            ranges.append(PlaceholderRange(offset=start, length=len(rows)))
+    kwargs = MultiModalKwargsItems({"image": items})
+    return mm_input(tokens, kwargs, {"image": hashes}, {"image": ranges})

@@ -1,0 +1,111 @@
+"""Images and video, as RGB frames of a size that a model takes."""
+
+import math
+import warnings
+from collections.abc import Generator
+from typing import IO, Any
+
+import av
+import numpy as np
+from PIL import Image, ImageOps
+
+from omni_ray.errors import InvalidRequest, TooLarge
+from omni_ray.media.decode import opened
+from omni_ray.payload import Payload
+from omni_ray.stages import Senses
+
+IMAGE_FORMATS = ("JPEG", "PNG", "WEBP", "GIF", "BMP", "TIFF", "AVIF")
+MOST_PIXELS = 2**26  # before scaling; 8192 by 8192
+MOST_FRAMES = 60 * 3600
+FEWEST_FRAMES = 4
+# Steps yield None until the last, which yields the result.
+Steps = Generator[Payload | None, None, None]
+
+
+def fitted(width: int, height: int, unit: int, pixels: tuple[int, int]) -> tuple[int, int]:
+    """Whole units on each side, an area within the budget, and nearly the same shape."""
+    least, most = pixels
+    sides = [round(side / unit) for side in (width, height)]
+    area = sides[0] * sides[1] * unit**2
+    if area > most:
+        sides = [math.floor(s / math.sqrt(width * height / most) / unit) for s in (width, height)]
+    elif area < least:
+        sides = [math.ceil(s * math.sqrt(least / (width * height)) / unit) for s in (width, height)]
+    # A sliver's short side rounds up to one unit, so its long side must give way.
+    longest = max(most // unit**2, 1)
+    across, down = (min(max(side, 1), longest) * unit for side in sides)
+    return across, down
+
+
+def read_image(file: IO[bytes], senses: Senses) -> Steps:
+    file.seek(0)
+    try:
+        with (
+            warnings.catch_warnings(action="ignore"),
+            Image.open(file, "r", IMAGE_FORMATS) as image,
+        ):
+            _check_size(*image.size)
+            upright = ImageOps.exif_transpose(image)
+        if upright.mode.startswith("I;16"):
+            upright = Image.fromarray((np.asarray(upright) >> 8).astype(np.uint8))
+        if upright.has_transparency_data:
+            white = Image.new("RGBA", upright.size, "white")
+            upright = Image.alpha_composite(white, upright.convert("RGBA"))
+        size = fitted(*upright.size, senses.unit, senses.image_pixels)
+        frame = np.asarray(upright.convert("RGB").resize(size, Image.Resampling.BICUBIC))
+    except Image.DecompressionBombError:
+        raise TooLarge(f"the picture has more than {MOST_PIXELS} pixels") from None
+    except (OSError, ValueError, SyntaxError, EOFError):  # as Pillow reports a bad file
+        raise InvalidRequest(
+            f"the file is damaged, or is none of {', '.join(IMAGE_FORMATS)}"
+        ) from None
+    yield Payload(kind="image", frames=frame[None])
+
+
+def read_video(file: IO[bytes], senses: Senses) -> Steps:
+    """Frames at even steps through the whole video. Its sound track is not used."""
+    total, seconds = 0, 0.0
+    with opened(file) as container:
+        track = _track(container)
+        for packet in container.demux(track):
+            total += bool(packet.size) and not packet.is_discard
+            seconds += float((packet.duration or 0) * (packet.time_base or 0))
+            if total > MOST_FRAMES:
+                raise TooLarge(f"the video has more than {MOST_FRAMES} frames")
+            if total % 1000 == 0:
+                yield None
+        seconds = seconds or total / float(track.guessed_rate or 25)
+    count = int(
+        min(max(seconds * senses.video_fps + 1e-6, FEWEST_FRAMES), senses.video_frames, total)
+    )
+    count = max(count - count % senses.frames_per_token, 1)
+    wanted, frames, size = {n * total // count for n in range(count)}, [], None
+    with opened(file) as container:
+        for number, frame in enumerate(container.decode(_track(container))):
+            if number in wanted:
+                picture = frame.to_image().rotate(frame.rotation, expand=True)
+                size = size or fitted(
+                    picture.width, picture.height, senses.unit, senses.video_pixels
+                )
+                frames.append(np.asarray(picture.resize(size, Image.Resampling.BICUBIC)))
+            if len(frames) == count:
+                break
+            yield None
+    if not frames:
+        raise InvalidRequest("the file holds no video")
+    yield Payload(kind="video", frames=np.stack(frames), seconds_per_frame=seconds / count)
+
+
+def _track(container: Any) -> Any:
+    cover = av.stream.Disposition.attached_pic
+    for track in container.streams.video:
+        if track.codec_context and cover not in track.disposition:
+            _check_size(track.width, track.height)
+            track.codec_context.options = {"max_pixels": str(MOST_PIXELS)}  # it can change midway
+            return track
+    raise InvalidRequest("the file holds no video")
+
+
+def _check_size(width: int, height: int) -> None:
+    if width * height > MOST_PIXELS:
+        raise TooLarge(f"the picture has more than {MOST_PIXELS} pixels")

@@ -1,0 +1,36 @@
+"""Speeds speech up or slows it down at the same pitch, for a model that cannot."""
+
+from fractions import Fraction
+
+import av
+import numpy as np
+
+from omni_ray.payload import Array
+
+
+class Tempo:
+    def __init__(self, speed: float, rate: int) -> None:
+        self.rate, self._samples = rate, 0
+        graph = self._graph = av.filter.Graph()
+        source = graph.add_abuffer(
+            format="flt", sample_rate=rate, layout="mono", time_base=Fraction(1, rate)
+        )
+        # One filter sounds right from a half to double.
+        factors = [speed] if 0.5 <= speed <= 2 else [speed**0.5] * 2
+        filters = [graph.add("atempo", str(factor)) for factor in factors]
+        graph.link_nodes(source, *filters, graph.add("abuffersink")).configure()
+
+    def feed(self, audio: Array | None) -> Array:
+        """None ends the stream."""
+        frame = None
+        if audio is not None:
+            frame = av.AudioFrame.from_ndarray(np.array(audio[None], np.float32), "flt", "mono")
+            frame.sample_rate, frame.pts = self.rate, self._samples
+            self._samples += len(audio)
+        self._graph.push(frame)
+        parts: list[Array] = [np.zeros(0, np.float32)]
+        while True:
+            try:
+                parts.append(self._graph.pull().to_ndarray().ravel())
+            except (av.BlockingIOError, av.EOFError):
+                return np.concatenate(parts)

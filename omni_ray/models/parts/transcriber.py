@@ -1,0 +1,76 @@
+"""Transcription by a language model that reads audio embeddings: one prompt for each window."""
+
+import math
+import unicodedata
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from contextlib import aclosing
+from functools import partial
+
+from omni_ray.engines.base import Engine
+from omni_ray.engines.prompt import Prompt
+from omni_ray.engines.sampling import Sampling, random_at
+from omni_ray.errors import ContextTooLong
+from omni_ray.payload import Array, Payload
+from omni_ray.stages import Call, Chunks
+from omni_ray.streams import in_order, numbered
+from omni_ray.text.loops import cut_loop
+
+# Room for fast speech in any script, and for a header.
+TOKENS_PER_SECOND, SPARE_TOKENS = 25, 24
+UNSPACED = ("CJK", "HIRAGANA", "KATAKANA", "THAI")
+
+
+class Transcriber(ABC):
+    def __init__(self, engine: Engine, stop_tokens: frozenset[int]) -> None:
+        self._engine = engine
+        self._stop_tokens = stop_tokens
+
+    @abstractmethod
+    async def prompt(self, request: Payload, audio: Array) -> Prompt: ...
+
+    @abstractmethod
+    def read(self, tokens: Sequence[int]) -> tuple[str, str | None]:
+        """The transcript, and the code of the language if the model named one."""
+
+    async def run(self, call: Call) -> Chunks:
+        windows = numbered(call.inputs, call.consumed)
+        async with aclosing(in_order(windows, partial(self._window, call.request), 8)) as chunks:
+            async for chunk in chunks:
+                yield chunk
+
+    def check_health(self) -> None:
+        self._engine.check_health()
+
+    async def _window(self, request: Payload, item: tuple[int, Payload]) -> Payload:
+        number, encoded = item
+        start, seconds = encoded.need("start", float), encoded.need("seconds", float)
+        prompt = await self.prompt(request, encoded.bulk.array("rows"))
+        room = math.ceil(seconds * TOKENS_PER_SECOND) + SPARE_TOKENS
+        if len(prompt.tokens) + room > self._engine.context:
+            problem = (
+                f"the prompt and the audio exceed the context of {self._engine.context} tokens"
+            )
+            raise ContextTooLong(problem, "prompt")
+        sampling = Sampling(
+            max_tokens=room,
+            seed=int(random_at(request.need("seed", int), "window", number).integers(2**63)),
+            temperature=request.option("temperature", float, 0.0),
+            stop_tokens=self._stop_tokens,
+        )
+        async with aclosing(self._engine.generate(prompt, sampling)) as steps:
+            tokens = [token async for step in steps for token in step]
+        # Only a text that outruns its audio is a loop.
+        tokens = tokens[:-1] if tokens[-1] in self._stop_tokens else cut_loop(tokens)
+        text, language = self.read(tokens)
+        if (text := text.strip()) and not unicodedata.name(text[0], "").startswith(UNSPACED):
+            text = f" {text}"
+        return Payload(
+            offset=number,
+            consumed=number + 1,
+            text=text,
+            tokens=tokens,
+            language=request.option("language", str, language),
+            start=start,
+            end=start + seconds,
+        )

@@ -1,0 +1,37 @@
+"""Qwen3-ASR: its audio tower in the encoder stage, and its Qwen3 decoder in the thinker."""
+
+from omni_ray.checkpoint import Checkpoint
+from omni_ray.config import parse
+from omni_ray.engines.base import EngineOptions
+from omni_ray.models.base import Model
+from omni_ray.models.qwen3_asr.layout import LANGUAGES, Layout
+from omni_ray.stages import Hearing, ModelSpec, Runtime, Stage, StageName
+
+
+class Qwen3ASR(Model):
+    title = "a Qwen3-ASR model"
+
+    @staticmethod
+    def recognises(checkpoint: Checkpoint) -> bool:
+        return checkpoint.optional_json("config.json").get("model_type") == "qwen3_asr"
+
+    def describe(self, where: str) -> ModelSpec:
+        self.options = parse(EngineOptions, self.config.options, where)
+        self.layout = Layout.of(self.checkpoint)
+        hearing = Hearing(16_000, 30, {code: name.lower() for code, name in LANGUAGES.items()})
+        return ModelSpec(self.checkpoint.name, {"transcribe": ("encoder", "thinker")}, hearing)
+
+    def weight_files(self) -> list[str]:
+        return self.checkpoint.safetensors()
+
+    def gpus(self, stage: StageName) -> int:
+        return self.options.parallel_gpus if stage == "thinker" else 0
+
+    def load(self, runtime: Runtime) -> Stage:
+        if runtime.stage == "encoder":
+            from omni_ray.models.qwen3_asr.encoder import AsrEncoder
+
+            return AsrEncoder(self.checkpoint, self.layout, self.options, runtime)
+        from omni_ray.models.qwen3_asr.thinker import AsrThinker
+
+        return AsrThinker(self.checkpoint, self.layout, self.options, runtime)

@@ -1,0 +1,48 @@
+"""Windows of audio in, embeddings for the decoder out."""
+
+from functools import partial
+
+import numpy as np
+import torch
+from transformers import Qwen3ASREncoder, Qwen3ASREncoderConfig
+from transformers.activations import ACT2FN
+
+from omni_ray.checkpoint import Checkpoint
+from omni_ray.engines.base import EngineOptions
+from omni_ray.engines.torch_modules import Placement, load_module
+from omni_ray.models.parts.audio_tower import BLOCK_FRAMES, AudioTower
+from omni_ray.models.qwen3_asr.layout import Layout
+from omni_ray.payload import Array
+from omni_ray.stages import Runtime
+
+
+class AsrEncoder(AudioTower):
+    shortest = 8000
+
+    def __init__(
+        self, checkpoint: Checkpoint, layout: Layout, options: EngineOptions, runtime: Runtime
+    ) -> None:
+        config = Qwen3ASREncoderConfig(**layout.audio)
+        self._place = Placement.of(runtime, options.precision_on(runtime))
+        self._parts = load_module(partial(_parts, config), checkpoint, layout.names, self._place)
+        self._activation = ACT2FN[config.activation_function]
+        super().__init__(config.num_mel_bins, runtime)
+
+    def embed(self, mels: list[Array]) -> torch.Tensor:
+        frames = np.array([mel.shape[1] for mel in mels])
+        padded = frames.max() + -frames.max() % BLOCK_FRAMES
+        batch = np.stack([np.pad(mel, ((0, 0), (0, padded - mel.shape[1]))) for mel in mels])
+        mask = self._place.exact(np.arange(padded) < frames[:, None])
+        hidden = self._parts.tower(self._place.floats(batch), mask).last_hidden_state
+        rows: torch.Tensor = self._parts.second(self._activation(self._parts.first(hidden)))
+        return rows
+
+
+def _parts(config: Qwen3ASREncoderConfig) -> torch.nn.Module:
+    return torch.nn.ModuleDict(
+        {
+            "tower": Qwen3ASREncoder(config),
+            "first": torch.nn.Linear(config.d_model, config.d_model),
+            "second": torch.nn.Linear(config.d_model, config.output_dim),
+        }
+    )

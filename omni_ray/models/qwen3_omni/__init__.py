@@ -1,0 +1,89 @@
+"""Qwen3-Omni: audio and vision towers, a thinker, a talker with its code predictor, code2wav."""
+
+from typing import Annotated
+
+from pydantic import Field
+
+from omni_ray.checkpoint import Checkpoint
+from omni_ray.config import Count, parse
+from omni_ray.engines.base import EngineOptions
+from omni_ray.models.base import Model
+from omni_ray.models.parts.templates import chat_templates, take_tools
+from omni_ray.stages import STAGES, Hearing, ModelSpec, Runtime, Senses, Stage, StageName, Task
+
+_NAMED = (
+    "ar arabic,de german,en english,es spanish,fr french,id indonesian,it italian,ja japanese,"
+    "ko korean,ms malay,nl dutch,pt portuguese,ru russian,tr turkish,ur urdu,vi vietnamese,"
+    "yue cantonese,zh chinese"
+)
+LANGUAGES = dict(entry.split() for entry in _NAMED.split(","))
+DEFAULT_SPEAKER = "ethan"
+AUDIO_TOKENS_PER_SECOND = 13
+Pixels = Annotated[Count, Field(ge=4096)]
+
+
+class OmniOptions(EngineOptions):
+    context: Count = 32_768
+    image_pixels: Pixels = 1280 * 32 * 32
+    video_pixels: Pixels = 768 * 32 * 32  # of each frame
+    video_fps: Annotated[float, Field(gt=0, le=30, strict=True)] = 2.0
+    video_frames: Annotated[Count, Field(ge=2)] = 64
+    talker_temperature: Annotated[float, Field(ge=0, le=2, strict=True)] = 0.9
+
+
+class Qwen3Omni(Model):
+    title = "a Qwen3-Omni model"
+
+    @staticmethod
+    def recognises(checkpoint: Checkpoint) -> bool:
+        return checkpoint.optional_json("config.json").get("model_type") == "qwen3_omni_moe"
+
+    def describe(self, where: str) -> ModelSpec:
+        options = self.options = parse(OmniOptions, self.config.options, where)
+        self.templates = chat_templates(self.checkpoint)
+        config = self.checkpoint.json("config.json")
+        vision = config["thinker_config"]["vision_config"]
+        unit = vision["patch_size"] * vision["spatial_merge_size"]
+        smallest = self.checkpoint.optional_json("preprocessor_config.json").get("min_pixels", 3136)
+        senses = Senses(
+            context=options.context,
+            audio_tokens_per_second=AUDIO_TOKENS_PER_SECOND,
+            unit=unit,
+            frames_per_token=vision["temporal_patch_size"],
+            image_pixels=(min(smallest, options.image_pixels), options.image_pixels),
+            video_pixels=(min(128 * unit * unit, options.video_pixels), options.video_pixels),
+            video_fps=options.video_fps,
+            video_frames=options.video_frames,
+        )
+        routes: dict[Task, tuple[StageName, ...]] = {"transcribe": STAGES[:2], "chat": STAGES[:2]}
+        speakers = []
+        if config.get("enable_audio_output", True):  # the thinking variant has no voice
+            routes |= {"chat": STAGES, "speak": STAGES[1:]}
+            speakers = config["talker_config"]["speaker_id"]
+        return ModelSpec(
+            self.checkpoint.name,
+            routes,
+            Hearing(16_000, 30, LANGUAGES, translates=True),
+            voices=tuple(sorted(speakers, key=lambda name: (name != DEFAULT_SPEAKER, name))),
+            tools=take_tools(self.templates),
+            senses=senses,
+        )
+
+    def weight_files(self) -> list[str]:
+        return self.checkpoint.safetensors()
+
+    def gpus(self, stage: StageName) -> int:
+        return self.options.parallel_gpus if stage == "thinker" else 0
+
+    def load(self, runtime: Runtime) -> Stage:
+        from omni_ray.models.qwen3_omni import encoder, talker, thinker, vocoder
+
+        match runtime.stage:
+            case "encoder":
+                return encoder.OmniEncoder(self.checkpoint, self.options, runtime)
+            case "thinker":
+                return thinker.OmniThinker(self.checkpoint, self.options, self.templates, runtime)
+            case "talker":
+                return talker.OmniTalker(self.checkpoint, self.options, runtime)
+            case "vocoder":
+                return vocoder.OmniVocoder(self.checkpoint, runtime)

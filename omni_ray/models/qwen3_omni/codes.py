@@ -1,0 +1,123 @@
+"""The talker's arithmetic: one frame of codes for each of a batch of utterances."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import numpy as np
+import torch
+
+from omni_ray.engines.packed import ATTENTION, Cache, run_packed
+from omni_ray.engines.prompt import counting
+from omni_ray.engines.sampling import Sampling, sample
+from omni_ray.engines.torch_modules import Placement, as_array
+from omni_ray.payload import Array, Payload
+
+CONTROL_CODES = 1024  # at the top of the talker's vocabulary
+Frame = tuple[int, ...]
+
+
+@dataclass(eq=False)
+class Utterance:
+    opening: Payload
+    speaker: str
+    seed: int
+    text: list[Array] = field(default_factory=list)  # each token's embedding so far
+    frames: list[Frame] = field(default_factory=list)
+    cache: Cache = field(default_factory=Cache)
+
+
+class CodeWriter:
+    def __init__(self, talker: Any, temperature: float, place: Placement) -> None:
+        self._talker, self._config, self._place = talker, talker.config, place
+        self._predictor = talker.code_predictor
+        for model in (talker.model, self._predictor.model):
+            model.set_attn_implementation(ATTENTION)
+        self._tables = [talker.model.codec_embedding, *self._predictor.model.codec_embedding]
+        self._first = Sampling(0, temperature=temperature, top_k=50, repetition_penalty=1.05)
+        self._others = Sampling(0, temperature=float(temperature > 0), top_k=50, top_p=0.8)
+        self._banned = np.zeros(self._config.text_config.vocab_size, np.float32)
+        self._banned[-CONTROL_CODES:] = -np.inf
+        self._banned[self._config.codec_eos_token_id] = 0
+
+    @torch.inference_mode()
+    def step(self, batch: list[Utterance]) -> list[Frame | None]:
+        """Each one's next frame, or None at its end. The text row for it must have come."""
+        lengths = [utterance.cache.length for utterance in batch]
+        try:
+            return self._step(batch)
+        except Exception:  # the worker tries each again alone
+            for utterance, length in zip(batch, lengths, strict=True):
+                utterance.cache.length = length
+            raise
+
+    def _step(self, batch: list[Utterance]) -> list[Frame | None]:
+        rows, places = zip(*map(self._unread, batch), strict=True)
+        positions = self._place.exact(np.concatenate(places, axis=1))
+        hidden = run_packed(self._talker.model, [u.cache for u in batch], rows, positions)
+        logits = as_array(self._talker.codec_head(hidden)) + self._banned
+        frames = [
+            [sample(row, replace(self._first, seed=u.seed), (), [f[0] for f in u.frames], "talker")]
+            for row, u in zip(logits, batch, strict=True)
+        ]
+        caches, fed = [Cache() for _ in batch], hidden[:, None]
+        for table, head in zip(self._tables, self._predictor.lm_head, strict=False):
+            newest = table(self._place.exact([frame[-1:] for frame in frames]))
+            fed = torch.cat([fed, newest], dim=1) if len(frames[0]) == 1 else newest
+            logits = as_array(head(run_packed(self._predictor.model, caches, list(fed))))
+            for frame, row, u in zip(frames, logits, batch, strict=True):
+                draw = f"predictor {len(u.frames)}"
+                frame.append(sample(row, replace(self._others, seed=u.seed), (), frame, draw))
+        return [None if f[0] == self._config.codec_eos_token_id else tuple(f) for f in frames]
+
+    def _unread(self, utterance: Utterance) -> tuple[torch.Tensor, Array]:
+        """What the model has yet to read. After a restart, that is everything."""
+        known = utterance.opening.array("positions")
+        prompt = [] if utterance.cache.length else [self._prompt(utterance)]
+        count = len(utterance.frames) if prompt else 1
+        if count:
+            numbers = range(len(utterance.frames) - count, len(utterance.frames))
+            sounds = self._sounds(utterance.frames[-count:])
+            prompt.append(sounds + self._said([self._text_row(utterance, n + 1) for n in numbers]))
+        rows = torch.cat(prompt)
+        following = known.max(initial=-1) + 1 + max(utterance.cache.length - known.shape[1], 0)
+        if utterance.cache.length:
+            return rows, counting(following, len(rows))
+        return rows, np.concatenate(
+            [known, counting(following, len(rows) - known.shape[1])], axis=1
+        )
+
+    def _prompt(self, utterance: Utterance) -> torch.Tensor:
+        opening, config = utterance.opening, self._config
+        users, is_media = (
+            self._place.floats(opening["rows"]),
+            self._place.exact(opening["is_media"]),
+        )
+        heard, read = self._talker.hidden_projection(users), self._talker.text_projection(users)
+        pad, begin, _ = opening["marks"]
+        text = self._said([*opening["header"], pad, pad, pad, pad, begin, utterance.text[0]])
+        codes = [
+            config.codec_nothink_id,
+            config.codec_think_bos_id,
+            config.codec_think_eos_id,
+            config.speaker_id[utterance.speaker],
+            config.codec_pad_id,
+            config.codec_bos_id,
+        ]
+        text[-len(codes) :] += self._tables[0](self._place.exact(codes))
+        return torch.cat([torch.where(is_media[:, None], heard, read), text])
+
+    def _text_row(self, utterance: Utterance, number: int) -> Array:
+        """A token, then the end mark once, then padding."""
+        pad, _, end = utterance.opening["marks"]
+        count = len(utterance.text)
+        row: Array = utterance.text[number] if number < count else end if number == count else pad
+        return row
+
+    def _said(self, embeddings: Sequence[Array]) -> torch.Tensor:
+        rows: torch.Tensor = self._talker.text_projection(self._place.floats(np.stack(embeddings)))
+        return rows
+
+    def _sounds(self, frames: Sequence[Frame]) -> torch.Tensor:
+        books = self._place.exact(frames).T
+        return torch.stack([table(b) for table, b in zip(self._tables, books, strict=True)]).sum(0)

@@ -1,0 +1,33 @@
+"""configs/qwen3-omni.yaml under a real `serve run`, with a tiny checkpoint and no GPUs."""
+
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+
+from tests.e2e.servers import serve_run
+from tests.support import SENTENCES, samples
+from tests.tiny.requests import CONVERSATIONS, OPTIONS, ask, assert_same
+
+
+@pytest.fixture(scope="module")
+def server(tmp_path_factory, tiny_omni):
+    args = {"omni": {"model": str(tiny_omni.folder), **OPTIONS}}
+    with serve_run(tmp_path_factory.mktemp("e2e"), config="qwen3-omni", args=args) as server:
+        yield server
+
+
+@pytest.mark.parametrize("name", CONVERSATIONS)
+def test_qwen3_omni_equals_generate(server, omni_answers, name):
+    assert_same(ask(server, name), omni_answers[name])
+
+
+def test_qwen3_omni_equals_generate_with_unlike_requests_at_once(server, omni_answers):
+    with ThreadPoolExecutor(5) as pool:
+        answers = pool.map(lambda name: ask(server, name), CONVERSATIONS)
+    for name, answer in zip(CONVERSATIONS, answers, strict=True):
+        assert_same(answer, omni_answers[name])
+
+
+def test_qwen3_omni_serves_the_ordinary_routes(server, api):
+    assert samples(server.say("Hi.", voice="chelsie"))[0].std() > 0.05
+    assert server.hear(api.say(SENTENCES[0])).text

@@ -1,0 +1,47 @@
+"""Qwen3-Omni-30B-A3B-Instruct on the meta device, from the sizes in its published config."""
+
+from collections import Counter
+
+import pytest
+from transformers import Qwen3OmniMoeConfig, Qwen3OmniMoeForConditionalGeneration
+
+from omni_ray.engines.torch_modules import skeleton, stored_parts
+from omni_ray.models.qwen3_omni import modules
+from omni_ray.stages import STAGES
+
+SIZES = {
+    "thinker_config": {
+        "audio_config": {"output_dim": 2048},
+        "vision_config": {"out_hidden_size": 2048},
+        "text_config": {
+            "vocab_size": 152_064,
+            "num_hidden_layers": 48,
+            "num_attention_heads": 32,
+            "head_dim": 128,
+        },
+    },
+    "talker_config": {
+        "text_config": {"head_dim": 128, "shared_expert_intermediate_size": 768},
+        "code_predictor_config": {"num_code_groups": 16},
+        "num_code_groups": 16,
+        "spatial_merge_size": 2,
+    },
+}
+
+
+def stored(module, prefix=""):
+    parts = (part for pair in module.named_parameters() for part in stored_parts(*pair))
+    return {prefix + name: tensor.numel() for name, tensor in parts}
+
+
+def test_qwen3_omni_every_real_tensor_belongs_to_exactly_one_stage():
+    config = Qwen3OmniMoeConfig(**SIZES)
+    real = stored(skeleton(lambda: Qwen3OmniMoeForConditionalGeneration(config)))
+    assert (len(real), sum(real.values())) == (28_010, 35_259_818_545)  # as in the checkpoint
+    parts = [
+        stored(skeleton(lambda stage=stage: modules.build(stage, config)), modules.PREFIXES[stage])
+        for stage in STAGES
+    ]
+    assert Counter(name for part in parts for name in part) == dict.fromkeys(real, 1)
+    billions = [sum(part.values()) / 1e9 for part in parts]
+    assert billions == pytest.approx([1.19, 30.53, 3.32, 0.22], abs=0.01)

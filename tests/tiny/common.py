@@ -1,0 +1,76 @@
+"""Tiny checkpoints in the real layouts. Their weights are random, and only tests use them."""
+
+import json
+
+import torch
+from tokenizers.pre_tokenizers import ByteLevel
+from transformers import Qwen2Tokenizer
+
+# After the ordinary vocabulary, at the places that the real tokenizers have them.
+CONTROLS = {
+    0: "<|endoftext|>",
+    1: "<|im_start|>",
+    2: "<|im_end|>",
+    9: "<|vision_start|>",
+    10: "<|vision_end|>",
+    12: "<|image_pad|>",
+    13: "<|video_pad|>",
+    26: "<|audio_start|>",
+    27: "<|audio_end|>",
+    28: "<tts_pad>",
+    29: "<tts_text_bos>",
+    30: "<tts_text_eod>",
+}
+VOCABULARY = 384
+
+
+def write_tokenizer(folder, controls):
+    """As the makers ship it: vocab.json and merges.txt, with no tokenizer.json."""
+    words = ("user", "assistant", "system")
+    merges = [(word[:n], word[n]) for word in words for n in range(1, len(word))]
+    pieces = [*sorted(ByteLevel.alphabet()), *(a + b for a, b in merges)]
+    (folder / "vocab.json").write_text(json.dumps({piece: n for n, piece in enumerate(pieces)}))
+    (folder / "merges.txt").write_text("#version: 0.2\n" + "".join(f"{a} {b}\n" for a, b in merges))
+    names = [(CONTROLS | controls).get(n, f"<|unused_{n}|>") for n in range(62)]
+    added = {
+        len(pieces) + n: {"content": name, "special": name != "<asr_text>", "normalized": False}
+        for n, name in enumerate(names)
+    }
+    roles = {f"{kind}_token": f"<|{kind}_pad|>" for kind in ("audio", "image", "video")}
+    for kind in ("audio", "vision"):
+        roles |= {f"{kind}_bos_token": f"<|{kind}_start|>", f"{kind}_eos_token": f"<|{kind}_end|>"}
+    settings = {
+        "tokenizer_class": "Qwen2Tokenizer",
+        "added_tokens_decoder": added,
+        "eos_token": "<|im_end|>",
+        "pad_token": "<|endoftext|>",
+        "unk_token": None,
+        "extra_special_tokens": roles,
+    }
+    (folder / "tokenizer_config.json").write_text(json.dumps(settings))
+    return Qwen2Tokenizer.from_pretrained(folder)
+
+
+@torch.no_grad()
+def randomise(model, seed=0):
+    """transformers' own initialisation is so small that a wrong pipeline would pass."""
+    random = torch.Generator().manual_seed(seed)
+    for name, parameter in model.named_parameters():
+        if parameter.ndim > 1:
+            fan_in = parameter.shape[-1] if ".experts." in name else parameter[0].numel()
+            parameter.normal_(
+                0,
+                1 if "embedding" in name or "embed_tokens" in name else fan_in**-0.5,
+                generator=random,
+            )
+        else:
+            scales = "norm" in name or "ln_" in name
+            parameter.normal_(float(scales and name.endswith("weight")), 0.2, generator=random)
+    return model.eval()
+
+
+def printable(tokenizer):
+    """A mask of the tokens that are text on their own, so that a reply shows all its tokens."""
+    return torch.tensor(
+        [n < tokenizer.vocab_size and tokenizer.decode([n]).isalnum() for n in range(VOCABULARY)]
+    )

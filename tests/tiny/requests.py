@@ -1,0 +1,116 @@
+"""Unlike chat requests, in the form that the reference takes and in OpenAI's."""
+
+import base64
+import io
+
+import av
+import numpy as np
+from PIL import Image
+
+from tests.support import inline, sound_file
+
+
+def sound(samples):
+    random, time = np.random.default_rng(samples), np.arange(samples) / 16_000
+    sweep = np.sin(2 * np.pi * random.uniform(200, 900) * time * (1 + time)) * np.sin(9 * time)
+    return (0.4 * sweep + random.normal(0, 0.02, samples)).astype("f4")
+
+
+def frames(count, height, width):
+    coarse = np.random.default_rng(height).integers(
+        0, 256, (count, height // 10 + 1, width // 10 + 1, 3), "u1"
+    )
+    return coarse.repeat(10, 1).repeat(10, 2)[:, :height, :width].copy()
+
+
+def image_file(pixels, format="PNG", **options):
+    file = io.BytesIO()
+    Image.fromarray(pixels).save(file, format, **options)
+    return file.getvalue()
+
+
+def video_file(pictures, fps=2):
+    file = io.BytesIO()
+    with av.open(file, "w", "mov") as output:
+        height, width = pictures.shape[1:3]
+        stream = output.add_stream("png", fps, width=width, height=height, pix_fmt="rgb24")
+        for picture in pictures:
+            output.mux(stream.encode(av.VideoFrame.from_ndarray(picture)))
+        output.mux(stream.encode(None))
+    return file.getvalue()
+
+
+def part(kind, data):
+    return {"type": "text", "text": data} if kind == "text" else {"type": kind, "data": data}
+
+
+def user(*parts):
+    return {"role": "user", "content": [part(*pair) for pair in parts]}
+
+
+def linked(kind, data):
+    return {
+        "type": f"{kind}_url",
+        f"{kind}_url": {"url": f"data:;base64,{base64.b64encode(data).decode()}"},
+    }
+
+
+def for_openai(messages):
+    def converted(part):
+        match part["type"]:
+            case "audio":
+                return inline(sound_file(part["data"], 16_000, subtype="FLOAT"))
+            case "image":
+                return linked("image", image_file(part["data"]))
+            case "video":
+                return linked("video", video_file(part["data"]))
+        return part
+
+    return [
+        m | {"content": [*map(converted, m["content"])]} if isinstance(m["content"], list) else m
+        for m in messages
+    ]
+
+
+CONVERSATIONS = {
+    "text": [{"role": "user", "content": "Good morning."}],
+    "audio": [user(("audio", sound(150_123)), ("text", "and"), ("audio", sound(20_000)))],
+    "image": [user(("text", "Look:"), ("image", frames(1, 100, 150)[0]))],
+    "video": [user(("video", frames(6, 64, 96)), ("text", "What moves?"))],
+    "mixed": [
+        {"role": "system", "content": "Be brief."},
+        user(("image", frames(1, 40, 30)[0]), ("audio", sound(17_000))),
+        {"role": "assistant", "content": "I see."},
+        user(
+            ("audio", sound(33_333)), ("video", frames(4, 96, 64)), ("image", frames(1, 96, 64)[0])
+        ),
+    ],
+}
+SPEAKERS = dict(zip(CONVERSATIONS, ["ethan", "chelsie", "aiden", "ethan", "chelsie"], strict=True))
+TOKENS = 10
+# A video budget that leaves these frames as they are.
+OPTIONS = {
+    "precision": "float32",
+    "talker_temperature": 0,
+    "video_pixels": 64 * 96,
+    "context": 1024,
+}
+
+
+def ask(server, name, **options):
+    """The reply's text, and its audio."""
+    options = {"modalities": ["text", "audio"], "temperature": 0, "max_tokens": TOKENS, **options}
+    completion = server.openai.chat.completions.create(
+        model="gpt-audio",
+        messages=for_openai(CONVERSATIONS[name]),
+        audio={"voice": SPEAKERS[name], "format": "pcm16"},
+        **options,
+    )
+    audio = completion.choices[0].message.audio
+    return audio.transcript, np.frombuffer(base64.b64decode(audio.data), "<i2") / 32767
+
+
+def assert_same(ours, reference):
+    (text, audio), (expected, _, whole) = ours, reference
+    assert text == expected
+    np.testing.assert_allclose(audio, whole, atol=1e-4 + 1 / 32767, rtol=0)
