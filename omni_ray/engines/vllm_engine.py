@@ -49,12 +49,11 @@ class VllmEngine:
             arguments = AsyncEngineArgs(**engine_arguments(decoder, options, runtime))
         except TypeError as error:
             raise ConfigError(f"engine_args: {error}") from None
-        self._llm = AsyncLLM.from_engine_args(arguments, stat_loggers=[lambda *_: _Stats(runtime)])
-        self.context: int = self._llm.model_config.max_model_len
-        self.vocabulary: int = self._llm.model_config.get_vocab_size()
         self._loop = asyncio.new_event_loop()
         threading.Thread(target=self._loop.run_forever, daemon=True, name="vllm").start()
-        asyncio.run_coroutine_threadsafe(self._warm_up(), self._loop).result()
+        asyncio.run_coroutine_threadsafe(self._start(arguments), self._loop).result()
+        self.context: int = self._llm.model_config.max_model_len
+        self.vocabulary: int = self._llm.model_config.get_vocab_size()
 
     async def generate(
         self, prompt: Prompt, sampling: Sampling, emitted: Sequence[int] = ()
@@ -89,7 +88,10 @@ class VllmEngine:
         if self._llm.errored:
             raise StageFailed(f"the {self._runtime.stage}'s vLLM engine has died")
 
-    async def _warm_up(self) -> None:
+    async def _start(self, arguments: Any) -> None:
+        # It binds to whichever loop is running when it is made.
+        stats = [lambda *_: _Stats(self._runtime)]
+        self._llm: Any = AsyncLLM.from_engine_args(arguments, stat_loggers=stats)
         async for _ in self._tokens(Prompt([0, 0]), Sampling(max_tokens=2), ()):
             pass
 
@@ -102,7 +104,7 @@ class VllmEngine:
             seed=int(seed),
             temperature=0 if sampling.temperature < GREEDY_BELOW else sampling.temperature,
             top_p=max(sampling.top_p, 1e-6),
-            top_k=sampling.top_k if 0 < sampling.top_k < self.vocabulary else 0,
+            top_k=max(sampling.top_k, 0),
             min_p=sampling.min_p,
             presence_penalty=sampling.presence_penalty,
             frequency_penalty=sampling.frequency_penalty,

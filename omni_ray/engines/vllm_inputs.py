@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from typing import Any
 
 import torch
-from vllm.inputs import mm_input
+from vllm.inputs import embeds_input, mm_input, tokens_input
 from vllm.multimodal.inputs import (
     MultiModalBatchedField,
     MultiModalFieldElem,
@@ -22,7 +22,7 @@ PIECE = 256  # rows; vLLM's encoder cache must hold a whole item
 def engine_input(prompt: Prompt, emitted: Sequence[int], sees: bool, dtype: torch.dtype) -> Any:
     tokens = [*prompt.tokens, *emitted]
     if not prompt.media:
-        return {"prompt_token_ids": tokens}
+        return tokens_input(tokens)
     return _as_items(prompt, tokens, dtype) if sees else _as_embeddings(prompt, tokens, dtype)
 
 
@@ -31,11 +31,7 @@ def _as_embeddings(prompt: Prompt, tokens: list[int], dtype: torch.dtype) -> Any
     is_token = torch.ones(len(tokens), dtype=torch.bool)
     for where, rows in prompt.media_within(0, len(tokens)):
         embeddings[where], is_token[where] = torch.tensor(rows), False
-    return {
-        "prompt_embeds": embeddings,
-        "prompt_token_ids": tokens,
-        "prompt_is_token_ids": is_token.tolist(),
-    }
+    return embeds_input(embeddings, prompt_token_ids=tokens, is_token_ids=is_token.tolist())
 
 
 def _as_items(prompt: Prompt, tokens: list[int], dtype: torch.dtype) -> Any:
@@ -44,13 +40,14 @@ def _as_items(prompt: Prompt, tokens: list[int], dtype: torch.dtype) -> Any:
     So all media go as multimodal items of one kind, with `rows` and `positions`, for the
     family's model class to pass on.
     """
-    positions, placeholder = prompt.positions(), tokens[prompt.media[0].start]
+    positions = prompt.positions()
     items, hashes, ranges = [], [], []
     for media in prompt.media:
         for first in range(0, len(media.rows), PIECE):
             rows, start = media.rows[first : first + PIECE], media.start + first
             places = positions[:, start : start + len(rows)].astype("int64")
-            tokens[start : start + len(rows)] = [placeholder] * len(rows)
+            # From real placeholders, vLLM would pair one request's audio with another's video.
+            tokens[start : start + len(rows)] = [0] * len(rows)
             fields = {
                 "rows": MultiModalFieldElem(
                     torch.tensor(rows, dtype=dtype), MultiModalBatchedField()

@@ -49,6 +49,7 @@ EXPERTS = LAYERS | {
     "num_experts": 4,
     "num_experts_per_tok": 2,
     "norm_topk_prob": True,
+    "tie_word_embeddings": False,
     "rope_parameters": ROPE,
     "max_position_embeddings": 4096,
 }

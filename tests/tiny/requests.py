@@ -112,5 +112,5 @@ def ask(server, name, **options):
 
 def assert_same(ours, reference):
     (text, audio), (expected, _, whole) = ours, reference
-    assert text == expected
+    assert text == expected, (text, expected)
     np.testing.assert_allclose(audio, whole, atol=1e-4 + 1 / 32767, rtol=0)

@@ -2,7 +2,7 @@
 
 import asyncio
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager, suppress
+from contextlib import aclosing, contextmanager, suppress
 
 import psutil
 import pytest
@@ -56,14 +56,14 @@ def test_smollm2_through_the_server(tmp_path):
         assert error_of(server.http.post("/v1/chat/completions", json=long)) == (400, "messages")
 
 
-def test_a_cancelled_request_is_aborted_and_a_dead_engine_fails_the_health_check():
+async def test_a_cancelled_request_is_aborted_and_a_dead_engine_fails_the_health_check():
     metrics = Recorder()
     with on_vllm("llm", LLM, metrics) as pipeline, serving(pipeline) as server:
-        endless = {"logit_bias": {"17": 100}, "max_tokens": 900, "stream": True}
-        with server.ask("Hi", **endless) as chunks:
-            assert [next(chunks).choices[0].delta.content for _ in range(2)][1].startswith("!")
-        until(lambda: server.http.get("/health").json()["stages"]["thinker"]["calls"] == 0)
-        server.ask("Hi", max_tokens=5)
+        conversation = '{"messages": [{"role": "user", "content": "Hi"}]}'
+        endless = {"conversation": conversation, "logit_bias": [(17, 100)], "max_tokens": 900}
+        async with aclosing(pipeline.chat(Job(), endless)) as chunks:
+            assert (await anext(chunks))["text"].startswith("!")
+        server.ask("Hi", max_tokens=5, logit_bias={"17": 100})
         steps = metrics.values(BATCH_SIZE)
         assert len(steps) < 100
         assert steps[-1] == 1

@@ -9,7 +9,15 @@ from transformers import AutoProcessor
 from omni_ray.config import Args
 from omni_ray.media.pictures import read_image, read_video
 from omni_ray.models import open_models
-from tests.tiny.requests import CONVERSATIONS, frames, image_file, video_file
+from tests.tiny.requests import CONVERSATIONS, frames, image_file, sound, user, video_file
+
+# Scaling has its own test, since Pillow and torchvision round differently at sharp edges.
+UNSCALED = {
+    "text": CONVERSATIONS["text"],
+    "audio": [user(("audio", sound(20_079)))],
+    "image": [user(("text", "Look:"), ("image", frames(1, 96, 160)[0]))],
+    "video": CONVERSATIONS["video"],
+}
 
 
 @pytest.fixture(scope="module")
@@ -17,13 +25,13 @@ def processor(tiny_omni):
     return AutoProcessor.from_pretrained(tiny_omni.folder)
 
 
-@pytest.mark.parametrize("name", ["text", "image", "video"])
+@pytest.mark.parametrize("name", UNSCALED)
 def test_qwen3_omni_reference_inputs_equal_the_full_processors(tiny_omni, processor, name):
-    messages = CONVERSATIONS[name]
+    messages = UNSCALED[name]
     parts = [
         p for m in messages if isinstance(m["content"], list) for p in m["content"] if "data" in p
     ]
-    media = {f"{part['type']}s": [part["data"]] for part in parts}
+    media = {f"{part['type']}s".replace("audios", "audio"): [part["data"]] for part in parts}
     text = tiny_omni.tokenizer.apply_chat_template(
         messages, chat_template=processor.chat_template, tokenize=False
     )
@@ -31,10 +39,8 @@ def test_qwen3_omni_reference_inputs_equal_the_full_processors(tiny_omni, proces
     full = processor(text=text, **media, **options, return_tensors="pt")
     ours = tiny_omni.inputs(messages)
     assert ours.keys() == full.keys()
-    for key in ours:  # the two scaling libraries round differently, by a level or two
-        np.testing.assert_allclose(
-            ours[key], full[key], atol=0.02 if key == "pixel_values" else 1e-6
-        )
+    for key in ours:
+        np.testing.assert_allclose(ours[key], full[key], atol=1e-6)
 
 
 @pytest.mark.parametrize("size", [(90, 160), (720, 1280), (1080, 1920)])
