@@ -176,6 +176,8 @@ def engine_arguments(decoder: Decoder, options: EngineOptions, runtime: Runtime)
             "num_speculative_tokens": 1,
             "draft_model_config": {"hf_config": layers},
         }
+        arguments["scheduler_cls"] = "omni_ray.engines.vllm_states.NoDrafts"
+        arguments["async_scheduling"] = False  # which would schedule drafts unseen
         arguments["kv_transfer_config"] = KVTransferConfig(
             kv_connector="StatesConnector",
             kv_connector_module_path="omni_ray.engines.vllm_states",

@@ -15,7 +15,19 @@ from vllm.distributed.kv_transfer.kv_connector.v1.base import (
     KVConnectorMetadata,
     SupportsHMA,
 )
+from vllm.v1.core.sched.scheduler import Scheduler
 from vllm.v1.kv_cache_interface import HiddenStateCacheSpec
+
+
+class NoDrafts(Scheduler):
+    """Extraction poses as speculative decoding, with drafts that are no guesses.
+
+    Checking them doubles each step's tokens. On a CPU it also gives a running request wrong
+    tokens when several prompts join its batch.
+    """
+
+    def update_draft_token_ids(self, draft_token_ids: Any) -> None:
+        pass
 
 
 @dataclass

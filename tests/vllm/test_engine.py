@@ -1,6 +1,7 @@
 """The real vLLM engine on the CPU. `make test-vllm` builds its environment."""
 
 import asyncio
+import json
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import aclosing, contextmanager, suppress
 
@@ -101,3 +102,21 @@ def test_qwen3_omni_sees_hears_and_speaks_as_the_torch_engine_does(tiny_omni, om
             answers = pool.map(lambda name: ask(server, name), CONVERSATIONS)
         for name, answer in zip(CONVERSATIONS, answers, strict=True):
             assert_same(answer, omni_answers[name])
+
+
+async def test_qwen3_omni_bursts_of_prompts_do_not_change_a_running_reply(tiny_omni):
+    async def reply(text, tokens, delay=0.0):
+        await asyncio.sleep(delay)
+        conversation = json.dumps({"messages": [{"role": "user", "content": text}]})
+        options = {
+            "conversation": conversation,
+            "max_tokens": tokens,
+            "sampling": {"temperature": 0},
+        }
+        return "".join(chunk["text"] for chunk in await collect(pipeline.chat(Job(), options)))
+
+    with on_vllm("omni", tiny_omni.folder, **OPTIONS) as pipeline:
+        alone = await reply("Good morning.", 60)
+        for _ in range(20):
+            burst = (reply(f"Request {n}", 1, 0.02) for n in range(4))
+            assert (await asyncio.gather(reply("Good morning.", 60), *burst))[0] == alone
