@@ -1,6 +1,7 @@
 """Finds what is wrong with a Serve config before Ray starts, and downloads its models."""
 
 import socket
+from collections.abc import Sequence
 from difflib import get_close_matches
 from pathlib import Path
 from typing import Any
@@ -18,6 +19,8 @@ from ray.serve.schema import (
 from omni_ray.config import Args, explain, parse
 from omni_ray.errors import ConfigError
 from omni_ray.models import open_models, stages_of
+from omni_ray.models.base import Model
+from omni_ray.stages import STAGES
 
 IMPORT_PATHS = ("deployments.app:build", "deployments.app.build")
 
@@ -67,6 +70,7 @@ def prepare(config: dict[str, Any]) -> None:
     for application in config["applications"]:
         if application["import_path"] not in IMPORT_PATHS:
             continue
+        _check_gpus(application, ())
         models = open_models(parse(Args, application.get("args") or {}, "args"))
         built = ["gateway", *stages_of(models)]
         for entry in application.get("deployments") or ():
@@ -75,7 +79,7 @@ def prepare(config: dict[str, Any]) -> None:
                     f"remove '{entry['name']}' from `deployments`: "
                     f"these models need only {', '.join(built)}"
                 )
-        _check_gpus(application)
+        _check_gpus(application, models)
         for model in models:
             for file in model.weight_files():
                 model.checkpoint.path(file)
@@ -90,13 +94,18 @@ def _check_keys(values: dict[str, Any], schema: type[BaseModel], where: str) -> 
             raise ConfigError(f"'{key}' is not a key of {where}{near}")
 
 
-def _check_gpus(application: dict[str, Any]) -> None:
+def _check_gpus(application: dict[str, Any], models: Sequence[Model]) -> None:
     """Ray would wait for them for ever, and only after the download."""
+    entries = {entry["name"]: entry for entry in application.get("deployments") or ()}
     wanted = 0.0
-    for entry in application.get("deployments") or ():
-        replicas = entry.get("num_replicas")
-        each = (entry.get("ray_actor_options") or {}).get("num_gpus") or 0
-        wanted += float(each) * (replicas if isinstance(replicas, int) else 1)
+    for stage in STAGES:
+        entry = entries.get(stage, {})
+        own = {"num_gpus": max((model.gpus(stage) for model in models), default=0)}
+        each, replicas = (
+            (entry.get("ray_actor_options") or own).get("num_gpus"),
+            entry.get("num_replicas"),
+        )
+        wanted += float(each or 0) * (replicas if isinstance(replicas, int) else 1)
     if wanted:
         import torch
 

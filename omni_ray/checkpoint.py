@@ -138,4 +138,4 @@ def _cached_snapshot(name: str, revision: str | None) -> Path | None:
 
 
 def _brief(error: Exception) -> str:
-    return (str(error).strip() or type(error).__name__).splitlines()[0]
+    return (str(error).strip() or type(error).__name__).splitlines()[0].removesuffix(": None.")

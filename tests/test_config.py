@@ -76,6 +76,10 @@ def test_the_shipped_config_is_found_by_name_and_stays_on_loopback():
             {"deployments": [{"name": "talker", "ray_actor_options": {"num_gpus": 99}}]},
             "needs 99 GPUs",
         ),
+        (
+            {"args": {"llm": {"model": LLM, "engine_args": {"tensor_parallel_size": 64}}}},
+            "needs 64 GPUs",
+        ),
         ({"tts": TTS}, "'tts' is not a key of an application"),
         ({"deployments": [{"name": "talker", "num_replicas": -1}]}, "num_replicas"),
     ],

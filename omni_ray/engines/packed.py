@@ -8,10 +8,11 @@ from collections.abc import Sequence
 from typing import Any
 
 import torch
-from torch.nn.functional import scaled_dot_product_attention
+from torch.nn.functional import scaled_dot_product_attention as attention
 from transformers import AttentionInterface
 
 ATTENTION = "omni_ray_packed"
+QUERY_BLOCK = 256  # so that memory grows with a prompt's length, and not with its square
 
 
 class Cache:
@@ -73,15 +74,22 @@ def _attend(
     queries, pairs = query.split(counts, dim=2), torch.cat([key, value]).split(counts, dim=2)
     outputs = []
     for (cache, count), asking, new in zip(spans, queries, pairs, strict=True):
-        keys, values = cache.extended(module.layer_idx, new).chunk(2)
-        mask = None
-        if count > 1 or sliding_window:
-            places = torch.arange(keys.shape[2], device=keys.device)
-            distance = places[cache.length :, None] - places
-            mask = (distance >= 0) & (distance < (sliding_window or len(places)))
-        outputs.append(
-            scaled_dot_product_attention(asking, keys, values, mask, scale=scaling, enable_gqa=True)
-        )
+        held = cache.extended(module.layer_idx, new)
+        if count == 1:
+            keys, values = held[:, :, -(sliding_window or 0) :].chunk(2)
+            outputs.append(attention(asking, keys, values, scale=scaling, enable_gqa=True))
+            continue
+        # With a mask, the kernels that need little memory cannot share keys among heads.
+        held = held.repeat_interleave(query.shape[1] // key.shape[1], dim=1)
+        end = cache.length
+        for block in asking.split(QUERY_BLOCK, dim=2):
+            start, end = end, end + block.shape[2]
+            places = torch.arange(end, device=query.device)
+            mask = places <= places[start:, None]
+            if sliding_window:
+                mask &= places > places[start:, None] - sliding_window
+            keys, values = held[:, :, :end].chunk(2)
+            outputs.append(attention(block, keys, values, mask, scale=scaling))
     return torch.cat(outputs, dim=2).transpose(1, 2), None
 
 

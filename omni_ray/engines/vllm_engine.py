@@ -1,6 +1,7 @@
 """The GPU engine: vLLM, through its public interfaces only."""
 
 import asyncio
+import os
 import tempfile
 import threading
 import time
@@ -45,6 +46,9 @@ class VllmEngine:
     def __init__(self, decoder: Decoder, options: EngineOptions, runtime: Runtime) -> None:
         self._decoder, self._runtime = decoder, runtime
         self._scratch = tempfile.TemporaryDirectory(prefix="omni-ray-")
+        if decoder.takes_media:
+            # A GPU would get vLLM's newer model runner. Our media path is tested on the other.
+            os.environ.setdefault("VLLM_USE_V2_MODEL_RUNNER", "0")
         try:
             arguments = AsyncEngineArgs(**engine_arguments(decoder, options, runtime))
         except TypeError as error:
@@ -170,6 +174,8 @@ def engine_arguments(decoder: Decoder, options: EngineOptions, runtime: Runtime)
     if options.parallel_gpus:
         arguments["distributed_executor_backend"] = "mp"  # on the GPUs that Serve reserved
     if decoder.state_layer is not None:
+        if options.engine_args.get("pipeline_parallel_size", 1) > 1:
+            raise ConfigError("hidden states cannot be had with pipeline_parallel_size; use tensor")
         layers = {"eagle_aux_hidden_state_layer_ids": [decoder.state_layer]}
         arguments["speculative_config"] = {
             "method": "extract_hidden_states",

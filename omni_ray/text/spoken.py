@@ -55,6 +55,7 @@ REWORDINGS = [
     (re.compile(r"(?<!\S)~(?=[$€£]?\d)"), "about "),
     (re.compile(r"(?<!\S)-(?=[$€£]\d)"), "minus "),
 ]
+SIGNS = {"*": "×", "**": "^", "~": "–"}
 SHORT_MONEY = re.compile(r"([$€£]\d[\d.]*)(bn|[kmb])\b", re.IGNORECASE)
 TAGS = "a|b|br|code|div|em|h[1-6]|hr|i|img|li|ol|p|pre|span|strong|sub|sup|table|td|th|tr|u|ul"
 MARKUP = [
@@ -68,7 +69,7 @@ MARKUP = [
     (re.compile(r"\s*\|+"), ","),
     (re.compile(r"!(?=\[)|[*_`~\[\]]|(?<!\w)#+(?!\d)"), ""),
 ]
-KEPT_SYMBOLS = "°©®™"
+KEPT_SYMBOLS = "°©®™^"
 
 
 class Word(NamedTuple):
@@ -90,8 +91,8 @@ def spoken_words(clause: str, english: bool = True) -> list[Word]:
         text = SHORT_MONEY.sub(lambda found: f"{found[1]} {SHORT_SCALES[found[2].lower()]}", text)
         for pattern, replacement in REWORDINGS:
             text = pattern.sub(replacement, text)
-    else:  # the markup rules would join the numbers
-        text = re.sub(r"(?<=\d)[*~]+(?=\d)", " ", text)
+    else:  # signs that any language reads, and that the markup rules leave alone
+        text = re.sub(r"(?<=\d) ?(\*\*?|~) ?(?=\d)", lambda found: SIGNS[found[1]], text)
     for pattern, replacement in MARKUP:
         text = pattern.sub(replacement, text)
     written = "".join(map(_audible, text)).split()

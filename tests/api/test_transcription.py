@@ -2,6 +2,7 @@ import base64
 import re
 from itertools import pairwise
 
+import jiwer
 import numpy as np
 import pytest
 import soxr
@@ -82,7 +83,11 @@ def test_long_audio_loses_no_word_and_keeps_its_times(api, spoken):
     file = sound_file(np.concatenate(parts), RATE, "FLAC")
     result = api.hear(file, **VERBOSE)
     said = " ".join(SENTENCES[number] for number in order)
-    assert wer(said, result.text) < 0.05
+    # Whisper mishears a few of Piper's sounds wherever the cuts are, and may join two words.
+    said, heard = (" ".join(words(text)) for text in (said, result.text))
+    edits = jiwer.process_words(said, heard)
+    assert edits.insertions + edits.deletions <= 1
+    assert jiwer.cer(said, heard) < 0.03
     lasts = {sentence.split()[-1][:-1] for sentence in SENTENCES}
     heard_ends = [word.end for word in result.words if words(word.word)[0] in lasts]
     assert heard_ends == pytest.approx(ends, abs=0.7)

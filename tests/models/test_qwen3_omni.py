@@ -347,3 +347,15 @@ def test_qwen3_omni_without_a_voice_has_two_stages(tiny_omni, tmp_path):
     assert list(pipeline.stages) == ["encoder", "thinker"]
     with serving(pipeline) as server:
         assert server.ask("Hi", max_tokens=2).choices[0].message.content
+
+
+def test_qwen3_omni_runs_in_bfloat16(tiny_omni, omni_answers):
+    with serving(load_pipeline(args(tiny_omni.folder, precision="bfloat16"))) as server:
+        text, audio = ask(server, "mixed")
+    assert text[0] == omni_answers["mixed"][0][0]
+    assert audio.std() == pytest.approx(omni_answers["mixed"][2].std(), rel=0.2)
+
+
+def test_qwen3_omni_long_prompts_are_read_in_blocks(server, omni_answers, monkeypatch):
+    monkeypatch.setattr("omni_ray.engines.packed.QUERY_BLOCK", 7)
+    assert_same(ask(server, "mixed"), omni_answers["mixed"])

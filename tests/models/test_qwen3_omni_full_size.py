@@ -1,4 +1,4 @@
-"""Qwen3-Omni-30B-A3B-Instruct on the meta device, from the sizes in its published config."""
+"""Qwen3-Omni-30B-A3B-Instruct on the meta device, with the sizes that are not the defaults."""
 
 from collections import Counter
 

@@ -1,5 +1,4 @@
 import ctranslate2
-import numpy as np
 import pytest
 import soxr
 import torch
@@ -10,6 +9,7 @@ from transformers import WhisperFeatureExtractor, WhisperForConditionalGeneratio
 from omni_ray.config import Args
 from omni_ray.errors import ConfigError
 from omni_ray.in_process import load_pipeline
+from omni_ray.media.mel import log_mel
 from omni_ray.pipeline import Job, Pipeline
 from omni_ray.streams import stream_of
 from tests.scripted import Mortal, collect
@@ -40,7 +40,7 @@ async def test_split_equals_unsplit_in_int8(pipeline, clips, tmp_path):
     start = ["<|startoftranscript|>", "<|en|>", "<|transcribe|>"]
     chunks = await transcribe(pipeline, clips, language="en")
     for clip, chunk, text in zip(clips, chunks, SENTENCES, strict=False):
-        mel = ctranslate2.StorageView.from_array(np.ascontiguousarray(features(clip)))
+        mel = ctranslate2.StorageView.from_array(log_mel(clip, 80, 480_000)[None])
         tokens = whole.generate(mel, [start], beam_size=1)[0].sequences_ids[0]
         assert list(chunk["tokens"]) == [token for token in tokens if token < END_OF_TEXT]
         assert wer(text, chunk["text"]) < 0.3

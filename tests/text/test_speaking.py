@@ -98,3 +98,4 @@ def test_what_is_said(written, spoken):
 
 def test_english_rules_stay_out_of_other_languages():
     assert [word.spoken for word in spoken_words("**Dr.** $3", english=False)] == ["Dr.", "$3"]
+    assert [word.written for word in spoken_words("3*4 3~5", english=False)] == ["3×4", "3–5"]

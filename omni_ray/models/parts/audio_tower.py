@@ -3,13 +3,14 @@
 from abc import ABC, abstractmethod
 from collections.abc import Hashable
 from contextlib import aclosing
+from typing import Any
 
 import numpy as np
 import torch
 
 from omni_ray.engines.torch_modules import as_array
 from omni_ray.engines.worker import Worker
-from omni_ray.errors import BadPayload
+from omni_ray.errors import BadPayload, ConfigError
 from omni_ray.media.mel import HOP, SAMPLE_RATE, log_mel
 from omni_ray.payload import Array, Payload
 from omni_ray.stages import Call, Chunks, Runtime
@@ -27,8 +28,10 @@ def rows_for(frames: int) -> int:
 class AudioTower(ABC):
     shortest: int  # samples; a shorter clip is padded
 
-    def __init__(self, bins: int, runtime: Runtime) -> None:
-        self._bins = bins
+    def __init__(self, config: Any, runtime: Runtime) -> None:
+        if 2 * config.n_window != BLOCK_FRAMES:
+            raise ConfigError(f"an audio tower's n_window must be 50, not {config.n_window}")
+        self._bins: int = config.num_mel_bins
         self._worker = Worker(self._encode, runtime, max_batch=8 if runtime.gpus else 2)
         self._worker.warm_up(np.zeros(SAMPLE_RATE, np.float32))
 

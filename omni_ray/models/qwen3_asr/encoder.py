@@ -26,7 +26,7 @@ class AsrEncoder(AudioTower):
         self._place = Placement.of(runtime, options.precision_on(runtime))
         self._parts = load_module(partial(_parts, config), checkpoint, layout.names, self._place)
         self._activation = ACT2FN[config.activation_function]
-        super().__init__(config.num_mel_bins, runtime)
+        super().__init__(config, runtime)
 
     def embed(self, mels: list[Array]) -> torch.Tensor:
         frames = np.array([mel.shape[1] for mel in mels])

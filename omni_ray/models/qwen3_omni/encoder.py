@@ -27,7 +27,7 @@ class OmniEncoder(AudioTower):
         self._eyes = Worker[Array, Array](lambda batch: [*map(self._look, batch)], runtime)
         self._unit = self._vision.patch_size * self._vision.spatial_merge_size
         self._eyes.warm_up(np.zeros((1, self._unit, self._unit, 3), np.uint8))
-        super().__init__(config.thinker_config.audio_config.num_mel_bins, runtime)
+        super().__init__(config.thinker_config.audio_config, runtime)
 
     def check_health(self) -> None:
         super().check_health()
