@@ -3,12 +3,14 @@
 import io
 import json
 import logging
+import os
 import re
 import signal
 import sys
 import tempfile
 import time
 from contextlib import redirect_stderr, redirect_stdout, suppress
+from pathlib import Path
 from typing import Any, TextIO
 
 import psutil
@@ -19,6 +21,7 @@ from ray.serve.scripts import run as serve_run
 
 from deployments.preflight import find_config, prepare, read_config
 from omni_ray.errors import ConfigError
+from omni_ray.local_only import REAL_FOLDER
 
 
 def main(name: str, http: dict[str, Any]) -> None:
@@ -29,6 +32,7 @@ def main(name: str, http: dict[str, Any]) -> None:
         config = read_config(find_config(name), http)
         prepare(config)
         logger.info("Loading the models")
+        _leave_namesakes()
         _start(config, sys.stderr)
         options = config["http_options"]
         print(f"Ready at http://{options['host']}:{options['port']}/v1", flush=True)
@@ -40,6 +44,14 @@ def main(name: str, http: dict[str, Any]) -> None:
         pass
     finally:
         _stop()
+
+
+def _leave_namesakes() -> None:
+    """Ray's workers import from the working folder first, and `deployments` is a common name."""
+    ours = Path(__file__).resolve().parents[1]
+    if Path.cwd() != ours and any(Path().glob("deployments*")):
+        os.environ[REAL_FOLDER] = str(Path.cwd())
+        os.chdir(ours)
 
 
 def _start(config: dict[str, Any], terminal: TextIO) -> None:

@@ -15,7 +15,7 @@ from huggingface_hub.errors import EntryNotFoundError, HFValidationError, Reposi
 from tqdm import tqdm
 
 from omni_ray.errors import ConfigError
-from omni_ray.local_only import expand_home
+from omni_ray.local_only import users_path
 
 logger = logging.getLogger(__name__)
 HUB_ERRORS = (OSError, httpx2.HTTPError, EntryNotFoundError)
@@ -40,7 +40,7 @@ class Checkpoint:
 
     @classmethod
     def locate(cls, name: str, revision: str | None = None) -> "Checkpoint":
-        folder = expand_home(name)
+        folder = users_path(name)
         if folder.is_dir():
             return cls(name, _files_in(folder), folder=folder.resolve())
         if folder.exists() or name.startswith(("/", ".", "~")):

@@ -10,6 +10,7 @@ import sys
 from pathlib import Path
 
 REAL_HOME = "OMNI_RAY_REAL_HOME"
+REAL_FOLDER = "OMNI_RAY_REAL_FOLDER"
 QUIET = {
     "RAY_USAGE_STATS_ENABLED": "0",
     "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",  # on Linux too, the node's address is 127.0.0.1
@@ -44,8 +45,11 @@ def real_home() -> Path:
     return Path(os.environ.get(REAL_HOME) or Path.home())
 
 
-def expand_home(path: str) -> Path:
-    return real_home() / path[2:] if path == "~" or path.startswith("~/") else Path(path)
+def users_path(path: str) -> Path:
+    """A path as the user meant it, whatever home and working folder Ray was given."""
+    if path == "~" or path.startswith("~/"):
+        return real_home() / path[2:]
+    return Path(os.environ.get(REAL_FOLDER, ""), path)
 
 
 if __name__ == "__main__":

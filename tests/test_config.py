@@ -114,4 +114,4 @@ def test_local_only_swaps_the_home_but_keeps_what_lives_there(tmp_path, monkeypa
         monkeypatch.setenv(name, value)
     assert (local_only.Path.home() / "ray_bootstrap_config.yaml").is_file()
     assert local_only.environment()["XDG_CACHE_HOME"] == str(tmp_path / ".cache")
-    assert local_only.expand_home("~/models") == tmp_path / "models"
+    assert local_only.users_path("~/models") == tmp_path / "models"

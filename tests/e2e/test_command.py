@@ -37,6 +37,7 @@ def test_without_tts_it_starts_refuses_speech_and_leaves_nothing_behind(tmp_path
 )
 def test_what_cannot_be_served_gives_one_message(tmp_path, args, message):
     (folder := tmp_path / "model").mkdir()
+    (tmp_path / "deployments.py").write_text("raise ImportError('not ours')")
     linked_copy(TINY, folder, without=["model.safetensors"])
     (folder / "model.safetensors").write_text("half a download")
     path, _ = write_config(tmp_path, args=args)

@@ -37,7 +37,7 @@ async def test_split_equals_unsplit_in_int8(pipeline, clips, tmp_path):
     linked_copy(ASR, tmp_path)
     converted = TransformersConverter(str(tmp_path)).convert(tmp_path / "ct2", quantization="int8")
     whole = ctranslate2.models.Whisper(str(converted), compute_type="int8")
-    start = ["<|startoftranscript|>", "<|en|>", "<|transcribe|>"]
+    start = ["<|startoftranscript|>", "<|en|>", "<|transcribe|>", "<|notimestamps|>"]
     chunks = await transcribe(pipeline, clips, language="en")
     for clip, chunk, text in zip(clips, chunks, SENTENCES, strict=False):
         mel = ctranslate2.StorageView.from_array(log_mel(clip, 80, 480_000)[None])
@@ -55,7 +55,6 @@ async def test_another_size_under_any_name_equals_transformers_in_float32(clips,
         tokens = model.generate(
             torch.from_numpy(features(clip)),
             language="en",
-            return_timestamps=True,
             force_unique_generate_call=True,
         )
         assert list(chunk["tokens"]) == [t for t in tokens[0].tolist() if t < END_OF_TEXT]

@@ -36,7 +36,7 @@ class Window:
     translate: bool = False
     temperature: float = 0.0
     words: bool = False
-    timestamps: bool = True  # Whisper skips fewer sentences when it has to place them
+    timestamps: bool = False  # it then mishears more words, but skips fewer sentences
 
     @property
     def kind(self) -> tuple[int, float]:
@@ -110,10 +110,9 @@ class Decoder:
     def _checked(self, window: Window, result: Any) -> list[int]:
         """The text's tokens. A window is all speech, so little text means that some was skipped."""
         tokens = self._without_loop(window, result)
-        ends_early = self._last_time(result) < window.seconds - SILENT_END
-        if ends_early or len(tokens) < SPARSE * (window.seconds - SILENT_END):
-            plain = replace(window, timestamps=False)
-            other = self._without_loop(plain, self._generate([plain])[0])
+        if len(tokens) < SPARSE * (window.seconds - SILENT_END):
+            timed = replace(window, timestamps=True)
+            other = self._without_loop(timed, self._generate([timed])[0])
             if len(other) > len(tokens) + 2:
                 return other
         return tokens
