@@ -5,7 +5,7 @@ INSTALLED := .venv/installed
 VLLM := .venv-vllm
 WITH_VLLM := VLLM_CPU_KVCACHE_SPACE=1 $(VLLM)/bin/python -m omni_ray.local_only pytest tests/vllm
 
-.PHONY: serve test lint test-install test-vllm accuracy bench-serving bench-engines lock
+.PHONY: serve test lint test-install test-vllm test-compile accuracy bench bench-serving bench-engines lock
 
 serve: $(INSTALLED)
 	@exec $(BIN)/omni-ray serve $(CONFIG)
@@ -26,8 +26,12 @@ test-install: $(INSTALLED)
 test-vllm: $(VLLM)/installed
 	$(WITH_VLLM)
 
-accuracy: $(INSTALLED)
-	$(BIN)/python -m benchmarks.accuracy $(or $(AUDIO),$(error give a folder as AUDIO=...))
+# Needs a C++ compiler.
+test-compile: $(INSTALLED)
+	$(BIN)/pytest -m slow tests/engines/test_compiled.py
+
+accuracy bench: $(INSTALLED)
+	$(BIN)/python -m benchmarks.$@ $(or $(AUDIO),$(error give a folder as AUDIO=...))
 
 bench-serving bench-engines: bench-%: $(INSTALLED)
 	$(BIN)/python -m benchmarks.$*

@@ -7,9 +7,18 @@ import threading
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
+from pathlib import Path
 
 import psutil
+import yaml
 from openai import OpenAI
+
+from omni_ray.config import Args
+
+
+def default_args() -> Args:
+    config = yaml.safe_load((Path(__file__).parents[1] / "configs/omni.yaml").read_text())
+    return Args.model_validate(config["applications"][0]["args"])
 
 
 @dataclass(frozen=True)
@@ -27,17 +36,11 @@ class Server:
 
 
 @contextmanager
-def default_server() -> Iterator[Server]:
+def default_server(ray: bool = True) -> Iterator[Server]:
     with socket.create_server(("127.0.0.1", 0)) as probe:
         port = str(probe.getsockname()[1])
-    command = [
-        sys.executable,
-        "-c",
-        "from omni_ray.cli import main; main()",
-        "serve",
-        "--port",
-        port,
-    ]
+    served = ["-c", "from omni_ray.cli import main; main()", "serve", "--port"]
+    command = [sys.executable, *(served if ray else ["-m", "benchmarks.one_process"]), port]
     output, merged = subprocess.PIPE, subprocess.STDOUT
     with subprocess.Popen(command, stdout=output, stderr=merged, text=True) as process:
         try:

@@ -4,8 +4,10 @@ import argparse
 import json
 import os
 import sys
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from contextlib import suppress
 from pathlib import Path
+from typing import Any
 
 from omni_ray import __version__, local_only
 from omni_ray.client import Client
@@ -56,6 +58,53 @@ def _verify(args: argparse.Namespace) -> None:
     verify(Client(args.url), args.speech_model, args.voice, args.transcription_model)
 
 
+def _bench(args: argparse.Namespace) -> None:
+    from omni_ray.bench.command import bench
+
+    bench(args)
+
+
+def _within(kind: type[float], least: float, most: float) -> Callable[[str], float]:
+    def number(text: str) -> float:
+        if not least <= (value := kind(text)) <= most:
+            raise argparse.ArgumentTypeError(f"it must be from {least:g} to {most:g}")
+        return value
+
+    return number
+
+
+def _json_object(text: str) -> dict[str, Any]:
+    with suppress(ValueError):
+        if isinstance(value := json.loads(text), dict):
+            return value
+    raise argparse.ArgumentTypeError("it must be a JSON object")
+
+
+def _bench_options(bench: argparse.ArgumentParser) -> None:
+    def option(name: str, about: str, default: Any, **more: Any) -> None:
+        shown = " ".join(map(str, default)) if isinstance(default, list) else default
+        bench.add_argument(name, default=default, help=f"{about} ({shown})" if shown else about, **more)
+
+    tasks, count = ["speech", "transcription", "chat", "conversation"], _within(int, 1, 100_000)
+    option("--tasks", "what to measure", tasks, nargs="+", choices=tasks, metavar="TASK")
+    clients = _within(int, 1, 1024)
+    option("--concurrency", "clients at once", [1, 2, 4, 8], nargs="+", type=clients, metavar="N")
+    option("--requests", "for each row (4 a client, and at least 16)", None, type=count)
+    option("--audio", "a folder with a manifest.jsonl (synthetic speech)", None, type=Path)
+    option("--output", "the folder for the results", Path("bench-results"), type=Path)
+    option("--stagger", "seconds over which the clients arrive", 1.0, type=_within(float, 0, 3600))
+    option("--listen", "a client lets its audio play before it asks again", False, action="store_true")
+    option("--no-judge", "do not transcribe speech", None, dest="judge", action="store_false")
+    for task in ("speech", "transcription", "chat"):
+        option(f"--{task}-model", "(one that the server lists)", "", metavar="NAME")
+    option("--voice", "one that the server has", "alloy")
+    option("--sample-rate", "of the server's PCM", 24_000, type=_within(int, 8000, 96_000))
+    option("--max-tokens", "of a reply", 64, type=count)
+    option("--extra", "more fields for every request", {}, type=_json_object, metavar="JSON")
+    option("--timeout", "seconds of silence that fail a request", 120, type=_within(float, 1, 86_400))
+    bench.set_defaults(run=_bench, judge=True)
+
+
 def _parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser("omni-ray", description="Speech models on Ray Serve.")
     parser.add_argument("--version", action="version", version=__version__)
@@ -98,4 +147,7 @@ def _parser() -> argparse.ArgumentParser:
     verify.add_argument("--voice", default="alloy")
     verify.add_argument("--transcription-model", default="whisper-1")
     verify.set_defaults(run=_verify)
+
+    about = "measure any OpenAI-compatible server under load"
+    _bench_options(commands.add_parser("bench", parents=[client], help=about))
     return parser

@@ -5,7 +5,7 @@ import json
 import os
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -21,21 +21,31 @@ class Refused(OmniError):
 
 
 class Client:
-    def __init__(self, url: str) -> None:
+    def __init__(self, url: str, timeout: float | None = None) -> None:
         key = os.environ.get("OMNI_RAY_API_KEY")
         url = url.rstrip("/")
         self._url = url if url.endswith("/v1") else f"{url}/v1"
-        self._headers = {"authorization": f"Bearer {key}"} if key else {}
+        self._http = httpx2.Client(
+            headers={"authorization": f"Bearer {key}"} if key else {},
+            timeout=httpx2.Timeout(timeout, connect=10),
+            limits=httpx2.Limits(max_connections=None, max_keepalive_connections=None),
+        )
+
+    def models(self) -> list[dict[str, Any]]:
+        """Empty if the server does not list them."""
+        with suppress(Refused, ValueError, KeyError, TypeError), self._send("GET", "models") as reply:
+            return [dict(model) for model in json.loads(reply.read())["data"]]
+        return []
 
     def speak(self, text: str, output: Path, **fields: Any) -> None:
         body = {"input": text, "response_format": _format_of(output), **fields}
-        with self._post("audio/speech", json=body) as response:
+        with self.post("audio/speech", json=body) as response:
             _save(output, response.iter_bytes())
 
     def timed_speech(self, text: str, **fields: str) -> tuple[bytes, float]:
         """24 kHz PCM, and the seconds until its first bytes."""
         started, body = time.perf_counter(), {"input": text, "response_format": "pcm", **fields}
-        with self._post("audio/speech", json=body) as response:
+        with self.post("audio/speech", json=body) as response:
             parts = [(data, time.perf_counter()) for data in response.iter_bytes()]
         if not parts:
             raise OmniError("the server sent no audio")
@@ -45,7 +55,7 @@ class Client:
         route = "audio/translations" if translate else "audio/transcriptions"
         with (
             audio.open("rb") as file,
-            self._post(route, data=fields, files={"file": file}) as reply,
+            self.post(route, data=fields, files={"file": file}) as reply,
         ):
             return reply.read().decode()
 
@@ -60,21 +70,21 @@ class Client:
             body |= {"modalities": ["text", "audio"]}
             body |= {"audio": {"voice": voice, "format": _format_of(output)}}
         spoken = []
-        with self._post("chat/completions", json=body) as response:
-            for delta in _deltas(response):
+        with self.post("chat/completions", json=body) as response:
+            for delta in (c["delta"] for event in events(response) for c in event["choices"]):
                 heard = delta.get("audio") or {}
                 spoken.append(base64.b64decode(heard.get("data", "")))
                 yield delta.get("content") or heard.get("transcript", "")
         if output:
             _save(output, iter(spoken))
 
+    def post(self, route: str, **options: Any) -> AbstractContextManager[httpx2.Response]:
+        return self._send("POST", route, **options)
+
     @contextmanager
-    def _post(self, route: str, **options: Any) -> Iterator[httpx2.Response]:
-        url, timeout = f"{self._url}/{route}", httpx2.Timeout(None, connect=10)
+    def _send(self, method: str, route: str, **options: Any) -> Iterator[httpx2.Response]:
         try:
-            with httpx2.stream(
-                "POST", url, headers=self._headers, timeout=timeout, **options
-            ) as reply:
+            with self._http.stream(method, f"{self._url}/{route}", **options) as reply:
                 if not reply.is_success:
                     raise (Refused if reply.status_code in (400, 404) else OmniError)(
                         _reason(reply)
@@ -83,16 +93,16 @@ class Client:
         except httpx2.ConnectError:
             raise OmniError(f"nothing answers at {self._url}; run `omni-ray serve`") from None
         except (httpx2.HTTPError, httpx2.InvalidURL) as error:
-            raise OmniError(f"the request to {self._url} failed: {error}") from None
+            raise OmniError(f"the request to {self._url} failed: {str(error) or type(error).__name__}") from None
 
 
-def _deltas(response: httpx2.Response) -> Iterator[dict[str, Any]]:
+def events(response: httpx2.Response) -> Iterator[dict[str, Any]]:
     for line in response.iter_lines():
-        if line.startswith("data: {"):
-            event = json.loads(line.removeprefix("data: "))
-            if "error" in event:
-                raise OmniError(event["error"]["message"])
-            yield from (choice["delta"] for choice in event["choices"])
+        if line.startswith(("data: {", "data:{")):
+            event = json.loads(line.removeprefix("data:"))
+            if error := event.get("error"):
+                raise OmniError(error["message"] if isinstance(error, dict) else str(error))
+            yield event
 
 
 def _reason(response: httpx2.Response) -> str:

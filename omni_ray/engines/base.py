@@ -2,9 +2,9 @@
 
 from collections.abc import AsyncGenerator, Callable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any, Literal, Protocol, Self
+from typing import Annotated, Any, Literal, Protocol, Self
 
-from pydantic import model_validator
+from pydantic import Field, StrictBool, model_validator
 
 from omni_ray.checkpoint import Checkpoint
 from omni_ray.config import Count, Settings
@@ -22,6 +22,8 @@ class EngineOptions(Settings):
     precision: Precision | None = None
     context: Count = 8192  # or the model's own, if that is less
     max_batch: Count | None = None
+    prefix_tokens: Annotated[int, Field(ge=0, strict=True)] = 4096  # of earlier prompts, kept
+    compile: StrictBool | None = None  # torch's steps; by default, on a GPU
 
     @model_validator(mode="after")
     def _check_engine_args(self) -> Self:
@@ -38,6 +40,9 @@ class EngineOptions(Settings):
         size = self.engine_args.get
         gpus: int = size("tensor_parallel_size", 1) * size("pipeline_parallel_size", 1)
         return gpus if gpus > 1 else 0
+
+    def compiles_on(self, runtime: Runtime) -> bool:
+        return bool(runtime.gpus) if self.compile is None else self.compile
 
     def precision_on(self, runtime: Runtime) -> Precision:
         if runtime.gpus and self.precision == "int8":

@@ -12,16 +12,23 @@ STEP = 256  # capacity grows by this many tokens
 class KVCache:
     """`block` is [caches, rows, heads, capacity, head size]. Rows in use come first."""
 
-    def __init__(self, caches: int, heads: int, head_size: int) -> None:
-        self.block: Array = np.zeros((caches, 1, heads, STEP, head_size), np.float32)
+    def __init__(self, caches: int, heads: int, head_size: int, least: int = STEP) -> None:
+        self.block: Array = np.zeros((caches, 1, heads, least, head_size), np.float32)
         self.keys: list[Hashable] = []
         self.lengths: list[int] = []
+        self._least = least
 
     def row(self, key: Hashable) -> int:
         if key not in self.keys:
             self.keys.append(key)
             self.lengths.append(0)
         return self.keys.index(key)
+
+    def fill(self, key: Hashable, held: Array) -> None:
+        """Start a row with `[caches, heads, tokens, head size]`."""
+        row, length = self.row(key), held.shape[2]
+        self.reserve(length)
+        self.block[:, row, :, :length], self.lengths[row] = held, length
 
     def reserve(self, length: int) -> None:
         """Make room for every row to hold this many tokens. May replace `block`."""
@@ -41,8 +48,8 @@ class KVCache:
             self.block[:, row, :, :last_length] = self.block[:, len(self.keys), :, :last_length]
         # Give back what one long conversation took.
         needed = (max(self.lengths, default=0) // STEP + 1) * STEP
-        if self.block.shape[3] > 2 * needed:
-            self._resize(max(len(self.keys), 1), needed)
+        if self.block.shape[3] > 2 * max(needed, self._least):
+            self._resize(max(len(self.keys), 1), max(needed, self._least))
 
     def _resize(self, rows: int, capacity: int) -> None:
         caches, _, heads, _, head_size = self.block.shape

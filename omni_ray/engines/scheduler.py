@@ -24,6 +24,9 @@ class Runner(Protocol):
     vocabulary: int
     prefill_tokens: int  # a long prompt is read in pieces, so that running streams keep moving
 
+    def recall(self, key: Hashable, prompt: Prompt) -> int:
+        """Start a cache with what is known of the prompt's beginning. Returns how many tokens."""
+
     def prefill(self, key: Hashable, prompt: Prompt, tokens: Sequence[int]) -> Array:
         """Append a prompt's next tokens to one cache, new or not. Returns the last logits."""
 
@@ -47,7 +50,8 @@ class _Sequence:
 
 
 class Scheduler:
-    def __init__(self, runner: Runner, runtime: Runtime, max_batch: int) -> None:
+    def __init__(self, runner: Runner, runtime: Runtime, max_batch: int, trial: Prompt | None = None) -> None:
+        """`trial` warms up a runner that cannot take just any prompt."""
         self.context = runner.context
         self.vocabulary = runner.vocabulary
         self._runner = runner
@@ -57,7 +61,7 @@ class Scheduler:
         self._running: list[_Sequence] = []
         self._thread = threading.Thread(target=self._loop, daemon=True, name="scheduler")
         self._thread.start()
-        self._warm_up()
+        self._warm_up(trial or Prompt([0, 0]))
 
     async def generate(
         self, prompt: Prompt, sampling: Sampling, emitted: Sequence[int] = ()
@@ -90,9 +94,9 @@ class Scheduler:
         if not self._thread.is_alive():
             raise StageFailed(f"the {self._runtime.stage}'s scheduler has stopped")
 
-    def _warm_up(self) -> None:
+    def _warm_up(self, prompt: Prompt) -> None:
         inbox: queue.SimpleQueue[int | Exception | None] = queue.SimpleQueue()
-        self._waiting.put(_Sequence(Prompt([0, 0]), [], Sampling(max_tokens=2), inbox.put))
+        self._waiting.put(_Sequence(prompt, [], Sampling(max_tokens=2), inbox.put))
         while (item := inbox.get()) is not None:
             if isinstance(item, Exception):
                 raise item
@@ -132,7 +136,9 @@ class Scheduler:
     def _prefill(self, batch: list[_Sequence]) -> None:
         (sequence,) = batch
         size = self._runner.prefill_tokens
+        sequence.read = sequence.read or self._runner.recall(sequence, sequence.prompt)
         unread = [*sequence.prompt.tokens, *sequence.output][sequence.read :]
+        size -= len(unread) == size + 1  # one token alone is rounded differently
         logits = self._runner.prefill(sequence, sequence.prompt, unread[:size])
         sequence.read += size
         if len(unread) <= size:

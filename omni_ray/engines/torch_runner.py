@@ -11,11 +11,14 @@ from transformers import AutoModelForCausalLM
 
 from omni_ray.checkpoint import SHARD_INDEX
 from omni_ray.engines.base import Decoder, EngineOptions
+from omni_ray.engines.fixed import FixedSteps
 from omni_ray.engines.packed import ATTENTION, Cache, run_packed
+from omni_ray.engines.prefixes import Prefixes
 from omni_ray.engines.prompt import Prompt, counting
 from omni_ray.engines.scheduler import Runner
 from omni_ray.engines.torch_modules import Placement, as_array, load_module, quantise
 from omni_ray.engines.weights import missing_tensors
+from omni_ray.errors import ConfigError
 from omni_ray.payload import Array
 from omni_ray.stages import Runtime
 
@@ -39,8 +42,11 @@ def torch_runner(decoder: Decoder, options: EngineOptions, runtime: Runtime) -> 
         model.to(place.device)
     if precision == "int8":
         quantise(model)
-    packs = decoder.build or decoder.config["model_type"] in PACKABLE
-    return (PackedRunner if packs else SeparateRunner)(model, decoder, options, place)
+    if decoder.build or decoder.config["model_type"] in PACKABLE:
+        return PackedRunner(model, decoder, options, place, options.compiles_on(runtime))
+    if options.compile:
+        raise ConfigError(f"the torch engine compiles only {', '.join(PACKABLE)}")
+    return SeparateRunner(model, decoder, options, place)
 
 
 class _TorchRunner:
@@ -52,6 +58,9 @@ class _TorchRunner:
         self.prefill_tokens = 128 if place.device.type == "cpu" else 2048
         self._model, self._decoder, self._place = model, decoder, place
         self._held: dict[Hashable, Any] = {}
+
+    def recall(self, key: Hashable, prompt: Prompt) -> int:
+        return 0
 
     def release(self, key: Hashable) -> None:
         self._held.pop(key, None)
@@ -78,7 +87,7 @@ class SeparateRunner(_TorchRunner):
 @dataclass
 class _Request:
     places: Array  # of the prompt
-    cache: Cache = field(default_factory=Cache)
+    cache: Cache
     states: list[Array] = field(default_factory=list)
 
     def positions(self, count: int) -> Array:
@@ -89,15 +98,21 @@ class _Request:
 
 
 class PackedRunner(_TorchRunner):
-    def __init__(self, model: Any, decoder: Decoder, options: EngineOptions, place: Placement):
+    def __init__(self, model: Any, decoder: Decoder, options: EngineOptions, place: Placement, compiles: bool):
         super().__init__(model, decoder, options, place)
         self._body = model.model
         self._body.set_attn_implementation(ATTENTION)
+        self._fixed = FixedSteps(self._body, place, compiles) if compiles else None
+        self._prefixes = Prefixes[Cache](options.prefix_tokens)
+
+    @torch.inference_mode()
+    def recall(self, key: Hashable, prompt: Prompt) -> int:
+        count, held = self._prefixes.find(prompt)
+        self._held[key] = _Request(prompt.positions(), held.prefix(count) if held else Cache())
+        return count
 
     @torch.inference_mode()
     def prefill(self, key: Hashable, prompt: Prompt, tokens: Sequence[int]) -> Array:
-        if key not in self._held:
-            self._held[key] = _Request(prompt.positions())
         request: _Request = self._held[key]
         rows = self._body.embed_tokens(self._place.exact(tokens))
         width = rows.shape[1]
@@ -109,7 +124,9 @@ class PackedRunner(_TorchRunner):
             if prompt.wants_states:
                 keep = self._body.layers[self._decoder.state_layer].register_forward_pre_hook
                 hooks.enter_context(keep(lambda _, x: request.states.append(as_array(x[0][0]))))
-            (logits,) = self._step([request], [rows])
+            (logits,) = self._step([request], rows[None], None)
+        if 0 <= request.cache.length - len(prompt.tokens) < len(tokens):
+            self._prefixes.keep(prompt, request.cache.prefix)
         if request.states and request.cache.length >= len(prompt.tokens):
             prompt.states = np.concatenate(request.states)[: len(prompt.tokens)]
             prompt.wants_states, request.states = False, []
@@ -118,14 +135,18 @@ class PackedRunner(_TorchRunner):
     @torch.inference_mode()
     def decode(self, tokens: Mapping[Hashable, int]) -> Sequence[Array]:
         rows = self._body.embed_tokens(self._place.exact(list(tokens.values())))
-        return self._step([self._held[key] for key in tokens], rows.split(1))
+        return self._step([self._held[key] for key in tokens], rows[:, None], self._fixed)
 
-    def _step(self, requests: list[_Request], rows: Sequence[torch.Tensor]) -> list[Array]:
-        positions = None
+    def _step(
+        self, requests: list[_Request], rows: torch.Tensor, fixed: FixedSteps | None
+    ) -> list[Array]:
+        caches, positions = [request.cache for request in requests], None
         if self._decoder.sees:
-            parts = [r.positions(len(fed)) for r, fed in zip(requests, rows, strict=True)]
-            positions = self._place.exact(np.concatenate(parts, axis=1))
-        hidden = run_packed(self._body, [request.cache for request in requests], rows, positions)
+            positions = np.concatenate([r.positions(rows.shape[1]) for r in requests], axis=1)
+        if fixed:
+            hidden = fixed.run(caches, rows, positions)[:, -1]
+        else:
+            hidden = run_packed(self._body, caches, list(rows), positions)
         return list(as_array(self._model.lm_head(hidden)))
 
 

@@ -169,6 +169,8 @@ def engine_arguments(decoder: Decoder, options: EngineOptions, runtime: Runtime)
         "enable_prompt_embeds": decoder.takes_media and not decoder.sees,
         **decoder.vllm_args,
     }
+    if not options.prefix_tokens:
+        arguments["enable_prefix_caching"] = False
     if runtime.gpus:
         arguments["gpu_memory_utilization"] = GPU_MEMORY * runtime.gpu_memory
     if options.parallel_gpus:

@@ -1,15 +1,17 @@
-"""Cuts a Piper voice, which is one VITS graph, into three.
+"""Cuts a Piper voice, which is one VITS graph, into four.
 
 Exports name their tensors differently, so each cut is found by structure:
 
-    ids ─▶ prior ─▶ mean, log_spread, lengths ┄▶ latent ─▶ flow ─▶ generator ─▶ audio
+    ids ─▶ prior ─▶ mean, log_spread, lengths ┄▶ latent ─▶ flow ─▶ coarse ─▶ fine ─▶ audio
 
-The dotted step is ours. It repeats each phoneme for its length and adds seeded noise.
+The dotted step is ours. It repeats each phoneme for its length and adds seeded noise. The last
+two are the HiFi-GAN: its first upsampling needs most of its context, and the rest most of its time.
 """
 
 import math
 from collections import deque
 from collections.abc import Iterator, Mapping
+from itertools import pairwise
 from pathlib import Path
 
 import onnx
@@ -42,6 +44,8 @@ class VoiceGraph:
         earlier = (node for node in self._before(upsampling.input[0]) if node.output[0] in on_path)
         self._flowed, kernel, *_ = self._first("Conv", earlier).input
         self.channels: int = {t.name: t for t in self._model.graph.initializer}[kernel].dims[1]
+        second = self._first("ConvTranspose", self._after(upsampling.output[0]))
+        self._upsampled = second.input[0]
         self._audio = self._model.graph.output[0].name
         self._mask = self._find_mask(decoding)
 
@@ -57,12 +61,17 @@ class VoiceGraph:
     def flow(self) -> bytes:
         return self._extract({}, {"x": self._latent, "mask": self._mask}, {"y": self._flowed})
 
-    def generator(self) -> bytes:
-        return self._extract({}, {"x": self._flowed}, {"y": self._audio})
+    def coarse(self) -> bytes:
+        return self._extract({}, {"x": self._flowed}, {"y": self._upsampled})
 
-    def contexts(self) -> tuple[int, int]:
-        """The frames on each side that can reach one frame, in the flow and the generator."""
-        return self._reach(self._latent, self._flowed), self._reach(self._flowed, self._audio)
+    def fine(self) -> bytes:
+        return self._extract({}, {"x": self._upsampled}, {"y": self._audio})
+
+    def contexts(self) -> list[int]:
+        """The frames on each side that can reach one frame, in each of the last three parts."""
+        reach = self._reach()
+        cuts = (self._latent, self._flowed, self._upsampled, self._audio)
+        return [math.ceil(reach[end] - reach[start]) for start, end in pairwise(cuts)]
 
     def _find_mask(self, decoding: list[NodeProto]) -> str:
         """The only thing beside the latent that the decoder takes from the text."""
@@ -73,7 +82,9 @@ class VoiceGraph:
             raise self._unfamiliar("one mask")
         return str(crossing.pop())
 
-    def _reach(self, source: str, target: str) -> int:
+    def _reach(self) -> dict[str, float]:
+        """How many frames of the latent, on each side, each later tensor depends on."""
+        source = self._latent
         reach, rate = {source: 0.0}, {source: 1}
         for node in self._after(source):
             fed = [name for name in node.input if name in reach]
@@ -84,7 +95,7 @@ class VoiceGraph:
                 far += (sizes["kernel_shape"] - 1) * sizes.get("dilations", 1) / 2 / fine
             reach.update(dict.fromkeys(node.output, far))
             rate.update(dict.fromkeys(node.output, fine))
-        return math.ceil(reach[target])
+        return reach
 
     def _extract(
         self, kept: Mapping[str, int], cuts: Mapping[str, str], outputs: Mapping[str, str]

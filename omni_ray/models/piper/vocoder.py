@@ -3,6 +3,7 @@
 import time
 from collections.abc import Mapping
 from dataclasses import dataclass
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -18,6 +19,7 @@ from omni_ray.streams import numbered
 
 # In frames. Each chunk is as long as all before it, so it is ready before they have played.
 FIRST_CHUNK, LARGEST_CHUNK = 20, 256
+FLOW_BLOCK = 320
 
 
 @dataclass(frozen=True)
@@ -26,6 +28,8 @@ class _Span:
     latent: Array
     start: int
     end: int
+    opens: bool  # its clause is the stream's first
+    flowed: dict[int, Array]  # the clause's blocks so far, by their first frame
 
 
 class PiperVocoder:
@@ -40,7 +44,7 @@ class PiperVocoder:
                 graph = VoiceGraph(checkpoint.path(speaker.file))
                 self._decoders[speaker.file] = _Decoder(graph, runtime.threads)
                 silence = np.zeros((graph.channels, 4 * FIRST_CHUNK), np.float32)
-                self._worker.warm_up(_Span(speaker, silence, 0, FIRST_CHUNK))
+                self._worker.warm_up(_Span(speaker, silence, 0, FIRST_CHUNK, True, {}))
 
     async def run(self, call: Call) -> Chunks:
         speaker = self._speakers[call.request.need("voice", str)]
@@ -49,12 +53,13 @@ class PiperVocoder:
         due = 0.0
         async for number, clause in numbered(call.inputs, call.consumed):
             latent, first = clause.bulk.array("latent"), clause.need("offset", int)
-            frames = latent.shape[1]
+            frames, flowed = latent.shape[1], dict[int, Array]()
             while (start := done - first) < frames:
                 size = min(done + FIRST_CHUNK, LARGEST_CHUNK)
                 end = frames if frames - start < size + FIRST_CHUNK else start + size
                 due = max(due, time.monotonic())  # when the listener will run out of audio
-                audio = await self._worker.submit(_Span(speaker, latent, start, end), due=due)
+                span = _Span(speaker, latent, start, end, first == 0, flowed)
+                audio = await self._worker.submit(span, due=due)
                 due += len(audio) / rate
                 yield Payload(
                     offset=done * len(audio) // (end - start),
@@ -74,29 +79,49 @@ class PiperVocoder:
 
 
 class _Decoder:
-    """Stateless: each half is given all the context that can reach its output."""
+    """Each part is given all the context that can reach its output, so chunks join exactly."""
 
     def __init__(self, graph: VoiceGraph, threads: int) -> None:
         self._has_speakers = graph.has_speakers
-        self._flow = open_session(graph.flow(), threads)
-        self._generator = open_session(graph.generator(), threads)
-        self._flow_context, self._generator_context = graph.contexts()
+        parts = graph.flow(), graph.coarse(), graph.fine()
+        self._flow, self._coarse, self._fine = (open_session(part, threads) for part in parts)
+        self._flow_context, self._coarse_context, self._fine_context = graph.contexts()
 
     def decode(self, span: _Span) -> Array:
+        frames, chunk = span.latent.shape[1], slice(span.start, span.end)
+        inner = _widen(chunk, self._fine_context, frames)
+        outer = _widen(inner, self._coarse_context, frames)
+        flowed = self._flowed(span, outer)
+        upsampled = self._run(self._coarse, span, {"cut.x": flowed}, outer, inner)
+        return self._run(self._fine, span, {"cut.x": upsampled}, inner, chunk).ravel()
+
+    def _flowed(self, span: _Span, wanted: slice) -> Array:
+        """The flow reaches farthest, so it runs in long blocks. A resumed stream has the same."""
         frames = span.latent.shape[1]
-        inner = _widen(span.start, span.end, self._generator_context, frames)
-        outer = _widen(inner.start, inner.stop, self._flow_context, frames)
-        shared: dict[str, Any] = {"sid": np.array([span.speaker.number])}
-        shared = shared if self._has_speakers else {}
-        latent = np.ascontiguousarray(span.latent[None, :, outer])
-        inputs = {"cut.x": latent, "cut.mask": np.ones_like(latent[:, :1])}
-        (flowed,) = self._flow.run(None, inputs | shared)
-        flowed = flowed[..., inner.start - outer.start : inner.stop - outer.start]
-        (audio,) = self._generator.run(None, {"cut.x": flowed} | shared)
-        by_frame = audio.reshape(flowed.shape[-1], -1)
-        kept: Array = by_frame[span.start - inner.start : span.end - inner.start].flatten()
-        return kept
+        first = FIRST_CHUNK + self._coarse_context + self._fine_context
+        edges = [0, *range(first if span.opens else FLOW_BLOCK, frames, FLOW_BLOCK), frames]
+        parts = []
+        for start, end in pairwise(edges):
+            if start < wanted.stop and wanted.start < end:
+                if start not in span.flowed:
+                    wide = _widen(block := slice(start, end), self._flow_context, frames)
+                    latent = np.ascontiguousarray(span.latent[None, :, wide])
+                    inputs = {"cut.x": latent, "cut.mask": np.ones_like(latent[:, :1])}
+                    span.flowed[start] = self._run(self._flow, span, inputs, wide, block)
+                parts.append(span.flowed[start][..., max(wanted.start - start, 0) : wanted.stop - start])
+        return np.concatenate(parts, axis=2)
+
+    def _run(
+        self, session: Any, span: _Span, inputs: dict[str, Array], given: slice, kept: slice
+    ) -> Array:
+        if self._has_speakers:
+            inputs["sid"] = np.array([span.speaker.number])
+        (output,) = session.run(None, inputs)
+        rate = output.shape[-1] // (given.stop - given.start)
+        return np.ascontiguousarray(
+            output[..., (kept.start - given.start) * rate : (kept.stop - given.start) * rate]
+        )
 
 
-def _widen(start: int, end: int, context: int, frames: int) -> slice:
-    return slice(max(start - context, 0), min(end + context, frames))
+def _widen(span: slice, context: int, frames: int) -> slice:
+    return slice(max(span.start - context, 0), min(span.stop + context, frames))

@@ -86,4 +86,4 @@ class Qwen3Omni(Model):
             case "talker":
                 return talker.OmniTalker(self.checkpoint, self.options, runtime)
             case "vocoder":
-                return vocoder.OmniVocoder(self.checkpoint, runtime)
+                return vocoder.OmniVocoder(self.checkpoint, self.options, runtime)

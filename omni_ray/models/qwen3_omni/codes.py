@@ -7,13 +7,15 @@ from typing import Any
 import numpy as np
 import torch
 
-from omni_ray.engines.packed import ATTENTION, Cache, run_packed
+from omni_ray.engines.fixed import FixedSteps
+from omni_ray.engines.packed import Cache, run_packed
 from omni_ray.engines.prompt import counting
-from omni_ray.engines.sampling import Sampling, sample
+from omni_ray.engines.sampling import Sampling, random_at, sample
 from omni_ray.engines.torch_modules import Placement, as_array
 from omni_ray.payload import Array, Payload
 
 CONTROL_CODES = 1024  # at the top of the talker's vocabulary
+TOP_K, PREDICTOR_TOP_P = 50, 0.8
 Frame = tuple[int, ...]
 
 
@@ -28,14 +30,13 @@ class Utterance:
 
 
 class CodeWriter:
-    def __init__(self, talker: Any, temperature: float, place: Placement) -> None:
+    def __init__(self, talker: Any, temperature: float, place: Placement, compiles: bool) -> None:
         self._talker, self._config, self._place = talker, talker.config, place
         self._predictor = talker.code_predictor
-        for model in (talker.model, self._predictor.model):
-            model.set_attn_implementation(ATTENTION)
+        self._body_steps = FixedSteps(talker.model, place, compiles)
+        self._predictor_steps = FixedSteps(self._predictor.model, place, compiles)
         self._tables = [talker.model.codec_embedding, *self._predictor.model.codec_embedding]
-        self._first = Sampling(0, temperature=temperature, top_k=50, repetition_penalty=1.05)
-        self._others = Sampling(0, temperature=float(temperature > 0), top_k=50, top_p=0.8)
+        self._first = Sampling(0, temperature=temperature, top_k=TOP_K, repetition_penalty=1.05)
         self._banned = np.zeros(self._config.text_config.vocab_size, np.float32)
         self._banned[-CONTROL_CODES:] = -np.inf
         self._banned[self._config.codec_eos_token_id] = 0
@@ -52,23 +53,45 @@ class CodeWriter:
             raise
 
     def _step(self, batch: list[Utterance]) -> list[Frame | None]:
-        rows, places = zip(*map(self._unread, batch), strict=True)
-        positions = self._place.exact(np.concatenate(places, axis=1))
-        hidden = run_packed(self._talker.model, [u.cache for u in batch], rows, positions)
+        hidden = self._read(batch)
         logits = as_array(self._talker.codec_head(hidden)) + self._banned
-        frames = [
-            [sample(row, replace(self._first, seed=u.seed), (), [f[0] for f in u.frames], "talker")]
+        firsts = [
+            sample(row, replace(self._first, seed=u.seed), (), [f[0] for f in u.frames], "talker")
             for row, u in zip(logits, batch, strict=True)
         ]
-        caches, fed = [Cache() for _ in batch], hidden[:, None]
-        for table, head in zip(self._tables, self._predictor.lm_head, strict=False):
-            newest = table(self._place.exact([frame[-1:] for frame in frames]))
-            fed = torch.cat([fed, newest], dim=1) if len(frames[0]) == 1 else newest
-            logits = as_array(head(run_packed(self._predictor.model, caches, list(fed))))
-            for frame, row, u in zip(frames, logits, batch, strict=True):
-                draw = f"predictor {len(u.frames)}"
-                frame.append(sample(row, replace(self._others, seed=u.seed), (), frame, draw))
+        frames = self._predict(batch, hidden, firsts).tolist()
         return [None if f[0] == self._config.codec_eos_token_id else tuple(f) for f in frames]
+
+    def _read(self, batch: list[Utterance]) -> torch.Tensor:
+        """Prompts have any length, so only the running utterances take the fixed step."""
+        hidden: dict[Utterance, torch.Tensor] = {}
+        fresh, running = ([u for u in batch if bool(u.cache.length) == n] for n in (False, True))
+        for group in filter(None, (fresh, running)):
+            rows, places = zip(*map(self._unread, group), strict=True)
+            caches, positions = [u.cache for u in group], np.concatenate(places, axis=1)
+            if group is fresh:
+                states = run_packed(self._talker.model, caches, rows, positions)
+            else:
+                states = self._body_steps.run(caches, torch.stack(rows), positions)[:, -1]
+            hidden.update(zip(group, states, strict=True))
+        return torch.stack([hidden[utterance] for utterance in batch])
+
+    def _predict(
+        self, batch: list[Utterance], hidden: torch.Tensor, firsts: list[int]
+    ) -> torch.Tensor:
+        """Whole frames. The draws are made beforehand, so no logits leave the device."""
+        heads, caches = self._predictor.lm_head, [Cache() for _ in batch]
+        shape = len(heads), self._predictor.config.vocab_size
+        randoms = [random_at(u.seed, "predictor", len(u.frames)) for u in batch]
+        draws = self._place.exact(np.stack([r.standard_exponential(shape, "f4") for r in randoms]))
+        codes = [self._place.exact(firsts)]
+        self._predictor_steps.run(caches, hidden[:, None])
+        for number, head in enumerate(heads):
+            fed = self._tables[number](codes[-1])[:, None]
+            logits = head(self._predictor_steps.run(caches, fed)[:, -1]).float()
+            sampled = self._first.temperature > 0
+            codes.append(drawn(logits, draws[:, number]) if sampled else logits.argmax(dim=1))
+        return torch.stack(codes, dim=1)
 
     def _unread(self, utterance: Utterance) -> tuple[torch.Tensor, Array]:
         """What the model has yet to read. After a restart, that is everything."""
@@ -121,3 +144,12 @@ class CodeWriter:
     def _sounds(self, frames: Sequence[Frame]) -> torch.Tensor:
         books = self._place.exact(frames).T
         return torch.stack([table(b) for table, b in zip(self._tables, books, strict=True)]).sum(0)
+
+
+def drawn(logits: torch.Tensor, exponentials: torch.Tensor) -> torch.Tensor:
+    """The race of `sampling.sample`, with the predictor's settings, for each row."""
+    best, codes = logits.topk(min(TOP_K, logits.shape[1]))
+    chances = best.softmax(dim=1)
+    chances = chances * (chances.cumsum(dim=1) - chances < PREDICTOR_TOP_P)
+    winners = (chances / (exponentials.gather(1, codes) + 1e-20)).argmax(dim=1, keepdim=True)
+    return codes.gather(1, winners)[:, 0]

@@ -30,13 +30,16 @@ class OmniTalker:
         config = modules.read_config(checkpoint)
         place = Placement.of(runtime, options.precision_on(runtime))
         talker = modules.load("talker", checkpoint, config, place)
-        writer = CodeWriter(talker, options.talker_temperature, place)
+        writer = CodeWriter(talker, options.talker_temperature, place, options.compiles_on(runtime))
         self._worker = Worker(writer.step, runtime, options.max_batch or 32)
         rows = np.zeros((3, config.talker_config.thinker_hidden_size), np.float32)
         opening = Payload(
             rows=rows, is_media=np.zeros(3, bool), positions=counting(0, 3), header=rows, marks=rows
         )
-        self._worker.warm_up(Utterance(opening, min(config.talker_config.speaker_id), 0, [rows[0]]))
+        trial = Utterance(opening, min(config.talker_config.speaker_id), 0, [rows[0]])
+        self._worker.warm_up(trial)
+        trial.frames.append((0,) * config.talker_config.num_code_groups)
+        self._worker.warm_up(trial)  # a second frame takes the fixed step
 
     async def run(self, call: Call) -> Chunks:
         voice, seed = call.request.need("voice", str), call.request.need("seed", int)

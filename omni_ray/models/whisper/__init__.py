@@ -14,6 +14,7 @@ WINDOW_SECONDS = 30
 class WhisperOptions(Settings):
     precision: Literal["int8", "float32"] = "int8"
     max_batch: Count = 8
+    padding: Literal["sampled", "full"] = "sampled"
 
 
 class Whisper(Model):

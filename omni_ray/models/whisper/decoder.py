@@ -1,26 +1,25 @@
-"""Decodes a batch of encoded windows. Blocking: the thinker calls it on its worker."""
+"""Turns an encoded window into text, and tries again when it skips or loops."""
 
 import math
+from contextlib import aclosing
 from dataclasses import dataclass, replace
-from typing import Any
 
-import ctranslate2
 import numpy as np
-from transformers import AutoTokenizer
 
-from omni_ray.checkpoint import TOKENIZER_FILES, Checkpoint
-from omni_ray.errors import ConfigError
-from omni_ray.models.whisper.convert import load_decoder
-from omni_ray.models.whisper.words import SECONDS_PER_FRAME, timed_words
+from omni_ray.checkpoint import Checkpoint
+from omni_ray.engines.sampling import Sampling
+from omni_ray.engines.scheduler import Scheduler
+from omni_ray.models.whisper import WhisperOptions
+from omni_ray.models.whisper.reading import Reading, Window
+from omni_ray.models.whisper.runner import WhisperRunner
+from omni_ray.models.whisper.vocabulary import CONTEXT, Vocabulary
+from omni_ray.models.whisper.words import SECONDS_PER_FRAME
 from omni_ray.payload import Array
+from omni_ray.stages import Runtime
 from omni_ray.text.loops import cut_loop
-from omni_ray.text.tokens import SafeTokenizer
 
-CONTEXT = 448
-PROMPT_TOKENS = CONTEXT // 2 - 5
 # Fast speech in a script that takes several tokens a letter stays under this.
 TOKENS_PER_SECOND, SPARE_TOKENS = 25, 12
-FRAMES_PER_SECOND = 100
 # Ordinary speech is over three tokens a second, and a window has under a second of margin.
 SPARSE, SILENT_END = 1.6, 2.5
 # The makers' thresholds for "this was no speech".
@@ -28,149 +27,68 @@ NO_SPEECH, UNSURE = 0.6, -1.0
 
 
 @dataclass(frozen=True)
-class Window:
-    states: Array
-    seconds: float
-    language: str | None = None
-    prompt: tuple[int, ...] = ()
-    translate: bool = False
-    temperature: float = 0.0
-    words: bool = False
-    timestamps: bool = False  # it then mishears more words, but skips fewer sentences
-
-    @property
-    def kind(self) -> tuple[int, float]:
-        """Windows can share a batch if they agree in this."""
-        return len(self.prompt), self.temperature
-
-
-@dataclass(frozen=True)
 class Heard:
     language: str
     tokens: list[int]
-    text: str
+    attention: list[Array]  # for each token and for the end, if the window wants words
     logprob: float
     no_speech: float
-    words: list[dict[str, Any]] | None = None
+    outruns: bool  # it had not ended when the audio did
 
 
 class Decoder:
-    def __init__(self, checkpoint: Checkpoint, multilingual: bool, precision: str, threads: int):
-        folder = checkpoint.gather(TOKENIZER_FILES)
-        self._tokenizer = AutoTokenizer.from_pretrained(folder).backend_tokenizer
-        self._safe = SafeTokenizer(self._tokenizer)
-        self._multilingual = multilingual
-        size = checkpoint.json("config.json")["vocab_size"]
-        # Older tokenizers leave out the timestamps at the end.
-        known = {number: token for token, number in self._tokenizer.get_vocab().items()}
-        vocabulary = [known.get(number, f"<|time {number}|>") for number in range(size)]
-        self._model = load_decoder(checkpoint, vocabulary, precision, threads)
-        self._end = self._token("endoftext")
+    def __init__(
+        self, checkpoint: Checkpoint, known: Vocabulary, options: WhisperOptions, runtime: Runtime
+    ) -> None:
+        self._known = known
+        runner = WhisperRunner(checkpoint, options.precision == "int8", runtime.threads)
+        blank = np.zeros((300, checkpoint.json("config.json")["d_model"]), np.float32)
+        trial = self._reading(Window(blank, blank[:, 0], seconds=1))
+        self.engine = Scheduler(runner, runtime, options.max_batch, trial)
 
-    def prompt(self, text: str) -> tuple[int, ...]:
-        """Only its end fits, as in the makers' own code."""
-        tail = text.strip()[-PROMPT_TOKENS * 32 :]
-        return tuple(self._safe.plain(f" {tail}")[-PROMPT_TOKENS:]) if tail else ()
-
-    def decode(self, windows: list[Window]) -> list[Heard]:
-        windows = self._with_languages(windows)
-        heard = []
-        for window, result in zip(windows, self._generate(windows), strict=True):
-            heard.append(self._read(window, self._checked(window, result), result))
+    async def decode(self, window: Window) -> Heard:
+        heard = await self._without_loop(window)
+        if heard.no_speech > NO_SPEECH and heard.logprob < UNSURE:
+            return replace(heard, tokens=[])
+        # A window is all speech, so little text means that some was skipped.
+        if len(heard.tokens) < SPARSE * (window.seconds - SILENT_END):
+            timed = replace(window, language=heard.language, timestamps=True)
+            if len((other := await self._without_loop(timed)).tokens) > len(heard.tokens) + 2:
+                return other
         return heard
 
-    def _with_languages(self, windows: list[Window]) -> list[Window]:
-        if not self._multilingual:
-            return [replace(window, language="en") for window in windows]
-        unknown = [window for window in windows if not window.language]
-        ranked = iter(self._model.detect_language(_states(unknown)) if unknown else ())
-        return [w if w.language else replace(w, language=next(ranked)[0][0][2:-2]) for w in windows]
-
-    def _generate(self, windows: list[Window], **options: Any) -> list[Any]:
-        prompts = [self._context(window) for window in windows]
-        temperature = windows[0].temperature
-        if temperature > 0.01:
-            options |= {"sampling_topk": 0, "sampling_temperature": temperature}
-        results: list[Any] = self._model.generate(
-            _states(windows),
-            prompts,
-            beam_size=1,
-            # It writes at most half of this, and at most this less the prompt.
-            max_length=max(2 * (most := max(map(self._room, windows))), most + len(prompts[0])),
-            return_scores=True,
-            return_no_speech_prob=True,
-            **options,
-        )
-        return results
-
-    def _room(self, window: Window) -> int:
-        spoken = math.ceil(window.seconds * TOKENS_PER_SECOND) + SPARE_TOKENS
-        return min(spoken, CONTEXT // 2, CONTEXT - len(self._context(window)))
-
-    def _checked(self, window: Window, result: Any) -> list[int]:
-        """The text's tokens. A window is all speech, so little text means that some was skipped."""
-        tokens = self._without_loop(window, result)
-        if len(tokens) < SPARSE * (window.seconds - SILENT_END):
-            timed = replace(window, timestamps=True)
-            other = self._without_loop(timed, self._generate([timed])[0])
-            if len(other) > len(tokens) + 2:
-                return other
-        return tokens
-
-    def _without_loop(self, window: Window, result: Any) -> list[int]:
+    async def _without_loop(self, window: Window) -> Heard:
         """People repeat themselves too, so only a text that outruns its audio is a loop."""
-        room = self._room(window)
-        tokens = self._text_tokens(result, room)
-        outruns = (
-            len(result.sequences_ids[0]) >= room or self._last_time(result) > window.seconds + 3
+        heard = await self._read(window)
+        if not heard.outruns or (shorter := cut_loop(heard.tokens)) == heard.tokens:
+            return heard
+        varied = replace(window, language=heard.language, timestamps=False, varied=True)
+        again = await self._read(varied)
+        return replace(heard, tokens=shorter) if again.outruns else again
+
+    async def _read(self, window: Window) -> Heard:
+        reading, end = self._reading(window), self._known.end
+        sampling = Sampling(
+            min(math.ceil(window.seconds * TOKENS_PER_SECOND) + SPARE_TOKENS, CONTEXT // 2),
+            window.seed,
+            window.temperature,
+            repetition_penalty=1.2 if window.varied else 1,
+            stop_tokens=frozenset([end]),
         )
-        if not outruns or cut_loop(tokens) == tokens:
-            return tokens
-        plain = replace(window, timestamps=False)
-        (again,) = self._generate([plain], repetition_penalty=1.2, no_repeat_ngram_size=4)
-        retried = self._text_tokens(again, room)
-        return retried if len(retried) < room else cut_loop(tokens)
+        async with aclosing(self.engine.generate(reading, sampling)) as steps:
+            written = [token async for step in steps for token in step]
+        reading.accept(written[-1])  # the runner is never fed the last
+        texts = [n for n, token in enumerate(written) if token < end]
+        last_time = (max(written) - self._known.first_time) * SECONDS_PER_FRAME
+        moments = [*texts, min(max(texts, default=0) + 1, len(written) - 1)]
+        return Heard(
+            reading.language,
+            [written[n] for n in texts],
+            [reading.attention[n] for n in moments if window.words],
+            reading.logprob / len(written),
+            reading.no_speech,
+            written[-1] != end or last_time > window.seconds + 3,
+        )
 
-    def _text_tokens(self, result: Any, room: int) -> list[int]:
-        return [token for token in result.sequences_ids[0][:room] if token < self._end]
-
-    def _last_time(self, result: Any) -> float:
-        zero = self._token("notimestamps") + 1
-        return float(max([zero, *result.sequences_ids[0]]) - zero) * SECONDS_PER_FRAME
-
-    def _read(self, window: Window, tokens: list[int], result: Any) -> Heard:
-        assert window.language
-        length = len(result.sequences_ids[0])
-        logprob = result.scores[0] * length / (length + 1) if length else 0.0
-        silent = result.no_speech_prob > NO_SPEECH and logprob < UNSURE
-        tokens = [] if silent else tokens
-        text = self._tokenizer.decode(tokens)
-        words = self._words(window, tokens) if window.words else None
-        return Heard(window.language, tokens, text, logprob, result.no_speech_prob, words)
-
-    def _words(self, window: Window, tokens: list[int]) -> list[dict[str, Any]]:
-        if not tokens:
-            return []
-        frames = max(int(window.seconds * FRAMES_PER_SECOND), 20)
-        (aligned,) = self._model.align(_states([window]), self._start(window), [tokens], frames)
-        return timed_words(self._tokenizer, tokens, aligned.alignments, window.seconds)
-
-    def _context(self, window: Window) -> list[int]:
-        previous = [self._token("startofprev"), *window.prompt] if window.prompt else []
-        mode = [] if window.timestamps else [self._token("notimestamps")]
-        return [*previous, *self._start(window), *mode]
-
-    def _start(self, window: Window) -> list[int]:
-        names = ["startoftranscript"]
-        if self._multilingual:
-            names += [str(window.language), "translate" if window.translate else "transcribe"]
-        return [self._token(name) for name in names]
-
-    def _token(self, name: str) -> int:
-        if (token := self._tokenizer.token_to_id(f"<|{name}|>")) is None:
-            raise ConfigError(f"the Whisper tokenizer lacks <|{name}|>")
-        return int(token)
-
-
-def _states(windows: list[Window]) -> Any:
-    return ctranslate2.StorageView.from_array(np.stack([window.states for window in windows]))
+    def _reading(self, window: Window) -> Reading:
+        return Reading([*window.prompt, self._known.start], window=window, vocabulary=self._known)

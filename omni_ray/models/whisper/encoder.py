@@ -2,15 +2,17 @@
 
 from contextlib import aclosing
 
-import ctranslate2
 import numpy as np
 
 from omni_ray.checkpoint import Checkpoint
+from omni_ray.engines.onnx_graph import Inputs, new_graph
+from omni_ray.engines.weights import Weights
 from omni_ray.engines.worker import Worker
 from omni_ray.errors import BadPayload
 from omni_ray.media.mel import log_mel
 from omni_ray.models.whisper import SAMPLE_RATE, WINDOW_SECONDS, WhisperOptions
-from omni_ray.models.whisper.convert import load_encoder
+from omni_ray.models.whisper.graphs import Half
+from omni_ray.models.whisper.padding import FRAME_SAMPLES, layout
 from omni_ray.payload import Array, Payload
 from omni_ray.stages import Call, Chunks, Runtime
 from omni_ray.streams import in_order, numbered
@@ -20,11 +22,20 @@ WINDOW = WINDOW_SECONDS * SAMPLE_RATE
 
 class WhisperEncoder:
     def __init__(self, checkpoint: Checkpoint, options: WhisperOptions, runtime: Runtime) -> None:
-        self._bins = checkpoint.json("config.json")["num_mel_bins"]
-        self._model = load_encoder(checkpoint, options.precision, runtime.threads)
+        config = checkpoint.json("config.json")
+        self._bins, self._sampled = config["num_mel_bins"], options.padding == "sampled"
+        inputs: Inputs = {
+            "mel": (np.float32, [1, self._bins, "steps"]),
+            "sources": (np.int64, ["frames"]),
+            "places": (np.int64, ["frames"]),
+            "bias": (np.float32, [1, 1, "frames", "frames"]),
+        }
+        with new_graph(options.precision == "int8") as graph:
+            states = Half(graph, Weights(checkpoint), config, "encoder").states()
+            self._session = graph.open(inputs, {"states": states}, runtime.threads)
         # One window already fills a CPU, so a batch would only delay its first member.
-        self._worker = Worker(self._encode, runtime)
-        self._worker.warm_up(np.zeros(SAMPLE_RATE, np.float32))
+        self._worker = Worker[Array, Payload](lambda clips: [*map(self._encode, clips)], runtime)
+        self._worker.warm_up(np.zeros(10 * SAMPLE_RATE, np.float32))
 
     async def run(self, call: Call) -> Chunks:
         windows = numbered(call.inputs, call.consumed)
@@ -45,9 +56,15 @@ class WhisperEncoder:
             consumed=number + 1,
             start=window.option("start", float, 0.0),
             seconds=len(audio) / SAMPLE_RATE,
-            bulk={"states": await self._worker.submit(audio)},
+            bulk=await self._worker.submit(audio),
         )
 
-    def _encode(self, clips: list[Array]) -> list[Array]:
-        mel = np.stack([log_mel(audio, self._bins, WINDOW) for audio in clips])
-        return list(np.array(self._model.encode(ctranslate2.StorageView.from_array(mel))))
+    def _encode(self, audio: Array) -> Payload:
+        frames = layout(len(audio), self._sampled)
+        inputs = {
+            "mel": log_mel(audio, self._bins, frames.convolved * FRAME_SAMPLES)[None],
+            "sources": frames.sources,
+            "places": frames.places,
+            "bias": np.tile(frames.bias, (1, 1, len(frames.bias), 1)),
+        }
+        return Payload(states=self._session.run(None, inputs)[0][0], bias=frames.bias)

@@ -3,12 +3,12 @@
 import asyncio
 from contextlib import aclosing
 
-import numpy as np
-
 from omni_ray.checkpoint import Checkpoint
-from omni_ray.engines.worker import Worker
 from omni_ray.models.whisper import WhisperOptions
-from omni_ray.models.whisper.decoder import Decoder, Heard, Window
+from omni_ray.models.whisper.decoder import Decoder, Heard
+from omni_ray.models.whisper.reading import Window
+from omni_ray.models.whisper.vocabulary import Vocabulary
+from omni_ray.models.whisper.words import timed_words
 from omni_ray.payload import Payload
 from omni_ray.stages import Call, Chunks, Hearing, Runtime
 from omni_ray.streams import in_order, numbered
@@ -18,41 +18,39 @@ class WhisperThinker:
     def __init__(
         self, checkpoint: Checkpoint, options: WhisperOptions, hearing: Hearing, runtime: Runtime
     ) -> None:
-        multilingual = len(hearing.languages) > 1
-        self._decoder = Decoder(checkpoint, multilingual, options.precision, runtime.threads)
-        self._worker = Worker(self._decoder.decode, runtime, options.max_batch)
-        config = checkpoint.json("config.json")
-        states = np.zeros((config["max_source_positions"], config["d_model"]), np.float32)
-        self._worker.warm_up(Window(states, seconds=0.1))
+        self._known = Vocabulary(checkpoint, hearing.languages)
+        self._decoder = Decoder(checkpoint, self._known, options, runtime)
 
     async def run(self, call: Call) -> Chunks:
-        request = call.request
-        prompt = await asyncio.to_thread(self._decoder.prompt, request.option("prompt", str, ""))
+        request, prompt = call.request, tuple[int, ...]()
+        if text := request.option("prompt", str, ""):
+            prompt = await asyncio.to_thread(self._known.prompt, text)
         # The first window with words in it decides the language of the rest.
         language = (call.emitted[-1] if call.emitted else request).option("language", str, None)
         deciding = asyncio.Lock()
 
-        async def decode(encoded: Payload) -> Heard:
+        async def decode(number: int, encoded: Payload) -> Heard:
             window = Window(
                 encoded.bulk.array("states"),
+                encoded.bulk.array("bias"),
                 encoded.need("seconds", float),
                 language,
                 prompt,
                 request.option("translate", bool, False),
                 request.option("temperature", float, 0.0),
+                request.need("seed", int) + number,
                 request.option("words", bool, False),
             )
-            return await self._worker.submit(window, kind=window.kind)
+            return await self._decoder.decode(window)
 
         async def transcribe(item: tuple[int, Payload]) -> Payload:
             nonlocal language
-            number, encoded = item
             async with deciding:
                 if not language:
-                    heard = await decode(encoded)
+                    heard = await decode(*item)
                     language = heard.language if heard.tokens else None
-                    return _chunk(number, encoded, heard, language)
-            return _chunk(number, encoded, await decode(encoded), language)
+                    return await self._chunk(*item, heard, language)
+            return await self._chunk(*item, await decode(*item), language)
 
         windows = numbered(call.inputs, call.consumed)
         async with aclosing(in_order(windows, transcribe, at_once=4)) as chunks:
@@ -60,21 +58,27 @@ class WhisperThinker:
                 yield chunk
 
     def check_health(self) -> None:
-        self._worker.check_health()
+        self._decoder.engine.check_health()
 
-
-def _chunk(number: int, encoded: Payload, heard: Heard, language: str | None) -> Payload:
-    start = encoded.need("start", float)
-    return Payload(
-        offset=number,
-        consumed=number + 1,
-        text=heard.text,
-        tokens=heard.tokens,
-        language=language,
-        start=start,
-        end=start + encoded.need("seconds", float),
-        logprob=heard.logprob,
-        no_speech=heard.no_speech,
-        words=heard.words
-        and [w | {"start": start + w["start"], "end": start + w["end"]} for w in heard.words],
-    )
+    async def _chunk(
+        self, number: int, encoded: Payload, heard: Heard, language: str | None
+    ) -> Payload:
+        start, seconds = encoded.need("start", float), encoded.need("seconds", float)
+        tokenizer, words = self._known.tokenizer, None
+        if heard.attention:
+            timed = await asyncio.to_thread(
+                timed_words, tokenizer, heard.tokens, heard.attention, seconds
+            )
+            words = [w | {"start": start + w["start"], "end": start + w["end"]} for w in timed]
+        return Payload(
+            offset=number,
+            consumed=number + 1,
+            text=tokenizer.decode(heard.tokens),
+            tokens=heard.tokens,
+            language=language,
+            start=start,
+            end=start + seconds,
+            logprob=heard.logprob,
+            no_speech=heard.no_speech,
+            words=words,
+        )

@@ -1,0 +1,1 @@
+"""`omni-ray bench`: a load test for any OpenAI-compatible server."""

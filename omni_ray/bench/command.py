@@ -1,0 +1,90 @@
+"""The command: each task at each concurrency, saved as it goes."""
+
+import sys
+import tempfile
+from argparse import Namespace
+from collections.abc import Sequence
+from itertools import cycle, islice
+from pathlib import Path
+from typing import Any
+
+from tqdm import tqdm
+
+from omni_ray import __version__, stand_ins
+from omni_ray.bench import material, report
+from omni_ray.bench.load import Row, Run, attempt, run_clients, summarise
+from omni_ray.bench.requests import Requests
+from omni_ray.client import Client
+from omni_ray.errors import OmniError
+
+USUAL_MODELS = {"speak": "tts-1", "transcribe": "whisper-1", "chat": "gpt-audio"}
+REQUESTS_A_CLIENT, FEWEST_REQUESTS = 4, 16
+JUDGED = 16  # replies in each row, as listening takes time
+
+
+def bench(args: Namespace) -> None:
+    client = Client(args.url, args.timeout)
+    clips = material.read_folder(args.audio) if args.audio else None
+    named = {"speak": args.speech_model, "transcribe": args.transcription_model}
+    named["chat"] = args.chat_model
+    listed = client.models()
+    models = {task: name or _model_for(task, listed) for task, name in named.items()}
+    requests = Requests(client, models, args.voice, args.sample_rate, args.max_tokens, args.extra)
+    folder = _new_folder(args.output)
+    kept = ("requests", "stagger", "listen", "voice", "sample_rate", "max_tokens")
+    settings = {"version": __version__, "models": models, **{k: vars(args)[k] for k in kept}}
+    rows: list[Row] = []
+    for task in dict.fromkeys(args.tasks):
+        send, items = getattr(requests, task), _items(task, clips)
+        if problem := attempt(send, items[0]).error:  # it also warms the server up
+            print(f"Skipping {task}: {problem}", file=sys.stderr)
+            continue
+        for clients in args.concurrency:
+            count = args.requests or max(REQUESTS_A_CLIENT * clients, FEWEST_REQUESTS)
+            chosen = list(islice(cycle(items), max(count, clients)))
+            with tqdm(total=len(chosen), desc=f"{task}, {clients} at once", leave=False) as bar:
+                run = run_clients(send, chosen, clients, args.stagger, args.listen, bar.update)
+            args.judge = args.judge and _judged(run)
+            rows.append(row := summarise(task, clients, run))
+            report.write(folder, rows, settings)
+            print(report.table(rows) if len(rows) == 1 else report.line(row), flush=True)
+            for problem, times in row.errors.items():
+                print(f"{times} failed: {problem}", file=sys.stderr)
+    if not rows:
+        raise OmniError("the server did none of the tasks")
+    print(f"Wrote results.md, results.json and results.png in {folder}", file=sys.stderr)
+
+
+def _model_for(task: str, listed: Sequence[dict[str, Any]]) -> str:
+    """omni-ray says what each model does. Most other servers have only one."""
+    able = [model for model in listed if task in model.get("tasks", ())] or listed
+    return str(able[0].get("id")) if len(able) == 1 else USUAL_MODELS[task]
+
+
+def _new_folder(folder: Path) -> Path:
+    folder.mkdir(parents=True, exist_ok=True)
+    if any(folder.glob("results.*")):  # an earlier run's
+        return Path(tempfile.mkdtemp(prefix="run-", dir=folder))
+    return folder
+
+
+def _items(task: str, clips: list[material.Clip] | None) -> Sequence[Any]:
+    if task in ("speech", "chat"):
+        return material.SENTENCES if task == "speech" else material.STORIES
+    if clips is None:
+        return material.spoken(material.SENTENCES if task == "transcription" else material.QUESTIONS)
+    if task == "transcription":
+        return material.lasting(clips, material.CLIP_SECONDS)
+    return material.questions(clips)
+
+
+def _judged(run: Run) -> bool:
+    """Transcribes speech once the clock has stopped, with one model for every server."""
+    spoken = [outcome for outcome in run.served if outcome.pcm][:JUDGED]
+    try:
+        for outcome in tqdm(spoken, desc="listening", leave=False, disable=not spoken):
+            outcome.heard = stand_ins.hear(stand_ins.from_pcm(bytes(outcome.pcm)), outcome.rate)
+    except OmniError as error:
+        print(f"Speech gets no WER: {error}", file=sys.stderr)
+        return False
+    return True

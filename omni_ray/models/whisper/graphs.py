@@ -1,0 +1,87 @@
+"""Whisper's layers, written into ONNX graphs."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from omni_ray.engines.onnx_graph import FUSED, Graph
+from omni_ray.engines.onnx_steps import Attention
+from omni_ray.engines.weights import Weights
+from omni_ray.payload import Array
+
+
+class Half:
+    """The encoder or the decoder. Each public method returns the names of its results."""
+
+    def __init__(self, graph: Graph, weights: Weights, config: Mapping[str, Any], name: str):
+        self._graph, self._weights, self._prefix = graph, weights, f"model.{name}."
+        self._layers = [f"layers.{n}" for n in range(config[f"{name}_layers"])]
+        self._multiply = graph.bulk_linear if name == "encoder" else graph.linear
+        self._heads: int = config[f"{name}_attention_heads"]
+        self._head_size: int = config["d_model"] // self._heads
+
+    def states(self) -> str:
+        """The encoder's, from `mel` and the `sources`, `places` and `bias` of a layout."""
+        graph, op, x = self._graph, self._graph.op, "mel"
+        for name, stride in (("conv1", 1), ("conv2", 2)):
+            x = op("Gelu", op("Conv", x, *self._affine(name), pads=[1, 1], strides=[stride]))
+        x = op("Gather", op("Transpose", x, perm=[0, 2, 1]), "sources", axis=1)
+        x = op("Add", x, op("Gather", graph.tensor(self._get("embed_positions.weight")), "places"))
+        for at in self._layers:
+            normed = self._norm(x, f"{at}.self_attn_layer_norm")
+            qkv = [self._project(normed, f"{at}.self_attn", part) for part in "qkv"]
+            attended = op(
+                "MultiHeadAttention", *qkv, "", "", "bias", domain=FUSED, num_heads=self._heads
+            )
+            x = self._mlp(op("Add", x, self._linear(attended, f"{at}.self_attn.out_proj")), at)
+        return self._norm(x, "layer_norm")
+
+    def memory(self) -> str:
+        """What the decoder attends to in `states`, as `[frames, caches, heads, head size]`."""
+        parts = [self._parts(f"{at}.encoder_attn", "kv") for at in self._layers]
+        both = self._graph.bulk_linear("states", *map(np.concatenate, zip(*parts, strict=True)))
+        return self._graph.reshape(both, 0, -1, self._heads, self._head_size)
+
+    def step(self, own: Attention, heard: Attention) -> dict[str, str]:
+        """The final position's `logits`, and each layer's `queries` of the audio."""
+        graph, op, x, queries = self._graph, self._graph.op, "embeddings", []
+        for layer, at in enumerate(self._layers):
+            normed = self._norm(x, f"{at}.self_attn_layer_norm")
+            attended = own.add_to(graph, layer, [self._project(normed, f"{at}.self_attn", "qkv")])
+            x = op("Add", x, self._linear(attended, f"{at}.self_attn.out_proj"))
+            normed = self._norm(x, f"{at}.encoder_attn_layer_norm")
+            queries.append(self._project(normed, f"{at}.encoder_attn", "q"))
+            # Only this operator takes rows of unlike lengths. It insists on appending a key and
+            # a value, so it gets the query as both, and `bias` hides them.
+            attended = heard.add_to(graph, layer, queries[-1:] * 3, bias="bias")
+            x = self._mlp(op("Add", x, self._linear(attended, f"{at}.encoder_attn.out_proj")), at)
+        final = self._norm(op("Gather", x, graph.indices(-1), axis=1), "layer_norm")
+        logits = graph.linear(final, self._get("embed_tokens.weight"))
+        return {"logits": logits, "queries": op("Concat", *queries, axis=2)}
+
+    def _mlp(self, x: str, at: str) -> str:
+        wide = self._linear(self._norm(x, f"{at}.final_layer_norm"), f"{at}.fc1")
+        return self._graph.op("Add", x, self._linear(self._graph.op("Gelu", wide), f"{at}.fc2"))
+
+    def _project(self, x: str, at: str, parts: str) -> str:
+        return self._multiply(x, *self._parts(at, parts))
+
+    def _parts(self, at: str, parts: str) -> tuple[Array, Array]:
+        """Some of an attention's projections, as one. Keys have no bias."""
+        weights = [self._get(f"{at}.{part}_proj.weight") for part in parts]
+        none = np.zeros(len(weights[0]), np.float32)
+        biases = [none if part == "k" else self._get(f"{at}.{part}_proj.bias") for part in parts]
+        return np.concatenate(weights), np.concatenate(biases)
+
+    def _linear(self, x: str, at: str) -> str:
+        return self._multiply(x, self._get(f"{at}.weight"), self._get(f"{at}.bias"))
+
+    def _norm(self, x: str, at: str) -> str:
+        return self._graph.op("LayerNormalization", x, *self._affine(at))
+
+    def _affine(self, at: str) -> list[str]:
+        return [self._graph.tensor(self._get(f"{at}.{kind}")) for kind in ("weight", "bias")]
+
+    def _get(self, name: str) -> Array:
+        return self._weights[self._prefix + name]

@@ -1,0 +1,45 @@
+"""Whisper's tokenizer, and the control tokens that open a transcript."""
+
+from collections.abc import Iterable
+
+import numpy as np
+from transformers import AutoTokenizer
+
+from omni_ray.checkpoint import TOKENIZER_FILES, Checkpoint
+from omni_ray.errors import ConfigError
+from omni_ray.text.tokens import SafeTokenizer
+
+CONTEXT = 448
+PROMPT_TOKENS = CONTEXT // 2 - 5
+
+
+class Vocabulary:
+    def __init__(self, checkpoint: Checkpoint, languages: Iterable[str]) -> None:
+        folder = checkpoint.gather(TOKENIZER_FILES)
+        self.tokenizer = AutoTokenizer.from_pretrained(folder).backend_tokenizer
+        self._safe = SafeTokenizer(self.tokenizer)
+        self.languages = {code: self._token(code) for code in languages}
+        self.end, self.start = self._token("endoftext"), self._token("startoftranscript")
+        self.first_time = self._token("notimestamps") + 1
+        self.no_speech = self.first_time - 2  # its name changed between releases
+        listed = checkpoint.json("config.json") | checkpoint.optional_json("generation_config.json")
+        controls = range(self.end + 1, self.first_time)
+        self.never = np.array([*(listed.get("suppress_tokens") or ()), *controls])
+        self.never_first = np.array(listed.get("begin_suppress_tokens") or (), int)
+
+    def prompt(self, text: str) -> tuple[int, ...]:
+        """Only its end fits, as in the makers' own code."""
+        tail = text.strip()[-PROMPT_TOKENS * 32 :]
+        tokens = self._safe.plain(f" {tail}")[-PROMPT_TOKENS:]
+        return (self._token("startofprev"), *tokens) if tail else ()
+
+    def task(self, language: str, translate: bool, timestamps: bool) -> list[int]:
+        """What follows the start token."""
+        names = [language, "translate" if translate else "transcribe"]
+        names = names if len(self.languages) > 1 else []
+        return [self._token(name) for name in (names if timestamps else [*names, "notimestamps"])]
+
+    def _token(self, name: str) -> int:
+        if (token := self.tokenizer.token_to_id(f"<|{name}|>")) is None:
+            raise ConfigError(f"the Whisper tokenizer lacks <|{name}|>")
+        return int(token)

@@ -1,0 +1,67 @@
+"""Default models in this process, which speak to a server under test or listen to it."""
+
+import asyncio
+import io
+from collections.abc import Sequence
+from functools import cache
+
+import numpy as np
+
+from omni_ray.config import Args
+from omni_ray.in_process import load_pipeline
+from omni_ray.media.encode import AudioWriter
+from omni_ray.media.recording import Recording
+from omni_ray.media.resample import Resampler
+from omni_ray.media.windows import windows
+from omni_ray.payload import Array, Payload
+from omni_ray.pipeline import Job, Pipeline, Voice
+from omni_ray.stages import Chunks
+from omni_ray.streams import stream_of
+
+MODELS = {"tts": "rhasspy/piper-voices", "asr": "openai/whisper-base"}
+HEARING_RATE = 16_000
+
+
+def speak(text: str, rate: int) -> Array:
+    pipeline = _loaded("tts")
+    voice = Voice(pipeline.spec("speak").voices[0])
+    chunks = _gathered(pipeline.speak(Job(seed=1), stream_of([{"text": text}]), voice))
+    audio = np.concatenate([chunk["audio"] for chunk in chunks])
+    return _resampled(audio, chunks[0]["sample_rate"], rate)
+
+
+def hear(audio: Array, rate: int) -> str:
+    recording = Recording(HEARING_RATE)
+    recording.append(_resampled(audio, rate, HEARING_RATE))
+    found = [window for step in windows(recording, 30) for window in step]
+    recording.close()
+    chunks = _gathered(_loaded("asr").transcribe(Job(), stream_of(found), {"language": "en"}))
+    return "".join(chunk.need("text", str) for chunk in chunks).strip()
+
+
+def from_pcm(pcm: bytes) -> Array:
+    return np.frombuffer(pcm, "<i2", len(pcm) // 2) / np.float32(32768)
+
+
+def wav(audio: Array, rate: int) -> bytes:
+    writer = AudioWriter(file := io.BytesIO(), "wav", rate)
+    writer.write(audio, rate)
+    writer.finish()
+    return file.getvalue()
+
+
+@cache
+def _loaded(role: str) -> Pipeline:
+    return load_pipeline(Args.model_validate({role: MODELS[role]}))
+
+
+def _gathered(chunks: Chunks) -> Sequence[Payload]:
+    async def gather() -> list[Payload]:
+        return [chunk async for chunk in chunks]
+
+    return asyncio.run(gather())
+
+
+def _resampled(audio: Array, source: int, target: int) -> Array:
+    resampler = Resampler(target)
+    return np.concatenate([resampler.feed(audio, source), resampler.flush()]).clip(-1, 1)
