@@ -66,7 +66,9 @@ class Baseline:
 
     def prompt(self, question: str) -> list[int]:
         turn = [{"role": "user", "content": question.strip()}]
-        return list(self.tokenizer.apply_chat_template(turn, add_generation_prompt=True)["input_ids"])
+        return list(
+            self.tokenizer.apply_chat_template(turn, add_generation_prompt=True)["input_ids"]
+        )
 
 
 class Tuned(Baseline):
@@ -81,7 +83,9 @@ class Tuned(Baseline):
             # One request is quickest on every core, and many with a core each.
             self._alone = WhisperModel(scratch, "cpu", cpu_threads=cores)
             self._crowded = WhisperModel(scratch, "cpu", cpu_threads=1, num_workers=cores)
-            TransformersConverter(str(files("llm"))).convert(scratch, quantization="int8", force=True)
+            TransformersConverter(str(files("llm"))).convert(
+                scratch, quantization="int8", force=True
+            )
             self._llm = ctranslate2.Generator(scratch, intra_threads=cores)
 
     def hear(self, clip: Clip, crowded: bool = False) -> str:

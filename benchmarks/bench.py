@@ -103,7 +103,9 @@ class Comparison:
         yield Result(measure, "{:.2f} s", ours, "tuned", tuned, 0.5, "at most", plain)
         pair = {name: (systems[name].conversation, 1) for name in ("whole", "ours")}
         again = in_turn("whole turns", pair, turns)
-        whole, ours = (statistics.mean(o.total for r in (runs, again) for o in r[n].outcomes) for n in pair)
+        whole, ours = (
+            statistics.mean(o.total for r in (runs, again) for o in r[n].outcomes) for n in pair
+        )
         yield Result("A whole turn", "{:.2f} s", ours, "in one process", whole, 1.1, "at most")
 
     def speech(self) -> Iterator[Result]:

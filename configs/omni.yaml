@@ -3,6 +3,14 @@ http_options:
   host: 127.0.0.1
   port: 8000
 
+# Serve's own housekeeping would take a tenth of a small machine.
+logging_config: {enable_access_log: false}
+controller_options:
+  runtime_env:
+    env_vars:
+      RAY_SERVE_CONTROL_LOOP_INTERVAL_S: "0.3"
+      RAY_SERVE_METRICS_EXPORT_INTERVAL_MS: "1000"
+
 applications:
   - name: omni
     import_path: deployments.app:build
@@ -15,3 +23,4 @@ applications:
         # Nothing blocks our event loops, so Serve's extra threads only add latency.
         RAY_SERVE_RUN_USER_CODE_IN_SEPARATE_THREAD: "0"
         RAY_SERVE_RUN_ROUTER_IN_SEPARATE_LOOP: "0"
+        RAY_SERVE_METRICS_EXPORT_INTERVAL_MS: "1000"

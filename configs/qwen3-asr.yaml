@@ -16,3 +16,4 @@ applications:
         # Nothing blocks our event loops, so Serve's extra threads only add latency.
         RAY_SERVE_RUN_USER_CODE_IN_SEPARATE_THREAD: "0"
         RAY_SERVE_RUN_ROUTER_IN_SEPARATE_LOOP: "0"
+        RAY_SERVE_METRICS_EXPORT_INTERVAL_MS: "1000"

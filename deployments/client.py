@@ -9,7 +9,6 @@ from collections.abc import AsyncGenerator, Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any
 
-from ray.actor import ActorHandle
 from ray.exceptions import ObjectLostError, RayActorError
 from ray.serve.exceptions import BackPressureError, DeploymentUnavailableError
 from ray.serve.handle import DeploymentHandle
@@ -19,15 +18,18 @@ from omni_ray.errors import OmniError, Overloaded, StageLost
 from omni_ray.payload import Payload, Reference
 from omni_ray.transport import Feed, Opening, Taken
 
+REMEMBERED = 64  # replicas
+
 
 class RayStage:
     def __init__(self, name: str, handle: DeploymentHandle[Any]) -> None:
         self._name = name
         self._run = handle.options(method_name="run", stream=True)
         self._report = handle.options(method_name="report")
+        self._replicas: dict[str, Any] = {}
 
     def connect(self, opening: Opening) -> "RayConnection":
-        return RayConnection(self._name, self._run, opening)
+        return RayConnection(self._name, self._run, opening, self._replicas)
 
     async def health(self) -> Mapping[str, Any]:
         with _named_errors(self._name):
@@ -43,7 +45,11 @@ class RayStage:
 
 
 class RayConnection:
-    def __init__(self, name: str, handle: DeploymentHandle[Any], opening: Opening) -> None:
+    def __init__(
+        self, name: str, handle: DeploymentHandle[Any], opening: Opening, replicas: dict[str, Any]
+    ) -> None:
+        self._replicas = replicas  # shared by all calls
+        self._known = dict(replicas)
         self._name = name
         self._handle = handle
         self._opening = opening
@@ -52,7 +58,7 @@ class RayConnection:
 
     async def messages(self) -> AsyncGenerator[Payload | Taken, None]:
         with _named_errors(self._name):
-            stream: Any = self._handle.remote(self._opening)
+            stream: Any = self._handle.remote(self._opening, frozenset(self._known))
             try:
                 async for message in stream:
                     yield self._unpacked(message)
@@ -68,8 +74,11 @@ class RayConnection:
     def _unpacked(self, message: Any) -> Payload | Taken:
         if isinstance(message, OmniError):
             raise message
-        if isinstance(message, ActorHandle):
-            self._replica = message.__ray_call__
+        if isinstance(message, stage.Accepted):
+            self._replica = self._known.get(message.replica) or message.actor.__ray_call__
+            if len(self._replicas) > REMEMBERED:
+                self._replicas.clear()
+            self._replicas[message.replica] = self._replica
             self._accepted.set()
             return Taken(0)
         if isinstance(message, stage.Parcel):

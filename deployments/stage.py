@@ -34,6 +34,14 @@ class Parcel:
     key: str
 
 
+@dataclass(frozen=True)
+class Accepted:
+    """A call's first message. An actor's handle is slow to send, so each gateway gets it once."""
+
+    replica: str
+    actor: Any = None
+
+
 def feed(_: object, call_id: str, message: Feed) -> None:
     _hosts[-1].feed(call_id, message)
 
@@ -50,14 +58,15 @@ class StageReplica:
         runtime = Runtime(stage, _threads(), RayMetrics(), gpus)
         self._host = Host(runtime, load_stage(models, runtime), _fetch)
         self._actor = ray.get_runtime_context().current_actor
+        self._name = uuid.uuid4().hex
         _hosts.append(self._host)
 
-    async def run(self, opening: Opening) -> AsyncGenerator[Any, None]:
-        """Yields this replica's actor, then the call's messages, and perhaps an error."""
+    async def run(self, opening: Opening, known: frozenset[str]) -> AsyncGenerator[Any, None]:
+        """Yields `Accepted`, then the call's messages, and perhaps an error."""
         try:
             async with aclosing(self._host.run(opening)) as messages:
                 await anext(messages)
-                yield self._actor
+                yield Accepted(self._name, None if self._name in known else self._actor)
                 async for message in messages:
                     yield _packed(message, opening.patience)
         except OmniError as error:

@@ -83,7 +83,9 @@ def _json_object(text: str) -> dict[str, Any]:
 def _bench_options(bench: argparse.ArgumentParser) -> None:
     def option(name: str, about: str, default: Any, **more: Any) -> None:
         shown = " ".join(map(str, default)) if isinstance(default, list) else default
-        bench.add_argument(name, default=default, help=f"{about} ({shown})" if shown else about, **more)
+        bench.add_argument(
+            name, default=default, help=f"{about} ({shown})" if shown else about, **more
+        )
 
     tasks, count = ["speech", "transcription", "chat", "conversation"], _within(int, 1, 100_000)
     option("--tasks", "what to measure", tasks, nargs="+", choices=tasks, metavar="TASK")
@@ -93,7 +95,9 @@ def _bench_options(bench: argparse.ArgumentParser) -> None:
     option("--audio", "a folder with a manifest.jsonl (synthetic speech)", None, type=Path)
     option("--output", "the folder for the results", Path("bench-results"), type=Path)
     option("--stagger", "seconds over which the clients arrive", 1.0, type=_within(float, 0, 3600))
-    option("--listen", "a client lets its audio play before it asks again", False, action="store_true")
+    option(
+        "--listen", "a client lets its audio play before it asks again", False, action="store_true"
+    )
     option("--no-judge", "do not transcribe speech", None, dest="judge", action="store_false")
     for task in ("speech", "transcription", "chat"):
         option(f"--{task}-model", "(one that the server lists)", "", metavar="NAME")
@@ -101,7 +105,9 @@ def _bench_options(bench: argparse.ArgumentParser) -> None:
     option("--sample-rate", "of the server's PCM", 24_000, type=_within(int, 8000, 96_000))
     option("--max-tokens", "of a reply", 64, type=count)
     option("--extra", "more fields for every request", {}, type=_json_object, metavar="JSON")
-    option("--timeout", "seconds of silence that fail a request", 120, type=_within(float, 1, 86_400))
+    option(
+        "--timeout", "seconds of silence that fail a request", 120, type=_within(float, 1, 86_400)
+    )
     bench.set_defaults(run=_bench, judge=True)
 
 

@@ -33,7 +33,10 @@ class Client:
 
     def models(self) -> list[dict[str, Any]]:
         """Empty if the server does not list them."""
-        with suppress(Refused, ValueError, KeyError, TypeError), self._send("GET", "models") as reply:
+        with (
+            suppress(Refused, ValueError, KeyError, TypeError),
+            self._send("GET", "models") as reply,
+        ):
             return [dict(model) for model in json.loads(reply.read())["data"]]
         return []
 
@@ -93,7 +96,9 @@ class Client:
         except httpx2.ConnectError:
             raise OmniError(f"nothing answers at {self._url}; run `omni-ray serve`") from None
         except (httpx2.HTTPError, httpx2.InvalidURL) as error:
-            raise OmniError(f"the request to {self._url} failed: {str(error) or type(error).__name__}") from None
+            raise OmniError(
+                f"the request to {self._url} failed: {str(error) or type(error).__name__}"
+            ) from None
 
 
 def events(response: httpx2.Response) -> Iterator[dict[str, Any]]:

@@ -72,7 +72,9 @@ def _items(task: str, clips: list[material.Clip] | None) -> Sequence[Any]:
     if task in ("speech", "chat"):
         return material.SENTENCES if task == "speech" else material.STORIES
     if clips is None:
-        return material.spoken(material.SENTENCES if task == "transcription" else material.QUESTIONS)
+        return material.spoken(
+            material.SENTENCES if task == "transcription" else material.QUESTIONS
+        )
     if task == "transcription":
         return material.lasting(clips, material.CLIP_SECONDS)
     return material.questions(clips)

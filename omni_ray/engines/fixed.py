@@ -20,10 +20,14 @@ FIRST_POOL = 1024  # slots; it doubles when it is full
 SHORTEST_SPAN = 32
 
 
-def compiled(function: Callable[..., torch.Tensor], place: Placement) -> Callable[..., torch.Tensor]:
+def compiled(
+    function: Callable[..., torch.Tensor], place: Placement
+) -> Callable[..., torch.Tensor]:
     """As one graph, or not at all. Sizes are fixed unless a caller marks them."""
     mode = "reduce-overhead" if place.device.type == "cuda" else None
-    graph = torch.compile(function, fullgraph=True, dynamic=False, mode=mode, isolate_recompiles=True)
+    graph = torch.compile(
+        function, fullgraph=True, dynamic=False, mode=mode, isolate_recompiles=True
+    )
     return lambda *arguments: graph(*arguments).clone()  # the next replay overwrites the result
 
 

@@ -9,12 +9,15 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Protocol
 
+from omni_ray.engines.pacing import Bundler
 from omni_ray.engines.prompt import Prompt
 from omni_ray.engines.sampling import Sampling, sample
 from omni_ray.errors import StageFailed
 from omni_ray.metrics import BATCH_SIZE, COMPUTE_TIME, QUEUE_TIME
 from omni_ray.payload import Array
 from omni_ray.stages import Runtime
+
+Delivery = list[int] | Exception | None
 
 
 class Runner(Protocol):
@@ -42,15 +45,20 @@ class _Sequence:
     prompt: Prompt
     output: list[int]
     sampling: Sampling
-    deliver: Callable[[int | Exception | None], None]  # None ends the stream
+    deliver: Callable[[Delivery], None]  # None ends the stream
     read: int = 0
     decoding: bool = False
     over: bool = False
     queued: float = field(default_factory=time.monotonic)
 
+    def __post_init__(self) -> None:
+        self.bundler = Bundler(self.deliver)
+
 
 class Scheduler:
-    def __init__(self, runner: Runner, runtime: Runtime, max_batch: int, trial: Prompt | None = None) -> None:
+    def __init__(
+        self, runner: Runner, runtime: Runtime, max_batch: int, trial: Prompt | None = None
+    ) -> None:
         """`trial` warms up a runner that cannot take just any prompt."""
         self.context = runner.context
         self.vocabulary = runner.vocabulary
@@ -67,9 +75,9 @@ class Scheduler:
         self, prompt: Prompt, sampling: Sampling, emitted: Sequence[int] = ()
     ) -> AsyncGenerator[list[int], None]:
         loop = asyncio.get_running_loop()
-        inbox: asyncio.Queue[int | Exception | None] = asyncio.Queue()
+        inbox: asyncio.Queue[Delivery] = asyncio.Queue()
 
-        def deliver(item: int | Exception | None) -> None:
+        def deliver(item: Delivery) -> None:
             with suppress(RuntimeError):  # the loop has closed, so nobody is listening
                 loop.call_soon_threadsafe(inbox.put_nowait, item)
 
@@ -81,7 +89,7 @@ class Scheduler:
             while True:
                 items = [await inbox.get()]
                 items += [inbox.get_nowait() for _ in range(inbox.qsize())]
-                if tokens := [item for item in items if isinstance(item, int)]:
+                if tokens := [token for item in items if isinstance(item, list) for token in item]:
                     yield tokens
                 if isinstance(items[-1], Exception):
                     raise items[-1]
@@ -95,7 +103,7 @@ class Scheduler:
             raise StageFailed(f"the {self._runtime.stage}'s scheduler has stopped")
 
     def _warm_up(self, prompt: Prompt) -> None:
-        inbox: queue.SimpleQueue[int | Exception | None] = queue.SimpleQueue()
+        inbox: queue.SimpleQueue[Delivery] = queue.SimpleQueue()
         self._waiting.put(_Sequence(prompt, [], Sampling(max_tokens=2), inbox.put))
         while (item := inbox.get()) is not None:
             if isinstance(item, Exception):
@@ -158,11 +166,12 @@ class Scheduler:
             self._end(sequence, error)
             return
         sequence.output.append(token)
-        sequence.deliver(token)
+        sequence.bundler.add([token])
         if sequence.sampling.complete(sequence.output):
             self._end(sequence, None)
 
     def _end(self, sequence: _Sequence, error: Exception | None) -> None:
         if not sequence.over:
             sequence.over = True
+            sequence.bundler.flush()
             sequence.deliver(error)

@@ -98,7 +98,9 @@ class _Request:
 
 
 class PackedRunner(_TorchRunner):
-    def __init__(self, model: Any, decoder: Decoder, options: EngineOptions, place: Placement, compiles: bool):
+    def __init__(
+        self, model: Any, decoder: Decoder, options: EngineOptions, place: Placement, compiles: bool
+    ):
         super().__init__(model, decoder, options, place)
         self._body = model.model
         self._body.set_attn_implementation(ATTENTION)

@@ -20,6 +20,7 @@ from vllm.v1.metrics.loggers import StatLoggerBase
 
 from omni_ray.checkpoint import SHARD_INDEX, TOKENIZER_FILES
 from omni_ray.engines.base import Decoder, EngineOptions
+from omni_ray.engines.pacing import Bundler
 from omni_ray.engines.prompt import Prompt
 from omni_ray.engines.sampling import GREEDY_BELOW, Sampling, random_at
 from omni_ray.engines.vllm_inputs import engine_input
@@ -70,13 +71,15 @@ class VllmEngine:
                 loop.call_soon_threadsafe(inbox.put_nowait, item)
 
         async def run() -> None:
+            bundler = Bundler(deliver)
             try:
                 if prompt.wants_states:
                     prompt.states = await self._states(prompt)
                 if not sampling.complete(emitted):
                     async with aclosing(self._tokens(prompt, sampling, emitted)) as steps:
                         async for tokens in steps:
-                            deliver(tokens)
+                            bundler.add(tokens)
+                bundler.flush()
                 deliver(None)
             except Exception as error:  # handed to the request that caused it
                 deliver(error)

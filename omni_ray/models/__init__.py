@@ -3,6 +3,7 @@
 import logging
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import partial
 from importlib import import_module
 
 from omni_ray.checkpoint import Checkpoint
@@ -10,6 +11,7 @@ from omni_ray.config import Args, ModelConfig, Role
 from omni_ray.errors import ConfigError
 from omni_ray.models.base import Model
 from omni_ray.stages import STAGES, Runtime, Stage, StageName
+from omni_ray.threads import yielding
 
 logger = logging.getLogger(__name__)
 FAMILIES: dict[str, Role] = {
@@ -50,7 +52,7 @@ def load_stage(models: Sequence[Model], runtime: Runtime) -> dict[str, Stage]:
         elif runtime.gpus:
             logger.warning("'%s' does not use the %s's GPU", model.spec.name, runtime.stage)
         try:
-            part = model.load(own)
+            part = model.load(own) if runtime.gpus else yielding(partial(model.load, own))
         except ConfigError:
             raise
         except Exception as error:  # each library has its own way to say "bad file"

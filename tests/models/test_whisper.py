@@ -48,7 +48,9 @@ async def test_split_equals_unsplit_in_int8(pipeline, clips, tmp_path):
 
 async def test_another_size_under_any_name_equals_transformers_in_float32(clips, tmp_path):
     linked_copy(TINY, tmp_path, without=["tokenizer.json"])
-    pipeline = load_pipeline(Args(asr={"model": str(tmp_path), "precision": "float32", "padding": "full"}))
+    pipeline = load_pipeline(
+        Args(asr={"model": str(tmp_path), "precision": "float32", "padding": "full"})
+    )
     model = WhisperForConditionalGeneration.from_pretrained(tmp_path)
     tokenizer = WhisperTokenizer.from_pretrained(tmp_path)
     for clip, chunk in zip(clips, await transcribe(pipeline, clips), strict=True):

@@ -1,6 +1,5 @@
 """Text in, one latent for each clause out."""
 
-import time
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
@@ -9,6 +8,7 @@ import numpy as np
 
 from omni_ray.checkpoint import Checkpoint
 from omni_ray.engines.onnx_session import open_session
+from omni_ray.engines.pacing import Listener
 from omni_ray.engines.sampling import random_at
 from omni_ray.engines.worker import Worker
 from omni_ray.models.piper import Speaker
@@ -46,16 +46,15 @@ class PiperTalker:
     async def run(self, call: Call) -> Chunks:
         last = call.emitted[-1] if call.emitted else Payload(clause=-1, offset=0, frames=0)
         offset = last["offset"] + last["frames"]
-        due = 0.0
+        listener = Listener()
         async for number, text in numbered(clauses(call.inputs), 0):
             if number <= last["clause"]:
                 continue
-            due = max(due, time.monotonic())  # when the speech so far will have been heard
             if chunk := await self._worker.submit(
-                _Clause(call.request, text, number, offset), due=due
+                _Clause(call.request, text, number, offset), due=listener.due
             ):
                 offset += chunk["frames"]
-                due += chunk["seconds"]
+                listener.give(chunk["seconds"])
                 yield chunk
 
     def check_health(self) -> None:

@@ -1,6 +1,5 @@
 """Latents in, audio out, in chunks that start small and grow."""
 
-import time
 from collections.abc import Mapping
 from dataclasses import dataclass
 from itertools import pairwise
@@ -10,6 +9,7 @@ import numpy as np
 
 from omni_ray.checkpoint import Checkpoint
 from omni_ray.engines.onnx_session import open_session
+from omni_ray.engines.pacing import Listener
 from omni_ray.engines.worker import Worker
 from omni_ray.models.piper import Speaker
 from omni_ray.models.piper.graph import VoiceGraph
@@ -17,7 +17,8 @@ from omni_ray.payload import Array, Payload
 from omni_ray.stages import Call, Chunks, Runtime
 from omni_ray.streams import numbered
 
-# In frames. Each chunk is as long as all before it, so it is ready before they have played.
+# In frames.
+# Each chunk is twice as long as all before it, and is ready before they have played.
 FIRST_CHUNK, LARGEST_CHUNK = 20, 256
 FLOW_BLOCK = 320
 
@@ -50,17 +51,16 @@ class PiperVocoder:
         speaker = self._speakers[call.request.need("voice", str)]
         rate = speaker.config["audio"]["sample_rate"]
         done = call.emitted[-1].need("frames_done", int) if call.emitted else 0
-        due = 0.0
+        listener = Listener()
         async for number, clause in numbered(call.inputs, call.consumed):
             latent, first = clause.bulk.array("latent"), clause.need("offset", int)
             frames, flowed = latent.shape[1], dict[int, Array]()
             while (start := done - first) < frames:
-                size = min(done + FIRST_CHUNK, LARGEST_CHUNK)
+                size = min(2 * done + FIRST_CHUNK, LARGEST_CHUNK)
                 end = frames if frames - start < size + FIRST_CHUNK else start + size
-                due = max(due, time.monotonic())  # when the listener will run out of audio
                 span = _Span(speaker, latent, start, end, first == 0, flowed)
-                audio = await self._worker.submit(span, due=due)
-                due += len(audio) / rate
+                audio = await self._worker.submit(span, due=listener.due)
+                listener.give(len(audio) / rate)
                 yield Payload(
                     offset=done * len(audio) // (end - start),
                     audio=audio,
@@ -108,7 +108,9 @@ class _Decoder:
                     latent = np.ascontiguousarray(span.latent[None, :, wide])
                     inputs = {"cut.x": latent, "cut.mask": np.ones_like(latent[:, :1])}
                     span.flowed[start] = self._run(self._flow, span, inputs, wide, block)
-                parts.append(span.flowed[start][..., max(wanted.start - start, 0) : wanted.stop - start])
+                parts.append(
+                    span.flowed[start][..., max(wanted.start - start, 0) : wanted.stop - start]
+                )
         return np.concatenate(parts, axis=2)
 
     def _run(

@@ -1,12 +1,12 @@
 """The thinker's embeddings in, frames of codes out. It starts on the first token."""
 
-import time
 from collections.abc import AsyncIterator
 from contextlib import aclosing
 
 import numpy as np
 
 from omni_ray.checkpoint import Checkpoint
+from omni_ray.engines.pacing import Listener
 from omni_ray.engines.prompt import counting
 from omni_ray.engines.sampling import random_at
 from omni_ray.engines.torch_modules import Placement
@@ -46,13 +46,13 @@ class OmniTalker:
         # An utterance's first chunk has `consumed`, so these are all of one utterance.
         frames = [tuple(frame) for chunk in call.emitted for frame in chunk["codes"].tolist()]
         offset = call.emitted[0]["offset"] if call.emitted else 0
-        inputs = numbered(call.inputs, call.consumed)
+        inputs, listener = numbered(call.inputs, call.consumed), Listener()
         async for number, first in inputs:
             if "bulk" not in first:
                 continue  # what the last utterance did not get to
             own_seed = int(random_at(seed, "utterance", number).integers(2**63))
             utterance = Utterance(first.bulk, voice, own_seed, frames=frames)
-            async with aclosing(self._say(utterance, first, inputs)) as chunks:
+            async with aclosing(self._say(utterance, first, inputs, listener)) as chunks:
                 async for chunk in chunks:
                     begins = number if chunk["offset"] == 0 else None
                     yield Payload(chunk, offset=offset + chunk["offset"], consumed=begins)
@@ -61,10 +61,12 @@ class OmniTalker:
     def check_health(self) -> None:
         self._worker.check_health()
 
-    async def _say(self, utterance: Utterance, latest: Payload, inputs: Inputs) -> Chunks:
+    async def _say(
+        self, utterance: Utterance, latest: Payload, inputs: Inputs, listener: Listener
+    ) -> Chunks:
         frames, text = utterance.frames, utterance.text
         text += list((latest if "embeddings" in latest else latest.bulk).array("embeddings"))
-        sent, due, ended = len(frames), time.monotonic(), False
+        sent, ended = len(frames), False
         while not ended:
             # Late text is waited for. Padding in its place would end the speech.
             while len(text) <= len(frames) and not latest["last"]:
@@ -75,9 +77,9 @@ class OmniTalker:
             if not text:
                 return
             ended = len(frames) >= FRAMES_PER_TOKEN * len(text) + SPARE_FRAMES
-            if not ended and (frame := await self._worker.submit(utterance, due=due)):
+            if not ended and (frame := await self._worker.submit(utterance, due=listener.due)):
                 frames.append(frame)
-                due = max(due + FRAME_SECONDS, time.monotonic())
+                listener.give(FRAME_SECONDS)
             else:
                 ended = True
             waiting = len(frames) - sent

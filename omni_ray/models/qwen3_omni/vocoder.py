@@ -4,7 +4,6 @@ Attention windows stack across layers, so the transformer keeps its cache. Only 
 convolutions are run again, over a few frames of context.
 """
 
-import time
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -13,6 +12,7 @@ from torch.nn.functional import pad
 
 from omni_ray.checkpoint import Checkpoint
 from omni_ray.engines.fixed import FixedSteps, compiled
+from omni_ray.engines.pacing import Listener
 from omni_ray.engines.packed import Cache
 from omni_ray.engines.torch_modules import Placement, as_array
 from omni_ray.engines.worker import Worker
@@ -57,14 +57,14 @@ class OmniVocoder:
         # After a restart, the utterance is decoded again to rebuild the cache.
         first = call.consumed
         offset = call.emitted[-1]["utterance_offset"] if call.emitted else 0
-        stream, due = _Stream(), 0.0
+        stream, listener = _Stream(), Listener()
         async for number, chunk in numbered(call.inputs, first):
             if chunk.need("begins", bool):
                 stream, first, offset = _Stream(), number, offset + stream.samples
-            before, due = stream.samples, max(due, time.monotonic())
-            audio = await self._worker.submit((stream, chunk.array("codes")), due=due)
+            before = stream.samples
+            audio = await self._worker.submit((stream, chunk.array("codes")), due=listener.due)
             if not call.emitted or offset + before > call.emitted[-1]["offset"]:
-                due += len(audio) / SAMPLE_RATE
+                listener.give(len(audio) / SAMPLE_RATE)
                 yield Payload(
                     offset=offset + before,
                     audio=audio,

@@ -1,0 +1,47 @@
+"""When a stream's next piece is needed, and when it is worth a message."""
+
+import time
+from collections.abc import Callable, Sequence
+
+# A stream that is silent so far can wait unheard, while one that is playing cannot.
+UNHEARD_SECONDS = 0.75
+# A message between processes costs about as much as a small model's token.
+HELD_SHARE, LONGEST_HOLD = 0.25, 0.1
+Clock = Callable[[], float]
+
+
+class Listener:
+    """Plays a stream from its first audio on. `due` is for a Worker."""
+
+    def __init__(self, clock: Clock = time.monotonic) -> None:
+        self._clock = clock
+        self._runs_dry: float | None = None
+
+    @property
+    def due(self) -> float:
+        return self._clock() + UNHEARD_SECONDS if self._runs_dry is None else self._runs_dry
+
+    def give(self, seconds: float) -> None:
+        self._runs_dry = max(self._runs_dry or 0, self._clock()) + seconds
+
+
+class Bundler:
+    """The first tokens go at once. Later ones wait for company, for a share of the reply's age."""
+
+    def __init__(self, send: Callable[[list[int]], object], clock: Clock = time.monotonic) -> None:
+        self._send, self._clock = send, clock
+        self._held: list[int] = []
+        self._began: float | None = None
+        self._due = 0.0
+
+    def add(self, tokens: Sequence[int]) -> None:
+        self._held += tokens
+        if (now := self._clock()) >= self._due:
+            self._began = now if self._began is None else self._began
+            self._due = now + min((now - self._began) * HELD_SHARE, LONGEST_HOLD)
+            self.flush()
+
+    def flush(self) -> None:
+        if self._held:
+            held, self._held = self._held, []
+            self._send(held)
