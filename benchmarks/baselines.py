@@ -19,6 +19,7 @@ from benchmarks.server import default_args
 from omni_ray.bench.material import Clip
 from omni_ray.bench.requests import Outcome
 from omni_ray.checkpoint import TOKENIZER_FILES
+from omni_ray.config import Args, Role
 from omni_ray.models import open_models
 from omni_ray.threads import default_threads
 
@@ -27,14 +28,27 @@ SENTENCE_END = re.compile(r"[^\d][.!?]\W*$|\S\n")
 
 
 @cache
-def files(role: str) -> Path:
-    args = default_args()
-    model = dict(zip(args.roles, open_models(args), strict=True))[role]  # type: ignore[index]
+def files(role: Role, name: str = "") -> Path:
+    (model,) = open_models(Args.model_validate({role: name or default_args().roles[role]}))
     if role == "tts":
         (voice,) = model.weight_files()
         return model.checkpoint.path(voice)
     extra = ["generation_config.json", "normalizer.json", "preprocessor_config.json"]
     return model.checkpoint.gather([*TOKENIZER_FILES, *extra, *model.weight_files()])
+
+
+def faster_whisper(folder: Path, **options: int) -> WhisperModel:
+    with tempfile.TemporaryDirectory() as scratch:
+        converter = TransformersConverter(str(folder), copy_files=["tokenizer.json"])
+        return WhisperModel(
+            converter.convert(scratch, quantization="int8", force=True), "cpu", **options
+        )
+
+
+def transcribe(model: WhisperModel, clip: Clip, timestamps: bool) -> str:
+    options = {"beam_size": 1, "without_timestamps": not timestamps}
+    segments, _ = model.transcribe(io.BytesIO(clip.data), clip.language, **options)
+    return "".join(segment.text for segment in segments)
 
 
 class Baseline:
@@ -77,22 +91,17 @@ class Tuned(Baseline):
     def __init__(self) -> None:
         super().__init__()
         cores = default_threads()
+        # One request is quickest on every core, and many with a core each.
+        self._alone = faster_whisper(files("asr"), cpu_threads=cores)
+        self._crowded = faster_whisper(files("asr"), cpu_threads=1, num_workers=cores)
         with tempfile.TemporaryDirectory() as scratch:
-            converter = TransformersConverter(str(files("asr")), copy_files=["tokenizer.json"])
-            converter.convert(scratch, quantization="int8", force=True)
-            # One request is quickest on every core, and many with a core each.
-            self._alone = WhisperModel(scratch, "cpu", cpu_threads=cores)
-            self._crowded = WhisperModel(scratch, "cpu", cpu_threads=1, num_workers=cores)
             TransformersConverter(str(files("llm"))).convert(
                 scratch, quantization="int8", force=True
             )
             self._llm = ctranslate2.Generator(scratch, intra_threads=cores)
 
     def hear(self, clip: Clip, crowded: bool = False) -> str:
-        segments, _ = (self._crowded if crowded else self._alone).transcribe(
-            io.BytesIO(clip.data), clip.language, beam_size=1, without_timestamps=clip.seconds <= 30
-        )
-        return "".join(segment.text for segment in segments)
+        return transcribe(self._crowded if crowded else self._alone, clip, clip.seconds > 30)
 
     def first_words(self, question: str) -> str:
         prompt, tokens = self.tokenizer.convert_ids_to_tokens(self.prompt(question)), list[int]()

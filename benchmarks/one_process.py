@@ -1,5 +1,6 @@
-"""The default config behind the same API, without Ray: `python -m benchmarks.one_process PORT`."""
+"""The same API without Ray: `python -m benchmarks.one_process ARGS PORT`. `{}` is the default."""
 
+import json
 import socket
 import sys
 
@@ -9,12 +10,14 @@ from benchmarks.server import default_args
 from omni_ray.api.app import create_app
 from omni_ray.api.service import Service
 from omni_ray.api.signing import Signer
+from omni_ray.config import Args
 from omni_ray.in_process import load_pipeline
 
 if __name__ == "__main__":
-    args = default_args()
+    given = json.loads(sys.argv[1])
+    args = Args.model_validate(given) if given else default_args()
     app = create_app(Service(load_pipeline(args), args, Signer("benchmark")))
-    listener = socket.create_server(("127.0.0.1", int(sys.argv[1])))
+    listener = socket.create_server(("127.0.0.1", int(sys.argv[2])))
     listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-    print(f"Ready at http://127.0.0.1:{sys.argv[1]}/v1", flush=True)
+    print(f"Ready at http://127.0.0.1:{sys.argv[2]}/v1", flush=True)
     uvicorn.Server(uvicorn.Config(app, log_level="error")).run([listener])

@@ -1,5 +1,6 @@
 """The default config, started for one benchmark."""
 
+import json
 import socket
 import subprocess
 import sys
@@ -8,6 +9,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import psutil
 import yaml
@@ -36,11 +38,13 @@ class Server:
 
 
 @contextmanager
-def default_server(ray: bool = True) -> Iterator[Server]:
+def default_server(ray: bool = True, **args: Any) -> Iterator[Server]:
+    """Without Ray, it takes other `args` in place of the config's."""
     with socket.create_server(("127.0.0.1", 0)) as probe:
         port = str(probe.getsockname()[1])
     served = ["-c", "from omni_ray.cli import main; main()", "serve", "--port"]
-    command = [sys.executable, *(served if ray else ["-m", "benchmarks.one_process"]), port]
+    whole = ["-m", "benchmarks.one_process", json.dumps(args)]
+    command = [sys.executable, *(served if ray else whole), port]
     output, merged = subprocess.PIPE, subprocess.STDOUT
     with subprocess.Popen(command, stdout=output, stderr=merged, text=True) as process:
         try:

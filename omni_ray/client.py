@@ -102,12 +102,24 @@ class Client:
 
 
 def events(response: httpx2.Response) -> Iterator[dict[str, Any]]:
-    for line in response.iter_lines():
-        if line.startswith(("data: {", "data:{")):
-            event = json.loads(line.removeprefix("data:"))
+    for line in _lines(response):
+        if line.startswith((b"data: {", b"data:{")):
+            event = json.loads(line.removeprefix(b"data:"))
             if error := event.get("error"):
                 raise OmniError(error["message"] if isinstance(error, dict) else str(error))
             yield event
+
+
+def _lines(response: httpx2.Response) -> Iterator[bytes]:
+    """httpx2's own reader refuses a line over 1 MiB, which is 16 s of audio."""
+    unfinished: list[bytes] = []
+    for data in response.iter_bytes():
+        *ends, rest = data.split(b"\n")
+        for end in ends:
+            yield b"".join([*unfinished, end])
+            unfinished.clear()
+        unfinished.append(rest)
+    yield b"".join(unfinished)
 
 
 def _reason(response: httpx2.Response) -> str:

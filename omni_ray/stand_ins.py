@@ -40,7 +40,7 @@ def hear(audio: Array, rate: int) -> str:
 
 
 def from_pcm(pcm: bytes) -> Array:
-    return np.frombuffer(pcm, "<i2", len(pcm) // 2) / np.float32(32768)
+    return np.frombuffer(pcm, "<i2", len(pcm) // 2).astype(np.float32) / 32768
 
 
 def wav(audio: Array, rate: int) -> bytes:

@@ -12,6 +12,7 @@ T = TypeVar("T")
 
 # These models are small: beyond this, threads only wait for one another.
 MOST = 8
+NICENESS = 5
 
 
 def default_threads(cpus: float = MOST) -> int:
@@ -33,11 +34,7 @@ def yielding(load: Callable[[], T]) -> T:
 
     def lowered() -> T:
         with suppress(OSError):
-            X = os.environ.get("XNICE", "10")  # TEMP
-            if X == "idle":
-                os.sched_setscheduler(0, os.SCHED_IDLE, os.sched_param(0))  # TEMP
-            else:
-                os.nice(int(X))  # TEMP
+            os.nice(NICENESS)
         return load()
 
     if not psutil.LINUX:

@@ -11,8 +11,8 @@ from matplotlib.figure import Figure
 from omni_ray.bench.load import Row
 
 HEAD = (
-    "| Task | Clients | First p50 | First p95 | Real-time factor | Throughput | Gaps | WER | Failed |"
-    f"\n{'|---' * 9}|"
+    "| Task | Clients | First p50 | First p95 | Real-time factor | Throughput | Gaps | WER "
+    f"| Failed |\n{'|---' * 9}|"
 )
 
 

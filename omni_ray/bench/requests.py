@@ -124,7 +124,7 @@ def _pcm(data: bytes, outcome: Outcome) -> bytes:
         return data
     with wave.open(io.BytesIO(data)) as file:
         outcome.rate = file.getframerate()
-        return file.readframes(file.getnframes())
+        return bytes(file.readframes(file.getnframes()))
 
 
 def _ended(outcome: Outcome, started: float, wanted: str) -> Outcome:

@@ -25,9 +25,8 @@ def compiled(
 ) -> Callable[..., torch.Tensor]:
     """As one graph, or not at all. Sizes are fixed unless a caller marks them."""
     mode = "reduce-overhead" if place.device.type == "cuda" else None
-    graph = torch.compile(
-        function, fullgraph=True, dynamic=False, mode=mode, isolate_recompiles=True
-    )
+    options: dict[str, Any] = {"fullgraph": True, "dynamic": False, "isolate_recompiles": True}
+    graph = torch.compile(function, mode=mode, **options)
     return lambda *arguments: graph(*arguments).clone()  # the next replay overwrites the result
 
 
@@ -48,7 +47,9 @@ class FixedSteps:
         self._pool = [empty.to(place.device, place.dtype) for _ in model.layers]
         self._free: list[int] = []  # slot 0 takes the padding's writes
         self._slots = weakref.WeakKeyDictionary[Cache, _Slots]()
-        self._step = compiled(self._forward, place) if compiles else self._forward
+        self._step: Callable[..., torch.Tensor] = self._forward
+        if compiles:
+            self._step = compiled(self._forward, place)
 
     def run(
         self, caches: Sequence[Cache], rows: torch.Tensor, positions: Array | None = None
@@ -114,7 +115,7 @@ class FixedSteps:
             mask = ((ages >= 0) & (ages < window) if window else ages >= 0).repeat(1, 1, sharing, 1)
             grouped = query.unflatten(1, (-1, sharing)).flatten(2, 3)
             result = scaled_dot_product_attention(grouped, keys, values, mask, scale=scale)
-            return result.unflatten(2, (sharing, -1)).flatten(1, 2)
+            return result.reshape(query.shape)
 
         hidden: torch.Tensor = self._model(
             inputs_embeds=rows, position_ids=positions, use_cache=False, attend=attend

@@ -123,7 +123,7 @@ class Graph:
 def _signed_is_exact() -> bool:
     """Signed weights are the fast ones, but their products overflow on x86 without VNNI."""
     with new_graph(int8=True) as graph:
-        parts = np.full((64, 64), 127, np.int8), np.ones(64, np.float32)
+        parts: list[Array] = [np.full((64, 64), 127, np.int8), np.ones(64, np.float32)]
         y = graph.op("DynamicQuantizeMatMul", "x", *map(graph.tensor, parts), domain=FUSED)
         session = graph.open({"x": (np.float32, [64, 64])}, {"y": y}, threads=1)
     return np.allclose(session.run(None, {"x": np.ones((64, 64), np.float32)}), 64 * 127)

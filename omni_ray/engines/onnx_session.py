@@ -11,9 +11,5 @@ def open_session(model: bytes | str, threads: int) -> ort.InferenceSession:
     options.log_severity_level = 3
     # Idle threads would otherwise spin on cores that the next stage needs.
     options.add_session_config_entry("session.force_spinning_stop", "1")
-    import json  # TEMP
-    import os
-
-    for k, v in json.loads(os.environ.get("XORT", "{}")).items():
-        options.add_session_config_entry("session." + k, str(v))  # TEMP
+    options.add_session_config_entry("session.intra_op.spin_duration_us", "50")
     return ort.InferenceSession(model, options, providers=["CPUExecutionProvider"])

@@ -1,4 +1,4 @@
-"""One thread that runs a model for many requests: the most urgent first, in batches."""
+"""A thread that runs a model for many requests: the most urgent first, in batches."""
 
 import asyncio
 import threading
@@ -29,15 +29,24 @@ class Worker(Generic[In, Out]):
     """Never waits to fill a batch: a batch is what piled up during the one before."""
 
     def __init__(
-        self, run: Callable[[list[In]], list[Out]], runtime: Runtime, max_batch: int = 1
+        self,
+        run: Callable[[list[In]], list[Out]],
+        runtime: Runtime,
+        max_batch: int = 1,
+        lanes: int = 1,
     ) -> None:
+        """So many batches run side by side as there are `lanes`, if `run` allows that."""
         self._run = run
         self._runtime = runtime
         self._max_batch = max_batch
         self._jobs: list[_Job[In, Out]] = []
         self._changed = threading.Condition()
-        self._thread = threading.Thread(target=self._loop, daemon=True, name=runtime.stage)
-        self._thread.start()
+        self._threads = [
+            threading.Thread(target=self._loop, daemon=True, name=runtime.stage)
+            for _ in range(lanes)
+        ]
+        for thread in self._threads:
+            thread.start()
 
     async def submit(self, item: In, *, kind: Hashable = None, due: float | None = None) -> Out:
         """Only items of one `kind` share a batch. `due` is a monotonic time; now by default."""
@@ -48,7 +57,7 @@ class Worker(Generic[In, Out]):
         return self._enqueue(item, None, None).result()
 
     def check_health(self) -> None:
-        if not self._thread.is_alive():
+        if not all(thread.is_alive() for thread in self._threads):
             raise StageFailed(f"the {self._runtime.stage}'s worker has stopped")
 
     def _enqueue(self, item: In, kind: Hashable, due: float | None) -> Future[Out]:

@@ -4,9 +4,11 @@ from collections import Counter
 
 import numpy as np
 import pytest
+import torch
 
 from omni_ray.engines.sampling import Sampling, sample
 from omni_ray.engines.worker import Worker
+from omni_ray.models.qwen3_omni.codes import drawn
 from omni_ray.stages import Runtime
 
 LOGITS = np.log([0.5, 0.3, 0.15, 0.05])
@@ -54,3 +56,16 @@ async def test_a_worker_batches_by_kind_and_urgency_and_isolates_failures():
     results = await asyncio.gather(first, *tasks, return_exceptions=True)
     assert batches[:3] == [[1], [5], [2, 0]]
     assert (results[0], results[1], type(results[2]), results[4]) == (10, 5, ZeroDivisionError, 2)
+
+
+async def test_lanes_run_side_by_side():
+    meeting = threading.Barrier(2, timeout=60)
+    worker = Worker(lambda items: [meeting.wait()], Runtime("vocoder", 2), lanes=2)
+    assert set(await asyncio.gather(worker.submit(0), worker.submit(0))) == {0, 1}
+
+
+def test_the_predictors_draw_follows_top_p():
+    exponentials = np.random.default_rng(0).standard_exponential((3000, 4))
+    logits = torch.tensor(np.log([0.1, 0.5, 0.05, 0.35])).expand(3000, 4)
+    counts = drawn(logits, torch.tensor(exponentials)).bincount(minlength=4) / 3000
+    assert counts.tolist() == pytest.approx([0, 0.588, 0, 0.412], abs=0.03)

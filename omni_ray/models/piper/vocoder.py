@@ -21,6 +21,7 @@ from omni_ray.streams import numbered
 # Each chunk is twice as long as all before it, and is ready before they have played.
 FIRST_CHUNK, LARGEST_CHUNK = 20, 256
 FLOW_BLOCK = 320
+FINE_BLOCK = 90  # more would not stay in the processor's cache
 
 
 @dataclass(frozen=True)
@@ -38,7 +39,10 @@ class PiperVocoder:
         self, checkpoint: Checkpoint, speakers: Mapping[str, Speaker], runtime: Runtime
     ) -> None:
         self._speakers = speakers
-        self._worker = Worker[_Span, Array](lambda spans: [*map(self._decode, spans)], runtime)
+        # Under load, a chunk for each core is quicker than all cores on one chunk.
+        self._worker = Worker[_Span, Array](
+            lambda spans: [*map(self._decode, spans)], runtime, lanes=runtime.threads
+        )
         self._decoders: dict[str, _Decoder] = {}
         for speaker in speakers.values():
             if speaker.file not in self._decoders:
@@ -93,7 +97,13 @@ class _Decoder:
         outer = _widen(inner, self._coarse_context, frames)
         flowed = self._flowed(span, outer)
         upsampled = self._run(self._coarse, span, {"cut.x": flowed}, outer, inner)
-        return self._run(self._fine, span, {"cut.x": upsampled}, inner, chunk).ravel()
+        edges = np.linspace(span.start, span.end, 2 + (span.end - span.start - 1) // FINE_BLOCK)
+        parts = []
+        for start, end in pairwise(map(round, edges)):
+            wide = _widen(block := slice(start, end), self._fine_context, frames)
+            inputs = {"cut.x": _cut(upsampled, inner, wide)}
+            parts.append(self._run(self._fine, span, inputs, wide, block))
+        return np.concatenate(parts, axis=None)
 
     def _flowed(self, span: _Span, wanted: slice) -> Array:
         """The flow reaches farthest, so it runs in long blocks. A resumed stream has the same."""
@@ -119,10 +129,14 @@ class _Decoder:
         if self._has_speakers:
             inputs["sid"] = np.array([span.speaker.number])
         (output,) = session.run(None, inputs)
-        rate = output.shape[-1] // (given.stop - given.start)
-        return np.ascontiguousarray(
-            output[..., (kept.start - given.start) * rate : (kept.stop - given.start) * rate]
-        )
+        return _cut(output, given, kept)
+
+
+def _cut(signal: Array, held: slice, wanted: slice) -> Array:
+    """Both spans are in frames, whatever the signal's rate."""
+    rate = signal.shape[-1] // (held.stop - held.start)
+    start, stop = ((edge - held.start) * rate for edge in (wanted.start, wanted.stop))
+    return np.ascontiguousarray(signal[..., start:stop])
 
 
 def _widen(span: slice, context: int, frames: int) -> slice:

@@ -44,7 +44,7 @@ def timed_words(
 
 def best_path(gains: Array) -> list[int]:
     """The frame at which each token starts, on the rising path through `gains` that sums most."""
-    total, entries = np.full(gains.shape[1], -np.inf), []
+    total, entries = np.full(gains.shape[1], -np.inf), list[tuple[Array, Array]]()
     total[0] = 0
     for row in gains.astype(np.float64):
         # A token starts in the last frame of the one before it, or in the next.
