@@ -1,6 +1,7 @@
 """The default config, started for one benchmark."""
 
 import json
+import random
 import socket
 import subprocess
 import sys
@@ -37,11 +38,18 @@ class Server:
         return total / 1e9
 
 
+def free_port() -> int:
+    """Below those that the system hands out, one of which Ray could take as it starts."""
+    while True:
+        port = random.randrange(20_000, 32_000)
+        with suppress(OSError), socket.create_server(("127.0.0.1", port)):
+            return port
+
+
 @contextmanager
 def default_server(ray: bool = True, **args: Any) -> Iterator[Server]:
     """Without Ray, it takes other `args` in place of the config's."""
-    with socket.create_server(("127.0.0.1", 0)) as probe:
-        port = str(probe.getsockname()[1])
+    port = str(free_port())
     served = ["-c", "from omni_ray.cli import main; main()", "serve", "--port"]
     whole = ["-m", "benchmarks.one_process", json.dumps(args)]
     command = [sys.executable, *(served if ray else whole), port]
