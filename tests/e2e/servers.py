@@ -7,6 +7,7 @@ import socket
 import subprocess
 import sys
 from contextlib import contextmanager, suppress
+from itertools import cycle
 from pathlib import Path
 
 import httpx2
@@ -18,11 +19,14 @@ from tests.support import Server, until
 
 ROOT = Path(__file__).parents[2]
 BIN = Path(sys.executable).parent
+PORTS = cycle(range(20_000 + os.getpid() % 100 * 100, 32_000))
 
 
 def free_port():
-    with socket.create_server(("127.0.0.1", 0)) as probe:
-        return probe.getsockname()[1]
+    """Not one that the system hands out, which Ray could take as it starts."""
+    for port in PORTS:
+        with suppress(OSError), socket.create_server(("127.0.0.1", port)):
+            return port
 
 
 def write_config(folder, config="omni", **changes):

@@ -1,9 +1,9 @@
 """Latents in, audio out, in chunks that start small and grow."""
 
 from collections.abc import Mapping
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
-from itertools import pairwise
-from typing import Any
+from itertools import pairwise, starmap
 
 import numpy as np
 
@@ -21,7 +21,7 @@ from omni_ray.streams import numbered
 # Each chunk is twice as long as all before it, and is ready before they have played.
 FIRST_CHUNK, LARGEST_CHUNK = 20, 256
 FLOW_BLOCK = 320
-FINE_BLOCK = 90  # more would not stay in the processor's cache
+FINE_BLOCK = 64  # more would not stay in the processor's cache
 
 
 @dataclass(frozen=True)
@@ -39,7 +39,6 @@ class PiperVocoder:
         self, checkpoint: Checkpoint, speakers: Mapping[str, Speaker], runtime: Runtime
     ) -> None:
         self._speakers = speakers
-        # Under load, a chunk for each core is quicker than all cores on one chunk.
         self._worker = Worker[_Span, Array](
             lambda spans: [*map(self._decode, spans)], runtime, lanes=runtime.threads
         )
@@ -49,7 +48,8 @@ class PiperVocoder:
                 graph = VoiceGraph(checkpoint.path(speaker.file))
                 self._decoders[speaker.file] = _Decoder(graph, runtime.threads)
                 silence = np.zeros((graph.channels, 4 * FIRST_CHUNK), np.float32)
-                self._worker.warm_up(_Span(speaker, silence, 0, FIRST_CHUNK, True, {}))
+                for opens in (True, False):
+                    self._worker.warm_up(_Span(speaker, silence, 0, FIRST_CHUNK, opens, {}))
 
     async def run(self, call: Call) -> Chunks:
         speaker = self._speakers[call.request.need("voice", str)]
@@ -83,27 +83,34 @@ class PiperVocoder:
 
 
 class _Decoder:
-    """Each part is given all the context that can reach its output, so chunks join exactly."""
+    """Each part is given all the context that can reach its output, so chunks join exactly.
+
+    Threads that share one convolution wait for one another on a busy machine, so only a stream's
+    first chunk has them. They round differently, so the choice must not depend on the load.
+    """
 
     def __init__(self, graph: VoiceGraph, threads: int) -> None:
         self._has_speakers = graph.has_speakers
-        parts = graph.flow(), graph.coarse(), graph.fine()
-        self._flow, self._coarse, self._fine = (open_session(part, threads) for part in parts)
+        parts = {"flow": graph.flow(), "coarse": graph.coarse(), "fine": graph.fine()}
+        self._steady = {name: open_session(part, 1) for name, part in parts.items()}
+        self._opening = {name: open_session(part, threads) for name, part in parts.items()}
         self._flow_context, self._coarse_context, self._fine_context = graph.contexts()
+        self._pool = ThreadPoolExecutor(threads, "vocoder")
 
     def decode(self, span: _Span) -> Array:
-        frames, chunk = span.latent.shape[1], slice(span.start, span.end)
-        inner = _widen(chunk, self._fine_context, frames)
+        frames = span.latent.shape[1]
+        inner = _widen(slice(span.start, span.end), self._fine_context, frames)
         outer = _widen(inner, self._coarse_context, frames)
-        flowed = self._flowed(span, outer)
-        upsampled = self._run(self._coarse, span, {"cut.x": flowed}, outer, inner)
+        upsampled = self._run("coarse", span, self._flowed(span, outer), outer, inner)
+
+        def fine(block: slice) -> Array:
+            wide = _widen(block, self._fine_context, frames)
+            return self._run("fine", span, _cut(upsampled, inner, wide), wide, block)
+
         edges = np.linspace(span.start, span.end, 2 + (span.end - span.start - 1) // FINE_BLOCK)
-        parts = []
-        for start, end in pairwise(map(round, edges)):
-            wide = _widen(block := slice(start, end), self._fine_context, frames)
-            inputs = {"cut.x": _cut(upsampled, inner, wide)}
-            parts.append(self._run(self._fine, span, inputs, wide, block))
-        return np.concatenate(parts, axis=None)
+        blocks = list(starmap(slice, pairwise(map(round, edges))))
+        parts = self._pool.map(fine, blocks) if blocks[1:] else [fine(blocks[0])]
+        return np.concatenate(list(parts), axis=None)
 
     def _flowed(self, span: _Span, wanted: slice) -> Array:
         """The flow reaches farthest, so it runs in long blocks. A resumed stream has the same."""
@@ -116,20 +123,19 @@ class _Decoder:
                 if start not in span.flowed:
                     wide = _widen(block := slice(start, end), self._flow_context, frames)
                     latent = np.ascontiguousarray(span.latent[None, :, wide])
-                    inputs = {"cut.x": latent, "cut.mask": np.ones_like(latent[:, :1])}
-                    span.flowed[start] = self._run(self._flow, span, inputs, wide, block)
-                parts.append(
-                    span.flowed[start][..., max(wanted.start - start, 0) : wanted.stop - start]
-                )
+                    span.flowed[start] = self._run("flow", span, latent, wide, block)
+                known = span.flowed[start]
+                parts.append(known[..., max(wanted.start - start, 0) : wanted.stop - start])
         return np.concatenate(parts, axis=2)
 
-    def _run(
-        self, session: Any, span: _Span, inputs: dict[str, Array], given: slice, kept: slice
-    ) -> Array:
+    def _run(self, part: str, span: _Span, signal: Array, given: slice, kept: slice) -> Array:
+        inputs = {"cut.x": signal}
+        if part == "flow":
+            inputs["cut.mask"] = np.ones_like(signal[:, :1])
         if self._has_speakers:
             inputs["sid"] = np.array([span.speaker.number])
-        (output,) = session.run(None, inputs)
-        return _cut(output, given, kept)
+        sessions = self._opening if span.opens and kept.start == 0 else self._steady
+        return _cut(sessions[part].run(None, inputs)[0], given, kept)
 
 
 def _cut(signal: Array, held: slice, wanted: slice) -> Array:
