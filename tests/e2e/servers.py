@@ -24,8 +24,8 @@ PORTS = cycle(range(20_000 + os.getpid() % 100 * 100, 32_000))
 
 def free_port():
     """Not one that the system hands out, which Ray could take as it starts."""
-    for port in PORTS:
-        with suppress(OSError), socket.create_server(("127.0.0.1", port)):
+    while True:
+        with suppress(OSError), socket.create_server(("127.0.0.1", port := next(PORTS))):
             return port
 
 
