@@ -2,6 +2,10 @@
 
 import time
 from collections.abc import Callable, Sequence
+from contextlib import aclosing
+
+from omni_ray.payload import Payload
+from omni_ray.stages import Chunks
 
 # A stream that is silent so far can wait unheard, while one that is playing cannot.
 UNHEARD_SECONDS = 0.75
@@ -23,6 +27,19 @@ class Listener:
 
     def give(self, seconds: float) -> None:
         self._runs_dry = max(self._runs_dry or 0, self._clock()) + seconds
+
+
+async def head_start(chunks: Chunks, needed: Callable[[Payload], bool]) -> Chunks:
+    """Holds the first chunk until the second is ready, if `needed`. A late start beats a gap."""
+    async with aclosing(chunks):
+        if (first := await anext(chunks, None)) is None:
+            return
+        second = await anext(chunks, None) if needed(first) else None
+        yield first
+        if second is not None:
+            yield second
+        async for chunk in chunks:
+            yield chunk
 
 
 class Bundler:

@@ -4,7 +4,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from omni_ray.engines.pacing import LONGEST_HOLD, Bundler, Listener
+from omni_ray.engines.pacing import LONGEST_HOLD, Bundler, Listener, head_start
+from omni_ray.payload import Payload
 
 
 class Clock:
@@ -54,3 +55,18 @@ def test_only_quick_tokens_share_messages(step, most):
         clock.now += step
         bundler.add([token])
     assert most / 2 < len(bundles) <= most
+
+
+@pytest.mark.parametrize("count", [0, 1, 2, 4])
+@pytest.mark.parametrize("needed", [False, True])
+async def test_a_head_start_delays_only_the_first_chunk_and_loses_none(count, needed):
+    made = []
+
+    async def chunks():
+        for number in range(count):
+            made.append(number)
+            yield Payload(number=number)
+
+    seen = [(chunk["number"], len(made)) async for chunk in head_start(chunks(), lambda _: needed)]
+    ahead = min(1 + needed, count)
+    assert seen == [(number, max(number + 1, ahead)) for number in range(count)]

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import aclosing
 from dataclasses import dataclass
 from itertools import pairwise, starmap
 
@@ -9,7 +10,7 @@ import numpy as np
 
 from omni_ray.checkpoint import Checkpoint
 from omni_ray.engines.onnx_session import open_session
-from omni_ray.engines.pacing import Listener
+from omni_ray.engines.pacing import Listener, head_start
 from omni_ray.engines.worker import Worker
 from omni_ray.models.piper import Speaker
 from omni_ray.models.piper.graph import VoiceGraph
@@ -39,6 +40,7 @@ class PiperVocoder:
         self, checkpoint: Checkpoint, speakers: Mapping[str, Speaker], runtime: Runtime
     ) -> None:
         self._speakers = speakers
+        self._streams, self._crowd = 0, max(runtime.threads, 2)
         self._worker = Worker[_Span, Array](
             lambda spans: [*map(self._decode, spans)], runtime, lanes=runtime.threads
         )
@@ -52,6 +54,20 @@ class PiperVocoder:
                     self._worker.warm_up(_Span(speaker, silence, 0, FIRST_CHUNK, opens, {}))
 
     async def run(self, call: Call) -> Chunks:
+        def at_risk(first: Payload) -> bool:
+            """The next chunk could queue behind a long one, for longer than this one plays."""
+            has_more = first["consumed"] == call.consumed
+            return has_more and not call.emitted and self._streams >= self._crowd
+
+        self._streams += 1
+        try:
+            async with aclosing(head_start(self._chunks(call), at_risk)) as chunks:
+                async for chunk in chunks:
+                    yield chunk
+        finally:
+            self._streams -= 1
+
+    async def _chunks(self, call: Call) -> Chunks:
         speaker = self._speakers[call.request.need("voice", str)]
         rate = speaker.config["audio"]["sample_rate"]
         done = call.emitted[-1].need("frames_done", int) if call.emitted else 0
