@@ -18,9 +18,9 @@ from omni_ray.payload import Array, Payload
 from omni_ray.stages import Call, Chunks, Runtime
 from omni_ray.streams import numbered
 
-# In frames.
-# Each chunk is twice as long as all before it, and is ready before they have played.
+# In frames. Each chunk is ready before those ahead of it have played.
 FIRST_CHUNK, LARGEST_CHUNK = 20, 256
+RAMP = FIRST_CHUNK, 80, 200  # where a stream's first chunks end
 FLOW_BLOCK = 320
 FINE_BLOCK = 64  # more would not stay in the processor's cache
 
@@ -76,7 +76,7 @@ class PiperVocoder:
             latent, first = clause.bulk.array("latent"), clause.need("offset", int)
             frames, flowed = latent.shape[1], dict[int, Array]()
             while (start := done - first) < frames:
-                size = min(2 * done + FIRST_CHUNK, LARGEST_CHUNK)
+                size = min(done + 2 * FIRST_CHUNK, LARGEST_CHUNK) if done else FIRST_CHUNK
                 end = frames if frames - start < size + FIRST_CHUNK else start + size
                 span = _Span(speaker, latent, start, end, first == 0, flowed)
                 audio = await self._worker.submit(span, due=listener.due)
@@ -131,8 +131,9 @@ class _Decoder:
     def _flowed(self, span: _Span, wanted: slice) -> Array:
         """The flow reaches farthest, so it runs in long blocks. A resumed stream has the same."""
         frames = span.latent.shape[1]
-        first = FIRST_CHUNK + self._coarse_context + self._fine_context
-        edges = [0, *range(first if span.opens else FLOW_BLOCK, frames, FLOW_BLOCK), frames]
+        reach = self._coarse_context + self._fine_context
+        edges = [0, *(end + reach for end in RAMP if span.opens and end + reach < frames)]
+        edges += [*range(edges[-1] + FLOW_BLOCK, frames, FLOW_BLOCK), frames]
         parts = []
         for start, end in pairwise(edges):
             if start < wanted.stop and wanted.start < end:
