@@ -9,7 +9,7 @@ from tqdm import tqdm
 
 from benchmarks.baselines import faster_whisper, files, transcribe
 from benchmarks.server import default_args, default_server
-from omni_ray.bench.material import read_folder
+from omni_ray.bench.material import QUESTIONS, SENTENCES, read_folder, spoken
 from omni_ray.bench.requests import Requests
 from omni_ray.client import Client
 from omni_ray.text.wer import error_rate
@@ -22,21 +22,24 @@ def main() -> None:
     parser.add_argument("folder", type=Path, help="clips, with a manifest.jsonl")
     parser.add_argument("--model", default=default_args().roles["asr"].model)
     args = parser.parse_args()
-    clips, heard = read_folder(args.folder), []
+    recorded, heard = read_folder(args.folder), []
+    clips = recorded + spoken(SENTENCES + QUESTIONS)
     for padding in ("sampled", "full"):
         with default_server(ray=False, asr={"model": args.model, "padding": padding}) as server:
             requests = Requests(Client(str(server.client.base_url)), {"transcribe": ""})
             heard.append([requests.transcription(clip).heard for clip in tqdm(clips, padding)])
     theirs = faster_whisper(folder := files("asr", args.model))
-    heard.append([transcribe(theirs, clip, True) for clip in tqdm(clips, "faster-whisper")])
+    heard.append([transcribe(theirs, clip) for clip in tqdm(clips, "faster-whisper")])
     listed = folder / "normalizer.json"
     spellings = json.loads(listed.read_bytes()) if listed.exists() else None
 
-    english = [n for n, clip in enumerate(clips) if clip.language == "en"]
-    others = [n for n in range(len(clips)) if n not in english]
+    english = [n for n, clip in enumerate(recorded) if clip.language == "en"]
+    others = [n for n in range(len(recorded)) if n not in english]
+    groups = {"English": english, "Other languages": others}
+    groups["Spoken by Piper"] = list(range(len(recorded), len(clips)))
     behind = []
     print("| Clips | omni-ray | With `padding: full` | faster-whisper |\n|---|---|---|---|")
-    for name, group in {"English": english, "Other languages": others}.items():
+    for name, group in groups.items():
         if group:
             rates = [
                 error_rate(

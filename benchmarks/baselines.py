@@ -45,8 +45,9 @@ def faster_whisper(folder: Path, **options: int) -> WhisperModel:
         )
 
 
-def transcribe(model: WhisperModel, clip: Clip, timestamps: bool) -> str:
-    options = {"beam_size": 1, "without_timestamps": not timestamps}
+def transcribe(model: WhisperModel, clip: Clip) -> str:
+    """Timestamps cost it time and words, so only a clip of several windows has them."""
+    options = {"beam_size": 1, "without_timestamps": clip.seconds <= 30}
     segments, _ = model.transcribe(io.BytesIO(clip.data), clip.language, **options)
     return "".join(segment.text for segment in segments)
 
@@ -101,7 +102,7 @@ class Tuned(Baseline):
             self._llm = ctranslate2.Generator(scratch, intra_threads=cores)
 
     def hear(self, clip: Clip, crowded: bool = False) -> str:
-        return transcribe(self._crowded if crowded else self._alone, clip, clip.seconds > 30)
+        return transcribe(self._crowded if crowded else self._alone, clip)
 
     def first_words(self, question: str) -> str:
         prompt, tokens = self.tokenizer.convert_ids_to_tokens(self.prompt(question)), list[int]()

@@ -52,8 +52,11 @@ class Result:
         if self.test == "points":
             score, target = f"{self.score * 100:+.1f} points", f"at most {self.bound * 100:+g}"
         ours, theirs = self.form.format(self.ours), self.form.format(self.theirs)
+        theirs = f"{theirs} ({self.against})"
+        if not self.against:
+            theirs, score, target = "", "", "none"
         plain = "" if self.plain is None else self.form.format(self.plain)
-        cells = self.measure, ours, f"{theirs} ({self.against})", plain, score, target
+        cells = self.measure, ours, theirs, plain, score, target
         return f"| {' | '.join(cells)} | {'yes' if self.met else 'no'} |"
 
 
@@ -93,8 +96,7 @@ class Comparison:
         self.tuned, self.plain, self.clips = Tuned(), Plain(), clips
 
     def conversation(self) -> Iterator[Result]:
-        every = material.questions(self.clips)
-        turns = [[clip] for clip in every[:: max(len(every) // QUESTIONS, 1)][:QUESTIONS]]
+        turns = [[clip] for clip in material.spread(material.questions(self.clips), QUESTIONS)]
         systems: dict[str, Any] = {"ours": self.ours, "whole": self.whole}
         systems |= {"tuned": self.tuned, "plain": self.plain}
         runs = in_turn("questions", {n: (s.conversation, 1) for n, s in systems.items()}, turns)
@@ -125,7 +127,7 @@ class Comparison:
         (run,) = in_turn("listeners", systems, [texts], stagger=1, listen=True).values()
         gaps = sum(outcome.stall > GAP for outcome in run.outcomes) / len(texts)
         measure = f"Streams with a gap, {listeners} listeners (80% of that)"
-        yield Result(measure, "{:.0%}", gaps, "none", 0, 0, "points")
+        yield Result(measure, "{:.0%}", gaps, "", 0, 0, "points")
 
     def transcription(self) -> Iterator[Result]:
         clips = material.lasting(self.clips, material.CLIP_SECONDS)
@@ -168,7 +170,7 @@ def plot(results: Sequence[Result]) -> Figure:
         axes.bar_label(drawn, fmt=result.form, padding=3)
         better = "more" if result.test == "at least" else "less"
         axes.set_title(f"{result.measure} ({better} is better)", fontsize=10)
-        axes.set(xticks=[], xlim=(0, 1.3 * max(bars.values())))
+        axes.set(xticks=[], xlim=(0, 1.4 * max(bars.values())))
         axes.invert_yaxis()
     return figure
 

@@ -91,10 +91,15 @@ def _bench_options(bench: argparse.ArgumentParser) -> None:
     option("--tasks", "what to measure", tasks, nargs="+", choices=tasks, metavar="TASK")
     clients = _within(int, 1, 1024)
     option("--concurrency", "clients at once", [1, 2, 4, 8], nargs="+", type=clients, metavar="N")
-    option("--requests", "for each row (4 a client, and at least 16)", None, type=count)
+    option(
+        "--requests",
+        "in a row, at least one a client (4 a client, and at least 16)",
+        None,
+        type=count,
+    )
     option("--audio", "a folder with a manifest.jsonl (synthetic speech)", None, type=Path)
     option("--output", "the folder for the results", Path("bench-results"), type=Path)
-    option("--stagger", "seconds over which the clients arrive", 1.0, type=_within(float, 0, 3600))
+    option("--stagger", "seconds over which the clients arrive", 0.0, type=_within(float, 0, 3600))
     option(
         "--listen", "a client lets its audio play before it asks again", False, action="store_true"
     )

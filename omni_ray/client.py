@@ -89,7 +89,7 @@ class Client:
         try:
             with self._http.stream(method, f"{self._url}/{route}", **options) as reply:
                 if not reply.is_success:
-                    raise (Refused if reply.status_code in (400, 404) else OmniError)(
+                    raise (Refused if reply.status_code in (400, 404, 405) else OmniError)(
                         _reason(reply)
                     )
                 yield reply

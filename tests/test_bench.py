@@ -1,13 +1,14 @@
 import asyncio
 import base64
 import json
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
 from fastapi import FastAPI, Request
-from fastapi.responses import JSONResponse, StreamingResponse
+from fastapi.responses import JSONResponse, Response, StreamingResponse
 
-from omni_ray.bench.load import Run, summarise
+from omni_ray.bench.load import Run, run_clients, summarise
 from omni_ray.bench.material import SENTENCES
 from omni_ray.bench.requests import Outcome
 from omni_ray.cli import main
@@ -36,7 +37,7 @@ def sse(*events):
 def other():
     """A server with one model and vLLM-Omni's chat stream. `mood` spoils its speech."""
     app, pcm = FastAPI(), bytes(480)
-    app.get("/v1/models")(lambda: {"data": [{"id": "only"}]})
+    app.get("/v1/models")(lambda: {"data": [{"id": "only", "tasks": None}]})
     app.post("/v1/audio/transcriptions")(lambda: {"text": "One red box ran."})
 
     @app.post("/v1/audio/speech")
@@ -52,8 +53,8 @@ def other():
                 return JSONResponse({"error": {"message": "too busy"}}, 429)
             case "events" | "busy":
                 return sse({"audio": base64.b64encode(pcm).decode()}, {"usage": {}})
-            case "json":
-                return {}
+            case str(kind):
+                return Response(pcm, media_type=kind)
         return StreamingResponse(halting(), media_type="audio/pcm")
 
     @app.post("/v1/chat/completions")
@@ -95,10 +96,38 @@ def test_failures_are_counted_and_earlier_results_stay(other, tmp_path, capsys):
     assert len(list(tmp_path.rglob("results.json"))) == 2
 
 
-def test_a_reply_that_is_not_audio_is_not_timed(other, tmp_path, capsys):
+@pytest.mark.parametrize("kind", ["application/json", "audio/wav", "audio/flac", "audio/ogg"])
+def test_a_reply_that_is_not_pcm_is_not_timed(other, tmp_path, capsys, kind):
     with pytest.raises(SystemExit, match="none of the tasks"):
-        bench(other, tmp_path, "--tasks", "speech", "--extra", '{"mood": "json"}')
-    assert "application/json, not PCM" in capsys.readouterr().err
+        bench(other, tmp_path, "--tasks", "speech", "--extra", json.dumps({"mood": kind}))
+    assert f"{kind}, not PCM" in capsys.readouterr().err
+
+
+def test_a_task_without_a_fitting_clip_is_skipped(other, tmp_path, capsys):
+    (clips(tmp_path) / "a.wav").write_bytes(sound_file(tone(15), 16_000))
+    rows = bench(other, tmp_path, "--tasks", "conversation", "transcription", "--audio", tmp_path)
+    assert list(rows) == ["transcription"]
+    assert "Skipping conversation: the folder has no fitting clip" in capsys.readouterr().err
+
+
+def test_every_row_has_the_same_clips_from_the_whole_folder(other, tmp_path):
+    texts = ["one red box ran"] * 16 + ["two green hens sat"] * 16
+    clips(tmp_path, *(json.dumps({"file": "a.wav", "text": text}) for text in texts))
+    options = ["--tasks", "transcription", "--concurrency", "1", "5", "--audio", str(tmp_path)]
+    main(["bench", "--url", other, "--output", str(tmp_path), *options])
+    rows = json.loads((tmp_path / "results.json").read_text())["rows"]
+    assert [(row["requests"], row["wer"]) for row in rows] == [(16, 0.5), (32, 0.5)]
+
+
+def test_the_clock_stops_at_the_last_reply(monkeypatch):
+    now = [0]
+    monkeypatch.setattr("omni_ray.bench.load.time", SimpleNamespace(perf_counter=lambda: now[0]))
+
+    def send(_):
+        now[0] += 2
+        return Outcome()
+
+    assert run_clients(send, [1], 1, done=lambda: now.insert(0, 99)).seconds == 2
 
 
 @pytest.mark.parametrize(

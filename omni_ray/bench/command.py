@@ -1,12 +1,13 @@
 """The command: each task at each concurrency, saved as it goes."""
 
 import sys
-import tempfile
+import time
 from argparse import Namespace
 from collections.abc import Sequence
 from itertools import cycle, islice
 from pathlib import Path
 from typing import Any
+from urllib.parse import urlsplit
 
 from tqdm import tqdm
 
@@ -31,16 +32,25 @@ def bench(args: Namespace) -> None:
     models = {task: name or _model_for(task, listed) for task, name in named.items()}
     requests = Requests(client, models, args.voice, args.sample_rate, args.max_tokens, args.extra)
     folder = _new_folder(args.output)
-    kept = ("requests", "stagger", "listen", "voice", "sample_rate", "max_tokens")
+    kept = ("requests", "stagger", "listen", "voice", "sample_rate", "max_tokens", "extra")
     settings = {"version": __version__, "models": models, **{k: vars(args)[k] for k in kept}}
+    host = urlsplit(args.url).netloc.rpartition("@")[2]  # without any password
+    settings |= {"server": host, "audio": args.audio and str(args.audio)}
     rows: list[Row] = []
     for task in dict.fromkeys(args.tasks):
-        send, items = getattr(requests, task), _items(task, clips)
-        if problem := attempt(send, items[0]).error:  # it also warms the server up
+        send = getattr(requests, task)
+        try:
+            items = material.spread(_items(task, clips), args.requests or FEWEST_REQUESTS)
+            problem = attempt(send, items[0]).error  # it also warms the server up
+        except OmniError as error:
+            problem = error.message
+        if problem:
             print(f"Skipping {task}: {problem}", file=sys.stderr)
             continue
         for clients in args.concurrency:
-            count = args.requests or max(REQUESTS_A_CLIENT * clients, FEWEST_REQUESTS)
+            # Whole rounds of the same items, so that rows can be compared.
+            rounds = -(-max(REQUESTS_A_CLIENT * clients, FEWEST_REQUESTS) // len(items))
+            count = args.requests or rounds * len(items)
             chosen = list(islice(cycle(items), max(count, clients)))
             with tqdm(total=len(chosen), desc=f"{task}, {clients} at once", leave=False) as bar:
                 run = run_clients(send, chosen, clients, args.stagger, args.listen, bar.update)
@@ -57,14 +67,14 @@ def bench(args: Namespace) -> None:
 
 def _model_for(task: str, listed: Sequence[dict[str, Any]]) -> str:
     """omni-ray says what each model does. Most other servers have only one."""
-    able = [model for model in listed if task in model.get("tasks", ())] or listed
+    able = [model for model in listed if task in (model.get("tasks") or ())] or listed
     return str(able[0].get("id")) if len(able) == 1 else USUAL_MODELS[task]
 
 
 def _new_folder(folder: Path) -> Path:
     folder.mkdir(parents=True, exist_ok=True)
     if any(folder.glob("results.*")):  # an earlier run's
-        return Path(tempfile.mkdtemp(prefix="run-", dir=folder))
+        return _new_folder(folder / time.strftime("run-%Y%m%d-%H%M%S"))
     return folder
 
 

@@ -60,6 +60,7 @@ def run_clients(
     """
     waiting, lock, stopped = iter(enumerate(items)), threading.Lock(), threading.Event()
     outcomes: dict[int, Outcome] = {}
+    ends: list[float] = []
 
     def client(number: int) -> None:
         pause = stagger * number / clients
@@ -68,6 +69,7 @@ def run_clients(
                 if (entry := next(waiting, None)) is None:
                     return
             outcome = outcomes[entry[0]] = attempt(send, entry[1])
+            ends.append(time.perf_counter())
             done()
             pause = outcome.playing_until - outcome.total if listen else 0
 
@@ -77,7 +79,7 @@ def run_clients(
     finally:
         stopped.set()
         pool.shutdown(wait=False)
-    return Run([outcomes[n] for n in sorted(outcomes)], time.perf_counter() - started)
+    return Run([outcomes[n] for n in sorted(outcomes)], max(ends) - started)
 
 
 def attempt(send: Callable[[T], Outcome], item: T) -> Outcome:

@@ -1,8 +1,10 @@
 """What the benchmark sends: sentences, questions and recordings."""
 
 import json
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import TypeVar
 
 from omni_ray import stand_ins
 from omni_ray.errors import OmniError
@@ -43,6 +45,7 @@ TOPICS = ("a lighthouse", "a desert", "an old clock", "a river", "a chess game",
 STORIES = tuple(f"Write a long story about {topic}." for topic in TOPICS)
 CLIP_SECONDS = 2, 20
 QUESTION_SECONDS = 2, 8
+T = TypeVar("T")
 
 
 @dataclass(frozen=True)
@@ -82,7 +85,14 @@ def read_folder(folder: Path) -> list[Clip]:
         audio = recording.read(0, recording.samples)
         clips.append(Clip(path.name, path.read_bytes(), text, language, audio))
         recording.close()
+    if not clips:
+        raise OmniError(f"{manifest} lists no clips")
     return clips
+
+
+def spread(items: Sequence[T], most: int) -> list[T]:
+    count = min(len(items), most)
+    return [items[number * len(items) // count] for number in range(count)]
 
 
 def lasting(clips: list[Clip], seconds: tuple[int, int]) -> list[Clip]:

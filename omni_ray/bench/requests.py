@@ -14,6 +14,8 @@ from omni_ray.bench.material import Clip
 from omni_ray.client import Client, events
 from omni_ray.errors import OmniError
 
+RAW_TYPES = ("audio/pcm", "audio/l16", "audio/raw", "application/octet-stream", "")
+
 
 @dataclass
 class Outcome:
@@ -60,7 +62,7 @@ class Requests:
             parts: Iterator[bytes] = response.iter_bytes()
             if "event-stream" in (kind := response.headers.get("content-type", "")):
                 parts = (base64.b64decode(event.get("audio", "")) for event in events(response))
-            elif kind.startswith(("text/", "application/json", "audio/mpeg")):
+            elif kind.partition(";")[0].strip().lower() not in RAW_TYPES:
                 raise OmniError(f"the server sent {kind}, not PCM")
             for pcm in parts:
                 outcome.play(pcm, time.perf_counter() - started)
@@ -101,13 +103,14 @@ class Requests:
             for event in events(response):
                 now, usage = time.perf_counter() - started, event.get("usage") or {}
                 for choice in event.get("choices") or ():
-                    text, data = _parts(event, choice.get("delta") or {})
+                    text, data = _parts(event, delta := choice.get("delta") or {})
                     outcome.said += text
+                    text = text or delta.get("reasoning_content") or delta.get("reasoning") or ""
                     outcome.tokens += bool(text)  # for a server that gives no usage
                     outcome.play(_pcm(data, outcome), now)
                     if text and not speaks and outcome.first is None:
                         outcome.first = now
-                outcome.tokens = usage.get("completion_tokens") or outcome.tokens
+                outcome.tokens = int(usage.get("completion_tokens") or outcome.tokens)
         return _ended(outcome, started, "audio" if speaks else "text")
 
 

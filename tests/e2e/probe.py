@@ -60,7 +60,11 @@ class Forgetful(dict):
 class ProbedModel:
     def __init__(self, model):
         self.model = model
-        self.spec, self.config, self.checkpoint = model.spec, model.config, model.checkpoint
+
+    def __getattr__(self, name):
+        if name == "model" or name.startswith("__"):  # pickle asks before there is a model
+            raise AttributeError(name)
+        return getattr(self.model, name)
 
     def load(self, runtime):
         return ProbedStage(runtime.stage, self.model.load(runtime))

@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import signal
 import socket
 import subprocess
@@ -19,6 +20,7 @@ from tests.support import Server, until
 
 ROOT = Path(__file__).parents[2]
 BIN = Path(sys.executable).parent
+FAILED_START = re.compile("DEPLOY_FAILED|Deploying app .* failed|Failed to update the deployments")
 PORTS = cycle(range(20_000 + os.getpid() % 100 * 100, 32_000))
 
 
@@ -52,7 +54,7 @@ class Running(Server):
 
     def healthy(self):
         assert self.process.poll() is None, self.log
-        assert "DEPLOY_FAILED" not in self.log, self.log
+        assert not FAILED_START.search(self.log), self.log
         with suppress(httpx2.TransportError):
             return self.http.get("/health").status_code == 200
 
