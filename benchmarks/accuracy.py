@@ -5,9 +5,10 @@ import json
 import sys
 from pathlib import Path
 
+from faster_whisper import WhisperModel
 from tqdm import tqdm
 
-from benchmarks.baselines import faster_whisper, files, transcribe
+from benchmarks.baselines import converted, files, transcribe
 from benchmarks.server import default_args, default_server
 from omni_ray.bench.material import QUESTIONS, SENTENCES, read_folder, spoken
 from omni_ray.bench.requests import Requests
@@ -28,7 +29,8 @@ def main() -> None:
         with default_server(ray=False, asr={"model": args.model, "padding": padding}) as server:
             requests = Requests(Client(str(server.client.base_url)), {"transcribe": ""})
             heard.append([requests.transcription(clip).heard for clip in tqdm(clips, padding)])
-    theirs = faster_whisper(folder := files("asr", args.model))
+    with converted(folder := files("asr", args.model)) as int8:
+        theirs = WhisperModel(int8, "cpu")
     heard.append([transcribe(theirs, clip) for clip in tqdm(clips, "faster-whisper")])
     listed = folder / "normalizer.json"
     spellings = json.loads(listed.read_bytes()) if listed.exists() else None

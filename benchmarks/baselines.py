@@ -4,6 +4,8 @@ import io
 import re
 import tempfile
 import time
+from collections.abc import Iterator
+from contextlib import contextmanager
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -37,12 +39,12 @@ def files(role: Role, name: str = "") -> Path:
     return model.checkpoint.gather([*TOKENIZER_FILES, *extra, *model.weight_files()])
 
 
-def faster_whisper(folder: Path, **options: int) -> WhisperModel:
+@contextmanager
+def converted(folder: Path) -> Iterator[str]:
+    """A checkpoint in CTranslate2's layout and int8, for as long as it takes to load."""
     with tempfile.TemporaryDirectory() as scratch:
         converter = TransformersConverter(str(folder), copy_files=["tokenizer.json"])
-        return WhisperModel(
-            converter.convert(scratch, quantization="int8", force=True), "cpu", **options
-        )
+        yield converter.convert(scratch, quantization="int8", force=True)
 
 
 def transcribe(model: WhisperModel, clip: Clip) -> str:
@@ -92,14 +94,12 @@ class Tuned(Baseline):
     def __init__(self) -> None:
         super().__init__()
         cores = default_threads()
-        # One request is quickest on every core, and many with a core each.
-        self._alone = faster_whisper(files("asr"), cpu_threads=cores)
-        self._crowded = faster_whisper(files("asr"), cpu_threads=1, num_workers=cores)
-        with tempfile.TemporaryDirectory() as scratch:
-            TransformersConverter(str(files("llm"))).convert(
-                scratch, quantization="int8", force=True
-            )
-            self._llm = ctranslate2.Generator(scratch, intra_threads=cores)
+        with converted(files("asr")) as folder:
+            # One request is quickest on every core, and many with a core each.
+            self._alone = WhisperModel(folder, "cpu", cpu_threads=cores)
+            self._crowded = WhisperModel(folder, "cpu", cpu_threads=1, num_workers=cores)
+        with converted(files("llm")) as folder:
+            self._llm = ctranslate2.Generator(folder, intra_threads=cores)
 
     def hear(self, clip: Clip, crowded: bool = False) -> str:
         return transcribe(self._crowded if crowded else self._alone, clip)

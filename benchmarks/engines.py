@@ -1,14 +1,13 @@
 """Tokens a second of the CPU chat engines, and of CTranslate2, on the default LLM."""
 
 import asyncio
-import tempfile
 import time
 from collections.abc import Callable
 
 import ctranslate2
-from ctranslate2.converters import TransformersConverter
 from transformers import AutoTokenizer
 
+from benchmarks.baselines import converted
 from omni_ray.checkpoint import TOKENIZER_FILES, Checkpoint
 from omni_ray.engines.base import Decoder, Engine, EngineOptions, load_engine
 from omni_ray.engines.prompt import Prompt
@@ -54,9 +53,8 @@ def main() -> None:
             options = EngineOptions.model_validate(given)
             loaded = load_engine(decoder, options, Runtime("thinker", threads))
             report(f"{engine}, {precision}", runner(loaded, tokenizer.encode(PROMPT)))
-    with tempfile.TemporaryDirectory() as scratch:
-        TransformersConverter(str(folder)).convert(scratch, quantization="int8", force=True)
-        generator = ctranslate2.Generator(scratch, intra_threads=threads)
+    with converted(folder) as int8:
+        generator = ctranslate2.Generator(int8, intra_threads=threads)
     fixed = {"min_length": TOKENS, "max_length": TOKENS, "include_prompt_in_result": False}
     prompt = tokenizer.tokenize(PROMPT)
     report("CTranslate2, int8", lambda n: generator.generate_batch([prompt] * n, **fixed))

@@ -1,7 +1,7 @@
 """The default config, started for one benchmark."""
 
 import json
-import random
+import os
 import socket
 import subprocess
 import sys
@@ -9,6 +9,7 @@ import threading
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
+from itertools import cycle
 from pathlib import Path
 from typing import Any
 
@@ -38,10 +39,13 @@ class Server:
         return total / 1e9
 
 
+PORTS = cycle(range(20_000 + os.getpid() % 100 * 100, 32_000))
+
+
 def free_port() -> int:
     """Below those that the system hands out, one of which Ray could take as it starts."""
     while True:
-        port = random.randrange(20_000, 32_000)
+        port = next(PORTS)
         with suppress(OSError), socket.create_server(("127.0.0.1", port)):
             return port
 

@@ -8,27 +8,19 @@ import socket
 import subprocess
 import sys
 from contextlib import contextmanager, suppress
-from itertools import cycle
 from pathlib import Path
 
 import httpx2
 import psutil
 import yaml
 
+from benchmarks.server import free_port
 from omni_ray import local_only
 from tests.support import Server, until
 
 ROOT = Path(__file__).parents[2]
 BIN = Path(sys.executable).parent
 FAILED_START = re.compile("DEPLOY_FAILED|Deploying app .* failed|Failed to update the deployments")
-PORTS = cycle(range(20_000 + os.getpid() % 100 * 100, 32_000))
-
-
-def free_port():
-    """Not one that the system hands out, which Ray could take as it starts."""
-    while True:
-        with suppress(OSError), socket.create_server(("127.0.0.1", port := next(PORTS))):
-            return port
 
 
 def write_config(folder, config="omni", **changes):
