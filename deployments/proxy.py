@@ -37,8 +37,9 @@ class BehindProxy:
             nonlocal unreceipted
             if message["type"] == "http.response.start":
                 del MutableHeaders(scope=message)[REQUEST_ID]  # the proxy adds the same one
-            unreceipted += len(message.get("body", b""))
-            if unreceipted >= RECEIPT_BYTES and message.get("more_body"):
+            unreceipted += len(message.get("body") or message.get("text") or "")
+            goes_on = message.get("more_body") or message["type"] == "websocket.send"
+            if unreceipted >= RECEIPT_BYTES and goes_on:
                 unreceipted = 0
                 receipts.append(_Receipt())
                 message = {**message, "receipt": receipts[-1]}

@@ -87,7 +87,8 @@ def _bench_options(bench: argparse.ArgumentParser) -> None:
             name, default=default, help=f"{about} ({shown})" if shown else about, **more
         )
 
-    tasks, count = ["speech", "transcription", "chat", "conversation"], _within(int, 1, 100_000)
+    tasks = ["speech", "transcription", "chat", "conversation", "realtime"]
+    count = _within(int, 1, 100_000)
     option("--tasks", "what to measure", tasks, nargs="+", choices=tasks, metavar="TASK")
     clients = _within(int, 1, 1024)
     option("--concurrency", "clients at once", [1, 2, 4, 8], nargs="+", type=clients, metavar="N")

@@ -8,8 +8,11 @@ from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager, suppress
 from pathlib import Path
 from typing import Any
+from urllib.parse import quote
 
 import httpx2
+from websockets.exceptions import InvalidStatus, WebSocketException
+from websockets.sync.client import ClientConnection, connect
 
 from omni_ray.errors import OmniError
 
@@ -25,8 +28,10 @@ class Client:
         key = os.environ.get("OMNI_RAY_API_KEY")
         url = url.rstrip("/")
         self._url = url if url.endswith("/v1") else f"{url}/v1"
+        self.timeout = timeout
+        self._headers = {"authorization": f"Bearer {key}"} if key else {}
         self._http = httpx2.Client(
-            headers={"authorization": f"Bearer {key}"} if key else {},
+            headers=self._headers,
             timeout=httpx2.Timeout(timeout, connect=10),
             limits=httpx2.Limits(max_connections=None, max_keepalive_connections=None),
         )
@@ -83,6 +88,19 @@ class Client:
 
     def post(self, route: str, **options: Any) -> AbstractContextManager[httpx2.Response]:
         return self._send("POST", route, **options)
+
+    @contextmanager
+    def socket(self, model: str) -> Iterator[ClientConnection]:
+        url = f"{self._url.replace('http', 'ws', 1)}/realtime?model={quote(model)}"
+        try:
+            with connect(url, additional_headers=self._headers, max_size=None) as socket:
+                yield socket
+        except InvalidStatus as refusal:
+            response = refusal.response
+            answer = httpx2.Response(response.status_code, content=bytes(response.body))
+            raise Refused(_reason(answer)) from None
+        except (WebSocketException, OSError) as error:
+            raise OmniError(f"the socket at {self._url} failed: {error}") from None
 
     @contextmanager
     def _send(self, method: str, route: str, **options: Any) -> Iterator[httpx2.Response]:

@@ -46,7 +46,7 @@ class ModelConfig(Settings):
 
 
 class Limits(Settings):
-    """Each holds for one request, except `requests`, which is for one gateway replica."""
+    """For one request or session; but `requests` and `sessions` are for one gateway replica."""
 
     audio_bytes: Count = 256 * 2**20
     audio_seconds: Seconds = 4 * 3600
@@ -59,6 +59,9 @@ class Limits(Settings):
     client_seconds: Seconds = 300
     upload_seconds: Seconds = 30
     fetch_seconds: Seconds = 60
+    sessions: Count = 32
+    buffer_seconds: Annotated[Seconds, Field(ge=1)] = 300
+    idle_seconds: Seconds = 600
 
 
 class Args(Settings):

@@ -31,6 +31,11 @@ class Unauthorized(OmniError):
     code = "invalid_api_key"
 
 
+class Forbidden(OmniError):
+    status = 403
+    code = "origin_not_allowed"
+
+
 class UnknownModel(OmniError):
     status = 404
     code = "model_not_found"

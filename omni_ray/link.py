@@ -7,7 +7,7 @@ first attempt and a retry are the same code.
 import asyncio
 import logging
 import uuid
-from collections.abc import AsyncGenerator, Mapping, Sequence
+from collections.abc import AsyncGenerator, Callable, Mapping, Sequence
 from contextlib import aclosing, suppress
 from dataclasses import dataclass, field
 from functools import partial
@@ -56,9 +56,10 @@ class Link:
         self._attempt = _Attempt(self._consumed)
         self._progressed = 0.0
 
-    async def chunks(self) -> Chunks:
+    async def chunks(self, begin: Callable[[], object] = lambda: None) -> Chunks:
         async with aclosing(self._source), background(self._pull(), self._fail):
             await self._news.wait()  # a stage hears of a request only once it has work to do
+            begin()
             for attempts_left in reversed(range(ATTEMPTS)):
                 try:
                     async with aclosing(self._try()) as chunks:

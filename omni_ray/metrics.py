@@ -36,6 +36,7 @@ REAL_TIME_FACTOR = Metric(
 )
 ERRORS = Metric("omni_errors", "counter", "Requests that failed.", ("code",))
 ACTIVE_STREAMS = Metric("omni_active_streams", "gauge", "Requests in progress.", ())
+SESSIONS = Metric("omni_realtime_sessions", "gauge", "Open Realtime sockets.", ())
 
 
 class Metrics(Protocol):

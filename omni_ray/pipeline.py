@@ -2,6 +2,7 @@
 
 import asyncio
 import secrets
+import time
 import uuid
 from collections.abc import Mapping, Sequence
 from contextlib import aclosing
@@ -19,6 +20,17 @@ HEALTH_SECONDS = 5
 Options = Mapping[str, Any]
 
 
+@dataclass
+class Span:
+    """One stage call, on the monotonic clock: its first input, first output and end."""
+
+    stage: str
+    task: str
+    start: float
+    first: float | None = None
+    end: float | None = None
+
+
 @dataclass(frozen=True)
 class Job:
     """What all the stage calls of one request share."""
@@ -26,6 +38,7 @@ class Job:
     id: str = field(default_factory=lambda: uuid.uuid4().hex)
     seed: int = field(default_factory=lambda: secrets.randbits(63))
     turn: int = 0
+    spans: list[Span] = field(default_factory=list, compare=False)  # filled as it runs
 
 
 @dataclass(frozen=True)
@@ -108,8 +121,24 @@ class Pipeline:
         for stage in (stage for stage in self.spec(task).routes[task] if stage in options):
             request = Payload(options[stage], task=task, seed=job.seed, turn=job.turn)
             target = Target(stage, self.stages[stage], job.id, request, self._patience)
-            stream = chunks = Link(target, stream).chunks()
+            stream = chunks = _timed(Link(target, stream), stage, task, job)
         return chunks
+
+
+async def _timed(link: Link, stage: StageName, task: Task, job: Job) -> Chunks:
+    span = Span(stage, task, 0)
+
+    def begin() -> None:
+        span.start = time.monotonic()
+        job.spans.append(span)
+
+    try:
+        async with aclosing(link.chunks(begin)) as chunks:
+            async for chunk in chunks:
+                span.first = span.first or time.monotonic()
+                yield chunk
+    finally:
+        span.end = time.monotonic()
 
 
 def _speaking(voice: Voice) -> dict[StageName, Options]:

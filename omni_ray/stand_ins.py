@@ -11,7 +11,7 @@ from omni_ray.config import Args
 from omni_ray.in_process import load_pipeline
 from omni_ray.media.encode import AudioWriter
 from omni_ray.media.recording import Recording
-from omni_ray.media.resample import Resampler
+from omni_ray.media.resample import resampled
 from omni_ray.media.windows import windows
 from omni_ray.payload import Array, Payload
 from omni_ray.pipeline import Job, Pipeline, Voice
@@ -27,20 +27,16 @@ def speak(text: str, rate: int) -> Array:
     voice = Voice(pipeline.spec("speak").voices[0])
     chunks = _gathered(pipeline.speak(Job(seed=1), stream_of([{"text": text}]), voice))
     audio = np.concatenate([chunk["audio"] for chunk in chunks])
-    return _resampled(audio, chunks[0]["sample_rate"], rate)
+    return resampled(audio, chunks[0]["sample_rate"], rate)
 
 
 def hear(audio: Array, rate: int) -> str:
     recording = Recording(HEARING_RATE)
-    recording.append(_resampled(audio, rate, HEARING_RATE))
+    recording.append(resampled(audio, rate, HEARING_RATE))
     found = [window for step in windows(recording, 30) for window in step]
     recording.close()
     chunks = _gathered(_loaded("asr").transcribe(Job(), stream_of(found), {"language": "en"}))
     return "".join(chunk.need("text", str) for chunk in chunks).strip()
-
-
-def from_pcm(pcm: bytes) -> Array:
-    return np.frombuffer(pcm, "<i2", len(pcm) // 2).astype(np.float32) / 32768
 
 
 def wav(audio: Array, rate: int) -> bytes:
@@ -60,8 +56,3 @@ def _gathered(chunks: Chunks) -> Sequence[Payload]:
         return [chunk async for chunk in chunks]
 
     return asyncio.run(gather())
-
-
-def _resampled(audio: Array, source: int, target: int) -> Array:
-    resampler = Resampler(target)
-    return np.concatenate([resampler.feed(audio, source), resampler.flush()]).clip(-1, 1)

@@ -17,6 +17,7 @@ import jiwer
 from omni_ray import stand_ins
 from omni_ray.client import Client, Refused
 from omni_ray.errors import OmniError
+from omni_ray.media.raw import unpack
 from omni_ray.payload import Array
 
 In = TypeVar("In")
@@ -39,7 +40,7 @@ def verify(client: Client, speech_model: str, voice: str, transcription_model: s
     def speak(text: str) -> Array:
         pcm, wait = client.timed_speech(text, model=speech_model, voice=voice)
         waits.append(wait)
-        return stand_ins.from_pcm(pcm)
+        return unpack(pcm)
 
     def hear(audio: Array) -> str:
         with tempfile.TemporaryDirectory() as folder:

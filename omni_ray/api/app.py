@@ -6,9 +6,10 @@ from starlette.middleware.cors import CORSMiddleware
 from starlette.responses import JSONResponse
 
 from omni_ray import __version__
-from omni_ray.api import chat, discovery, openapi, speech, transcription
+from omni_ray.api import chat, discovery, openapi, playground, speech, transcription
 from omni_ray.api.exchange import error_body
 from omni_ray.api.front import REQUEST_ID, Front
+from omni_ray.api.realtime import routes as realtime
 from omni_ray.api.service import Service
 from omni_ray.errors import InvalidRequest
 from omni_ray.media import vad
@@ -16,7 +17,7 @@ from omni_ray.media import vad
 
 def create_app(service: Service) -> FastAPI:
     app = FastAPI(title="omni-ray", version=__version__, responses=openapi.ERRORS, redoc_url=None)
-    for routes in (transcription, speech, chat, discovery):
+    for routes in (transcription, speech, chat, realtime, discovery, playground):
         app.include_router(routes.router)
     app.exception_handler(HTTPException)(_no_route)
     app.add_middleware(Front, service=service)

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from contextlib import aclosing
 from dataclasses import dataclass
 
-from omni_ray.api.clips import Clips, Source
+from omni_ray.api.clips import Clips, Source, windows_of
 from omni_ray.api.exchange import Exchange
 from omni_ray.api.transcription import joined_text
 from omni_ray.errors import ContextTooLong, InvalidRequest
@@ -67,7 +67,8 @@ async def transcribed(exchange: Exchange, attached: Sequence[Attachment]) -> lis
     recordings = [await clips.recording(item.source, item.param) for item in attached]
 
     async def transcribe(recording: Recording) -> str:
-        chunks = pipeline.transcribe(exchange.job(), clips.windows(recording), {})
+        windows = windows_of(recording, hearing, exchange.service.media_pool)
+        chunks = pipeline.transcribe(exchange.job(), windows, {})
         async with aclosing(chunks):
             return joined_text([window async for window in chunks])
 

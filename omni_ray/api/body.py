@@ -22,8 +22,10 @@ FORM_FIELDS = 256
 TRICKLE = 2**14  # bytes; a client that sends less in its time only holds a place
 
 
-async def read_json(request: Request, kind: type[M], characters: int, audio_bytes: int = 0) -> M:
-    """The body may hold this many characters of text, and this much audio in base64."""
+async def read_json(
+    request: Request, kind: type[M], characters: int, audio_bytes: int = 0, empty: bool = False
+) -> M:
+    """The body may hold so many characters of text and so much audio in base64, or be `empty`."""
     # Base64 takes a third more; line breaks and escaped slashes add a little.
     limit = characters * ESCAPED_CHARACTER + int(audio_bytes * 1.45) + STRUCTURE_BYTES
     guard = JsonGuard(Exchange.of(request).service.args.limits.json_depth)
@@ -37,7 +39,9 @@ async def read_json(request: Request, kind: type[M], characters: int, audio_byte
 
     def parse() -> M:
         try:
-            values = pydantic_core.from_json(body, allow_inf_nan=False)
+            values = pydantic_core.from_json(
+                body if body or not empty else b"{}", allow_inf_nan=False
+            )
         except ValueError as error:
             raise InvalidRequest(f"the body is not valid JSON: {error}") from None
         return validated(kind, values)

@@ -3,7 +3,6 @@
 import asyncio
 import base64
 import io
-import secrets
 import time
 import uuid
 from contextlib import aclosing
@@ -12,7 +11,7 @@ from typing import Any
 from fastapi import APIRouter, Request, Response
 
 from omni_ray.api.body import read_json
-from omni_ray.api.conversation import conversation_of
+from omni_ray.api.conversation import conversation_of, new_call_id
 from omni_ray.api.exchange import Exchange
 from omni_ray.api.openapi import gives, takes
 from omni_ray.api.playback import Playback
@@ -165,9 +164,8 @@ class _Answer:
 
     def _calls(self) -> list[ToolCall]:
         calls = self._last.option("tool_calls", tuple, ())
-        # Nine letters and digits: Mistral's templates accept no other id.
         return [
-            ToolCall(id=secrets.token_hex(5)[:9], function=FunctionCall(**call))
+            ToolCall(id=new_call_id(), function=FunctionCall(**call))
             for call in (calls if self._asked.parallel_tool_calls else calls[:1])
         ]
 

@@ -3,6 +3,7 @@
 import binascii
 import io
 from collections.abc import AsyncIterator, Generator, Iterator
+from concurrent.futures import Executor
 from contextlib import aclosing, asynccontextmanager, contextmanager
 from typing import IO, TypeVar
 
@@ -64,13 +65,6 @@ class Clips:
                 raise self._too_large()
             yield file
 
-    async def windows(self, recording: Recording) -> Chunks:
-        steps = windows(recording, self._hearing.window_seconds)
-        async with aclosing(off_loop(steps, self._exchange.service.media_pool)) as found:
-            async for step in found:
-                for window in step:
-                    yield window
-
     async def _work(self, steps: Generator[T, None, None]) -> T | None:
         """Returns what the last step yields."""
         result = None
@@ -102,6 +96,13 @@ class Clips:
         return TooLarge(
             f"the media are larger than the limit of {self._args.limits.audio_bytes} bytes"
         )
+
+
+async def windows_of(recording: Recording, hearing: Hearing, pool: Executor) -> Chunks:
+    async with aclosing(off_loop(windows(recording, hearing.window_seconds), pool)) as found:
+        async for step in found:
+            for window in step:
+                yield window
 
 
 @contextmanager

@@ -1,6 +1,8 @@
 """A chat request's messages and tools, as the conversation that a thinker takes."""
 
 import json
+import secrets
+from collections.abc import Sequence
 from contextlib import suppress
 from typing import Any
 
@@ -23,7 +25,9 @@ async def conversation_of(
 ) -> tuple[str, list[Payload]]:
     """The conversation as JSON, and its media. For a model without senses, audio becomes text."""
     limits = exchange.service.args.limits
-    tools = _tools(asked, spec)
+    tools = tool_fields(asked.tools, asked.tool_choice, spec)
+    if any(message.tool_calls or message.role == "tool" for message in asked.messages):
+        require_tools(spec, "messages")
     contents = [_pieces(exchange, m, f"messages[{n}]") for n, m in enumerate(asked.messages)]
     pieces = [piece for content in contents for piece in content]
     calls = [call.function.arguments for message in asked.messages for call in message.tool_calls]
@@ -45,20 +49,25 @@ async def conversation_of(
     return json.dumps({"messages": messages, **tools}), media
 
 
-def _tools(asked: ChatRequest, spec: ModelSpec) -> dict[str, Any]:
-    choice = asked.tool_choice
-    names = [tool.function.name for tool in asked.tools]
+def tool_fields(tools: Sequence[Tool], choice: str | Tool, spec: ModelSpec) -> dict[str, Any]:
+    names = [tool.function.name for tool in tools]
     must_call = choice.function.name if isinstance(choice, Tool) else choice == "required"
     if must_call and not (names if must_call is True else must_call in names):
         raise InvalidRequest("tool_choice asks for a tool that is not in tools", "tool_choice")
-    offered = bool(names) and choice != "none"
-    used = any(message.tool_calls or message.role == "tool" for message in asked.messages)
-    if (offered or used) and not spec.tools:
-        problem = f"the chat template of '{spec.name}' has no place for tools"
-        raise InvalidRequest(problem, "tools" if offered else "messages")
-    return (
-        {"tools": [t.model_dump() for t in asked.tools], "must_call": must_call} if offered else {}
-    )
+    if not names or choice == "none":
+        return {}
+    require_tools(spec, "tools")
+    return {"tools": [tool.model_dump() for tool in tools], "must_call": must_call}
+
+
+def require_tools(spec: ModelSpec, param: str) -> None:
+    if not spec.tools:
+        raise InvalidRequest(f"the chat template of '{spec.name}' has no place for tools", param)
+
+
+def new_call_id() -> str:
+    """Nine letters and digits: Mistral's templates accept no other."""
+    return secrets.token_hex(5)[:9]
 
 
 def _pieces(exchange: Exchange, message: Message, param: str) -> list[Piece]:
@@ -93,13 +102,13 @@ def _message(message: Message, pieces: list[Piece]) -> dict[str, Any]:
     role = "system" if message.role == "developer" else message.role
     plain: dict[str, Any] = {"role": role, "content": content}
     if message.tool_calls:
-        plain["tool_calls"] = [_call(call) for call in message.tool_calls]
+        plain["tool_calls"] = [plain_call(call) for call in message.tool_calls]
     if message.tool_call_id:
         plain["tool_call_id"] = message.tool_call_id
     return plain
 
 
-def _call(call: ToolCall) -> dict[str, Any]:
+def plain_call(call: ToolCall) -> dict[str, Any]:
     plain = call.model_dump()
     with suppress(ValueError):  # templates want an object, but can print a string
         plain["function"]["arguments"] = pydantic_core.from_json(call.function.arguments)

@@ -7,7 +7,7 @@ from contextlib import AsyncExitStack
 from dataclasses import dataclass, field
 from typing import Any
 
-from starlette.requests import Request
+from starlette.requests import HTTPConnection
 
 from omni_ray.api.service import Service
 from omni_ray.errors import OmniError
@@ -26,9 +26,10 @@ class Exchange:
     started: float = field(default_factory=time.monotonic)
     resources: AsyncExitStack = field(default_factory=AsyncExitStack)
     outcome: str = "ok"
+    granted: str | None = None  # what its client secret holds
 
     @staticmethod
-    def of(request: Request) -> "Exchange":
+    def of(request: HTTPConnection) -> "Exchange":
         exchange: Exchange = request.scope[SCOPE_KEY]
         return exchange
 

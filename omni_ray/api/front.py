@@ -1,12 +1,9 @@
-"""What every request passes through: its id, the key check, admission, and errors."""
+"""What every request and socket passes through: its id, the key check, admission, and errors."""
 
 import asyncio
-import hashlib
-import hmac
 import logging
 import uuid
-from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import nullcontext
 from urllib.parse import quote
 
 from starlette.datastructures import Headers, MutableHeaders
@@ -14,14 +11,16 @@ from starlette.requests import ClientDisconnect
 from starlette.responses import JSONResponse
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
+from omni_ray.api.access import Access
 from omni_ray.api.exchange import SCOPE_KEY, Exchange, error_body
 from omni_ray.api.service import Service
-from omni_ray.errors import ClientStalled, Overloaded, Unauthorized
-from omni_ray.metrics import ACTIVE_STREAMS
+from omni_ray.errors import ClientStalled, Overloaded
+from omni_ray.metrics import ACTIVE_STREAMS, SESSIONS, Metric
 
 logger = logging.getLogger(__name__)
 REQUEST_ID = "x-request-id"
-OPEN_ROUTES = ("/health", "/docs", "/openapi.json")
+OPEN_ROUTES = ("/", "/health", "/docs", "/openapi.json")
+PAGE_FILES = "/playground/"
 RETRY = {"retry-after": "1"}
 ERROR_HEADERS = {401: {"www-authenticate": "Bearer"}, 429: RETRY, 503: RETRY}
 
@@ -35,23 +34,27 @@ class Front:
         self._app = app
         self._service = service
         self._limits = service.args.limits
-        self._keys = [_digest(key) for key in service.api_keys]
-        self._active = 0
+        self._access = Access(service)
+        self._requests = _Places(service, "requests", self._limits.requests, ACTIVE_STREAMS)
+        self._sessions = _Places(service, "sessions", self._limits.sessions, SESSIONS)
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        if scope["type"] != "http":
+        if scope["type"] == "lifespan":
             return await self._app(scope, receive, send)
         headers = Headers(scope=scope)
         request_id = quote(headers.get(REQUEST_ID, ""), ":=+/")[:128] or uuid.uuid4().hex
         exchange = scope[SCOPE_KEY] = Exchange(self._service, request_id)
         route = scope["path"].removeprefix(scope.get("root_path", ""))
-        works = scope["method"] == "POST"
+        is_socket = scope["type"] == "websocket"
+        places = self._sessions if is_socket else self._requests
+        works = is_socket or scope["method"] == "POST"
         answering = False
 
         async def answer(message: Message) -> None:
             nonlocal answering
             if not answering:
                 answering = True
+                message.setdefault("headers", [])
                 MutableHeaders(scope=message)[REQUEST_ID] = request_id
             try:
                 async with asyncio.timeout(self._limits.client_seconds):
@@ -60,9 +63,11 @@ class Front:
                 raise ClientStalled("the client stopped reading") from None
 
         try:
-            if route not in OPEN_ROUTES:
-                self._authenticate(headers)
-            with self._admitted(works):
+            if is_socket:
+                exchange.granted = self._access.check_socket(scope)
+            elif route not in OPEN_ROUTES and not route.startswith(PAGE_FILES):
+                self._access.check_request(headers)
+            with places if works else nullcontext():
                 async with exchange.resources:
                     await self._app(scope, receive, answer)
         except ClientDisconnect:
@@ -83,30 +88,20 @@ class Front:
                 outcome, seconds = exchange.outcome, exchange.elapsed
                 logger.info("request=%s stage=gateway %s %.3fs", request_id, outcome, seconds)
 
-    def _authenticate(self, headers: Headers) -> None:
-        scheme, _, key = headers.get("authorization", "").partition(" ")
-        offered = _digest(key.strip() if scheme.lower() == "bearer" else "")
-        # Digests hide the length, and a sum looks at every key.
-        if self._keys and not sum(hmac.compare_digest(offered, known) for known in self._keys):
-            raise Unauthorized("send a valid API key as `Authorization: Bearer KEY`")
 
-    @contextmanager
-    def _admitted(self, works: bool) -> Iterator[None]:
-        if not works:
-            yield
-            return
-        if self._active >= self._limits.requests:
-            raise Overloaded(f"the server is busy with {self._active} requests; try again soon")
+class _Places:
+    def __init__(self, service: Service, kind: str, most: int, gauge: Metric) -> None:
+        self._metrics, self._kind, self._most, self._gauge = service.metrics, kind, most, gauge
+        self._taken = 0
+
+    def __enter__(self) -> None:
+        if self._taken >= self._most:
+            raise Overloaded(f"the server is busy with {self._taken} {self._kind}; try again soon")
         self._count(1)
-        try:
-            yield
-        finally:
-            self._count(-1)
+
+    def __exit__(self, *_: object) -> None:
+        self._count(-1)
 
     def _count(self, change: int) -> None:
-        self._active += change
-        self._service.metrics.record(ACTIVE_STREAMS, self._active)
-
-
-def _digest(key: str) -> bytes:
-    return hashlib.sha256(key.encode()).digest()
+        self._taken += change
+        self._metrics.record(self._gauge, self._taken)

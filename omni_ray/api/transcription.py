@@ -2,6 +2,7 @@
 
 import asyncio
 import math
+import time
 from collections.abc import Callable, Sequence
 from contextlib import aclosing
 from typing import Any, Literal
@@ -11,7 +12,7 @@ from starlette.datastructures import UploadFile
 from starlette.responses import PlainTextResponse
 
 from omni_ray.api.body import check_length, form_fields, read_form, read_json
-from omni_ray.api.clips import Clips, Source
+from omni_ray.api.clips import Clips, Source, windows_of
 from omni_ray.api.exchange import Exchange
 from omni_ray.api.languages import language_code
 from omni_ray.api.openapi import gives, takes
@@ -26,6 +27,7 @@ from omni_ray.api.schemas.transcription import (
     Word,
 )
 from omni_ray.api.segments import segments_of, srt, vtt
+from omni_ray.api.timeline import server_timing, timeline
 from omni_ray.errors import InvalidRequest
 from omni_ray.payload import Payload
 from omni_ray.stages import Chunks, Hearing
@@ -60,12 +62,15 @@ async def _answer(request: Request, task: Task) -> Response:
     asked, audio = await _read(request)
     hearing = service.model("transcribe", asked.model).hearing
     assert hearing
-    options = _options(asked, hearing, task)
+    options = thinker_options(asked, hearing, task)
     check_length(len(options["prompt"]), service.args.limits.text_characters, "prompt")
     clips = Clips(exchange, hearing)
     param = "input_audio.data" if isinstance(audio, InlineAudio) else "file"
     recording = await clips.recording(audio, param)
-    chunks = service.pipeline.transcribe(exchange.job(), clips.windows(recording), options)
+    job = exchange.job()
+    chunks = service.pipeline.transcribe(
+        job, windows_of(recording, hearing, service.media_pool), options
+    )
     await exchange.resources.enter_async_context(aclosing(chunks))
 
     def finished() -> None:
@@ -77,7 +82,10 @@ async def _answer(request: Request, task: Task) -> Response:
     finished()
     codes = (source["language"] for source in (*windows, options) if source.get("language"))
     language = hearing.languages.get(next(codes, ""), "unknown")
-    return await asyncio.to_thread(_response, asked, task, windows, language, recording.seconds)
+    response = await asyncio.to_thread(_response, asked, task, windows, language, recording.seconds)
+    spans = timeline(job.spans, exchange.started, time.monotonic())
+    response.headers["server-timing"] = server_timing(spans)
+    return response
 
 
 async def _read(request: Request) -> tuple[TranscriptionOptions, Source]:
@@ -96,7 +104,7 @@ async def _read(request: Request) -> tuple[TranscriptionOptions, Source]:
     return form_fields(form, TranscriptionOptions), file.file
 
 
-def _options(asked: TranscriptionOptions, hearing: Hearing, task: Task) -> dict[str, Any]:
+def thinker_options(asked: TranscriptionOptions, hearing: Hearing, task: Task) -> dict[str, Any]:
     if task == "translate" and not hearing.translates:
         raise InvalidRequest("the served model cannot translate", "model")
     timed = asked.response_format in ("verbose_json", "srt", "vtt")

@@ -4,6 +4,7 @@ import sys
 import time
 from argparse import Namespace
 from collections.abc import Sequence
+from functools import partial
 from itertools import cycle, islice
 from pathlib import Path
 from typing import Any
@@ -13,10 +14,12 @@ from tqdm import tqdm
 
 from omni_ray import __version__, stand_ins
 from omni_ray.bench import material, report
+from omni_ray.bench.live import live_call
 from omni_ray.bench.load import Row, Run, attempt, run_clients, summarise
 from omni_ray.bench.requests import Requests
 from omni_ray.client import Client
 from omni_ray.errors import OmniError
+from omni_ray.media.raw import unpack
 
 USUAL_MODELS = {"speak": "tts-1", "transcribe": "whisper-1", "chat": "gpt-audio"}
 REQUESTS_A_CLIENT, FEWEST_REQUESTS = 4, 16
@@ -38,7 +41,7 @@ def bench(args: Namespace) -> None:
     settings |= {"server": host, "audio": args.audio and str(args.audio)}
     rows: list[Row] = []
     for task in dict.fromkeys(args.tasks):
-        send = getattr(requests, task)
+        send = partial(live_call, requests) if task == "realtime" else getattr(requests, task)
         try:
             items = material.spread(_items(task, clips), args.requests or FEWEST_REQUESTS)
             problem = attempt(send, items[0]).error  # it also warms the server up
@@ -95,7 +98,7 @@ def _judged(run: Run) -> bool:
     spoken = [outcome for outcome in run.served if outcome.pcm][:JUDGED]
     try:
         for outcome in tqdm(spoken, desc="listening", leave=False, disable=not spoken):
-            outcome.heard = stand_ins.hear(stand_ins.from_pcm(bytes(outcome.pcm)), outcome.rate)
+            outcome.heard = stand_ins.hear(unpack(bytes(outcome.pcm)), outcome.rate)
     except OmniError as error:
         print(f"Speech gets no WER: {error}", file=sys.stderr)
         return False

@@ -44,6 +44,8 @@ class Row:
     unit: str
     gaps: float | None
     wer: float | None
+    silence_p50: float | None = None
+    silence_p95: float | None = None
 
 
 def run_clients(
@@ -97,6 +99,10 @@ def summarise(task: str, clients: int, run: Run) -> Row:
     timed, played = [o for o in served if o.seconds], [o for o in served if o.pcm]
     cases = [(o.said, o.heard, o.language) for o in served if o.heard is not None and o.said]
     work = sum(outcome.tokens if task == "chat" else outcome.seconds for outcome in served)
+    unit = "tokens/s" if task == "chat" else "audio s/s"
+    if task == "realtime":
+        work, unit = 60 * len(served), "calls/min"
+    silences = [outcome.silence for outcome in served if outcome.silence is not None]
     return Row(
         task,
         clients,
@@ -106,9 +112,11 @@ def summarise(task: str, clients: int, run: Run) -> Row:
         _percentile(firsts, 95),
         _percentile([outcome.total / outcome.seconds for outcome in timed], 50),
         work / run.seconds,
-        "tokens/s" if task == "chat" else "audio s/s",
+        unit,
         sum(outcome.stall > GAP for outcome in played) / len(played) if played else None,
         error_rate(cases) if cases else None,
+        _percentile(silences, 50),
+        _percentile(silences, 95),
     )
 
 

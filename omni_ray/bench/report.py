@@ -12,7 +12,7 @@ from omni_ray.bench.load import Row
 
 HEAD = (
     "| Task | Clients | First p50 | First p95 | Real-time factor | Throughput | Gaps | WER "
-    f"| Failed |\n{'|---' * 9}|"
+    f"| To silence p50 | To silence p95 | Failed |\n{'|---' * 11}|"
 )
 
 
@@ -26,6 +26,7 @@ def line(row: Row) -> str:
         shown(row.real_time_factor, "{:.3f}"),
         f"{row.throughput:.1f} {row.unit}",
         *(shown(row.gaps, "{:.0%}"), shown(row.wer, "{:.1%}")),
+        *(shown(wait, "{:.3f} s") for wait in (row.silence_p50, row.silence_p95)),
         f"{sum(row.errors.values())} of {row.requests}",
     ]
     return f"| {' | '.join(cells)} |"

@@ -33,6 +33,7 @@ class Outcome:
     heard: str | None = None
     language: str = "en"
     error: str | None = None
+    silence: float | None = None  # from an interruption
 
     def play(self, pcm: bytes, now: float) -> None:
         if not pcm:

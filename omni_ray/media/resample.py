@@ -28,3 +28,8 @@ class Resampler:
         nothing = np.zeros(0, np.float32)
         stream, self._stream, self._source = self._stream, None, self._rate
         return stream.resample_chunk(nothing, last=True) if stream else nothing
+
+
+def resampled(audio: Array, source: int, target: int) -> Array:
+    resampler = Resampler(target)
+    return np.concatenate([resampler.feed(audio, source), resampler.flush()]).clip(-1, 1)

@@ -36,12 +36,25 @@ def speech_probabilities(audio: Array) -> Array:
     floor, size = level(audio) / EXTRA_GAIN, STRETCH * FRAME
     stretches = np.array_split(audio, max(1, round(len(audio) / size)))
     even = np.concatenate([levelled(stretch, floor) for stretch in stretches])
-    padded = np.pad(even, (CONTEXT, -len(even) % FRAME))
-    frames = np.lib.stride_tricks.sliding_window_view(padded, CONTEXT + FRAME)[::FRAME]
-    state = np.zeros((1, 1, 128), np.float32)
-    inputs = {"input": np.ascontiguousarray(frames), "h": state, "c": state}
-    probabilities: Array = model().run(["speech_probs"], inputs)[0].ravel()
-    return probabilities
+    return Stream().probabilities(np.pad(even, (0, -len(even) % FRAME)))
+
+
+class Stream:
+    """Takes audio at the level that it has."""
+
+    def __init__(self) -> None:
+        self._context: Array = np.zeros(CONTEXT, np.float32)
+        self._state = [np.zeros((1, 1, 128), np.float32)] * 2
+
+    def probabilities(self, audio: Array) -> Array:
+        """`audio` is whole frames, and follows the last."""
+        joined = np.concatenate([self._context, audio])
+        frames = np.lib.stride_tricks.sliding_window_view(joined, CONTEXT + FRAME)[::FRAME]
+        inputs = {"input": np.ascontiguousarray(frames), "h": self._state[0], "c": self._state[1]}
+        found, *self._state = model().run(["speech_probs", "hn", "cn"], inputs)
+        self._context = joined[-CONTEXT:]
+        probabilities: Array = found.ravel()
+        return probabilities
 
 
 @cache

@@ -2,14 +2,20 @@
 
 import base64
 import re
+import socket
 import subprocess
 import wave
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
+from playwright.sync_api import expect
 from prometheus_client.parser import text_string_to_metric_families
+from websockets.exceptions import InvalidStatus
 
+from omni_ray.media.raw import unpack
+from tests.browser import microphone_file, photograph, playground
 from tests.e2e.servers import BIN, serve_run
+from tests.realtime.caller import calling
 from tests.support import SENTENCES, error_of, inline, sound_file, until, wer
 
 STAGES = {"encoder", "thinker", "talker", "vocoder"}
@@ -33,6 +39,54 @@ def test_its_speech_is_transcribed_back(server, format):
     if format == "pcm":
         audio = sound_file(memoryview(audio).cast("h"), 24_000)
     assert wer(SENTENCES[2], server.hear(audio).text) == 0
+
+
+def test_the_sdk_holds_a_spoken_turn_with_an_interruption(server):
+    with calling(server) as call:
+        call.say(QUESTION)
+        assert wer(QUESTION, call.until("transcription.completed")["transcript"]) == 0
+        call.until("output_audio.delta")
+        call.say(SENTENCES[2])
+        call.until("speech_started")
+        first, interrupted_at = call.last, len(call.events)
+        call.until("transcription.completed")
+        call.sdk.conversation.item.truncate(item_id=first.item_id, content_index=0, audio_end_ms=0)
+        assert call.remembered(first.item_id) == ""
+        while call.last is first or not call.last.audio:
+            call.until("")
+        later = [e for e in call.events[interrupted_at:] if e["type"].endswith("audio.delta")]
+        assert {event["response_id"] for event in later} == {call.last.id} != {first.id}
+    until(lambda: server.calls() == 0)
+
+
+def test_speech_and_a_dropped_socket_each_stop_the_stages(server):
+    with calling(server) as call:
+        call.read(" ".join(SENTENCES * 200))
+        call.until("output_audio.delta")
+        call.append(unpack(server.say(QUESTION, "pcm"))[:12_000])
+        assert call.reply().ending == ("cancelled", "turn_detected")
+        until(lambda: server.calls() == 0)
+        call.read(" ".join(SENTENCES * 200))
+        call.until("output_audio.delta")
+        call.sdk._connection.socket.shutdown(socket.SHUT_RDWR)
+    until(lambda: server.calls() == 0, 60)
+
+
+def test_a_refused_socket_is_told_why(server):
+    with pytest.raises(InvalidStatus) as refused, calling(server, model="nonsense"):
+        pass
+    assert refused.value.response.status_code == 404
+    assert b"model_not_found" in refused.value.response.body
+
+
+def test_a_browser_holds_a_spoken_turn(server, tmp_path):
+    with playground(server, microphone_file(server, tmp_path, 1, QUESTION, 2)) as page:
+        page.get_by_role("button", name="Talk").click()
+        expect(page.locator(".user .words")).to_contain_text("capital of France")
+        expect(page.locator(".assistant figcaption")).to_contain_text("First audio")
+        expect(page.locator(".row")).to_have_text([re.compile(r"\d ms")] * 5)
+        expect(page.get_by_role("alert")).to_be_empty()
+        photograph(page, "turn")
 
 
 def test_a_spoken_question_gets_a_spoken_answer(server):

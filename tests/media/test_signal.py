@@ -1,13 +1,18 @@
 """Resampling, spectrograms, and where long audio is cut."""
 
+import io
+
 import numpy as np
 import pytest
+import soundfile
 from hypothesis import given
 from hypothesis import strategies as st
 from scipy.signal import resample
 from transformers import WhisperFeatureExtractor
 
+from omni_ray.media import vad
 from omni_ray.media.mel import log_mel
+from omni_ray.media.raw import pack, unpack
 from omni_ray.media.resample import Resampler
 from omni_ray.media.windows import plan
 from tests.support import tone
@@ -80,3 +85,21 @@ def test_speech_that_never_pauses_is_still_covered():
     spans = spans_of(np.ones(5000))
     assert [start for start, _ in spans] == [0] + [end for _, end in spans[:-1]]
     assert spans[-1][1] == 5000
+
+
+@pytest.mark.parametrize(("form", "law"), [("audio/pcmu", "ULAW"), ("audio/pcma", "ALAW")])
+def test_g711_agrees_with_libsndfile(form, law):
+    def theirs(data):
+        raw = {"format": "RAW", "subtype": law, "samplerate": 8000, "channels": 1}
+        return soundfile.read(io.BytesIO(data), dtype="float32", **raw)[0]
+
+    assert np.array_equal(unpack(bytes(range(256)), form), theirs(bytes(range(256))))
+    ramp = np.linspace(-1, 1, 5001)
+    assert theirs(pack(ramp, form)) == pytest.approx(ramp, rel=0.04, abs=0.0005)
+
+
+def test_live_vad_does_not_depend_on_how_the_audio_is_cut():
+    audio = np.random.default_rng(0).normal(0, 0.1, 40 * vad.FRAME).astype("f4")
+    stream = vad.Stream()
+    parts = [stream.probabilities(part) for part in np.split(audio, [vad.FRAME, 7 * vad.FRAME])]
+    assert np.concatenate(parts) == pytest.approx(vad.Stream().probabilities(audio), abs=1e-5)

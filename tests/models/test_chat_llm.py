@@ -6,6 +6,7 @@ from omni_ray.config import Args
 from omni_ray.errors import ConfigError
 from omni_ray.in_process import load_pipeline
 from omni_ray.pipeline import Job, Pipeline
+from tests.realtime.caller import calling
 from tests.scripted import Mortal, collect
 from tests.support import LLM, error_of, linked_copy, serving
 
@@ -60,6 +61,29 @@ def test_a_tool_call_and_its_result(server, choice):
     history.insert(0, {"role": "user", "content": QUESTION})
     reply = server.ask("How many degrees is it?", history=history, tools=TOOLS, tool_choice="none")
     assert "23" in reply.choices[0].message.content
+
+
+def test_a_function_call_on_the_realtime_socket(server):
+    with calling(server) as call:
+        call.update(tools=[{"type": "function", **TOOLS[0]["function"]}], instructions="")
+        for _ in range(20):  # the socket has no temperature, and this model is unsure
+            call.ask(
+                QUESTION, tool_choice={"type": "function", "name": "weather"}, max_output_tokens=30
+            )
+            item = call.reply().done["output"][-1]
+            if item["type"] == "function_call":
+                break
+            for item_id in list(call.order):
+                call.sdk.conversation.item.delete(item_id=item_id)
+        assert item["name"] == "weather" and json.loads(item["arguments"])
+        output = {
+            "type": "function_call_output",
+            "call_id": item["call_id"],
+            "output": "rain " * 99,
+        }
+        call.sdk.conversation.item.create(item=output)
+        call.sdk.response.create(response={"tool_choice": "none", "max_output_tokens": 1})
+        assert call.reply().done["usage"]["input_tokens"] > 99
 
 
 def test_a_streamed_tool_call_shows_no_markup(server):

@@ -20,6 +20,7 @@ from omni_ray.text.reply import CALL_OPENERS, ReplyReader
 
 # OpenAI's default of 1 makes small models ramble.
 TEMPERATURE = 0.7
+REPLY_SHARE = 4  # `leave_room` keeps one part in so many of the context free
 MODEL_DEFAULTS = ("temperature", "top_p", "top_k", "min_p", "repetition_penalty")
 
 
@@ -81,14 +82,17 @@ class Writer:
 
     def _sampling(self, request: Payload, prompt_tokens: int) -> Sampling:
         context, vocabulary = self.engine.context, self.engine.vocabulary
-        if prompt_tokens >= context:
+        most = request.option("max_tokens", int, context)
+        # A caller that can shorten its prompt would rather do that than have the reply cut.
+        room = min(most, context // REPLY_SHARE) if request.option("leave_room", bool, False) else 1
+        if prompt_tokens + max(room, 1) > context:
             problem = f"the messages are {prompt_tokens} tokens; the model's context is {context}"
             raise ContextTooLong(problem, "messages")
         bias = dict(request.option("logit_bias", tuple, ()))
         if any(not 0 <= token < vocabulary for token in bias):
             raise InvalidRequest(f"the model's tokens are 0 to {vocabulary - 1}", "logit_bias")
         return Sampling(
-            max_tokens=min(request.option("max_tokens", int, context), context - prompt_tokens),
+            max_tokens=min(most, context - prompt_tokens),
             seed=request.need("seed", int),
             logit_bias=bias,
             stop_tokens=self.stop_tokens,

@@ -1,0 +1,1 @@
+"""OpenAI's Realtime API. `session` is a plain state machine, and `line` joins it to a socket."""

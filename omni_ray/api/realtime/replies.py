@@ -1,0 +1,165 @@
+"""A session's responses: when each starts, and what stops it."""
+
+from collections.abc import Callable, Sequence
+
+from omni_ray.api.realtime.ears import Turn
+from omni_ray.api.realtime.items import Item
+from omni_ray.api.realtime.playhead import Playhead
+from omni_ray.api.realtime.prompt import answer_to, oldest
+from omni_ray.api.realtime.response import Order, Response
+from omni_ray.api.realtime.shared import Shared
+from omni_ray.api.realtime.wire import Refusal
+from omni_ray.api.realtime.work import Answer, Read, Run
+from omni_ray.errors import ContextTooLong, OmniError
+
+MOST_OPEN, MOST_BYTES = 256, 2**25
+
+
+class Replies:
+    def __init__(self, shared: Shared) -> None:
+        self.playhead = Playhead(shared.clock)
+        self._shared = shared
+        self._open: list[Response] = []
+        self._draft: Run | None = None  # an answer to a turn that has only paused
+        self._latest: Turn | None = None  # since the last answer
+        self._owed: Turn | None = None  # the first turn that waits for an answer
+
+    @property
+    def runs(self) -> list[Run]:
+        return [run for run in (self._draft, *(response.run for response in self._open)) if run]
+
+    @property
+    def busy(self) -> bool:
+        size = sum(response.size for response in self._open)
+        return len(self._open) >= MOST_OPEN or size > MOST_BYTES
+
+    def remembered(self) -> list[Item]:
+        return [item for item in self._shared.history.items if not item.forgotten]
+
+    def committed(self, turn: Turn, wants_answer: bool) -> None:
+        self._latest = turn
+        if wants_answer and self._answers:
+            self._owed = self._owed or turn
+
+    def create(self, order: Order) -> None:
+        if order.inside and order.reading is None:
+            if self._replying:
+                problem = "the conversation already has a response in progress"
+                raise Refusal("conversation_already_has_active_response", problem)
+            if (turn := self._latest) and turn.item in order.items[-1:]:
+                order.spans = turn.spans
+                order.began = turn.silent_from if self._owed else order.began
+            self._latest = self._owed = None
+        self._open.append(Response(order, self._shared, self.playhead))
+
+    def interrupt(self) -> None:
+        """Only text outside the conversation goes on: it talks over no one."""
+        self.cancel(lambda it: it.order.inside or it.order.settings.spoken, "turn_detected")
+        self.playhead.stop()
+
+    def cancel(self, chosen: Callable[[Response], bool], reason: str = "client_cancelled") -> bool:
+        stopped = list(filter(chosen, self._open))
+        for response in stopped:
+            self._open.remove(response)
+            response.cancel(reason)
+        return bool(stopped)
+
+    def advance(self, turn: Turn | None) -> None:
+        """`turn` is the one that the user is in."""
+        self._serve()
+        if self._owed and not turn and not self._replying:
+            self._answer_owed()
+            self._serve()
+        rules = self._shared.settings.input.turn_detection
+        work = None
+        if turn and turn.item and rules and rules.create_response and self._answers:
+            items = [*self.remembered(), turn.item]
+            if not self._replying and self._said_something([turn.item]):
+                work = self._work(Order(self._shared.settings, items, 0))
+        self._draft = self._run_of(work) if work else None
+
+    @property
+    def _answers(self) -> bool:
+        return self._shared.settings.converses and not self._shared.settings.only_reads
+
+    @property
+    def _replying(self) -> bool:
+        return any(response.order.inside for response in self._open)
+
+    def _answer_owed(self) -> None:
+        items, first = self.remembered(), self._owed and self._owed.item
+        unanswered = items[items.index(first) :] if first in items else items[-1:]
+        said = self._said_something(unanswered)
+        if said and self._answers:
+            self.create(Order(self._shared.settings, items, self._shared.clock()))
+        elif said is not None:  # a cough
+            self._owed = None
+
+    def _said_something(self, items: Sequence[Item]) -> bool | None:
+        """None if it is too soon to tell."""
+        parts = [part for item in items for part in item.utterances]
+        if any(self._shared.senses or part.words or part.error for part in parts):
+            return True
+        return None if any(part.pending for part in parts) else False
+
+    def _serve(self) -> None:
+        # Each lane serves one response at a time, so that speech never interleaves.
+        taken = set()
+        for response in list(self._open):
+            order = response.order
+            lane = "speech" if order.settings.spoken else "reply" if order.inside else "aside"
+            if lane in taken or not self._step(response):
+                taken.add(lane)
+            else:
+                self._open.remove(response)
+
+    def _step(self, response: Response) -> bool:
+        """Whether the response has ended."""
+        order = response.order
+        if not response.run:
+            if not (work := self._work(order)):
+                return False
+            if error := self._misheard(order):
+                response.fail(error)
+                return True
+            response.run = self._run_of(work)
+        run = response.run
+        while run.chunks:
+            response.take(run.chunks.pop(0))
+            # Only now that the shorter prompt is known to fit.
+            while order.forgotten:
+                order.forgotten.pop().forgotten = True
+        if not run.ended:
+            return False
+        if isinstance(run.error, ContextTooLong) and not (order.own_input or response.output):
+            old = set(oldest(order.items, order.settings))
+            if old:
+                order.forgotten += old if order.inside else ()
+                order.items = [item for item in order.items if item not in old]
+                response.run = None
+                return self._step(response)
+        if run.error:
+            response.fail(run.error)
+        else:
+            response.finish()
+        return True
+
+    def _work(self, order: Order) -> Answer | Read | None:
+        if order.reading is not None:
+            return Read(order.reading, order.settings.voice)
+        return answer_to(order.items, order.settings, self._shared.senses, not order.own_input)
+
+    def _run_of(self, work: Answer | Read) -> Run:
+        """The draft, if it is this very work."""
+        if self._draft and self._draft.work == work:
+            run, self._draft = self._draft, None
+            return run
+        return Run(work)
+
+    def _misheard(self, order: Order) -> OmniError | None:
+        """An answer to words that were lost would be a guess."""
+        if self._shared.senses or order.reading is not None:
+            return None
+        parts = [part for item in order.items[-1:] for part in item.utterances]
+        errors = (part.hearing.error if part.hearing else part.error for part in parts)
+        return next(filter(None, errors), None)

@@ -1,0 +1,74 @@
+"""Events as they cross the socket."""
+
+import secrets
+from collections import deque
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import Any
+
+import pydantic_core
+
+from omni_ray.api.body import PIECE, validated
+from omni_ray.api.exchange import error_body
+from omni_ray.api.json_guard import JsonGuard
+from omni_ray.api.schemas.events import EVENTS, ClientEvent
+from omni_ray.errors import InvalidRequest, OmniError
+
+Event = dict[str, Any]
+
+
+class Refusal(InvalidRequest):
+    """Clients tell by the code which errors they can ignore."""
+
+    def __init__(self, code: str, message: str, param: str | None = None) -> None:
+        super().__init__(message, param)
+        self.code = code
+
+
+@dataclass(frozen=True)
+class Malformed:
+    event_id: str | None
+    error: OmniError
+
+
+class Outbox(deque[Event]):
+    def send(self, kind: str, /, **fields: Any) -> None:
+        self.append({"type": kind, "event_id": new_id("event"), **fields})
+
+    def error(self, error: OmniError, cause: str | None = None) -> None:
+        self.send("error", error=error_body(error)["error"] | {"event_id": cause})
+
+
+def new_id(kind: str) -> str:
+    return f"{kind}_{secrets.token_hex(12)}"
+
+
+def read_event(message: bytes, depth: int) -> ClientEvent | Malformed:
+    event_id = None
+    try:
+        guard = JsonGuard(depth)
+        for start in range(0, len(message), PIECE):
+            guard.feed(message[start : start + PIECE])
+        try:
+            values = pydantic_core.from_json(message, allow_inf_nan=False)
+        except ValueError as error:
+            raise Refusal("invalid_json", f"the event is not valid JSON: {error}") from None
+        if not isinstance(values, dict):
+            raise Refusal("invalid_event", "an event must be a JSON object")
+        event_id = validated(ClientEvent, values).event_id
+        if not isinstance(kind := values.get("type"), str) or kind not in EVENTS:
+            raise Refusal("invalid_event", f"type must be one of {', '.join(EVENTS)}", "type")
+        return validated(EVENTS[kind], values)
+    except OmniError as error:
+        return Malformed(event_id, error)
+
+
+@contextmanager
+def within(field: str) -> Iterator[None]:
+    """Makes an error's `param` start from the top of the event."""
+    try:
+        yield
+    except OmniError as error:
+        error.param = f"{field}.{error.param}" if error.param else field
+        raise

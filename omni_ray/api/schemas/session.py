@@ -1,0 +1,113 @@
+"""A Realtime session's settings, in the shape that clients send and get back."""
+
+from typing import Annotated, Any, Literal
+
+from pydantic import BaseModel, BeforeValidator, Field
+
+from omni_ray.api.schemas import Fields, ModelName, Short, VoiceName
+from omni_ray.api.schemas.chat import Function, Tokens, ToolName
+from omni_ray.media.raw import RawFormat
+
+Milliseconds = Annotated[int, Field(ge=0, le=10_000)]
+
+
+class Format(Fields):
+    type: RawFormat = "audio/pcm"
+    rate: int | None = None
+
+
+class Detection(Fields):
+    type: Literal["server_vad", "semantic_vad"] = "server_vad"
+    threshold: float = Field(default=0.5, ge=0, le=1)
+    prefix_padding_ms: Milliseconds = 300
+    silence_duration_ms: Milliseconds = 500
+    create_response: bool = True
+    interrupt_response: bool = True
+    eagerness: Literal["low", "medium", "high", "auto"] | None = None
+    idle_timeout_ms: int | None = None
+
+
+class Transcription(Fields):
+    model: ModelName | None = None
+    language: Short | None = None
+    languages: list[Short] | None = None
+    prompt: str | None = None
+    keywords: list[Short] | None = None
+
+
+class NoiseReduction(Fields):
+    type: Literal["near_field", "far_field"] | None = None
+
+
+class Input(BaseModel):
+    """Here, null means off."""
+
+    format: Format = Format()
+    transcription: Transcription | None = Transcription()
+    turn_detection: Detection | None = Detection()
+    noise_reduction: NoiseReduction | None = None
+
+
+class Output(Fields):
+    format: Format = Format()
+    voice: VoiceName = ""
+    speed: float = Field(default=1.0, ge=0.25, le=4)
+
+
+class Audio(Fields):
+    input: Input = Input()
+    output: Output = Output()
+
+
+class FlatTool(Function):
+    type: Literal["function"] = "function"
+
+
+class ChosenTool(Fields):
+    type: Literal["function"] = "function"
+    name: ToolName
+
+
+class Retention(Fields):
+    type: Literal["retention_ratio"] = "retention_ratio"
+    retention_ratio: float = Field(ge=0, le=1)
+
+
+class Tracing(Fields):
+    workflow_name: Short | None = None
+    group_id: Short | None = None
+
+
+class SessionFields(Fields):
+    type: Literal["realtime", "transcription"] = "realtime"
+    model: ModelName = ""
+    instructions: str = ""
+    output_modalities: list[Literal["text", "audio"]] = Field(["audio"], min_length=1, max_length=2)
+    audio: Audio = Audio()
+    tools: list[FlatTool] = []
+    tool_choice: Literal["none", "auto", "required"] | ChosenTool = "auto"
+    parallel_tool_calls: bool = True
+    max_output_tokens: Annotated[
+        Tokens | None,
+        BeforeValidator(
+            lambda value: None if value == "inf" else value,
+            json_schema_input_type=int | Literal["inf"] | None,
+        ),
+    ] = None
+    truncation: Literal["auto", "disabled"] | Retention = "auto"
+    tracing: Literal["auto"] | Tracing | None = None
+
+
+class Expiry(Fields):
+    seconds: int = Field(default=600, ge=10, le=7200)
+
+
+class SecretRequest(Fields):
+    expires_after: Expiry = Expiry()
+    session: dict[str, Any] = Field({}, description="As in `session.update`.")
+
+
+class Secret(BaseModel):
+    value: str
+    expires_at: int
+    session: dict[str, Any]

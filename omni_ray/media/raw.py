@@ -1,0 +1,49 @@
+"""Audio without a header: 16-bit PCM, and the two G.711 laws of telephones."""
+
+from functools import cache
+from typing import Any, Literal
+
+import av
+import numpy as np
+
+from omni_ray.payload import Array
+
+RawFormat = Literal["audio/pcm", "audio/pcmu", "audio/pcma"]
+RATES: dict[RawFormat, int] = {"audio/pcm": 24_000, "audio/pcmu": 8000, "audio/pcma": 8000}
+LAWS = {"audio/pcmu": "pcm_mulaw", "audio/pcma": "pcm_alaw"}
+
+
+def bytes_a_second(form: RawFormat) -> int:
+    return RATES[form] * (1 if form in LAWS else 2)
+
+
+def pack(audio: Array, form: RawFormat = "audio/pcm") -> bytes:
+    pcm = np.round(audio * 32768).clip(-32768, 32767).astype("<i2")
+    return bytes((_tables(form)[0][pcm.view("<u2")] if form in LAWS else pcm).tobytes())
+
+
+def unpack(data: bytes, form: RawFormat = "audio/pcm") -> Array:
+    """Half a sample at the end is left out."""
+    if form in LAWS:
+        pcm = _tables(form)[1][np.frombuffer(data, np.uint8)]
+    else:
+        pcm = np.frombuffer(data, "<i2", len(data) // 2)
+    audio: Array = pcm.astype(np.float32) / 32768
+    return audio
+
+
+@cache
+def _tables(form: RawFormat) -> tuple[Array, Array]:
+    """FFmpeg's code for each sample, and its sample for each code."""
+
+    def codec(mode: Literal["r", "w"]) -> Any:
+        context: Any = av.CodecContext.create(LAWS[form], mode)
+        context.sample_rate, context.layout, context.format = RATES[form], "mono", "s16"
+        return context
+
+    every = np.arange(2**16, dtype="<u2").view("<i2")
+    frame = av.AudioFrame.from_ndarray(every[None], "s16", "mono")
+    frame.sample_rate = RATES[form]
+    codes = b"".join(map(bytes, codec("w").encode(frame)))
+    (samples,) = codec("r").decode(av.Packet(bytes(range(256))))
+    return np.frombuffer(codes, np.uint8), samples.to_ndarray()[0]

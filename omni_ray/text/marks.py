@@ -1,0 +1,67 @@
+"""How much of a text a listener has heard, so many seconds into its audio."""
+
+import re
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+# Scripts without spaces are cut between any two characters.
+WIDE = "\u0e00-\u0eff\u3040-\u30ff\u3400-\u9fff"
+UNIT = re.compile(rf"[{WIDE}]|[^\W_{WIDE}]+")
+WORD = re.compile(rf"[{WIDE}][^\w\s]*|[^\s{WIDE}]+")
+# An ordinary pace, for audio whose whole length is not known.
+LETTERS_A_SECOND, SLOW_LETTERS = 15, 3.5
+LOOK_AHEAD = 64  # units of markup that a voice may skip
+
+
+class Mark(NamedTuple):
+    word: str
+    start: float
+    end: float
+
+
+def heard_by_marks(text: str, marks: Sequence[Mark], seconds: float) -> str:
+    """A word counts once half of it has played. Marks may skip markup, and add words."""
+    written = list(UNIT.finditer(text))
+    units = [found[0] for found in written]
+    spoken = list(_units(marks))
+    place = 0
+    for number, (unit, middle) in enumerate(spoken):
+        if middle > seconds:
+            break
+        pair = [unit for unit, _ in spoken[number : number + 2]]
+        for candidate in range(place, min(place + LOOK_AHEAD, len(units))):
+            # One word alone could be a later use of it.
+            near = candidate - place <= 1 and units[candidate] == unit
+            if near or units[candidate : candidate + len(pair)] == pair:
+                place = candidate + 1
+                break
+    reached = written[place - 1].end() if place else 0
+    return text[: max((w.end() for w in WORD.finditer(text) if w.start() < reached), default=0)]
+
+
+def heard_in_proportion(text: str, seconds: float, duration: float) -> str:
+    """`duration` is that of the whole text."""
+    left, end = _letters(text) * seconds / duration if duration else 0, 0
+    for word in WORD.finditer(text):
+        size = _letters(text[end : word.end()])
+        if size / 2 > left:
+            break
+        left, end = left - size, word.end()
+    return text[:end]
+
+
+def usual_duration(text: str, speed: float) -> float:
+    return _letters(text) / LETTERS_A_SECOND / speed
+
+
+def _letters(text: str) -> float:
+    return len(text) + (SLOW_LETTERS - 1) * len(re.findall(rf"[\d{WIDE}]", text))
+
+
+def _units(marks: Sequence[Mark]) -> Iterator[tuple[str, float]]:
+    for word, start, end in marks:
+        units = list(UNIT.findall(word))
+        divisible = any(re.match(f"[{WIDE}]", unit) for unit in units)
+        for number, unit in enumerate(units):
+            share = (number + 0.5) / len(units) if divisible else 0.5
+            yield unit, start + (end - start) * share

@@ -1,0 +1,46 @@
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from omni_ray.text.marks import Mark, heard_by_marks, heard_in_proportion
+from omni_ray.text.spoken import spoken_words
+
+
+def marks_of(text):
+    """As a talker gives them, at a word each second."""
+    words = [w.written for w in spoken_words(text) if any(c.isalnum() for c in w.written)]
+    return [Mark(word, number, number + 1) for number, word in enumerate(words)]
+
+
+@pytest.mark.parametrize(
+    ("text", "seconds", "heard"),
+    [
+        ("No, no, no, no.", 2, "No, no,"),
+        ("It's Dr. Lee's turn.", 2.6, "It's Dr. Lee's"),
+        ("It's Dr. Lee's turn.", 2.4, "It's Dr."),
+        ("**Bold** and 🙂 plain text.", 3, "**Bold** and 🙂 plain"),
+        ("See [this](http://a.example/b/c/now) page now please.", 3, None),
+        ("So 2 * 3 is six, at all times.", 5, "So 2 * 3 is"),
+        ("今天天气很好。", 0.5, "今天天"),
+    ],
+)
+def test_marks_find_the_word_in_the_written_text(text, seconds, heard):
+    assert heard_by_marks(text, marks_of(text), seconds) == (heard or text.split(" now p")[0])
+
+
+@given(st.lists(st.sampled_from(["a", "be", "it's", "sea,", "$5", "*so*", "e.g."]), min_size=1))
+def test_each_second_adds_its_word(words):
+    text = " ".join(words)
+    for count in range(len(words) + 1):
+        assert heard_by_marks(text, marks_of(text), count) == " ".join(words[:count])
+
+
+@given(st.text(max_size=60), st.floats(0, 10), st.floats(0, 10))
+def test_more_time_never_hears_less(text, first, second):
+    first, second = sorted([first, second])
+    for cut in (
+        lambda seconds: heard_by_marks(text, marks_of(text), seconds),
+        lambda seconds: heard_in_proportion(text, seconds, 10),
+    ):
+        assert text.startswith(cut(second)) and cut(second).startswith(cut(first))
+    assert heard_in_proportion(text, 10, 10) == text.rstrip()
