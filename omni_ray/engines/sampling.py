@@ -44,8 +44,9 @@ def sample(
     weights[weights < _floor(weights, sampling)] = 0
     # A race of exponentials picks the same token under small errors in the logits, where
     # walking the cumulative sum would not.
-    rng = random_at(sampling.seed, stage, len(output))
-    return int((weights / (rng.standard_exponential(len(weights), np.float32) + 1e-20)).argmax())
+    # In float32, one time in eight million is zero, and then any token would win.
+    times = random_at(sampling.seed, stage, len(output)).standard_exponential(len(weights))
+    return int((weights / (times + 1e-300)).argmax())
 
 
 def _penalise(

@@ -69,3 +69,9 @@ def test_the_predictors_draw_follows_top_p():
     logits = torch.tensor(np.log([0.1, 0.5, 0.05, 0.35])).expand(3000, 4)
     counts = drawn(logits, torch.tensor(exponentials)).bincount(minlength=4) / 3000
     assert counts.tolist() == pytest.approx([0, 0.588, 0, 0.412], abs=0.03)
+
+
+def test_a_large_vocabulary_does_not_let_an_unlikely_token_win():
+    logits = np.full(150_000, -35.0)
+    logits[7] = 0
+    assert {sample(logits, Sampling(1, seed), [], [], "thinker") for seed in range(500)} == {7}
