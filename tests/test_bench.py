@@ -70,7 +70,9 @@ def other():
 
 def test_every_task_against_our_own_server(api, tmp_path, capsys):
     rows = bench(api.url, tmp_path)
-    assert list(rows) == ["speech", "transcription", "chat", "conversation"]
+    assert list(rows) == ["speech", "transcription", "chat", "conversation", "realtime"]
+    assert 0 < rows["realtime"]["silence_p50"] <= rows["realtime"]["silence_p95"]
+    assert rows["realtime"]["first_p50"] > 0.4  # the wait for silence is part of it
     for task, row in rows.items():
         assert (row["requests"], row["errors"]) == (2, {})
         assert 0 < row["first_p50"] <= row["first_p95"]

@@ -1,8 +1,10 @@
 """The page in a real browser. tests/e2e has its spoken turn."""
 
+import pytest
 from playwright.sync_api import expect
 
 from tests.browser import photograph, playground
+from tests.snippets import snippet
 from tests.support import SENTENCES, serving
 
 PHONE = {"viewport": {"width": 360, "height": 700}, "is_mobile": True, "color_scheme": "dark"}
@@ -59,9 +61,23 @@ def test_a_file_that_is_dropped_or_chosen_is_transcribed(api):
         expect(page.locator(".file h2")).to_have_text("<b>.mp3")
         expect(page.locator(".row.encoder")).to_contain_text(" ms")
         with page.expect_file_chooser() as chooser:
-            page.get_by_role("button", name="Transcribe a file").click()
+            page.get_by_role("button", name="Transcribe file").click()
         chooser.value.set_files(
             {"name": "a.txt", "mimeType": "text/plain", "buffer": b"Not audio."}
         )
         expect(page.locator(".failed .note")).to_contain_text("file:")
         photograph(page, "files")
+
+
+@pytest.mark.parametrize("listed", [True, False])
+def test_the_snippet_in_the_docs_on_a_page_from_elsewhere(api, pipeline, listed):
+    with (
+        serving(pipeline, keys=["key"], cors_origins=[api.url] * listed) as server,
+        playground(api, bypass_csp=True) as page,
+    ):
+        secret = server.openai.with_options(api_key="key").realtime.client_secrets.create().value
+        script = f"""(secret) => new Promise((done) => {{
+            {snippet("A browser", server.url)}
+            converse(secret, (event) => done(event.type)).onclose = () => done("refused");
+        }})"""
+        assert page.evaluate(script, secret) == ("session.created" if listed else "refused")

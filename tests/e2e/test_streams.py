@@ -2,16 +2,20 @@
 
 import time
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack
 
 import httpx2
 import pytest
+from websockets.exceptions import InvalidStatus
 
+from omni_ray.media.raw import unpack
 from tests.e2e.servers import serve_run
+from tests.realtime.caller import calling
 from tests.support import ASR, LLM, SENTENCES, TTS, error_of, events, inline, until, wer
 
 SPEECH = "/v1/audio/speech"
 TEXT = " ".join(SENTENCES)
-LIMITS = {"requests": 4, "audio_bytes": 2**22}
+LIMITS = {"requests": 4, "sessions": 2, "audio_bytes": 2**22}
 
 
 @pytest.fixture(scope="module")
@@ -96,6 +100,48 @@ def test_a_client_that_stops_reading_stops_the_stages(server, folder):
         while len(noted(folder, "vocoder")) < len(made) + 10:
             next(pieces)
     until(lambda: server.calls() == 0)
+
+
+def test_a_socket_that_stops_reading_stops_the_stages(server, folder):
+    options = {"max_queue": 1, "compression": None, "close_timeout": 0}
+    with calling(server, websocket_connection_options=options) as call:
+        call.read(f"{TEXT} " * 200)
+        call.until("output_audio.delta")
+        made = None
+        while made != (made := noted(folder, "vocoder")):
+            time.sleep(3)
+        assert sum(map(int, made)) / 22_050 < 300
+        while len(noted(folder, "vocoder")) < len(made) + 10:
+            call.until("output_audio.delta")
+    until(lambda: server.calls() == 0)
+
+
+def test_speech_stops_the_thinker_talker_and_vocoder_at_once(server, folder):
+    (folder / "hold-thinker").touch()
+    with calling(server) as call:
+        call.ask("Tell me a long story.", instructions="Write five sentences.")
+        until(lambda: server.calls() == 3)
+        call.append(unpack(server.say(SENTENCES[2], "pcm"))[:12_000])
+        assert call.reply().ending == ("cancelled", "turn_detected")
+        until(lambda: server.calls() == 0)
+
+
+def test_a_client_secret_works_on_both_gateways(server):
+    session = {"type": "realtime", "instructions": "From the secret."}
+    secret = server.openai.realtime.client_secrets.create(session=session).value
+    with ExitStack() as open_calls:  # the limit makes each gateway take some
+        for _ in range(2 * LIMITS["sessions"]):
+            until(lambda: joined(open_calls, server, secret)).update()
+
+
+def joined(open_calls, server, secret):
+    try:
+        call = open_calls.enter_context(calling(server, secret))
+    except InvalidStatus as refusal:
+        assert refusal.response.status_code == 429
+        return None
+    assert call.session["instructions"] == "From the secret."
+    return call
 
 
 @pytest.mark.parametrize("stream", [True, False])

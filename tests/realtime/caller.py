@@ -55,8 +55,7 @@ class Caller(Ledger):
 @contextmanager
 def calling(server, key=None, **options):
     client = server.openai.with_options(api_key=key or server.openai.api_key)
-    address = server.url.replace("http", "ws") + "/v1"
-    with client.with_options(websocket_base_url=address).realtime.connect(
+    with client.realtime.connect(
         **{"model": "gpt-realtime", "max_retries": 0, **options}
     ) as connection:
         yield Caller(server, connection)

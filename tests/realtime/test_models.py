@@ -8,6 +8,7 @@ from omni_ray.in_process import load_pipeline
 from omni_ray.media.raw import RATES, unpack
 from tests.realtime.caller import calling
 from tests.realtime.ledger import heard
+from tests.snippets import run_snippet
 from tests.support import LLM, SENTENCES, VOICES, serving, sound_file, wer, words
 from tests.tiny.requests import OPTIONS
 
@@ -24,8 +25,8 @@ def test_a_spoken_turn_in_each_format(api, sent, received):
     with calling(api) as call:
         audio = {"input": {"format": {"type": sent}}, "output": {"format": {"type": received}}}
         call.update(audio=audio, max_output_tokens=20)
-        call.say(SENTENCES[0])
-        assert words(call.until("transcription.completed")["transcript"]) == words(SENTENCES[0])
+        call.say(SENTENCES[2])
+        assert words(call.until("transcription.completed")["transcript"]) == words(SENTENCES[2])
         reply = call.reply()
         assert reply.text and reply.audio
         stages = [(span["stage"], span["task"]) for span in reply.done["timeline"]]
@@ -35,6 +36,11 @@ def test_a_spoken_turn_in_each_format(api, sent, received):
         ]
         call.read(SENTENCES[4])
         assert wer(SENTENCES[4], transcript(api, call.reply().audio, received)) <= 0.125
+
+
+def test_the_snippet_in_the_docs(api, capsys):
+    assert len(run_snippet("openai", api.url)["answer"]) > 24_000
+    assert capsys.readouterr().out.strip()
 
 
 def test_noise_and_silence_begin_no_turn(api):

@@ -54,7 +54,7 @@ export class Conversation {
   // A turn that is under way counts as finished.
   microphoneClosed() {
     if (![...this.#turns.values()].some((turn) => turn.speaking)) return;
-    const silence = "A".repeat(64_000);
+    const silence = "A".repeat(64_000); // a second of zeros, in base64
     this.send("input_audio_buffer.append", { audio: silence });
   }
 

@@ -1,0 +1,85 @@
+import asyncio
+from types import SimpleNamespace
+
+from pipecat.frames import frames
+from pipecat.observers.base_observer import BaseObserver
+from pipecat.pipeline.pipeline import Pipeline
+from pipecat.pipeline.worker import PipelineParams, PipelineWorker
+from pipecat.processors.filters.identity_filter import IdentityFilter
+from pipecat.services.openai.realtime.llm import OpenAIRealtimeLLMService
+from pipecat.services.openai.stt import OpenAIRealtimeSTTService
+from pipecat.workers.runner import WorkerRunner
+
+from tests.clients.common import INTERRUPTION, QUESTION, URL, Microphone, run, until
+from tests.snippets import run_snippet
+
+
+class Watcher(BaseObserver):
+    def __init__(self):
+        super().__init__()
+        self.seen = {}
+
+    async def on_push_frame(self, data):
+        self.seen[data.frame.id] = data.frame
+
+    def of(self, kind):
+        return [frame for frame in self.seen.values() if isinstance(frame, kind)]
+
+
+async def drive(pipeline, script):
+    microphone, watcher = Microphone(), Watcher()
+    params = PipelineParams(audio_in_sample_rate=24_000, audio_out_sample_rate=24_000)
+    worker = PipelineWorker(pipeline, params=params, observers=[watcher], enable_rtvi=False)
+    runner = WorkerRunner(handle_sigint=False)
+    await runner.add_workers(worker)
+    running = asyncio.create_task(runner.run())
+    feeding = asyncio.create_task(
+        microphone.feed(lambda pcm: worker.queue_frame(frames.InputAudioRawFrame(pcm, 24_000, 1)))
+    )
+    try:
+        await until(lambda: watcher.of(frames.InputAudioRawFrame))
+        await script(microphone, watcher, worker)
+    finally:
+        feeding.cancel()
+        await worker.cancel()
+        await running
+    assert not watcher.of(frames.ErrorFrame)
+
+
+async def main():
+    transport = SimpleNamespace(input=IdentityFilter, output=IdentityFilter)
+    pipeline = run_snippet("Pipecat", URL)["conversation"](transport)
+    (llm,) = (p for p in pipeline.processors if isinstance(p, OpenAIRealtimeLLMService))
+    sent, send = [], llm.send_client_event
+    llm.send_client_event = lambda event: sent.append(event) or send(event)
+
+    async def converse(microphone, watcher, worker):
+        await worker.queue_frame(frames.LLMRunFrame())
+        await until(lambda: watcher.of(frames.TTSStartedFrame))
+        microphone.say(QUESTION)
+        await until(lambda: len(watcher.of(frames.TTSStartedFrame)) == 2)
+        interruptions = len(watcher.of(frames.InterruptionFrame))
+        microphone.say(INTERRUPTION)
+        await until(lambda: len(watcher.of(frames.TTSStartedFrame)) == 3)
+        assert len(watcher.of(frames.InterruptionFrame)) > interruptions
+        cut = [event for event in sent if event.type == "conversation.item.truncate"][-1]
+        item = await llm.retrieve_conversation_item(cut.item_id)
+        written = "".join(frame.text for frame in watcher.of(frames.TTSTextFrame))
+        assert item.content[0].transcript in written
+        assert len(item.content[0].transcript) < 40 * cut.audio_end_ms / 1000
+        said = [frame.text for frame in watcher.of(frames.TranscriptionFrame)]
+        assert "close the window" in said[-1], said
+
+    async def dictate(microphone, watcher, worker):
+        microphone.say(INTERRUPTION)
+        await until(lambda: watcher.of(frames.TranscriptionFrame))
+        assert "close the window" in watcher.of(frames.TranscriptionFrame)[0].text
+
+    await drive(pipeline, converse)
+    address = f"{URL.replace('http', 'ws')}/v1/realtime"
+    detection = {"type": "server_vad"}
+    stt = OpenAIRealtimeSTTService(base_url=address, api_key="unused", turn_detection=detection)
+    await drive(Pipeline([stt]), dictate)
+
+
+run(main)
