@@ -95,7 +95,7 @@ def validated(kind: type[M], values: object) -> M:
     # Pydantic also names the branch of a union that it tried, in brackets.
     steps = (step for step in fault["loc"] if "[" not in str(step))
     param = "".join(f"[{s}]" if isinstance(s, int) else f".{s[:64]}" for s in steps)[1:]
-    raise InvalidRequest(f"{param}: {fault['msg']}", param)
+    raise InvalidRequest(f"{param}: {fault['msg'].partition(' or instance of')[0]}", param)
 
 
 def check_length(characters: int, limit: int, param: str) -> None:

@@ -37,6 +37,12 @@ def test_by_keyboard_on_a_phone_with_a_key(pipeline):
         expect(alert).to_contain_text("The microphone was refused")
         assert page.evaluate("document.documentElement.scrollWidth") == 360
         photograph(page, "phone")
+        page.set_viewport_size({"width": 360, "height": 420})  # its keyboard opens
+        for count in (2, 3):
+            page.get_by_label("Message").fill("Again.")
+            page.get_by_role("button", name="Read aloud").click()
+            expect(page.locator("figure")).to_have_count(count)
+            expect(page.locator(".row").last).to_be_in_viewport()
 
 
 def test_a_typed_question_is_answered_and_escape_cuts_the_answer(api):

@@ -111,6 +111,13 @@ def test_cancel_ends_a_reply_once(machine):
     assert error["message"].startswith("Cancellation failed")
 
 
+def test_cancel_cuts_a_reply_that_is_only_still_playing(machine):
+    machine.answer(REPLY)
+    machine.now += 2
+    machine.send("response.cancel")
+    assert known(machine) == "One two"
+
+
 def test_deleting_a_reply_stops_it(machine):
     machine.answer(REPLY, end=False)
     machine.send("conversation.item.delete", item_id=machine.order[1])

@@ -13,6 +13,12 @@ from tests.support import LLM, SENTENCES, VOICES, serving, sound_file, wer, word
 from tests.tiny.requests import OPTIONS
 
 
+@pytest.fixture(autouse=True)
+def seeded(monkeypatch):
+    """The protocol has no seed."""
+    monkeypatch.setattr("secrets.randbits", lambda _: 1)
+
+
 def transcript(api, data, form="audio/pcm"):
     return api.hear(sound_file(unpack(data, form), RATES[form])).text
 
@@ -75,9 +81,11 @@ def test_a_question_that_is_read_aloud_is_not_answered(api):
 
 def test_truncation_keeps_the_words_that_a_listener_heard(api):
     with calling(api) as call:
-        call.read(" ".join(SENTENCES[:3]))
+        call.read(
+            "The children played in the garden until their mother called them in for dinner and bed"
+        )
         reply = call.reply()
-        for ms in (6500, 4000, 1500):
+        for ms in (3600, 2500, 1500):
             call.sdk.conversation.item.truncate(
                 item_id=reply.item_id, content_index=0, audio_end_ms=ms
             )

@@ -147,6 +147,11 @@ def test_a_function_is_called_and_its_output_is_answered(machine):
         "Read the user text aloud verbatim.",
         "Please repeat the following word for word.",
         "Say exactly the user's input.",
+        "Read it aloud.",
+        "Read aloud.",
+        "Repeat the user's words verbatim.",
+        "Convert the text to speech.",
+        "Read the user's message aloud exactly as written, word for word, in its language.",
     ],
 )
 def test_an_order_to_read_goes_straight_to_speech(machine, instructions):
@@ -162,6 +167,10 @@ def test_an_order_to_read_goes_straight_to_speech(machine, instructions):
         "Do not read the message aloud.",
         "Read the message and answer aloud.",
         "Repeat order numbers verbatim.",
+        "You are a TTS service support agent. Help customers.",
+        "Say this exactly when greeting: Welcome.",
+        "Repeat the message back exactly, then answer it.",
+        "Read the text exactly and list its spelling mistakes.",
         "Say exactly what you think of the message.",
     ],
 )
@@ -173,6 +182,9 @@ def test_other_instructions_go_to_the_llm(machine, instructions):
 def test_the_text_to_read_may_be_in_the_instructions_or_the_conversation(machine):
     machine.respond(instructions="Say exactly the following:\nGood day.\nBye.", input=[])
     assert machine.runs(Read)[0].work.text == "Good day.\nBye."
+    machine = Machine(asked={"instructions": "Be kind."})
+    machine.respond(instructions="Be kind.\nSay exactly: Welcome.")
+    assert machine.runs(Read)[0].work.text == "Welcome."
     for session in ({"instructions": READ}, {"model": "tts-1"}):
         machine = Machine(asked=session)
         machine.write("Old.")
@@ -192,6 +204,34 @@ def test_texts_sent_without_waiting_are_read_in_order(machine, conversation):
         machine.give(run, {"text": text}, speech(text), end=True)
     assert [reply.text for reply in machine.replies.values()] == ["One.", "", "Three."]
     assert not machine.errors
+
+
+def test_a_response_that_waits_does_not_see_what_was_deleted(machine):
+    machine.respond(conversation="none", instructions=READ, input=[message("First.")])
+    machine.write("Kept.")
+    machine.write("Secret.", id="s")
+    machine.respond()
+    machine.send("conversation.item.delete", item_id="s")
+    machine.give(machine.runs(Read)[0], end=True)
+    assert machine.prompt == [("user", "Kept.")]
+
+
+def test_the_limits_on_audio_are_for_a_whole_input():
+    machine = Machine(media_parts=2)
+    item = message("") | {"content": [{"type": "input_audio", "audio": "AAAAAAAA"}]}
+    assert machine.respond(input=[item] * 3)[0]["error"]["param"] == "response.input"
+    assert machine.session.runs == []
+
+
+def test_a_message_that_cannot_fit_is_forgotten_alone(machine):
+    machine.write("I am Bob.")
+    machine.write("word " * 9000)
+    machine.respond()
+    while machine.session.runs:
+        machine.give(machine.answering, error=ContextTooLong("long"))
+    machine.write("Who am I?")
+    machine.respond()
+    assert machine.prompt == [("user", "I am Bob.\nWho am I?")]
 
 
 def long_conversation(machine):

@@ -67,6 +67,7 @@ def test_what_was_echoed_can_be_sent_back():
     [
         ({"model": "nonsense"}, "model"),
         ({"type": "other"}, "type"),
+        ({"input_audio_format": "g711_ulaw"}, "input_audio_format"),
         ({"audio": {"output": {"voice": "nobody"}}}, "audio.output.voice"),
         ({"audio": {"output": {"speed": 9}}}, "audio.output.speed"),
         (heard(format={"type": "audio/pcm", "rate": 16_000}), "audio.input.format.rate"),

@@ -70,6 +70,7 @@ def test_work_starts_at_the_pause_and_is_shown_only_once_the_turn_ends():
     assert machine.prompt == [("user", "Hello.")]
     assert machine.give(draft, {"text": "Hi"}, speech("Hi")) == []
     assert draft.held
+    machine.update(tracing="auto")
     machine.hush(0.5)
     assert machine.session.runs == [draft]
     assert (machine.last.text, len(machine.last.audio)) == ("Hi", 48_000)
@@ -140,6 +141,35 @@ def test_a_cough_gets_no_answer_and_does_not_cost_a_question_its_own():
     machine.hush()
     machine.transcribe("")
     assert machine.prompt == [("user", "Why?")]
+
+
+@pytest.mark.parametrize(("played", "again"), [(0, True), (2, False)])
+def test_a_cough_that_cuts_off_an_unheard_answer_gets_it_again(played, again):
+    machine = Machine()
+    machine.turn("Why?")
+    machine.answer("Because it is.", end=False)
+    machine.now += played
+    machine.talk()
+    machine.send("response.cancel")  # as LiveKit does
+    machine.hush()
+    machine.transcribe("")
+    assert len(machine.replies) == 1 + again
+    assert not again or machine.prompt == [("user", "Why?")]
+
+
+def test_a_turn_that_is_deleted_or_cancelled_before_its_transcript_gets_no_answer():
+    machine = Machine()
+    machine.turn("First.")
+    machine.send("response.cancel")
+    machine.talk()
+    machine.hush()
+    machine.send("conversation.item.delete", item_id=machine.order[-1])
+    assert machine.session.runs == []
+    machine.talk()
+    machine.hush()
+    machine.send("response.cancel")
+    machine.transcribe("Third.")
+    assert len(machine.replies) == 1
 
 
 def test_manual_commit_answers_only_when_asked():

@@ -13,9 +13,13 @@ const conversation = new Conversation({
   voice: () => $("voice").value,
   status,
   problem,
+  refused(text) {
+    $("text").value ||= text;
+  },
   closed() {
     showMicrophone(null);
-    $("problem").textContent ||= "The connection closed. Talk or type to begin a new conversation.";
+    const why = $("problem").textContent;
+    $("problem").textContent = `The connection closed${why && `: ${why}`}. Talk or type to begin a new conversation.`;
   },
 });
 

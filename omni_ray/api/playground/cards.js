@@ -10,12 +10,20 @@ function element(tag, className, ...children) {
   return made;
 }
 
-// Stays at the bottom, unless the reader has scrolled away from it.
-function following(change) {
-  const atEnd = main.scrollHeight - main.scrollTop - main.clientHeight < 60;
-  change();
-  if (atEnd) main.scrollTop = main.scrollHeight;
-}
+// Stays at the bottom, through new text and a phone's keyboard, until the reader scrolls up.
+let pinned = true;
+let lastTop = 0;
+main.addEventListener("scroll", () => {
+  if (main.scrollHeight - main.scrollTop - main.clientHeight < 40) pinned = true;
+  else if (main.scrollTop < lastTop) pinned = false;
+  lastTop = main.scrollTop;
+});
+const resized = new ResizeObserver(() => {
+  if (pinned) main.scrollTop = main.scrollHeight;
+  lastTop = main.scrollTop;
+});
+resized.observe(main);
+resized.observe(document.querySelector("#turns"));
 
 export class Card {
   #words = element("p", "words");
@@ -24,17 +32,18 @@ export class Card {
   constructor(kind, title) {
     this.#article = element("article", kind, element("h2", "", title), this.#words);
     this.#article.ariaBusy = true; // a screen reader waits for the whole text
-    following(() => document.querySelector("#turns").append(this.#article));
+    pinned ||= kind !== "assistant";
+    document.querySelector("#turns").append(this.#article);
   }
 
   add(text) {
-    following(() => this.#words.append(text));
+    this.#words.append(text);
     return this;
   }
 
   keep(heard) {
     const rest = this.#words.textContent.slice(heard.length);
-    if (!rest.trim() || this.#words.querySelector("s")) return;
+    if (!rest.trim()) return;
     this.#words.replaceChildren(heard, element("s", "", rest));
     this.#note("Interrupted. The model remembers only what you heard.");
   }
@@ -48,12 +57,12 @@ export class Card {
   }
 
   draw(spans) {
-    if (spans?.length) following(() => this.#article.append(timeline(spans)));
+    if (spans?.length) this.#article.append(timeline(spans));
   }
 
   #note(text) {
     this.#article.querySelector(".note")?.remove();
-    following(() => this.#words.after(element("p", "note", text)));
+    this.#words.after(element("p", "note", text));
   }
 }
 

@@ -10,10 +10,11 @@ export class Conversation {
   #opening;
   #socket;
   #converses;
+  #unconfirmed = ""; // a text to read, until the server has taken it
   #turns = new Map(); // the user's cards, by item id
   #replies = new Map(); // by response id
 
-  // `page` has `voice()`, `status(text)`, `problem(error)` and `closed()`.
+  // `page` has `voice()`, `status(text)`, `problem(error)`, `refused(text)` and `closed()`.
   constructor(page) {
     this.#page = page;
   }
@@ -48,6 +49,7 @@ export class Conversation {
   read(text) {
     this.stop();
     const instructions = "Read the text aloud.";
+    this.#unconfirmed = text;
     this.send("response.create", { response: { conversation: "none", instructions, input: [message(text)] } });
   }
 
@@ -105,6 +107,7 @@ export class Conversation {
         this.#turns.delete(event.item_id);
         break;
       case "response.created": {
+        this.#unconfirmed = "";
         const inside = Boolean(event.response.conversation_id);
         const card = new Card("assistant", inside ? "Assistant" : "Read aloud");
         this.#replies.set(event.response.id, { card, inside, seconds: 0 });
@@ -125,15 +128,20 @@ export class Conversation {
         const notes = { cancelled: "Interrupted.", incomplete: "Cut off at the length limit." };
         reply.done = true;
         reply.card.end(status_details?.error?.message ?? notes[status], status === "failed").draw(timeline);
+        if (status === "cancelled" && reply.inside && reply.item_id) {
+          this.send("conversation.item.retrieve", { item_id: reply.item_id });
+        }
         break;
       }
       case "conversation.item.retrieved":
         for (const { card, item_id } of this.#replies.values()) {
-          if (item_id === event.item.id) card.keep(event.item.content[0].transcript);
+          if (item_id === event.item.id) card.keep(event.item.content[0].transcript ?? event.item.content[0].text);
         }
         break;
       case "error":
-        if (event.error.code !== "response_cancel_not_active") this.#page.problem(event.error);
+        if (event.error.code === "response_cancel_not_active") break;
+        this.#page.problem(event.error);
+        this.#page.refused(this.#unconfirmed);
     }
   }
 

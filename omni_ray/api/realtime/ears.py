@@ -10,7 +10,7 @@ from omni_ray.api.realtime.items import Item
 from omni_ray.api.realtime.shared import Shared
 from omni_ray.api.realtime.turns import PAUSE, Cue, TurnTaking, milliseconds, samples
 from omni_ray.api.realtime.wire import Refusal, new_id
-from omni_ray.api.realtime.work import Run
+from omni_ray.api.realtime.work import Hear, Run
 from omni_ray.media.raw import bytes_a_second
 from omni_ray.media.vad import FRAME, SAMPLE_RATE
 from omni_ray.pipeline import Span
@@ -94,10 +94,12 @@ class Ears:
         self._shared.outbox.send("input_audio_buffer.cleared")
 
     def settings_changed(self) -> None:
-        if not self._shared.settings.input.turn_detection:
+        settings, turn = self._shared.settings, self.turn
+        early = turn.hearing.work if turn and turn.hearing else None
+        if not settings.input.turn_detection:
             self._restart()
-        elif self.turn:
-            self.turn.item = self.turn.hearing = None
+        elif turn and isinstance(early, Hear) and early.options != settings.hearing:
+            turn.item = turn.hearing = None
 
     def _follow(self, cue: Cue) -> None:
         rules = self._shared.settings.input.turn_detection

@@ -27,11 +27,8 @@ def item_of(
         if not given.role:
             raise InvalidRequest("a message needs a role", "role")
         item.role = "system" if given.role == "developer" else given.role
-        clips = [content.audio for content in given.content if content.audio]
-        seconds = sum(map(len, clips)) / bytes_a_second(settings.input.format.type)
-        if seconds > limits.buffer_seconds or len(clips) > limits.media_parts:
-            most = f"{limits.buffer_seconds:g} s, in {limits.media_parts} parts"
-            raise TooLarge(f"an item's audio is limited to {most}", "content")
+        with within("content"):
+            check_audio([given], settings, service)
         for number, content in enumerate(given.content):
             with within(f"content[{number}]"):
                 item.parts.append(_part(content, item.role, settings, service))
@@ -46,6 +43,15 @@ def item_of(
         item.parts = [Part(given.arguments if given.type == "function_call" else given.output)]
     check_length(item.characters, limits.text_characters, "content")
     return item
+
+
+def check_audio(given: Sequence[GivenItem], settings: Settings, service: Service) -> None:
+    limits = service.args.limits
+    clips = [content.audio for item in given for content in item.content if content.audio]
+    seconds = sum(map(len, clips)) / bytes_a_second(settings.input.format.type)
+    if seconds > limits.buffer_seconds or len(clips) > limits.media_parts:
+        most = f"{limits.buffer_seconds:g} s, in {limits.media_parts} parts"
+        raise TooLarge(f"an event's audio is limited to {most}")
 
 
 def utterance_of(clip: bytes, settings: Settings) -> Utterance:

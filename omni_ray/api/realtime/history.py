@@ -1,10 +1,9 @@
 """A session's conversation, in bounded memory."""
 
-from omni_ray.api.realtime.items import Item
+from omni_ray.api.realtime.items import KEPT_SECONDS, Item
 from omni_ray.api.realtime.wire import Outbox, Refusal, new_id
 
 MOST_ITEMS = 1000
-KEPT_SECONDS = 120  # of the user's latest audio; transcripts stand in for the rest
 
 
 class History:

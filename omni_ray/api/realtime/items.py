@@ -14,6 +14,7 @@ from omni_ray.media.resample import resampled
 from omni_ray.media.vad import SAMPLE_RATE
 from omni_ray.text.marks import Mark, heard_by_marks, heard_in_proportion, usual_duration
 
+KEPT_SECONDS = 120  # of the user's latest audio; transcripts stand in for the rest
 Role = Literal["system", "user", "assistant", "function_call", "function_call_output"]
 
 
@@ -118,7 +119,7 @@ class Item:
             kind = "output_text" if self.role == "assistant" else "input_text"
             return {"type": kind, "text": part.text}
         shown = {"type": "input_audio", "transcript": None if part.hearing else part.text}
-        if audio and part.clip:
+        if audio and 0 < part.seconds <= KEPT_SECONDS:
             data = pack(resampled(unpack(part.clip), SAMPLE_RATE, RATES[audio]), audio)
             shown["audio"] = base64.b64encode(data).decode()
         return shown

@@ -14,6 +14,7 @@ from omni_ray.api.schemas.session import Retention
 # Forgetting much at once keeps the prompt's start, and so its cached keys, for many turns.
 KEPT_SHARE, MOST_KEPT = 0.5, 0.8
 LETTERS_A_SECOND, LETTERS_A_MESSAGE = 50, 20  # that cost as many tokens
+SHORT = 100  # letters; if no more than this overflows, the context is at fault
 
 
 def answer_to(items: Sequence[Item], settings: Settings, senses: bool, fit: bool) -> Answer | None:
@@ -74,6 +75,14 @@ def oldest(items: Sequence[Item], settings: Settings) -> list[Item]:
     room = min(share, MOST_KEPT) * sum(sizes)
     places = starts or range(1, len(turns))
     return turns[: next((p for p in places if sum(sizes[p:]) <= room), max(places, default=0))]
+
+
+def too_long(items: Sequence[Item], settings: Settings) -> list[Item]:
+    """The item at fault, if any, in a prompt that does not fit with nothing left to forget."""
+    if settings.fields.truncation == "disabled":
+        return []
+    fixed = settings.size + sum(_size(item) for item in items if item.role == "system")
+    return [item for item in items if item.role != "system" and _size(item) > fixed + SHORT]
 
 
 def _size(item: Item) -> float:

@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 from omni_ray.api.realtime.ears import Turn
 from omni_ray.api.realtime.items import Item
 from omni_ray.api.realtime.playhead import Playhead
-from omni_ray.api.realtime.prompt import answer_to, oldest
+from omni_ray.api.realtime.prompt import answer_to, oldest, too_long
 from omni_ray.api.realtime.response import Order, Response
 from omni_ray.api.realtime.shared import Shared
 from omni_ray.api.realtime.wire import Refusal
@@ -22,7 +22,7 @@ class Replies:
         self._open: list[Response] = []
         self._draft: Run | None = None  # an answer to a turn that has only paused
         self._latest: Turn | None = None  # since the last answer
-        self._owed: Turn | None = None  # the first turn that waits for an answer
+        self._owed: list[Item] = []  # turns that wait for an answer
 
     @property
     def runs(self) -> list[Run]:
@@ -38,8 +38,19 @@ class Replies:
 
     def committed(self, turn: Turn, wants_answer: bool) -> None:
         self._latest = turn
-        if wants_answer and self._answers:
-            self._owed = self._owed or turn
+        if turn.item and wants_answer and self._answers:
+            self._owed.append(turn.item)
+
+    def deleted(self, item: Item) -> None:
+        self.cancel(lambda response: item in response.output)
+        for response in self._open:
+            response.order.items = [other for other in response.order.items if other is not item]
+
+    def hush(self, in_turn: bool) -> None:
+        """The client wants silence: of a reply that is still playing, or is yet to begin."""
+        self.playhead.stop()
+        if not in_turn:
+            self._owed = []
 
     def create(self, order: Order) -> None:
         if order.inside and order.reading is None:
@@ -49,24 +60,32 @@ class Replies:
             if (turn := self._latest) and turn.item in order.items[-1:]:
                 order.spans = turn.spans
                 order.began = turn.silent_from if self._owed else order.began
-            self._latest = self._owed = None
+            order.owed, self._owed, self._latest = self._owed, [], None
         self._open.append(Response(order, self._shared, self.playhead))
 
     def interrupt(self) -> None:
         """Only text outside the conversation goes on: it talks over no one."""
-        self.cancel(lambda it: it.order.inside or it.order.settings.spoken, "turn_detected")
+        stopped = self.cancel(
+            lambda it: it.order.inside or it.order.settings.spoken, "turn_detected"
+        )
         self.playhead.stop()
+        for response in stopped:
+            if not any(item.words for item in response.output):  # it may only be a cough
+                self._owed[:0] = response.order.owed
 
-    def cancel(self, chosen: Callable[[Response], bool], reason: str = "client_cancelled") -> bool:
+    def cancel(
+        self, chosen: Callable[[Response], bool], reason: str = "client_cancelled"
+    ) -> list[Response]:
         stopped = list(filter(chosen, self._open))
         for response in stopped:
             self._open.remove(response)
             response.cancel(reason)
-        return bool(stopped)
+        return stopped
 
     def advance(self, turn: Turn | None) -> None:
         """`turn` is the one that the user is in."""
         self._serve()
+        self._owed = [item for item in self._owed if item in self._shared.history.items]
         if self._owed and not turn and not self._replying:
             self._answer_owed()
             self._serve()
@@ -87,13 +106,11 @@ class Replies:
         return any(response.order.inside for response in self._open)
 
     def _answer_owed(self) -> None:
-        items, first = self.remembered(), self._owed and self._owed.item
-        unanswered = items[items.index(first) :] if first in items else items[-1:]
-        said = self._said_something(unanswered)
+        said = self._said_something(self._owed)
         if said and self._answers:
-            self.create(Order(self._shared.settings, items, self._shared.clock()))
+            self.create(Order(self._shared.settings, self.remembered(), self._shared.clock()))
         elif said is not None:  # a cough
-            self._owed = None
+            self._owed = []
 
     def _said_something(self, items: Sequence[Item]) -> bool | None:
         """None if it is too soon to tell."""
@@ -138,6 +155,9 @@ class Replies:
                 order.items = [item for item in order.items if item not in old]
                 response.run = None
                 return self._step(response)
+            # Or the next turn would forget everything on its way to this item.
+            for item in too_long(order.items, order.settings) if order.inside else ():
+                item.forgotten = True
         if run.error:
             response.fail(run.error)
         else:

@@ -33,6 +33,7 @@ class Order:
     reading: str | None = None
     metadata: dict[str, str] | None = None
     spans: Sequence[Span] = ()  # of the turn that it answers
+    owed: Sequence[Item] = ()  # the turns that VAD wanted answered
     forgotten: list[Item] = field(default_factory=list)
 
     @property

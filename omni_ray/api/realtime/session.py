@@ -10,7 +10,7 @@ from collections.abc import Callable
 
 from omni_ray.api.body import check_length
 from omni_ray.api.realtime.ears import Ears, Turn
-from omni_ray.api.realtime.given import item_of
+from omni_ray.api.realtime.given import check_audio, item_of
 from omni_ray.api.realtime.history import History
 from omni_ray.api.realtime.items import Item, Speech
 from omni_ray.api.realtime.reading import text_to_read
@@ -117,7 +117,8 @@ class Session:
                 self.outbox.send("conversation.item.retrieved", item=shown)
             case events.Delete():
                 item = self._history.find(event.item_id, "item_delete_invalid_item_id")
-                self._replies.cancel(lambda response: item in response.output)
+                self._replies.deleted(item)
+                self._transcripts.deleted(item)
                 self._history.items.remove(item)
                 self.outbox.send("conversation.item.deleted", item_id=item.id)
             case events.Truncate():
@@ -170,7 +171,7 @@ class Session:
         items, new = (
             self._input(asked.input or []) if own_input else (self._replies.remembered(), [])
         )
-        reading = text_to_read(items, settings, own_input, "instructions" in changes)
+        reading = text_to_read(items, own_input, settings, shared.settings)
         if reading is not None:
             check_length(len(reading), shared.service.args.limits.speech_characters, "input")
         elif settings.only_reads:
@@ -185,6 +186,8 @@ class Session:
     def _input(self, given: list[events.GivenItem]) -> tuple[list[Item], list[Item]]:
         """All the items, and those that are not references."""
         shared, items, new = self._shared, list[Item](), list[Item]()
+        with within("input"):
+            check_audio(given, shared.settings, shared.service)
         for number, entry in enumerate(given):
             with within(f"input[{number}]"):
                 if entry.type == "item_reference":
@@ -197,8 +200,11 @@ class Session:
         return items, new
 
     def _cancel(self, response_id: str | None) -> None:
-        if not self._replies.cancel(
+        stopped = self._replies.cancel(
             lambda response: response.id == response_id if response_id else response.order.inside
-        ):
+        )
+        if not response_id:
+            self._replies.hush(in_turn=bool(self._ears.turn))
+        if not stopped:
             # LiveKit knows this error by its first words.
             raise Refusal("response_cancel_not_active", "Cancellation failed: no active response")

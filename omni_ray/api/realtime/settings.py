@@ -20,6 +20,12 @@ INSTRUCTIONS = "You are a voice assistant. Answer in one or two short sentences,
 SWITCHES = ("turn_detection", "transcription")  # any other null restores the default
 # Clients that name these models commit the audio themselves.
 WITHOUT_VAD = ("gpt-realtime-whisper", "gpt-live-transcribe")
+# Ignored like other unknown fields, these would turn a call into noise.
+BETA_FIELDS = {
+    "input_audio_format": "audio.input.format",
+    "output_audio_format": "audio.output.format",
+    "modalities": "output_modalities",
+}
 
 
 class Settings:
@@ -28,6 +34,9 @@ class Settings:
     def __init__(self, service: Service, asked: Mapping[str, Any]) -> None:
         self._service = service
         self._tasks = {task for spec in service.pipeline.specs for task in spec.routes}
+        for old, new in BETA_FIELDS.items():
+            if asked.get(old) is not None:
+                raise InvalidRequest(f"{old} is from the beta protocol; use {new}", old)
         given = validated(SessionFields, _merged({}, asked))
         self.asked = given.model_dump(exclude_unset=True)
         fields = self.fields = validated(SessionFields, _merged(self._defaults(given), self.asked))

@@ -30,6 +30,11 @@ class Transcripts:
     def add(self, item: Item) -> None:
         self._waiting += [(item, part) for part in item.utterances if part.hearing]
 
+    def deleted(self, item: Item) -> None:
+        if self._waiting and self._waiting[0][0] is item:
+            self._told = 0
+        self._waiting = deque(entry for entry in self._waiting if entry[0] is not item)
+
     def advance(self) -> None:
         while self._waiting:
             item, part = self._waiting[0]

@@ -84,7 +84,7 @@ class SessionFields(Fields):
     instructions: str = ""
     output_modalities: list[Literal["text", "audio"]] = Field(["audio"], min_length=1, max_length=2)
     audio: Audio = Audio()
-    tools: list[FlatTool] = []
+    tools: list[FlatTool] = Field(default=[], max_length=128)
     tool_choice: Literal["none", "auto", "required"] | ChosenTool = "auto"
     parallel_tool_calls: bool = True
     max_output_tokens: Annotated[
