@@ -4,9 +4,11 @@ BIN := .venv/bin
 INSTALLED := .venv/installed
 VLLM := .venv-vllm
 CLIENTS := .venv-clients
+TOOLS := .tools
 WITH_VLLM := VLLM_CPU_KVCACHE_SPACE=1 $(VLLM)/bin/python -m omni_ray.local_only pytest tests/vllm
 
-.PHONY: serve test lint test-install test-vllm test-compile test-clients accuracy bench bench-serving bench-engines lock
+.PHONY: serve test lint test-install test-vllm test-compile test-clients test-cluster test-k8s soak k8s
+.PHONY: accuracy bench bench-serving bench-engines lock
 
 serve: $(INSTALLED)
 	@exec $(BIN)/omni-ray serve $(CONFIG)
@@ -33,6 +35,19 @@ test-compile: $(INSTALLED)
 
 test-clients: $(INSTALLED) $(CLIENTS)/installed
 	$(BIN)/pytest -m slow tests/e2e/test_clients.py
+
+test-cluster: $(INSTALLED) $(TOOLS)/installed
+	$(BIN)/pytest -m slow -s tests/cluster --ignore tests/cluster/test_soak.py
+
+soak: $(INSTALLED)
+	$(BIN)/pytest -m slow -s tests/cluster/test_soak.py
+
+test-k8s: $(INSTALLED) $(TOOLS)/installed
+	CRD="$(or $(CRD),$(error give KubeRay's ray.io_rayservices.yaml as CRD=PATH))" $(BIN)/pytest -m slow tests/k8s
+
+# Rewrites the overlays' Serve configs from configs/.
+k8s: $(INSTALLED)
+	$(BIN)/python -m k8s.serve_configs
 
 accuracy bench: $(INSTALLED)
 	$(BIN)/python -m benchmarks.$@ $(or $(AUDIO),$(error give a folder as AUDIO=...))
@@ -62,4 +77,9 @@ $(VLLM)/installed: pyproject.toml
 $(CLIENTS)/installed: tests/clients/requirements.txt
 	$(PYTHON) -m venv $(CLIENTS)
 	$(CLIENTS)/bin/pip install --requirement $<
+	touch $@
+
+$(TOOLS)/installed:
+	micromamba create --yes --quiet --prefix $(CURDIR)/$(TOOLS) --channel conda-forge \
+		etcd kubernetes-client kubernetes-server kustomize prometheus redis-server uv
 	touch $@

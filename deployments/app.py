@@ -4,6 +4,7 @@ import secrets
 from typing import Any
 
 from ray import serve
+from ray.serve.config import RequestRouterConfig
 
 from deployments.gateway import Gateway
 from deployments.stage import StageReplica
@@ -19,20 +20,31 @@ DEFAULTS: dict[str, Any] = {
     "max_ongoing_requests": 10_000,
     "graceful_shutdown_timeout_s": 600,
     "graceful_shutdown_wait_loop_s": 0.2,
-    "max_constructor_retry_count": 1,  # a model that cannot load will not load next time
+    # Serve replaces a dead replica only once a health check has found it.
+    "health_check_period_s": 2,
+    "health_check_timeout_s": 10,
     "logging_config": {"enable_access_log": False},  # we log one line for each call
 }
+# A conversation stays on its gateway, so an old one waits long, beside its successor.
+GATEWAY: dict[str, Any] = {"graceful_shutdown_timeout_s": 3600, "max_surge_percent": 100}
 
 
 def build(args: dict[str, Any]) -> serve.Application:
     forward_logs()
     settings = parse(Args, args, "args")
     models = open_models(settings)
-    stages = {}
+    limits, stages = settings.limits, {}
+    common: dict[str, Any] = DEFAULTS | {"max_constructor_retry_count": limits.start_tries}
+    router: Any = {"request_router_class": "deployments.router:LiveRouter"}
     for stage in stages_of(models):
         actor = {**DEFAULTS["ray_actor_options"], "num_gpus": max(m.gpus(stage) for m in models)}
-        options: dict[str, Any] = DEFAULTS | {"name": stage, "ray_actor_options": actor}
-        stages[stage] = serve.deployment(StageReplica, **options).bind(stage, models)
-    gateway = serve.deployment(Gateway, name="gateway", **DEFAULTS)
+        options: dict[str, Any] = common | {
+            "ray_actor_options": actor,
+            "request_router_config": RequestRouterConfig(**router),
+        }
+        stages[stage] = serve.deployment(StageReplica, name=stage, **options).bind(
+            stage, models, limits.step_seconds
+        )
+    gateway = serve.deployment(Gateway, name="gateway", **common | GATEWAY)
     specs = [model.spec for model in models]
     return gateway.bind(settings, specs, stages, secrets.token_hex(32))

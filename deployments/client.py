@@ -5,34 +5,57 @@ Serve's router would pick any replica.
 """
 
 import asyncio
+import time
 from collections.abc import AsyncGenerator, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
+from functools import partial
 from typing import Any
 
-from ray.exceptions import ObjectLostError, RayActorError
-from ray.serve.exceptions import BackPressureError, DeploymentUnavailableError
+from ray import exceptions, serve
+from ray.serve.exceptions import BackPressureError, DeploymentUnavailableError, RayServeException
 from ray.serve.handle import DeploymentHandle
 
-from deployments import stage
-from omni_ray.errors import OmniError, Overloaded, StageLost
+from deployments import roster, stage
+from deployments.placement import Shortage, shortages
+from omni_ray.errors import OmniError, Overloaded, StageLost, StageUnavailable
 from omni_ray.payload import Payload, Reference
-from omni_ray.transport import Feed, Opening, Taken
+from omni_ray.streams import background, take
+from omni_ray.transport import Feed, Message, Opening, Taken
 
 REMEMBERED = 64  # replicas
+LOOK_SECONDS = 1  # between looks at why a stage has no replica
+DEATHS = (
+    exceptions.RayActorError,
+    exceptions.ObjectLostError,
+    exceptions.OutOfMemoryError,
+    exceptions.NodeDiedError,
+)
 
 
 class RayStage:
-    def __init__(self, name: str, handle: DeploymentHandle[Any]) -> None:
-        self._name = name
-        self._run = handle.options(method_name="run", stream=True)
+    def __init__(self, name: str, handle: DeploymentHandle[Any], ping_seconds: float) -> None:
+        self.name = name
+        self.run = handle.options(method_name="run", stream=True)
+        self.roster = roster.of(name)
+        self.roster.patience = ping_seconds
+        self.actors: dict[str, Any] = {}
         self._report = handle.options(method_name="report")
-        self._replicas: dict[str, Any] = {}
+        self._key = serve.get_replica_context().app_name, name
+        self._look: asyncio.Future[Shortage | None] | None = None
+        self._looked = 0.0
 
     def connect(self, opening: Opening) -> "RayConnection":
-        return RayConnection(self._name, self._run, opening, self._replicas)
+        return RayConnection(self, opening)
+
+    async def check(self) -> None:
+        if (shortage := await self._shortage()) and shortage.from_the_start:
+            raise StageUnavailable(shortage.reason)
 
     async def health(self) -> Mapping[str, Any]:
-        with _named_errors(self._name):
+        if shortage := await self._shortage():
+            raise StageUnavailable(shortage.reason)
+        self.roster.wake()
+        with _named_errors(self.name):
             response: Any = self._report.remote()
             try:
                 report: dict[str, Any] | OmniError = await response
@@ -41,51 +64,95 @@ class RayStage:
                 raise
         if isinstance(report, OmniError):
             raise report
-        return report
+        return report | {"replicas": len(self.roster.routable.keys() - self.roster.suspects)}
+
+    async def _shortage(self) -> Shortage | None:
+        if self.roster.routable:
+            return None
+        if not self._look or (self._look.done() and time.monotonic() > self._looked + LOOK_SECONDS):
+            self._looked = time.monotonic()
+            self._look = asyncio.ensure_future(asyncio.to_thread(self._find_shortage))
+        done, _ = await asyncio.wait([self._look], timeout=LOOK_SECONDS)
+        return done.pop().result() if done else None
+
+    def _find_shortage(self) -> Shortage | None:
+        with suppress(exceptions.RayError, RayServeException):  # the head may be down
+            return shortages().get(self._key)
+        return None
+
+
+class _Rerouted(Exception):
+    """A call that no replica has taken may have been sent to one that is silent."""
 
 
 class RayConnection:
-    def __init__(
-        self, name: str, handle: DeploymentHandle[Any], opening: Opening, replicas: dict[str, Any]
-    ) -> None:
-        self._replicas = replicas  # shared by all calls
-        self._known = dict(replicas)
-        self._name = name
-        self._handle = handle
+    def __init__(self, target: RayStage, opening: Opening) -> None:
+        self._stage = target
         self._opening = opening
         self._accepted = asyncio.Event()
-        self._replica: Any = None
+        self._replica: str | None = None
+        self._actor: Any = None
+        self._inbox: asyncio.Queue[Message | Exception | None] = asyncio.Queue()
 
-    async def messages(self) -> AsyncGenerator[Payload | Taken, None]:
-        with _named_errors(self._name):
-            stream: Any = self._handle.remote(self._opening, frozenset(self._known))
-            try:
-                async for message in stream:
-                    yield self._unpacked(message)
-            except BaseException:
-                stream.cancel()
-                raise
+    async def messages(self) -> AsyncGenerator[Message, None]:
+        with self._stage.roster.watching(lambda: self._replica, self._alarm):
+            while True:
+                try:
+                    async with (
+                        background(self._stream(), self._inbox.put_nowait),
+                        background(self._check_placement(), self._inbox.put_nowait),
+                    ):
+                        while (message := await take(self._inbox)) is not None:
+                            yield message
+                    return
+                except _Rerouted:
+                    if self._replica:
+                        raise StageLost(f"a replica of the {self._stage.name} is silent") from None
 
     async def send(self, feed: Feed) -> None:
         await self._accepted.wait()
-        with _named_errors(self._name):
-            await self._replica.remote(stage.feed, self._opening.call_id, feed)
+        with _named_errors(self._stage.name):
+            await self._actor.remote(stage.feed, self._opening.call_id, feed)
 
-    def _unpacked(self, message: Any) -> Payload | Taken:
+    def _alarm(self, suspect: str) -> None:
+        if self._replica in (None, suspect):
+            self._inbox.put_nowait(_Rerouted())
+
+    async def _check_placement(self) -> None:
+        while not self._replica:
+            await asyncio.sleep(LOOK_SECONDS)
+            await self._stage.check()
+
+    async def _stream(self) -> None:
+        known = dict(self._stage.actors)
+        with _named_errors(self._stage.name):
+            stream: Any = self._stage.run.remote(self._opening, frozenset(known))
+            try:
+                async for message in stream:
+                    self._inbox.put_nowait(self._unpacked(message, known))
+            except BaseException:
+                stream.cancel()
+                raise
+        self._inbox.put_nowait(None)
+
+    def _unpacked(self, message: Any, known: Mapping[str, Any]) -> Message:
         if isinstance(message, OmniError):
             raise message
         if isinstance(message, stage.Accepted):
-            self._replica = self._known.get(message.replica) or message.actor.__ray_call__
-            if len(self._replicas) > REMEMBERED:
-                self._replicas.clear()
-            self._replicas[message.replica] = self._replica
+            self._replica, actors = message.replica, self._stage.actors
+            self._actor = known.get(message.replica) or message.actor.__ray_call__
+            if len(actors) > REMEMBERED:
+                actors.clear()
+            actors[message.replica] = self._actor
             self._accepted.set()
             return Taken(0)
         if isinstance(message, stage.Parcel):
+            assert self._replica
             # The result is never awaited here: only the next stage opens it.
-            bulk = Reference(self._replica.remote(stage.collect, message.key))
-            return Payload(message.chunk, bulk=bulk)
-        assert isinstance(message, Payload | Taken)
+            handle = self._actor.remote(stage.collect, message.key)
+            doubted = partial(self._stage.roster.doubts, self._replica)
+            return Payload(message.chunk, bulk=Reference(handle, doubted=doubted))
+        assert isinstance(message, Message)
         return message
 
 
@@ -93,9 +160,9 @@ class RayConnection:
 def _named_errors(name: str) -> Iterator[None]:
     try:
         yield
-    except (RayActorError, ObjectLostError):
+    except DEATHS:
         raise StageLost(f"a replica of the {name} died") from None
     except DeploymentUnavailableError:
-        raise StageLost(f"the {name} failed to start; see the server's log") from None
+        raise StageUnavailable(f"the {name} failed to start; see the server's log") from None
     except BackPressureError:
         raise Overloaded(f"the {name}'s queue is full; try again soon") from None

@@ -29,13 +29,14 @@ class Gateway:
         default_secret: str,
     ) -> None:
         forward_logs()
-        clients = {name: RayStage(name, handle) for name, handle in stages.items()}
+        limits, metrics = args.limits, RayMetrics()
+        clients = {name: RayStage(name, it, limits.ping_seconds) for name, it in stages.items()}
         self._service = Service(
-            Pipeline(specs, clients, args.limits.stage_seconds),
+            Pipeline(specs, clients, limits.stage_seconds, metrics),
             args,
             Signer(os.environ.get("OMNI_RAY_SECRET") or default_secret),
             os.environ.get("OMNI_RAY_API_KEYS", "").replace(",", " ").split(),
-            RayMetrics(),
+            metrics,
         )
 
     def __serve_build_asgi_app__(self) -> FastAPI:

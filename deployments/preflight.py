@@ -6,7 +6,6 @@ from difflib import get_close_matches
 from pathlib import Path
 from typing import Any
 
-import yaml
 from pydantic import BaseModel, ValidationError
 from ray.serve.schema import (
     DeploymentSchema,
@@ -16,38 +15,29 @@ from ray.serve.schema import (
     ServeDeploySchema,
 )
 
+from deployments.layouts import IMPORT_PATHS, laid_out, load
+from deployments.placement import matches
 from omni_ray.config import Args, explain, parse
 from omni_ray.errors import ConfigError
 from omni_ray.models import open_models, stages_of
 from omni_ray.models.base import Model
 from omni_ray.stages import STAGES
 
-IMPORT_PATHS = ("deployments.app:build", "deployments.app.build")
 
-
-def find_config(name: str) -> Path:
-    """A file, or the name of a config that ships with the package."""
-    here = Path(__file__).parent
-    folder = here / "configs" if (here / "configs").is_dir() else here.parent / "configs"
-    shipped = {path.stem: path for path in folder.glob("*.yaml")}
-    if Path(name).is_file():
-        return Path(name)
-    if found := shipped.get(name.removeprefix("configs/").removesuffix(".yaml")):
-        return found
-    raise ConfigError(
-        f"there is no file '{name}'; these configs ship: {', '.join(sorted(shipped))}"
-    )
-
-
-def read_config(path: Path, http: dict[str, Any]) -> dict[str, Any]:
+def read_config(path: Path, http: dict[str, Any], layout: str | None = None) -> dict[str, Any]:
     """`http` overrides the config's `http_options`. Unlike Serve's, our default is loopback."""
+    config = _checked(load(path), path)
+    if layout:
+        config = _checked(laid_out(config, layout), Path(layout))
+    options = {"host": "127.0.0.1", "port": 8000, **config.get("http_options", {}), **http}
+    return {**config, "http_options": options}
+
+
+def _checked(config: Any, path: Path) -> dict[str, Any]:
+    if not isinstance(config, dict):
+        raise ConfigError(f"{path} is no Serve config: it needs an `applications` list")
     try:
-        config = yaml.safe_load(path.read_bytes())
-        if not isinstance(config, dict):
-            raise ConfigError(f"{path} is no Serve config: it needs an `applications` list")
         ServeDeploySchema.model_validate(config)
-    except (OSError, yaml.YAMLError) as error:
-        raise ConfigError(f"cannot read {path}: {' '.join(str(error).split())}") from None
     except ValidationError as error:
         raise ConfigError(explain(error, path.name)) from None
     _check_keys(config, ServeDeploySchema, "the config")
@@ -59,18 +49,21 @@ def read_config(path: Path, http: dict[str, Any]) -> dict[str, Any]:
             _check_keys(
                 entry.get("ray_actor_options") or {}, RayActorOptionsSchema, "ray_actor_options"
             )
-    options = {"host": "127.0.0.1", "port": 8000, **config.get("http_options", {}), **http}
-    return {**config, "http_options": options}
+    return config
 
 
-def prepare(config: dict[str, Any]) -> None:
+def prepare(config: dict[str, Any], here: bool = True) -> None:
+    """Unless it will run `here`, hardware and downloads are the cluster's business."""
     if not config["applications"]:
         raise ConfigError("the config has no applications")
-    _check_port(config["http_options"]["host"], int(config["http_options"]["port"]))
+    if here:
+        _check_port(config["http_options"]["host"], int(config["http_options"]["port"]))
     for application in config["applications"]:
         if application["import_path"] not in IMPORT_PATHS:
             continue
-        _check_gpus(application, ())
+        if here:
+            _check_labels(application)
+            _check_gpus(application, ())
         models = open_models(parse(Args, application.get("args") or {}, "args"))
         built = ["gateway", *stages_of(models)]
         for entry in application.get("deployments") or ():
@@ -79,10 +72,11 @@ def prepare(config: dict[str, Any]) -> None:
                     f"remove '{entry['name']}' from `deployments`: "
                     f"these models need only {', '.join(built)}"
                 )
-        _check_gpus(application, models)
-        for model in models:
-            for file in model.weight_files():
-                model.checkpoint.path(file)
+        if here:
+            _check_gpus(application, models)
+            for model in models:
+                for file in model.weight_files():
+                    model.checkpoint.path(file)
 
 
 def _check_keys(values: dict[str, Any], schema: type[BaseModel], where: str) -> None:
@@ -92,6 +86,18 @@ def _check_keys(values: dict[str, Any], schema: type[BaseModel], where: str) -> 
         if key not in known:
             near = "".join(f"; is it '{name}'?" for name in get_close_matches(str(key), known, 1))
             raise ConfigError(f"'{key}' is not a key of {where}{near}")
+
+
+def _check_labels(application: dict[str, Any]) -> None:
+    for entry in application.get("deployments") or ():
+        options = entry.get("ray_actor_options") or {}
+        for key, value in (options.get("label_selector") or {}).items():
+            is_rays = key.startswith("ray.io/") or options.get("fallback_strategy")
+            if not is_rays and not matches({key: value}, {}):
+                raise ConfigError(
+                    f"the {entry['name']} needs a node labelled {key}={value}, and this machine "
+                    "has no labels; give a cluster's --address"
+                )
 
 
 def _check_gpus(application: dict[str, Any], models: Sequence[Model]) -> None:

@@ -1,4 +1,4 @@
-"""`omni-ray serve`: `serve run` on a private local Ray, which says when it is ready or why not."""
+"""`omni-ray serve`: `serve run` on a private Ray or a cluster, which says when it is ready."""
 
 import io
 import json
@@ -17,26 +17,29 @@ import psutil
 import ray
 import yaml
 from ray import serve
+from ray.exceptions import AuthenticationError
 from ray.serve.scripts import run as serve_run
 
-from deployments.preflight import find_config, prepare, read_config
+from deployments.layouts import find_config
+from deployments.placement import shortages
+from deployments.preflight import prepare, read_config
 from omni_ray.errors import ConfigError
 from omni_ray.local_only import REAL_FOLDER
 
 
-def main(name: str, http: dict[str, Any]) -> None:
+def main(name: str, http: dict[str, Any], layout: str | None, address: str | None) -> None:
     logger = logging.getLogger("omni_ray")
     logger.addHandler(logging.StreamHandler())
     logger.setLevel(logging.INFO)
     try:
-        config = read_config(find_config(name), http)
-        prepare(config)
+        config = read_config(find_config(name), http, layout)
+        prepare(config, here=not address)
         logger.info("Loading the models")
         _leave_namesakes()
-        _start(config, sys.stderr)
+        _start(config, address, sys.stderr)
         options = config["http_options"]
         print(f"Ready at http://{options['host']}:{options['port']}/v1", flush=True)
-        while True:
+        while not address:  # a cluster goes on without us
             time.sleep(3600)
     except ConfigError as error:
         sys.exit(f"omni-ray: {error.message}")
@@ -54,10 +57,18 @@ def _leave_namesakes() -> None:
         os.chdir(ours)
 
 
-def _start(config: dict[str, Any], terminal: TextIO) -> None:
+def _start(config: dict[str, Any], address: str | None, terminal: TextIO) -> None:
     # Ray's start-up chatter, and its tracebacks around our own message, stay in its log files.
     with redirect_stdout(io.StringIO()), redirect_stderr(io.StringIO()):
-        ray.init("local", namespace="serve", include_dashboard=False, logging_level=logging.ERROR)
+        try:
+            ray.init(
+                address or "local",
+                namespace="serve",
+                include_dashboard=False,
+                logging_level=logging.ERROR,
+            )
+        except (ConnectionError, ValueError, AuthenticationError) as error:
+            raise ConfigError(f"cannot reach Ray at '{address}': {error}") from None
         for number in (signal.SIGTERM, signal.SIGHUP):
             signal.signal(number, signal.default_int_handler)
         logging.getLogger("ray.serve").setLevel(logging.ERROR)
@@ -67,6 +78,10 @@ def _start(config: dict[str, Any], terminal: TextIO) -> None:
         said = {""}
         notes: list[str] = []
         while not _running(notes):
+            if reasons := [shortage.reason for shortage in shortages().values()]:
+                if not address:
+                    raise ConfigError("; ".join(reasons))
+                notes = [f"Waiting: {reason}" for reason in reasons]  # a node may yet join
             for note in set(notes) - said:
                 print(note, file=terminal)
             said.update(notes)
@@ -100,4 +115,4 @@ def _stop() -> None:
 
 
 if __name__ == "__main__":
-    main(sys.argv[1], json.loads(sys.argv[2]))
+    main(**json.loads(sys.argv[1]))

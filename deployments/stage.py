@@ -1,6 +1,8 @@
 """A replica of the encoder, thinker, talker or vocoder: a thin host for the registry's models."""
 
 import asyncio
+import gc
+import os
 import uuid
 from collections.abc import AsyncGenerator, Sequence
 from contextlib import aclosing
@@ -8,9 +10,12 @@ from dataclasses import dataclass
 from typing import Any
 
 import ray
+from ray import serve
 from ray.exceptions import RayError
 
+from deployments.scaling import BACKLOG
 from deployments.telemetry import RayMetrics, forward_logs
+from deployments.watchdog import end_replica, watch
 from omni_ray.errors import OmniError, ReferenceLost
 from omni_ray.host import Host
 from omni_ray.models import load_stage
@@ -18,7 +23,7 @@ from omni_ray.models.base import Model
 from omni_ray.payload import BULK, Payload, Reference
 from omni_ray.stages import Runtime, StageName
 from omni_ray.threads import default_threads
-from omni_ray.transport import Feed, Opening, Taken
+from omni_ray.transport import Feed, Message, Opening
 
 # Serve cannot send a second message to the replica that took a call, but its actor can run a
 # function, which finds the replica's state here. A process holds one replica.
@@ -52,14 +57,18 @@ def collect(_: object, key: str) -> Payload:
 
 
 class StageReplica:
-    def __init__(self, stage: StageName, models: Sequence[Model]) -> None:
+    def __init__(self, stage: StageName, models: Sequence[Model], step_seconds: float) -> None:
         forward_logs()
         gpus = ray.get_runtime_context().get_assigned_resources().get("GPU", 0)
+        _show_only(ray.get_runtime_context().get_accelerator_ids().get("GPU", ()))
         runtime = Runtime(stage, _threads(), RayMetrics(), gpus)
         self._host = Host(runtime, load_stage(models, runtime), _fetch)
         self._actor = ray.get_runtime_context().current_actor
-        self._name = uuid.uuid4().hex
+        self._name = serve.get_replica_context().replica_id.unique_id
+        self._backlog = runtime.activity.backlog()
         _hosts.append(self._host)
+        watch(self._host, runtime, step_seconds)
+        gc.freeze()  # a pass over all of torch's objects is long enough to be taken for a crash
 
     async def run(self, opening: Opening, known: frozenset[str]) -> AsyncGenerator[Any, None]:
         """Yields `Accepted`, then the call's messages, and perhaps an error."""
@@ -70,6 +79,8 @@ class StageReplica:
                 async for message in messages:
                     yield _packed(message, opening.patience)
         except OmniError as error:
+            if isinstance(broken := await self.report(), OmniError):  # not this call's fault
+                end_replica(broken.message)
             yield error  # raised, it would be logged with the user's text in it
 
     async def report(self) -> dict[str, Any] | OmniError:
@@ -81,9 +92,18 @@ class StageReplica:
     async def check_health(self) -> None:
         self._host.health()
 
+    async def record_autoscaling_stats(self) -> dict[str, float]:
+        return {BACKLOG: self._backlog()}
 
-def _packed(message: Payload | Taken, patience: float) -> Payload | Taken | Parcel:
-    if isinstance(message, Taken) or BULK not in message:
+
+def _show_only(gpus: Sequence[str]) -> None:
+    """Ray sets one vendor's variable, or neither if an image says so, as vLLM's for ROCm may."""
+    for name in ("CUDA_VISIBLE_DEVICES", "HIP_VISIBLE_DEVICES"):
+        os.environ[name] = ",".join(gpus)
+
+
+def _packed(message: Message, patience: float) -> Message | Parcel:
+    if not isinstance(message, Payload) or BULK not in message:
         return message
     key = uuid.uuid4().hex
     _parcels[key] = message.bulk

@@ -26,9 +26,20 @@ def main(arguments: Sequence[str] | None = None) -> None:
 
 def _serve(args: argparse.Namespace) -> None:
     http = {key: value for key in ("host", "port") if (value := vars(args)[key]) is not None}
+    address = None if args.address == "local" else args.address
+    # A cluster's nodes must be able to reach this process.
+    env = dict(os.environ) if address else local_only.environment()
+    _become("run", env, name=args.config, http=http, layout=args.layout, address=address)
+
+
+def _config(args: argparse.Namespace) -> None:
+    _become("show", dict(os.environ), name=args.config, layout=args.layout)
+
+
+def _become(module: str, env: dict[str, str], **arguments: Any) -> None:
     # -P: a folder called `deployments` in the working directory must not stand in for ours.
-    command = [sys.executable, "-P", "-m", "deployments.run", args.config, json.dumps(http)]
-    os.execve(sys.executable, command, local_only.environment())
+    command = [sys.executable, "-P", "-m", f"deployments.{module}", json.dumps(arguments)]
+    os.execve(sys.executable, command, env)
 
 
 def _speak(args: argparse.Namespace) -> None:
@@ -125,8 +136,15 @@ def _parser() -> argparse.ArgumentParser:
     default_url = os.environ.get("OMNI_RAY_URL", "http://127.0.0.1:8000")
     client.add_argument("--url", default=default_url, help="the server (default: %(default)s)")
 
-    serve = commands.add_parser("serve", help="run a config on this machine")
-    serve.add_argument("config", nargs="?", default="omni", help="a file, or a shipped config")
+    named = argparse.ArgumentParser(add_help=False)
+    named.add_argument("config", nargs="?", default="omni", help="a file, or a shipped config")
+    named.add_argument("--layout", help="a file, or nodes, nvidia, rocm, mixed or one-gpu")
+
+    about = "print a config in a layout, for `serve run` or KubeRay"
+    commands.add_parser("config", parents=[named], help=about).set_defaults(run=_config)
+
+    serve = commands.add_parser("serve", parents=[named], help="run a config")
+    serve.add_argument("--address", help="deploy on this Ray cluster, or `auto`, and return")
     serve.add_argument("--host", help="instead of the config's")
     serve.add_argument("--port", type=int, help="instead of the config's")
     serve.set_defaults(run=_serve)

@@ -56,6 +56,9 @@ class Limits(Settings):
     json_depth: Annotated[Count, Field(le=128)] = 32
     requests: Count = 32
     stage_seconds: Seconds = 120
+    step_seconds: Seconds = 90
+    ping_seconds: Annotated[Seconds, Field(ge=0.2)] = 0.4
+    start_tries: Count = 1
     client_seconds: Seconds = 300
     upload_seconds: Seconds = 30
     fetch_seconds: Seconds = 60

@@ -77,6 +77,20 @@ class StageLost(OmniError):
     code = "stage_lost"
 
 
+class GivenUp(StageLost):
+    """The request lost one replica after another, and may be what killed them."""
+
+    status = 500
+    code = "request_given_up"
+
+
+class StageUnavailable(OmniError):
+    """The stage has no replica, and waiting will not bring one."""
+
+    status = 503
+    code = "stage_unavailable"
+
+
 class ReferenceLost(OmniError):
     """A tensor vanished from the object store before its reader fetched it."""
 

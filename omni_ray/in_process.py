@@ -13,7 +13,7 @@ from omni_ray.payload import BULK, Payload, Reference
 from omni_ray.pipeline import Pipeline
 from omni_ray.stages import Runtime, Stage
 from omni_ray.threads import default_threads
-from omni_ray.transport import Feed, Opening, Taken
+from omni_ray.transport import Feed, Message, Opening
 
 
 def load_pipeline(args: Args, metrics: Metrics | None = None) -> Pipeline:
@@ -32,6 +32,9 @@ class LocalStage:
     def connect(self, opening: Opening) -> "LocalConnection":
         return LocalConnection(self.host, opening)
 
+    async def check(self) -> None:
+        """It is always there."""
+
     async def health(self) -> Mapping[str, Any]:
         return self.host.health()
 
@@ -42,7 +45,7 @@ class LocalConnection:
         self._opening = opening
         self._open = asyncio.Event()
 
-    async def messages(self) -> AsyncGenerator[Payload | Taken, None]:
+    async def messages(self) -> AsyncGenerator[Message, None]:
         async with aclosing(self._host.run(self._opening)) as messages:
             async for message in messages:
                 self._open.set()

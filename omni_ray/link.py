@@ -8,21 +8,30 @@ import asyncio
 import logging
 import uuid
 from collections.abc import AsyncGenerator, Callable, Mapping, Sequence
-from contextlib import aclosing, suppress
+from contextlib import AsyncExitStack, aclosing, suppress
 from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
 
-from omni_ray.errors import ReferenceLost, StageLost, StageTimeout
+from omni_ray.errors import GivenUp, ReferenceLost, StageLost, StageTimeout
+from omni_ray.metrics import RESUMES, Metrics, NoMetrics
 from omni_ray.payload import BULK, Payload, Reference
+from omni_ray.retries import Losses
 from omni_ray.stages import Chunks, StageName
-from omni_ray.streams import background, stream_of, take
-from omni_ray.transport import WINDOW, Connection, Feed, Opening, StageClient, Taken, weight
+from omni_ray.streams import background, in_order, stream_of, take
+from omni_ray.transport import (
+    WINDOW,
+    Connection,
+    Feed,
+    Fetching,
+    Opening,
+    StageClient,
+    Taken,
+    weight,
+)
 
 logger = logging.getLogger(__name__)
 Source = AsyncGenerator[Mapping[str, Any], None]
-# A request that kills each replica that it reaches must not take the fleet down.
-ATTEMPTS = 3
 
 
 @dataclass(frozen=True)
@@ -32,12 +41,15 @@ class Target:
     request_id: str
     request: Payload
     patience: float
+    quarantine: asyncio.Lock = field(default_factory=asyncio.Lock)  # one for each stage
+    metrics: Metrics = field(default_factory=NoMetrics)
 
 
 @dataclass
 class _Attempt:
     sent: int  # inputs that this replica has been sent, counted from the first
     read: int = 0
+    accepted: float | None = None  # when
     inbox: asyncio.Queue[Payload | Exception | None] = field(default_factory=asyncio.Queue)
 
 
@@ -60,16 +72,24 @@ class Link:
         async with aclosing(self._source), background(self._pull(), self._fail):
             await self._news.wait()  # a stage hears of a request only once it has work to do
             begin()
-            for attempts_left in reversed(range(ATTEMPTS)):
+            losses, clock = Losses(), asyncio.get_running_loop().time
+            while True:
+                progressed = False
                 try:
-                    async with aclosing(self._try()) as chunks:
+                    async with AsyncExitStack() as alone, aclosing(self._try()) as chunks:
+                        if losses.last_chance:
+                            await alone.enter_async_context(self._target.quarantine)
                         async for chunk in chunks:
+                            if not progressed:
+                                progressed = True
+                                await alone.aclose()
                             yield chunk
                     return
                 except (StageLost, ReferenceLost) as error:
-                    if error is self._failure or not attempts_left:
+                    if error is self._failure:
                         raise
-                    await self._recover(error)
+                    losses.add(progressed, clock() - (self._attempt.accepted or clock()))
+                    await self._recover(error, losses)
 
     async def _try(self) -> Chunks:
         if self._failure:
@@ -118,26 +138,35 @@ class Link:
 
     async def _next_message(self) -> Payload | None:
         clock, patience = asyncio.get_running_loop().time, self._target.patience
-        self._progressed = clock()
-        while (deadline := self._progressed + patience) > clock():
+        attempt, stage = self._attempt, self._target.stage
+        began = self._progressed = clock()
+        while (deadline := (self._progressed if attempt.accepted else began) + patience) > clock():
             with suppress(TimeoutError):
                 async with asyncio.timeout_at(deadline):
-                    return await take(self._attempt.inbox)
+                    return await take(attempt.inbox)
             if not self._ended and self._untaken < WINDOW:
                 # The stage may be waiting for its source, which has a deadline of its own.
                 self._progressed = clock()
-        raise StageTimeout(f"the {self._target.stage} made no progress for {patience:g} s")
+        if not attempt.accepted:
+            raise StageTimeout(f"the {stage} has had no replica for {patience:g} s")
+        raise StageTimeout(f"the {stage} made no progress for {patience:g} s")
 
     async def _listen(self, connection: Connection) -> None:
+        attempt = self._attempt
         async with aclosing(connection.messages()) as messages:
             async for message in messages:
+                if isinstance(message, Fetching):
+                    if any(reference.doubted() for reference in self._references()):
+                        raise ReferenceLost("the node that had a tensor is gone")
+                    continue
                 self._progressed = asyncio.get_running_loop().time()
+                attempt.accepted = attempt.accepted or self._progressed
                 if isinstance(message, Taken):
                     self._untaken -= message.weight
                     self._room.set()
                 else:
-                    self._attempt.inbox.put_nowait(Payload(message))
-        self._attempt.inbox.put_nowait(None)
+                    attempt.inbox.put_nowait(Payload(message))
+        attempt.inbox.put_nowait(None)
 
     async def _feed(self, connection: Connection) -> None:
         while True:
@@ -175,13 +204,27 @@ class Link:
         self._attempt.inbox.put_nowait(error)
         self._news.set()
 
-    async def _recover(self, error: StageLost | ReferenceLost) -> None:
+    def _references(self) -> list[Reference]:
+        return [bulk for chunk in self._given if isinstance(bulk := chunk.get(BULK), Reference)]
+
+    async def _recover(self, error: StageLost | ReferenceLost, losses: Losses) -> None:
         target = self._target
         logger.warning("request=%s stage=%s %s", target.request_id, target.stage, error.code)
+        if losses.too_many:
+            raise GivenUp(f"{error.message}, {losses.in_all} times for this request") from None
+        target.metrics.record(RESUMES, 1, stage=target.stage)
         if isinstance(error, ReferenceLost):
-            for chunk in list(self._given):
-                if isinstance(lost := chunk.get(BULK), Reference) and lost.remake:
-                    lost.handle = (await lost.remake()).handle
+            references = self._references()
+            lost = stream_of([each for each in references if each.doubted()] or references)
+            async with aclosing(in_order(lost, _renew, at_once=4)) as renewed:
+                async for _ in renewed:
+                    pass
+
+
+async def _renew(reference: Reference) -> None:
+    if reference.remake:
+        fresh = await reference.remake()
+        reference.handle, reference.doubted = fresh.handle, fresh.doubted
 
 
 async def _remake(target: Target, given: Sequence[Payload], before: Sequence[Payload]) -> Reference:

@@ -34,6 +34,8 @@ REAL_TIME_FACTOR = Metric(
     ("endpoint",),
     (0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2, 5),
 )
+BACKLOG = Metric("omni_stage_backlog", "gauge", "Jobs that a replica has in hand.", ("stage",))
+RESUMES = Metric("omni_stage_resumes", "counter", "Calls that began again elsewhere.", ("stage",))
 ERRORS = Metric("omni_errors", "counter", "Requests that failed.", ("code",))
 ACTIVE_STREAMS = Metric("omni_active_streams", "gauge", "Requests in progress.", ())
 SESSIONS = Metric("omni_realtime_sessions", "gauge", "Open Realtime sockets.", ())

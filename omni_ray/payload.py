@@ -23,6 +23,7 @@ class Reference:
 
     handle: object
     remake: Callable[[], Awaitable["Reference"]] | None = None
+    doubted: Callable[[], bool] = lambda: False  # whether its producer's node may be gone
 
     def __reduce__(self) -> tuple[Any, ...]:
         # Only the gateway knows how to run the producer again.

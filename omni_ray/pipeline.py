@@ -11,6 +11,7 @@ from typing import Any
 
 from omni_ray.errors import InvalidRequest, OmniError
 from omni_ray.link import Link, Source, Target
+from omni_ray.metrics import Metrics, NoMetrics
 from omni_ray.payload import Payload
 from omni_ray.stages import ROLES, Chunks, ModelSpec, StageName, Task
 from omni_ray.streams import merge, stream_of
@@ -54,10 +55,13 @@ class Pipeline:
         specs: Sequence[ModelSpec],
         stages: Mapping[StageName, StageClient],
         patience: float = 120,
+        metrics: Metrics | None = None,
     ) -> None:
         self.specs = tuple(specs)
         self.stages = stages
         self._patience = patience
+        self._metrics = metrics or NoMetrics()
+        self._quarantines = {stage: asyncio.Lock() for stage in stages}
 
     def spec(self, task: Task, param: str = "model") -> ModelSpec:
         """The model that does this task. If there is none, the request's `param` is at fault."""
@@ -93,6 +97,9 @@ class Pipeline:
 
         async def written() -> Chunks:
             async with aclosing(reply):
+                # Once text has gone out, it is too late for an error status.
+                for stage in ("talker", "vocoder"):
+                    await self.stages[stage].check()
                 async for chunk in reply:
                     if own_voice:
                         unspoken.put_nowait(Payload(chunk, text=None, tokens=None, tool_calls=None))
@@ -120,7 +127,15 @@ class Pipeline:
         stream: Any = source
         for stage in (stage for stage in self.spec(task).routes[task] if stage in options):
             request = Payload(options[stage], task=task, seed=job.seed, turn=job.turn)
-            target = Target(stage, self.stages[stage], job.id, request, self._patience)
+            target = Target(
+                stage,
+                self.stages[stage],
+                job.id,
+                request,
+                self._patience,
+                self._quarantines[stage],
+                self._metrics,
+            )
             stream = chunks = _timed(Link(target, stream), stage, task, job)
         return chunks
 

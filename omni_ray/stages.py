@@ -13,6 +13,7 @@ from collections.abc import AsyncGenerator, AsyncIterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Literal, Protocol
 
+from omni_ray.activity import Activity
 from omni_ray.metrics import Metrics, NoMetrics
 from omni_ray.payload import Payload
 
@@ -83,6 +84,7 @@ class Runtime:
     metrics: Metrics = field(default_factory=NoMetrics)
     gpus: float = 0  # that the replica reserved
     gpu_memory: float = 1  # the share of each that one model may fill
+    activity: Activity = field(default_factory=Activity, compare=False)
 
 
 @dataclass(frozen=True)

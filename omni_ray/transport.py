@@ -50,10 +50,18 @@ class Taken:
     weight: int
 
 
+@dataclass(frozen=True)
+class Fetching:
+    """From a stage: a tensor is slow to come. Only the gateway can tell whether it ever will."""
+
+
+Message = Payload | Taken | Fetching
+
+
 class Connection(Protocol):
     """One call on one replica. Both methods raise StageLost if that replica dies."""
 
-    def messages(self) -> AsyncGenerator[Payload | Taken, None]:
+    def messages(self) -> AsyncGenerator[Message, None]:
         """Start the call. Bulk arrives as a Reference. Closing this cancels the call."""
 
     async def send(self, feed: Feed) -> None: ...
@@ -61,6 +69,9 @@ class Connection(Protocol):
 
 class StageClient(Protocol):
     def connect(self, opening: Opening) -> Connection: ...
+
+    async def check(self) -> None:
+        """Raises StageUnavailable if a call would wait in vain. Quick while there is a replica."""
 
     async def health(self) -> Mapping[str, Any]:
         """Details from a replica that can serve. Waits or raises if there is none."""

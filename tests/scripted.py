@@ -108,6 +108,7 @@ class Mortal:
     def __init__(self, stage, lifetimes):
         self.stage = stage
         self.lifetimes = list(lifetimes)
+        self.check = stage.check
 
     def connect(self, opening):
         connection = self.stage.connect(opening)

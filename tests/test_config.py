@@ -3,7 +3,8 @@ import socket
 import pytest
 import yaml
 
-from deployments.preflight import find_config, prepare, read_config
+from deployments.layouts import find_config
+from deployments.preflight import prepare, read_config
 from omni_ray import local_only
 from omni_ray.config import Args, parse
 from omni_ray.errors import ConfigError

@@ -1,16 +1,19 @@
 import asyncio
 from contextlib import aclosing
-from types import MappingProxyType
+from functools import partial
+from types import MappingProxyType, SimpleNamespace
 
 import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from omni_ray.errors import BadPayload, ReferenceLost, StageFailed, StageLost, StageTimeout
+from omni_ray.errors import BadPayload, GivenUp, ReferenceLost, StageFailed, StageLost, StageTimeout
 from omni_ray.host import Host
+from omni_ray.in_process import LocalStage
 from omni_ray.payload import Payload
 from omni_ray.pipeline import Job, Voice
+from omni_ray.retries import FORGIVEN_SECONDS, Losses
 from omni_ray.stages import Runtime
 from omni_ray.streams import stream_of
 from omni_ray.transport import Feed, Opening
@@ -197,3 +200,78 @@ async def test_a_lost_reference_reruns_its_producer(lost):
     stages.clients["vocoder"].host = Host(Runtime("vocoder", 1), models, fetch)
     assert spoken(await collect(chat(stages, 20))) == list(range(20))
     assert lost in [len(call.emitted) for call in stages["talker"].calls[1:]]
+
+
+async def test_a_tensor_that_will_never_come_is_made_again_once_its_producer_is_doubted():
+    stages, first = Stages(), []
+
+    async def fetch(reference):
+        if not first:
+            first.append(reference.handle)
+            reference.doubted = lambda: True
+        if reference.handle is first[0]:
+            await asyncio.Event().wait()
+        return reference.handle
+
+    models = {"speak": scripted.Script(scripted.vocoder)}
+    stages.clients["vocoder"].host = Host(Runtime("vocoder", 1), models, fetch)
+    assert spoken(await collect(chat(stages, 20))) == list(range(20))
+    assert len(stages["talker"].calls) == 2
+
+
+async def test_a_request_that_makes_progress_between_its_kills_is_also_given_up():
+    stages = Stages()
+    stages.clients["thinker"] = Mortal(stages.clients["thinker"], [1] * 100)
+    with pytest.raises(GivenUp, match="4 times"):
+        await collect(chat(stages, 50))
+
+
+def test_a_long_stream_is_forgiven_its_rare_losses():
+    losses = Losses()
+    for _ in range(20):
+        losses.add(progressed=True, seconds=FORGIVEN_SECONDS)
+        assert not losses.too_many
+
+
+@pytest.mark.parametrize("poison_first", [True, False])
+async def test_a_request_survives_sharing_its_replica_with_one_that_kills_it(poison_first):
+    """Each death takes every call on the replica."""
+    stages = Stages()
+    real, open_calls = stages.clients["thinker"], []
+
+    async def messages(opening, inner):
+        open_calls.append(died := asyncio.Event())
+        await asyncio.sleep(0.01)
+        if opening.request["max_tokens"] == 666:
+            while open_calls:
+                open_calls.pop().set()
+        await asyncio.sleep(0.01)
+        async with aclosing(inner):
+            async for message in inner:
+                if died.is_set():
+                    raise StageLost("a replica died")
+                yield message
+
+    def connect(opening):
+        connection = LocalStage.connect(real, opening)
+        connection.messages = partial(messages, opening, connection.messages())
+        return connection
+
+    real.connect = connect
+    counts = [666, 3] if poison_first else [3, 666]
+    chats = (collect(stages.pipeline.chat(Job(), {"max_tokens": count})) for count in counts)
+    results = dict(zip(counts, await asyncio.gather(*chats, return_exceptions=True), strict=True))
+    assert isinstance(results[666], GivenUp) and len(results[3]) == 4
+
+
+async def test_the_wait_for_a_replica_ends_even_if_the_source_goes_on():
+    async def endless():
+        while True:
+            yield {"text": "1"}
+            await asyncio.sleep(0.1)
+
+    stages = Stages(patience=0.3)
+    nobody = SimpleNamespace(messages=lambda: forever(None), send=lambda _: asyncio.sleep(99))
+    stages.clients["talker"] = SimpleNamespace(connect=lambda _: nobody)
+    with pytest.raises(StageTimeout, match=r"the talker has had no replica for 0\.3 s"):
+        await collect(stages.pipeline.speak(Job(), endless(), VOICE))

@@ -14,7 +14,7 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 from omni_ray.api.access import Access
 from omni_ray.api.exchange import SCOPE_KEY, Exchange, error_body
 from omni_ray.api.service import Service
-from omni_ray.errors import ClientStalled, Overloaded
+from omni_ray.errors import ClientStalled, GivenUp, Overloaded
 from omni_ray.metrics import ACTIVE_STREAMS, SESSIONS, Metric
 
 logger = logging.getLogger(__name__)
@@ -22,6 +22,7 @@ REQUEST_ID = "x-request-id"
 OPEN_ROUTES = ("/", "/health", "/docs", "/openapi.json")
 PAGE_FILES = "/playground/"
 RETRY = {"retry-after": "1"}
+NO_RETRY = {"x-should-retry": "false"}  # OpenAI's SDKs otherwise repeat every 5xx
 ERROR_HEADERS = {401: {"www-authenticate": "Bearer"}, 429: RETRY, 503: RETRY}
 
 
@@ -79,9 +80,8 @@ class Front:
             error = exchange.fail(cause)
             if answering:
                 raise BrokenTransfer(f"request={request_id} {error.code}") from None
-            response = JSONResponse(
-                error_body(error), error.status, ERROR_HEADERS.get(error.status)
-            )
+            advice = NO_RETRY if isinstance(error, GivenUp) else ERROR_HEADERS.get(error.status)
+            response = JSONResponse(error_body(error), error.status, advice)
             await response(scope, receive, answer)
         finally:
             if works:

@@ -13,14 +13,22 @@ from omni_ray.payload import Array
 class Attention:
     """Fused attention that appends to a cache in place. `name` tells a graph's caches apart."""
 
-    def __init__(self, name: str, cache: KVCache, heads: int) -> None:
+    def __init__(self, name: str, cache: KVCache, heads: int, even: bool = False) -> None:
+        """One token alone takes a kernel that rounds differently, which int8 magnifies.
+
+        With `even`, every step has a blank token after its own. Tokens that are read as a prompt
+        then give the very logits that they gave one by one, and a resumed reply is unchanged.
+        """
         self.name, self.cache, self._heads = name, cache, heads
+        self.blanks = int(even)
 
     def add_to(
         self, graph: Graph, layer: int, qkv: list[str], rotary: Sequence[str] = (), bias: str = ""
     ) -> str:
         name, pair = self.name, (2 * layer, 2 * layer + 1)
-        return graph.op(
+        if self.blanks:
+            qkv = [graph.op("Pad", x, graph.indices([0, 0, 0, 0, 1, 0])) for x in qkv]
+        attended = graph.op(
             "GroupQueryAttention",
             *[*qkv, "", ""][:3],
             *(f"{name}.past.{n}" for n in pair),
@@ -31,6 +39,9 @@ class Attention:
             kv_num_heads=self.cache.block.shape[2],
             do_rotary=int(bool(rotary)),
         )
+        if not self.blanks:
+            return attended
+        return graph.op("Slice", attended, *(graph.indices([n]) for n in (0, -1, 1)))
 
     def inputs(self) -> Inputs:
         name, (caches, _, heads, _, size) = self.name, self.cache.block.shape
@@ -74,11 +85,13 @@ class Steps:
         """Runs the rows from `first` on. Returns the graph's outputs."""
         rows = slice(row := self._cache.row(first), row + len(fed))
         counts = np.array(fed, np.int32)
-        values = {**inputs, "fed": counts}
+        blanks = self._attentions[0].blanks
+        attended = np.where(counts > 0, counts + blanks, 0).astype(np.int32)
+        values = {**inputs, "fed": attended}
         for attention in self._attentions:
             before = np.array(attention.cache.lengths[rows], np.int32)
-            attention.cache.reserve(longest := int(before.max()) + max(fed))
-            values[f"{attention.name}.last"] = before + counts - 1
+            attention.cache.reserve(longest := int(before.max()) + max(fed) + blanks)
+            values[f"{attention.name}.last"] = before + attended - 1
             values[f"{attention.name}.longest"] = np.array(longest, np.int32)
         binding = self._bind_caches(rows)
         for name, value in values.items():

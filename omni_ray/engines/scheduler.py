@@ -5,7 +5,7 @@ import queue
 import threading
 import time
 from collections.abc import AsyncGenerator, Callable, Hashable, Mapping, Sequence
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from dataclasses import dataclass, field
 from typing import Protocol
 
@@ -53,6 +53,7 @@ class _Sequence:
 
     def __post_init__(self) -> None:
         self.bundler = Bundler(self.deliver)
+        self.job = ExitStack()  # ends with the engine's work, however slow the reader
 
 
 class Scheduler:
@@ -84,6 +85,7 @@ class Scheduler:
         sequence = _Sequence(prompt, list(emitted), sampling, deliver)
         if sampling.complete(emitted):
             return
+        sequence.job.enter_context(self._runtime.activity.job())
         self._waiting.put(sequence)
         try:
             while True:
@@ -121,11 +123,14 @@ class Scheduler:
         for sequence in [s for s in self._running if s.over]:
             self._running.remove(sequence)
             self._runner.release(sequence)
+            sequence.job.close()
         while len(self._running) < self._max_batch:
             if self._running and self._waiting.empty():
                 return
             sequence = self._waiting.get()
-            if not sequence.over:
+            if sequence.over:
+                sequence.job.close()
+            else:
                 self._running.append(sequence)
                 waited = time.monotonic() - sequence.queued
                 self._runtime.metrics.record(QUEUE_TIME, waited, stage=self._runtime.stage)
@@ -133,7 +138,8 @@ class Scheduler:
     def _step(self, run: Callable[[list[_Sequence]], None], batch: list[_Sequence]) -> None:
         started = time.monotonic()
         try:
-            run(batch)
+            with self._runtime.activity.step():
+                run(batch)
         except Exception as error:  # handed to the requests whose step it was
             for sequence in batch:
                 self._end(sequence, error)

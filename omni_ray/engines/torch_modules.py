@@ -27,6 +27,8 @@ class Placement:
         # ROCm's torch also calls its device "cuda". Ray shows a replica only its own GPUs.
         if runtime.gpus and not torch.cuda.is_available():
             raise ConfigError(f"the {runtime.stage} has a GPU, but this torch cannot use one")
+        if 0 < runtime.gpus < 1:  # Ray only counts shares; this keeps a stage to its own
+            torch.cuda.set_per_process_memory_fraction(float(runtime.gpus))
         device = torch.device("cuda" if runtime.gpus else "cpu")
         return cls(device, DTYPES.get(precision, torch.float32))
 

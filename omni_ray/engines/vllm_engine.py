@@ -6,8 +6,8 @@ import tempfile
 import threading
 import time
 import uuid
-from collections.abc import AsyncGenerator, Sequence
-from contextlib import aclosing, suppress
+from collections.abc import AsyncGenerator, Iterator, Sequence
+from contextlib import aclosing, contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -46,6 +46,7 @@ class VllmEngine:
 
     def __init__(self, decoder: Decoder, options: EngineOptions, runtime: Runtime) -> None:
         self._decoder, self._runtime = decoder, runtime
+        self._requests = 0
         self._scratch = tempfile.TemporaryDirectory(prefix="omni-ray-")
         if decoder.takes_media:
             # A GPU would get vLLM's newer model runner. Our media path is tested on the other.
@@ -73,16 +74,19 @@ class VllmEngine:
         async def run() -> None:
             bundler = Bundler(deliver)
             try:
-                if prompt.wants_states:
-                    prompt.states = await self._states(prompt)
-                if not sampling.complete(emitted):
-                    async with aclosing(self._tokens(prompt, sampling, emitted)) as steps:
-                        async for tokens in steps:
-                            bundler.add(tokens)
-                bundler.flush()
-                deliver(None)
+                with self._working():
+                    if prompt.wants_states:
+                        prompt.states = await self._states(prompt)
+                    if not sampling.complete(emitted):
+                        async with aclosing(self._tokens(prompt, sampling, emitted)) as steps:
+                            async for tokens in steps:
+                                bundler.add(tokens)
+                                self._runtime.activity.stepping(self, True)
+                ending = None
             except Exception as error:  # handed to the request that caused it
-                deliver(error)
+                ending = error
+            bundler.flush()
+            deliver(ending)
 
         running = asyncio.run_coroutine_threadsafe(run(), self._loop)
         try:
@@ -94,6 +98,21 @@ class VllmEngine:
     def check_health(self) -> None:
         if self._llm.errored:
             raise StageFailed(f"the {self._runtime.stage}'s vLLM engine has died")
+
+    @contextmanager
+    def _working(self) -> Iterator[None]:
+        """vLLM counts as stuck if it has requests, and none of them gets a token."""
+        activity = self._runtime.activity
+        self._requests += 1
+        if self._requests == 1:
+            activity.stepping(self, True)
+        try:
+            with activity.job():
+                yield
+        finally:
+            self._requests -= 1
+            if not self._requests:
+                activity.stepping(self, False)
 
     async def _start(self, arguments: Any) -> None:
         # It binds to whichever loop is running when it is made.

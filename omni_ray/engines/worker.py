@@ -50,7 +50,8 @@ class Worker(Generic[In, Out]):
 
     async def submit(self, item: In, *, kind: Hashable = None, due: float | None = None) -> Out:
         """Only items of one `kind` share a batch. `due` is a monotonic time; now by default."""
-        return await asyncio.wrap_future(self._enqueue(item, kind, due))
+        with self._runtime.activity.job():
+            return await asyncio.wrap_future(self._enqueue(item, kind, due))
 
     def warm_up(self, item: In) -> Out:
         """Run an item on the worker's own thread, whose pools and buffers start cold."""
@@ -87,7 +88,8 @@ class Worker(Generic[In, Out]):
         started = time.monotonic()
         for job in batch:
             record(QUEUE_TIME, started - job.queued, stage=stage)
-        self._execute(batch)
+        with self._runtime.activity.step():
+            self._execute(batch)
         record(COMPUTE_TIME, time.monotonic() - started, stage=stage)
         record(BATCH_SIZE, len(batch), stage=stage)
 

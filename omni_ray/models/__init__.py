@@ -45,6 +45,9 @@ def load_stage(models: Sequence[Model], runtime: Runtime) -> dict[str, Stage]:
     parts: dict[str, Stage] = {}
     present = [model for model in models if runtime.stage in model.spec.stages]
     sharing = sum(model.uses_gpu for model in present)
+    if runtime.gpus and not sharing:
+        names = " and ".join(f"'{model.spec.name}'" for model in present)
+        raise ConfigError(f"the {runtime.stage} has a GPU, but {names} can use only the CPU")
     for model in present:
         own = replace(runtime, threads=model.config.threads or runtime.threads)
         if runtime.gpus and model.uses_gpu:

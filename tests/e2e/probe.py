@@ -2,7 +2,9 @@
 
 import asyncio
 import os
+import secrets
 import signal
+import time
 from contextlib import aclosing, suppress
 from pathlib import Path
 
@@ -13,6 +15,7 @@ from deployments import app, stage
 from deployments.gateway import Gateway
 from omni_ray.models import open_models
 from omni_ray.payload import Payload, Reference
+from omni_ray.streams import numbered
 
 
 def switch(name):
@@ -37,7 +40,10 @@ class ProbedStage:
     async def run(self, call):
         text = ""
         async with aclosing(self.part.run(call)) as chunks:
-            async for chunk in chunks:
+            async for number, chunk in numbered(chunks, 0):
+                await self.halt_at(f"{call.request['task']} {number}")
+                with switch(f"{self.name}.times").open("a") as file:
+                    print(time.time(), file=file)
                 note(self.name, len(chunk.get("audio", ())))
                 yield chunk
                 text += chunk.get("text", "")
@@ -50,6 +56,12 @@ class ProbedStage:
                     raise RuntimeError("on purpose")
                 if pressed(f"lose-{self.name}"):
                     stage._parcels = Forgetful(stage._parcels)
+
+    async def halt_at(self, point):
+        with suppress(FileNotFoundError):
+            if switch(f"halt-{self.name}").read_text() == point and pressed(f"halt-{self.name}"):
+                switch("halted").write_text(str(os.getpid()))
+                await asyncio.Event().wait()
 
 
 class Forgetful(dict):
@@ -83,6 +95,7 @@ class ProbedGateway(Gateway):
                     note("gateway", "reference")
 
         Payload.__init__ = watched
+        secrets.randbits = lambda _: 1  # the seed of a request that gives none
         await super().__init__(*args)
 
 

@@ -46,3 +46,8 @@ def test_qwen3_asr_and_an_llm_divide_the_thinkers_gpu(tiny_asr, gpus, share):
         model.load = lambda runtime: runtime
     runtime = Runtime("thinker", 1, gpus=gpus)
     assert list(load_stage(models, runtime).values()) == [replace(runtime, gpu_memory=share)] * 2
+
+
+def test_a_gpu_that_no_model_can_use_is_refused():
+    with pytest.raises(ConfigError, match=r"encoder has a GPU, but .*whisper.* only the CPU"):
+        load_stage(open_models(Args(asr=ASR)), Runtime("encoder", 1, gpus=1))

@@ -124,3 +124,17 @@ def test_a_base_model_is_refused(tmp_path):
     linked_copy(LLM, tmp_path, without=["tokenizer_config.json"])
     with pytest.raises(ConfigError, match="has no chat template"):
         load_pipeline(Args(llm=str(tmp_path)))
+
+
+@pytest.mark.parametrize("temperature", [0, 1])
+async def test_an_int8_reply_is_unchanged_by_resuming(pipeline, temperature):
+    conversation = json.dumps({"messages": [{"role": "user", "content": "Tell me a long story."}]})
+    options = {
+        "conversation": conversation,
+        "max_tokens": 150,
+        "sampling": {"temperature": temperature},
+    }
+    mortal = Pipeline(pipeline.specs, {"thinker": Mortal(pipeline.stages["thinker"], [1, 2, 4])})
+    replies = [await collect(each.chat(Job(seed=3), options)) for each in (pipeline, mortal)]
+    whole, resumed = ([token for c in chunks for token in c["tokens"]] for chunks in replies)
+    assert whole == resumed and len(whole) > 100

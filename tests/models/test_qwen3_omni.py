@@ -68,6 +68,7 @@ class Watched:
 
     def __init__(self, stage, gate=None):
         self.stage, self.gate, self.chunks, self.calls = stage, gate, [], 0
+        self.check = stage.check
 
     def connect(self, opening):
         self.calls += 1

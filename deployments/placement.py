@@ -1,0 +1,94 @@
+"""Why a replica has no node. Ray waits for ever, and says so only after half a minute."""
+
+import re
+from collections import Counter, defaultdict
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import ray
+from ray.serve.context import _get_global_client
+
+IMPLICIT = "node:__internal_implicit_resource_"  # how Serve counts replicas on a node
+Details = Mapping[str, Any]
+
+
+@dataclass(frozen=True)
+class Shortage:
+    reason: str
+    from_the_start: bool  # as against hardware that was there, and may come back
+
+
+def shortages() -> dict[tuple[str, str], Shortage]:
+    """By application and deployment."""
+    client = _get_global_client()  # `serve.status()` leaves out what a replica needs
+    assert client
+    return find_shortages(client.get_serve_details()["applications"], ray.nodes())
+
+
+def find_shortages(
+    applications: Details, nodes: Sequence[Details]
+) -> dict[tuple[str, str], Shortage]:
+    deployments = {
+        (app, name): deployment
+        for app, details in applications.items()
+        for name, deployment in details["deployments"].items()
+    }
+    taken: dict[str, Counter[str]] = defaultdict(Counter)
+    for deployment in deployments.values():
+        for replica in deployment["replicas"]:
+            if replica["state"] != "STOPPING":
+                taken[replica.get("node_id")].update(deployment["required_resources"])
+    alive, found = [node for node in nodes if node["Alive"]], {}
+    for (app, name), deployment in deployments.items():
+        waits = any(
+            r["state"] == "STARTING" and not r.get("node_id") for r in deployment["replicas"]
+        )
+        if waits and (reason := _reason(name, deployment, alive, taken)):
+            found[app, name] = Shortage(reason, deployment["status"] == "UPDATING")
+    return found
+
+
+def matches(selector: Mapping[str, str], labels: Mapping[str, str]) -> bool:
+    """Ray's syntax: `a`, `!a`, `in(a,b)` and `!in(a,b)`."""
+    for key, condition in selector.items():
+        values = re.sub(r"^in\((.*)\)$", r"\1", condition.removeprefix("!")).replace(" ", "")
+        if (labels.get(key) in values.split(",")) == condition.startswith("!"):
+            return False
+    return True
+
+
+def _reason(
+    name: str, deployment: Details, nodes: Sequence[Details], taken: Mapping[str, Counter[str]]
+) -> str | None:
+    options = deployment["deployment_config"].get("ray_actor_options") or {}
+    selector = options.get("label_selector") or {}
+    needs = {key: amount for key, amount in deployment["required_resources"].items() if amount}
+    if options.get("accelerator_type"):
+        needs.setdefault(f"accelerator_type:{options['accelerator_type']}", 0.001)
+    selectors = [
+        selector,
+        *(f.get("label_selector", {}) for f in options.get("fallback_strategy") or ()),
+    ]
+
+    def fits(node: Details, used: Counter[str]) -> bool:
+        has = {key: 1 for key in needs if key.startswith(IMPLICIT)} | node["Resources"]
+        return all(has.get(key, 0) - used[key] > amount - 1e-6 for key, amount in needs.items())
+
+    labelled = [node for node in nodes if any(matches(s, node["Labels"]) for s in selectors)]
+    if any(fits(node, taken[node["NodeID"]]) for node in labelled):
+        return None
+    amounts = [
+        key if key.startswith("accelerator_type:") else f"{amount:g} {key}"
+        for key, amount in needs.items()
+        if not key.startswith(IMPLICIT)
+    ]
+    labels = ", ".join(f"{key}={value}" for key, value in selector.items())
+    wanted = (
+        "a node"
+        + f" with {' and '.join(amounts)}" * bool(amounts)
+        + f" labelled {labels}" * bool(labels)
+    )
+    is_full = any(fits(node, Counter()) for node in labelled)
+    problem = "every such node is full" if is_full else "the cluster has none"
+    return f"the {name} needs {wanted}, and {problem}"

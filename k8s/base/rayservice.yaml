@@ -1,0 +1,111 @@
+apiVersion: ray.io/v1
+kind: RayService
+metadata:
+  name: omni-ray
+spec:
+  upgradeStrategy: {type: NewCluster}
+  rayClusterDeletionDelaySeconds: 3600  # live calls stay on the old cluster
+  excludeHeadPodFromServeSvc: true
+  serveService:
+    spec:
+      ports:
+        # Every pod has a proxy, but only gateways have a port of this name.
+        # A stage's pod then carries no client's connection, and can die without cutting one.
+        - {name: serve, port: 8000, targetPort: gateway}
+  rayClusterConfig:
+    rayVersion: 2.61.0
+    enableInTreeAutoscaling: true
+    autoscalerOptions:
+      version: v2
+      idleTimeoutSeconds: 120
+      securityContext: &unprivileged
+        allowPrivilegeEscalation: false
+        capabilities: {drop: [ALL]}
+    authOptions: {mode: token, secretName: omni-ray-cluster}
+    gcsFaultToleranceOptions:
+      redisAddress: omni-ray-redis:6379
+      redisPassword:
+        valueFrom:
+          secretKeyRef: {name: omni-ray-cluster, key: redis_password}
+
+    headGroupSpec:
+      rayStartParams: {num-cpus: "0"}
+      template:
+        metadata: &metadata
+          labels: {app.kubernetes.io/part-of: omni-ray}
+        spec: &pod
+          securityContext:
+            runAsNonRoot: true
+            runAsUser: 1000
+            runAsGroup: 1000
+            fsGroup: 1000
+            fsGroupChangePolicy: OnRootMismatch
+            seccompProfile: {type: RuntimeDefault}
+          volumes:
+            - {name: models, persistentVolumeClaim: {claimName: omni-ray-models}}
+            - {name: voices, persistentVolumeClaim: {claimName: omni-ray-voices}}
+            - {name: shared-mem, emptyDir: {medium: Memory}}  # Ray's object store, and vLLM
+          containers:
+            - &container
+              name: ray
+              image: omni-ray
+              securityContext: *unprivileged
+              env:
+                - {name: HF_HOME, value: /data/models}
+                - name: HF_TOKEN
+                  valueFrom:
+                    secretKeyRef: {name: omni-ray-hub, key: token, optional: true}
+                - name: OMNI_RAY_API_KEYS
+                  valueFrom:
+                    secretKeyRef: {name: omni-ray-api, key: keys}
+                - name: OMNI_RAY_SECRET
+                  valueFrom:
+                    secretKeyRef: {name: omni-ray-api, key: signing_key}
+              volumeMounts:
+                - {name: models, mountPath: /data/models}
+                - {name: voices, mountPath: /data/voices}
+                - {name: shared-mem, mountPath: /dev/shm}
+              resources:
+                requests: {cpu: "1", memory: 4Gi}
+                limits: {cpu: "2", memory: 4Gi}
+
+    workerGroupSpecs:
+      - groupName: gateway
+        labels: {stage: gateway}
+        replicas: 2
+        minReplicas: 2
+        maxReplicas: 8
+        rayStartParams: {}
+        template:
+          metadata: *metadata
+          spec:
+            <<: *pod
+            topologySpreadConstraints:
+              - maxSkew: 1
+                topologyKey: kubernetes.io/hostname
+                whenUnsatisfiable: ScheduleAnyway
+                labelSelector:
+                  matchLabels: {ray.io/group: gateway}
+            containers:
+              - <<: *container
+                ports: [{name: gateway, containerPort: 8000}]
+      # Overlays patch the four stages by their place in this list.
+      - &stage
+        groupName: encoder
+        labels: {stage: encoder}
+        replicas: 1
+        minReplicas: 1
+        maxReplicas: 4
+        rayStartParams: {}
+        template:
+          metadata: *metadata
+          spec:
+            <<: *pod
+            containers:
+              - <<: *container
+                resources:
+                  requests: {cpu: "4", memory: 6Gi}
+                  limits: {cpu: "4", memory: 6Gi}
+      - {<<: *stage, groupName: thinker, labels: {stage: thinker}}
+      - {<<: *stage, groupName: talker, labels: {stage: talker}}
+      - {<<: *stage, groupName: vocoder, labels: {stage: vocoder}}

@@ -1,0 +1,15 @@
+# docker build -f k8s/images/cpu.Dockerfile -t omni-ray:cpu .
+FROM python:3.12-slim
+COPY . /src
+# Give PyTorch's CPU index here, or torch comes with gigabytes of CUDA libraries.
+ARG TORCH_INDEX
+RUN cd /src && if [ -n "${TORCH_INDEX:-}" ]; then \
+        pip install --no-cache-dir --no-deps --index-url "$TORCH_INDEX" "$(grep ^torch== constraints.txt)"; \
+    fi && sh k8s/images/install.sh --constraint constraints.txt .
+ENV HOME=/home/omni HF_HOME=/data/models RAY_USAGE_STATS_ENABLED=0 VLLM_NO_USAGE_STATS=1
+# So that nodes from different images can join one cluster.
+ENV RAY_DEFAULT_PYTHON_VERSION_MATCH_LEVEL=minor
+USER 1000
+WORKDIR /home/omni
+ENTRYPOINT []
+CMD ["omni-ray", "serve", "--host", "0.0.0.0"]

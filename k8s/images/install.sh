@@ -1,0 +1,19 @@
+#!/bin/sh
+# What the three images have in common. Run as root, from the project's folder.
+set -eu
+
+# KubeRay's start command and probes use these.
+PROGRAMS="bash grep wget"
+apt-get update
+apt-get install --yes --no-install-recommends ca-certificates $PROGRAMS
+rm -rf /var/lib/apt/lists/*
+
+# A GPU image's own builds stay, whatever versions we pin.
+python3 -m pip install --no-cache-dir uv
+python3 -m pip list --format=freeze | grep -iE '^(torch|torchvision|torchaudio|triton|vllm)==' \
+    > /tmp/kept.txt || true
+python3 -m uv pip install --system --break-system-packages --no-cache --override /tmp/kept.txt "$@"
+
+# Torch's compiler wants a user with a name.
+getent passwd 1000 || useradd --uid 1000 --no-create-home omni
+install --directory --owner 1000 /home/omni /data/models /data/voices

@@ -1,0 +1,7 @@
+apiVersion: kustomize.config.k8s.io/v1beta1
+kind: Kustomization
+resources: [../../base]
+images:
+  - {name: omni-ray, newTag: cpu}  # add newName, for your registry
+patches:
+  - path: serve-config.yaml

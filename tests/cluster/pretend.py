@@ -1,0 +1,73 @@
+"""The real application with scripted models, which start at once and accept pretend GPUs."""
+
+import asyncio
+import json
+import os
+import time
+
+import ray
+
+from deployments import app
+from omni_ray.engines.worker import Worker
+from omni_ray.errors import StageFailed
+from tests import scripted
+from tests.e2e.probe import note, pressed, switch
+
+POISON, STICKY, SICKENING, GATED = 666, 777, 888, 999  # numbers that the vocoder is asked to say
+
+
+class PretendModel:
+    uses_gpu = True
+    spec = scripted.SPEC
+
+    def __init__(self, config):
+        self.config = config
+
+    def gpus(self, stage):
+        return 0
+
+    def load(self, runtime):
+        context = ray.get_runtime_context()
+        seen = [os.environ.get(f"{vendor}_VISIBLE_DEVICES") for vendor in ("CUDA", "HIP")]
+        place = {"stage": runtime.stage, "node": context.get_node_id(), "visible": seen}
+        place |= {"labels": context.get_node_labels(), "gpus": runtime.gpus}
+        note("places", json.dumps(place | {"memory": runtime.gpu_memory}))
+        if runtime.stage == "vocoder":
+            return Vocoder(runtime)
+        return scripted.Script(vars(scripted)[runtime.stage])
+
+
+class Vocoder:
+    def __init__(self, runtime):
+        self._worker = Worker(lambda batch: [*map(self._step, batch)], runtime)
+        self._broken = False
+
+    async def run(self, call):
+        async for chunk in scripted.vocoder(call):
+            (number,) = scripted.spoken([chunk])
+            await self._worker.submit(number)
+            if number == GATED:
+                note("gated", os.getpid())
+            while number == GATED and switch("gate").exists():  # noqa: ASYNC110
+                await asyncio.sleep(0.05)
+            yield chunk
+
+    def check_health(self):
+        if self._broken:
+            raise StageFailed("the engine has died")
+
+    def _step(self, number):
+        if number == POISON:
+            note("poisoned", os.getpid())
+            time.sleep(0.3)  # so that what came before has left
+            os._exit(1)
+        if number == STICKY and pressed("stick"):
+            time.sleep(10**6)
+        if number == SICKENING and pressed("sicken"):
+            self._broken = True
+            raise RuntimeError
+
+
+def build(args):
+    app.open_models = lambda settings: [PretendModel(next(iter(settings.roles.values())))]
+    return app.build(args)

@@ -1,0 +1,54 @@
+"""The Qwen families, with tiny checkpoints, lose a replica of each stage."""
+
+from functools import partial
+
+import pytest
+
+from omni_ray import stand_ins
+from omni_ray.media.raw import pack, unpack
+from omni_ray.stages import STAGES
+from tests.cluster.nodes import cluster
+from tests.cluster.outages import disturbed, over_http, over_socket
+from tests.realtime.caller import calling
+from tests.support import SENTENCES, sound_file
+from tests.tiny.requests import OPTIONS
+
+pytestmark = pytest.mark.slow
+POINTS = {"encoder": "chat 0", "thinker": "chat 1", "talker": "chat 2", "vocoder": "chat 2"}
+
+
+@pytest.fixture(scope="module")
+def made(tmp_path_factory):
+    with cluster(tmp_path_factory.mktemp("families")) as made:
+        made.question = pack(stand_ins.speak(SENTENCES[0], 24_000))
+        yield made
+
+
+def deploy(made, **args):
+    made.deploy(layout=None, application={"args": dict.fromkeys(["asr", "llm", "tts"]) | args})
+
+
+def test_qwen3_omni_is_the_same_after_an_outage(made, tiny_omni):
+    deploy(made, omni={"model": str(tiny_omni.folder), **OPTIONS})
+    for stage in STAGES:
+        for way in (over_http, over_socket):
+            request = partial(way, made, made.question, tokens=8)
+            text, audio = request()
+            (text_after, audio_after), _ = disturbed(made, stage, "replica", request, POINTS[stage])
+            assert text == text_after and len(audio) == len(audio_after) > 0
+            assert unpack(audio_after) == pytest.approx(unpack(audio), abs=1e-3)
+
+
+def test_qwen3_asr_is_the_same_after_an_outage(made, tiny_asr):
+    def upload():
+        return made.hear(sound_file(unpack((made.question + bytes(200_000)) * 3), 24_000)).text
+
+    def dictate():
+        with calling(made) as call:
+            call.append(unpack(made.question + bytes(48_000)))
+            return call.until("transcription.completed")["transcript"]
+
+    deploy(made, asr=str(tiny_asr.folders["makers"]))
+    for stage in STAGES[:2]:
+        for request, point in ((upload, "transcribe 1"), (dictate, "transcribe 0")):
+            assert request() == disturbed(made, stage, "replica", request, point)[0] != ""
