@@ -17,7 +17,7 @@ from ray.serve.handle import DeploymentHandle
 
 from deployments import roster, stage
 from deployments.placement import Shortage, shortages
-from omni_ray.errors import OmniError, Overloaded, StageLost, StageUnavailable
+from omni_ray.errors import OmniError, Overloaded, StageLost, StageSilent, StageUnavailable
 from omni_ray.payload import Payload, Reference
 from omni_ray.streams import background, take
 from omni_ray.transport import Feed, Message, Opening, Taken
@@ -107,7 +107,9 @@ class RayConnection:
                     return
                 except _Rerouted:
                     if self._replica:
-                        raise StageLost(f"a replica of the {self._stage.name} is silent") from None
+                        raise StageSilent(
+                            f"a replica of the {self._stage.name} is silent"
+                        ) from None
 
     async def send(self, feed: Feed) -> None:
         await self._accepted.wait()

@@ -77,6 +77,10 @@ class StageLost(OmniError):
     code = "stage_lost"
 
 
+class StageSilent(StageLost):
+    """The replica stopped answering, so its whole node may be gone."""
+
+
 class GivenUp(StageLost):
     """The request lost one replica after another, and may be what killed them."""
 

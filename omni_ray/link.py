@@ -11,14 +11,15 @@ from collections.abc import AsyncGenerator, Callable, Mapping, Sequence
 from contextlib import AsyncExitStack, aclosing, suppress
 from dataclasses import dataclass, field
 from functools import partial
+from itertools import takewhile
 from typing import Any
 
-from omni_ray.errors import GivenUp, ReferenceLost, StageLost, StageTimeout
+from omni_ray.errors import GivenUp, ReferenceLost, StageLost, StageSilent, StageTimeout
 from omni_ray.metrics import RESUMES, Metrics, NoMetrics
 from omni_ray.payload import BULK, Payload, Reference
 from omni_ray.retries import Losses
 from omni_ray.stages import Chunks, StageName
-from omni_ray.streams import background, in_order, stream_of, take
+from omni_ray.streams import background, stream_of, take
 from omni_ray.transport import (
     WINDOW,
     Connection,
@@ -60,6 +61,7 @@ class Link:
         self._emitted = list(emitted)
         self._consumed: int = emitted[0].option("consumed", int, 0) if emitted else 0
         self._given: list[Payload] = []  # from input number `_consumed`
+        self._stale: list[Reference] = []  # among those, and to be made again
         self._ended = False
         self._failure: Exception | None = None  # of the source
         self._untaken = 0
@@ -86,10 +88,10 @@ class Link:
                             yield chunk
                     return
                 except (StageLost, ReferenceLost) as error:
-                    if error is self._failure:
+                    if error is self._failure or isinstance(error, GivenUp):
                         raise
                     losses.add(progressed, clock() - (self._attempt.accepted or clock()))
-                    await self._recover(error, losses)
+                    self._recover(error, losses)
 
     async def _try(self) -> Chunks:
         if self._failure:
@@ -110,6 +112,7 @@ class Link:
         async with (
             background(self._listen(connection), attempt.inbox.put_nowait),
             background(self._feed(connection), attempt.inbox.put_nowait),
+            background(self._renew(), attempt.inbox.put_nowait),
         ):
             while (chunk := await self._next_message()) is not None:
                 if self._is_fresh(chunk):
@@ -156,7 +159,7 @@ class Link:
         async with aclosing(connection.messages()) as messages:
             async for message in messages:
                 if isinstance(message, Fetching):
-                    if any(reference.doubted() for reference in self._references()):
+                    if any(it.doubted() for it in self._references() if it not in self._stale):
                         raise ReferenceLost("the node that had a tensor is gone")
                     continue
                 self._progressed = asyncio.get_running_loop().time()
@@ -177,8 +180,9 @@ class Link:
 
     def _next_feed(self) -> Feed:
         attempt = self._attempt
-        inputs = tuple(self._given[attempt.sent - self._consumed :])
-        feed = Feed(inputs, self._ended, attempt.read)
+        unsent = self._given[attempt.sent - self._consumed :]
+        inputs = tuple(takewhile(lambda chunk: chunk.get(BULK) not in self._stale, unsent))
+        feed = Feed(inputs, self._ended and not self._stale, attempt.read)
         attempt.sent += len(inputs)
         attempt.read = 0
         self._news.clear()
@@ -207,24 +211,31 @@ class Link:
     def _references(self) -> list[Reference]:
         return [bulk for chunk in self._given if isinstance(bulk := chunk.get(BULK), Reference)]
 
-    async def _recover(self, error: StageLost | ReferenceLost, losses: Losses) -> None:
+    def _recover(self, error: StageLost | ReferenceLost, losses: Losses) -> None:
         target = self._target
         logger.warning("request=%s stage=%s %s", target.request_id, target.stage, error.code)
         if losses.too_many:
             raise GivenUp(f"{error.message}, {losses.in_all} times for this request") from None
         target.metrics.record(RESUMES, 1, stage=target.stage)
+        references = self._references()
         if isinstance(error, ReferenceLost):
-            references = self._references()
-            lost = stream_of([each for each in references if each.doubted()] or references)
-            async with aclosing(in_order(lost, _renew, at_once=4)) as renewed:
-                async for _ in renewed:
-                    pass
+            doubted = [each for each in references if each.doubted() or each in self._stale]
+            self._stale = doubted if len(doubted) > len(self._stale) else references
+            return
+        # Ray may ask a lost node for the copy that it had, and wait half a minute for an answer.
+        if isinstance(error, StageSilent):
+            self._stale = references
+        for reference in references:
+            reference.doubted = lambda: True
 
-
-async def _renew(reference: Reference) -> None:
-    if reference.remake:
-        fresh = await reference.remake()
-        reference.handle, reference.doubted = fresh.handle, fresh.doubted
+    async def _renew(self) -> None:
+        """In order, so that the stage can start on the first."""
+        while self._stale:
+            if (reference := self._stale[0]).remake:
+                fresh = await reference.remake()
+                reference.handle, reference.doubted = fresh.handle, fresh.doubted
+            del self._stale[0]
+            self._announce()
 
 
 async def _remake(target: Target, given: Sequence[Payload], before: Sequence[Payload]) -> Reference:

@@ -17,7 +17,7 @@ Array = NDArray[Any]
 BULK = "bulk"
 
 
-@dataclass
+@dataclass(eq=False)
 class Reference:
     """Stands in for a chunk's bulk while the gateway holds the chunk."""
 

@@ -105,7 +105,8 @@ class Stages:
 class Mortal:
     """A stage whose replicas die, each after so many chunks."""
 
-    def __init__(self, stage, lifetimes):
+    def __init__(self, stage, lifetimes, error=StageLost):
+        self.error = error
         self.stage = stage
         self.lifetimes = list(lifetimes)
         self.check = stage.check
@@ -121,7 +122,7 @@ class Mortal:
         async with aclosing(messages):
             async for message in messages:
                 if isinstance(message, Payload) and (left := left - 1) < 0:
-                    raise StageLost("a replica died")
+                    raise self.error("a replica died")
                 yield message
 
 

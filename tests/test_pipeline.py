@@ -8,7 +8,15 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from omni_ray.errors import BadPayload, GivenUp, ReferenceLost, StageFailed, StageLost, StageTimeout
+from omni_ray.errors import (
+    BadPayload,
+    GivenUp,
+    ReferenceLost,
+    StageFailed,
+    StageLost,
+    StageSilent,
+    StageTimeout,
+)
 from omni_ray.host import Host
 from omni_ray.in_process import LocalStage
 from omni_ray.payload import Payload
@@ -156,21 +164,21 @@ async def test_a_model_that_raises_fails_by_name_and_keeps_its_message():
 deaths = st.lists(st.integers(0, 80), max_size=2)
 
 
-@given(st.integers(0, 100), deaths, deaths, deaths)
-def test_a_reply_survives_deaths_anywhere(count, thinker, talker, vocoder):
+@given(st.integers(0, 100), deaths, deaths, deaths, st.sampled_from([StageLost, StageSilent]))
+def test_a_reply_survives_deaths_anywhere(count, thinker, talker, vocoder, error):
     stages = Stages()
     for name, lifetimes in {"thinker": thinker, "talker": talker, "vocoder": vocoder}.items():
-        stages.clients[name] = Mortal(stages.clients[name], lifetimes)
+        stages.clients[name] = Mortal(stages.clients[name], lifetimes, error)
     chunks = asyncio.run(collect(chat(stages, count)))
     assert [int(n) for c in chunks for n in c.get("text", "").split()] == list(range(count))
     assert spoken(chunks) == list(range(count))
 
 
-@given(st.integers(0, 100), deaths, deaths)
-def test_a_transcript_survives_deaths_anywhere(count, encoder, thinker):
+@given(st.integers(0, 100), deaths, deaths, st.sampled_from([StageLost, StageSilent]))
+def test_a_transcript_survives_deaths_anywhere(count, encoder, thinker, error):
     stages = Stages()
     for name, lifetimes in {"encoder": encoder, "thinker": thinker}.items():
-        stages.clients[name] = Mortal(stages.clients[name], lifetimes)
+        stages.clients[name] = Mortal(stages.clients[name], lifetimes, error)
     chunks = asyncio.run(collect(stages.pipeline.transcribe(Job(), windows(count), {})))
     assert [int(chunk["text"]) for chunk in chunks] == list(range(1, count + 1))
     assert all(len(call.emitted) <= 1 for call in stages["thinker"].calls)

@@ -42,8 +42,14 @@ def over_socket(server, pcm, tokens=TOKENS):
     return reply.text, reply.audio
 
 
-def disturbed(cluster, stage, how, request, point=None):
-    """Runs the request, and ends the `replica` that serves it, or its `node`, or `freezes` that."""
+def assert_equal(result, expected):
+    assert result == expected and expected and all(expected)
+
+
+def assert_survives(cluster, stage, how, request, point=None, assert_same=assert_equal):
+    """Runs the request twice. The second time, a `replica` or `node` dies, or it is a `freeze`."""
+    began = time.time()
+    expected, usual, began = request(), time.time() - began, time.time()
     halted, log = cluster.folder / "halted", cluster.folder / f"{stage}.times"
     (cluster.folder / f"halt-{stage}").write_text(point or POINTS[stage])
     with ThreadPoolExecutor(1) as pool:
@@ -62,8 +68,10 @@ def disturbed(cluster, stage, how, request, point=None):
         if how == "node" and not any(other.labels == node.labels for other in cluster.nodes):
             cluster.start(**node.labels)
         result = outcome.result()
+        extra = time.time() - began - usual
     stall = min(at for at in map(float, log.read_text().split()) if at > ended) - ended
-    print(f"\nstall: {stage}, {how}: {stall:.2f} s")
+    print(f"\n{stage}, {how}: output after {stall:.2f} s; the request took {extra:+.2f} s")
     if how == "freeze":
         cluster.remove(node)
-    return result, node
+    assert_same(result, expected)
+    return node

@@ -8,7 +8,7 @@ from omni_ray import stand_ins
 from omni_ray.media.raw import pack, unpack
 from omni_ray.stages import STAGES
 from tests.cluster.nodes import cluster
-from tests.cluster.outages import disturbed, over_http, over_socket
+from tests.cluster.outages import assert_survives, over_http, over_socket
 from tests.realtime.caller import calling
 from tests.support import SENTENCES, sound_file
 from tests.tiny.requests import OPTIONS
@@ -28,15 +28,17 @@ def deploy(made, **args):
     made.deploy(layout=None, application={"args": dict.fromkeys(["asr", "llm", "tts"]) | args})
 
 
+def assert_close(result, expected):
+    assert result[0] == expected[0] and all(expected)
+    assert unpack(result[1]) == pytest.approx(unpack(expected[1]), abs=1e-3)
+
+
 def test_qwen3_omni_is_the_same_after_an_outage(made, tiny_omni):
     deploy(made, omni={"model": str(tiny_omni.folder), **OPTIONS})
     for stage in STAGES:
         for way in (over_http, over_socket):
             request = partial(way, made, made.question, tokens=8)
-            text, audio = request()
-            (text_after, audio_after), _ = disturbed(made, stage, "replica", request, POINTS[stage])
-            assert text == text_after and len(audio) == len(audio_after) > 0
-            assert unpack(audio_after) == pytest.approx(unpack(audio), abs=1e-3)
+            assert_survives(made, stage, "replica", request, POINTS[stage], assert_close)
 
 
 def test_qwen3_asr_is_the_same_after_an_outage(made, tiny_asr):
@@ -51,4 +53,4 @@ def test_qwen3_asr_is_the_same_after_an_outage(made, tiny_asr):
     deploy(made, asr=str(tiny_asr.folders["makers"]))
     for stage in STAGES[:2]:
         for request, point in ((upload, "transcribe 1"), (dictate, "transcribe 0")):
-            assert request() == disturbed(made, stage, "replica", request, point)[0] != ""
+            assert_survives(made, stage, "replica", request, point)

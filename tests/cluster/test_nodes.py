@@ -8,7 +8,7 @@ import pytest
 
 from omni_ray.stages import STAGES
 from tests.cluster.nodes import cluster
-from tests.cluster.outages import QUESTION, disturbed, over_http, over_socket
+from tests.cluster.outages import QUESTION, assert_survives, over_http, over_socket
 from tests.e2e.servers import ROOT
 from tests.support import error_of, until
 
@@ -67,8 +67,7 @@ def test_a_spoken_turn_crosses_four_nodes(whole):
 )
 def test_a_turn_is_the_same_after_an_outage(whole, stage, how, way):
     whole.has(**COUNTS)
-    request = partial(way, whole, whole.question)
-    assert request() == disturbed(whole, stage, how, request)[0]
+    assert_survives(whole, stage, how, partial(way, whole, whole.question))
 
 
 def test_the_dashboard_uses_real_metrics(whole):

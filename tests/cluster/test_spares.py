@@ -6,7 +6,7 @@ import pytest
 
 from omni_ray.stages import STAGES
 from tests.cluster.nodes import cluster
-from tests.cluster.outages import QUESTION, disturbed, over_http, over_socket
+from tests.cluster.outages import QUESTION, assert_survives, over_http, over_socket
 
 pytestmark = pytest.mark.slow
 
@@ -17,7 +17,6 @@ def spared(tmp_path_factory):
         made.deploy(every_stage={"autoscaling_config": {"min_replicas": 2, "max_replicas": 2}})
         question = made.say(QUESTION, "pcm")
         made.requests = [partial(way, made, question) for way in (over_http, over_socket)]
-        made.expected = [request() for request in made.requests]
         yield made
 
 
@@ -26,7 +25,6 @@ def spared(tmp_path_factory):
 def test_a_turn_is_the_same_after_an_outage(spared, stage, how):
     way = (STAGES.index(stage) + (how == "node")) % 2  # so that each stage has both
     spared.has(**dict.fromkeys(STAGES, 2))
-    result, node = disturbed(spared, stage, how, spared.requests[way])
+    node = assert_survives(spared, stage, how, spared.requests[way])
     if how != "replica":
         spared.start(**node.labels)
-    assert result == spared.expected[way]

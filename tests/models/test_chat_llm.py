@@ -134,7 +134,8 @@ async def test_an_int8_reply_is_unchanged_by_resuming(pipeline, temperature):
         "max_tokens": 150,
         "sampling": {"temperature": temperature},
     }
-    mortal = Pipeline(pipeline.specs, {"thinker": Mortal(pipeline.stages["thinker"], [1, 2, 4])})
+    options["logit_bias"] = [(2, -100.0)]  # its end token
+    mortal = Pipeline(pipeline.specs, {"thinker": Mortal(pipeline.stages["thinker"], [1, 4, 8])})
     replies = [await collect(each.chat(Job(seed=3), options)) for each in (pipeline, mortal)]
     whole, resumed = ([token for c in chunks for token in c["tokens"]] for chunks in replies)
     assert whole == resumed and len(whole) > 100
