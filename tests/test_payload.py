@@ -67,5 +67,5 @@ def test_splitting_gives_each_its_rows_and_all_the_scalars():
 
 def test_it_pickles_without_the_gateways_state_and_prints_no_values():
     payload = Payload(text="secret", bulk=Reference("handle", remake=lambda: None))
-    assert pickle.loads(pickle.dumps(payload))["bulk"] == Reference("handle")
+    assert vars(pickle.loads(pickle.dumps(payload))["bulk"]) == vars(Reference("handle"))
     assert "secret" not in repr(payload)

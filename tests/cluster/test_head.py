@@ -2,6 +2,7 @@
 
 import subprocess
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import pytest
 
@@ -47,6 +48,7 @@ def test_streams_and_new_requests_outlive_the_head(tmp_path, redis):
         made.remove(head)
         gate.unlink()
         assert stream.result() == worker.say(text, "pcm") == expected
+        Path(made.temporary, "ray_current_cluster").unlink()  # as in a new pod
         made.start(head=True)
         made.joined()
         made.kill_replica("vocoder")  # only a working head can replace it

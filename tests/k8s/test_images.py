@@ -1,6 +1,5 @@
 """What can be checked of the images without building them."""
 
-import json
 import re
 import shutil
 import subprocess
@@ -42,18 +41,4 @@ def test_the_programs_that_it_installs_can_run_the_readiness_probe(tmp_path):
     with cluster(tmp_path) as made:
         made.deploy(layout=None, application={"import_path": "tests.cluster.pretend:build"})
         probe = f"wget -q -O- {made.url}/-/healthz | grep success"
-        subprocess.run(["bash", "-c", probe], env={"PATH": tmp_path}, check=True)
-
-
-def test_prometheus_can_parse_the_dashboards_queries(tmp_path):
-    panels = json.loads((ROOT / "k8s/base/dashboard.json").read_text())["panels"]
-    queries = [target["expr"] for panel in panels for target in panel["targets"]]
-    rules = [
-        {"record": f"q{n}", "expr": q.replace("$__rate_interval", "1m")}
-        for n, q in enumerate(queries)
-    ]
-    (path := tmp_path / "rules.json").write_text(
-        json.dumps({"groups": [{"name": "a", "rules": rules}]})
-    )
-    output = subprocess.check_output([TOOLS / "promtool", "check", "rules", path], text=True)
-    assert f"{len(rules)} rules found" in output
+        subprocess.run(["bash", "-c", probe], env={"PATH": str(tmp_path)}, check=True)

@@ -82,7 +82,9 @@ def apply(tmp_path_factory):
         until(lambda: kubectl("get", "--raw=/readyz").returncode == 0)
         for path in filter(None, (os.environ["CRD"], os.environ.get("MONITOR_CRD"))):
             kubectl("apply", "--server-side", f"--filename={path}").check_returncode()
-        kubectl("wait", "--for=condition=Established", "crd", "--all").check_returncode()
+        until(
+            lambda: kubectl("wait", "--for=condition=Established", "crd", "--all").returncode == 0
+        )
         assert applied(rendered("cpu")[0], dry_run="none") == ""  # the namespace
         yield applied
 
