@@ -11,6 +11,7 @@ from ray.serve.handle import DeploymentHandle
 from deployments.client import RayStage
 from deployments.proxy import BehindProxy
 from deployments.telemetry import RayMetrics, cluster_metrics, forward_logs
+from deployments.watchdog import sweep_garbage
 from omni_ray.api.app import create_app
 from omni_ray.api.service import Service
 from omni_ray.api.signing import Signer
@@ -43,4 +44,5 @@ class Gateway:
         app = create_app(self._service)
         app.get("/metrics", include_in_schema=False)(cluster_metrics)
         app.add_middleware(BehindProxy)
+        sweep_garbage()
         return app

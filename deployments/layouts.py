@@ -77,7 +77,10 @@ def _chain(name: str, seen: tuple[Path, ...]) -> list[Layout]:
     layout = parse(Layout, load(path), path.name)
     if "applications" in layout.serve:
         raise ConfigError(f"{path.name}: `applications` are the config's; use `application`")
-    return [*(_chain(layout.extends, (*seen, path)) if layout.extends else ()), layout]
+    if not layout.extends:
+        return [layout]
+    beside = path.parent / layout.extends
+    return [*_chain(str(beside) if beside.is_file() else layout.extends, (*seen, path)), layout]
 
 
 def _application(application: Tree, layout: Layout) -> Tree:
@@ -86,6 +89,7 @@ def _application(application: Tree, layout: Layout) -> Tree:
     roles = parse(Args, application.get("args") or {}, "args").roles
     needed = {stage for role in roles for stage in ROLE_STAGES[role]}.union(listed)
     entries = {"gateway": merged(listed.get("gateway", {"name": "gateway"}), layout.gateway)}
+    placed = not layout.gpu_stages
     for stage in (stage for stage in STAGES if stage in needed):
         entry = merged(listed.get(stage, {"name": stage}), layout.stages.get(stage, {}))
         options = entry.get("ray_actor_options")
@@ -93,6 +97,9 @@ def _application(application: Tree, layout: Layout) -> Tree:
         if isinstance(gpus, int | float) and gpus and stage in layout.gpu_stages:
             whole = {"ray_actor_options": {"num_gpus": math.ceil(gpus)}}
             entry = merged(merged(entry, whole), layout.gpu_stages[stage])
+            placed = True
         entries[stage] = entry
+    if not placed:
+        raise ConfigError("the layout is for GPUs, and the config gives no stage `num_gpus`")
     others = [entry for name, entry in listed.items() if name not in entries]
     return application | {"deployments": [*entries.values(), *others]}

@@ -19,11 +19,15 @@ class Shortage:
     from_the_start: bool  # as against hardware that was there, and may come back
 
 
+def serve_details() -> Details:
+    """More than `serve.status()` gives. Empty if Serve is not running."""
+    client = _get_global_client(raise_if_no_controller_running=False)
+    return client.get_serve_details() if client else {}
+
+
 def shortages() -> dict[tuple[str, str], Shortage]:
     """By application and deployment."""
-    client = _get_global_client()  # `serve.status()` leaves out what a replica needs
-    assert client
-    return find_shortages(client.get_serve_details()["applications"], ray.nodes())
+    return find_shortages(serve_details().get("applications", {}), ray.nodes())
 
 
 def find_shortages(

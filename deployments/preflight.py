@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from pydantic import BaseModel, ValidationError
+from ray.serve.config import AutoscalingConfig
 from ray.serve.schema import (
     DeploymentSchema,
     HTTPOptionsSchema,
@@ -49,7 +50,18 @@ def _checked(config: Any, path: Path) -> dict[str, Any]:
             _check_keys(
                 entry.get("ray_actor_options") or {}, RayActorOptionsSchema, "ray_actor_options"
             )
+            _check_scaling(entry.get("autoscaling_config") or {}, entry["name"])
     return config
+
+
+def _check_scaling(scaling: dict[str, Any], name: str) -> None:
+    _check_keys(scaling, AutoscalingConfig, "autoscaling_config")
+    # Without the policy, which only the cluster may be able to import.
+    given = {"max_replicas": 100} | {key: scaling[key] for key in scaling.keys() - {"policy"}}
+    try:
+        AutoscalingConfig.model_validate(given)
+    except ValidationError as error:
+        raise ConfigError(explain(error, f"{name}.autoscaling_config")) from None
 
 
 def prepare(config: dict[str, Any], here: bool = True) -> None:

@@ -20,14 +20,16 @@ from ray import serve
 from ray.exceptions import AuthenticationError
 from ray.serve.scripts import run as serve_run
 
-from deployments.layouts import find_config
-from deployments.placement import shortages
+from deployments.layouts import find_config, merged
+from deployments.placement import serve_details, shortages
 from deployments.preflight import prepare, read_config
 from omni_ray.errors import ConfigError
 from omni_ray.local_only import REAL_FOLDER
 
 
-def main(name: str, http: dict[str, Any], layout: str | None, address: str | None) -> None:
+def main(
+    name: str, http: dict[str, Any], layout: str | None, address: str | None, restart: bool
+) -> None:
     logger = logging.getLogger("omni_ray")
     logger.addHandler(logging.StreamHandler())
     logger.setLevel(logging.INFO)
@@ -36,7 +38,7 @@ def main(name: str, http: dict[str, Any], layout: str | None, address: str | Non
         prepare(config, here=not address)
         logger.info("Loading the models")
         _leave_namesakes()
-        _start(config, address, sys.stderr)
+        _start(config, address, restart, sys.stderr)
         options = config["http_options"]
         print(f"Ready at http://{options['host']}:{options['port']}/v1", flush=True)
         while not address:  # a cluster goes on without us
@@ -57,7 +59,7 @@ def _leave_namesakes() -> None:
         os.chdir(ours)
 
 
-def _start(config: dict[str, Any], address: str | None, terminal: TextIO) -> None:
+def _start(config: dict[str, Any], address: str | None, restart: bool, terminal: TextIO) -> None:
     # Ray's start-up chatter, and its tracebacks around our own message, stay in its log files.
     with redirect_stdout(io.StringIO()), redirect_stderr(io.StringIO()):
         try:
@@ -72,6 +74,8 @@ def _start(config: dict[str, Any], address: str | None, terminal: TextIO) -> Non
         for number in (signal.SIGTERM, signal.SIGHUP):
             signal.signal(number, signal.default_int_handler)
         logging.getLogger("ray.serve").setLevel(logging.ERROR)
+        if address:
+            config = _as_successor(config, restart)
         with tempfile.NamedTemporaryFile("w", suffix=".yaml") as file:
             yaml.safe_dump(config, file, sort_keys=False)
             serve_run.main([file.name, "--non-blocking"], standalone_mode=False)
@@ -87,6 +91,26 @@ def _start(config: dict[str, Any], address: str | None, terminal: TextIO) -> Non
             said.update(notes)
             notes.clear()
             time.sleep(0.25)
+
+
+def _as_successor(config: dict[str, Any], restart: bool) -> dict[str, Any]:
+    """Serve keeps its first address, and does nothing if a config has not changed."""
+    running, wanted = serve_details(), config["http_options"]
+    now = running.get("http_options") or wanted
+    if any(now.get(key, wanted[key]) != wanted[key] for key in ("host", "port")):
+        raise ConfigError(
+            f"Serve already listens on {now.get('host')}:{now.get('port')}; "
+            "use that address, or run `serve shutdown` first"
+        )
+    statuses = {name: app["status"] for name, app in running.get("applications", {}).items()}
+    afresh = {"runtime_env": {"env_vars": {"OMNI_RAY_RESTARTED": str(time.time())}}}
+    applications = [
+        merged(app, afresh)
+        if restart or statuses.get(app.get("name", "default")) == "DEPLOY_FAILED"
+        else app
+        for app in config["applications"]
+    ]
+    return config | {"applications": applications}
 
 
 def _running(notes: list[str]) -> bool:

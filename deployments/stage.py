@@ -1,7 +1,6 @@
 """A replica of the encoder, thinker, talker or vocoder: a thin host for the registry's models."""
 
 import asyncio
-import gc
 import os
 import uuid
 from collections.abc import AsyncGenerator, Sequence
@@ -15,7 +14,7 @@ from ray.exceptions import RayError
 
 from deployments.scaling import BACKLOG
 from deployments.telemetry import RayMetrics, forward_logs
-from deployments.watchdog import end_replica, watch
+from deployments.watchdog import end_replica, sweep_garbage, watch
 from omni_ray.errors import OmniError, ReferenceLost
 from omni_ray.host import Host
 from omni_ray.models import load_stage
@@ -68,7 +67,7 @@ class StageReplica:
         self._backlog = runtime.activity.backlog()
         _hosts.append(self._host)
         watch(self._host, runtime, step_seconds)
-        gc.freeze()  # a pass over all of torch's objects is long enough to be taken for a crash
+        sweep_garbage()
 
     async def run(self, opening: Opening, known: frozenset[str]) -> AsyncGenerator[Any, None]:
         """Yields `Accepted`, then the call's messages, and perhaps an error."""

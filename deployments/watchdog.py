@@ -1,5 +1,6 @@
-"""Ends a replica whose model is stuck or broken. Its calls then move, as after any crash."""
+"""A replica's upkeep. One whose model is stuck ends itself, and its calls move on."""
 
+import gc
 import logging
 import os
 import threading
@@ -15,6 +16,7 @@ from omni_ray.metrics import BACKLOG
 from omni_ray.stages import Runtime
 
 logger = logging.getLogger("ray.serve")
+SWEEP_SECONDS = 10
 
 
 def watch(host: Host, runtime: Runtime, step_seconds: float) -> None:
@@ -31,6 +33,22 @@ def watch(host: Host, runtime: Runtime, step_seconds: float) -> None:
                 end_replica(error.message)
 
     threading.Thread(target=loop, daemon=True, name="watchdog").start()
+
+
+def sweep_garbage() -> None:
+    """A cancelled call leaves cycles, whose references pin tensors in Ray's store.
+
+    What is loaded by now is left out, or a pass would be long enough to be taken for a crash.
+    """
+
+    def loop() -> None:
+        while True:
+            time.sleep(SWEEP_SECONDS)
+            gc.collect()
+
+    gc.collect()
+    gc.freeze()
+    threading.Thread(target=loop, daemon=True, name="sweeper").start()
 
 
 def end_replica(reason: str) -> NoReturn:

@@ -29,7 +29,15 @@ def _serve(args: argparse.Namespace) -> None:
     address = None if args.address == "local" else args.address
     # A cluster's nodes must be able to reach this process.
     env = dict(os.environ) if address else local_only.environment()
-    _become("run", env, name=args.config, http=http, layout=args.layout, address=address)
+    _become(
+        "run",
+        env,
+        name=args.config,
+        http=http,
+        layout=args.layout,
+        address=address,
+        restart=args.restart,
+    )
 
 
 def _config(args: argparse.Namespace) -> None:
@@ -145,6 +153,7 @@ def _parser() -> argparse.ArgumentParser:
 
     serve = commands.add_parser("serve", parents=[named], help="run a config")
     serve.add_argument("--address", help="deploy on this Ray cluster, or `auto`, and return")
+    serve.add_argument("--restart", action="store_true", help="even if the config is the same")
     serve.add_argument("--host", help="instead of the config's")
     serve.add_argument("--port", type=int, help="instead of the config's")
     serve.set_defaults(run=_serve)

@@ -102,7 +102,7 @@ def parse(kind: type[S], values: object, where: str) -> S:
 def explain(error: ValidationError, where: str, known: list[str] | None = None) -> str:
     faults = []
     for fault in error.errors():
-        problem = fault["msg"].removeprefix("Value error, ")
+        problem = fault["msg"].removeprefix("Value error, ").partition(" or instance of")[0]
         if fault["type"] == "extra_forbidden":
             problem = "unknown key"
             if known and len(fault["loc"]) == 1:

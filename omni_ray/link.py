@@ -68,19 +68,21 @@ class Link:
         self._room = asyncio.Event()
         self._news = asyncio.Event()
         self._attempt = _Attempt(self._consumed)
-        self._progressed = 0.0
+        self._asked = self._progressed = 0.0  # when a replica was last asked for, and heard from
 
     async def chunks(self, begin: Callable[[], object] = lambda: None) -> Chunks:
         async with aclosing(self._source), background(self._pull(), self._fail):
             await self._news.wait()  # a stage hears of a request only once it has work to do
             begin()
-            losses, clock = Losses(), asyncio.get_running_loop().time
+            deaths, lost_tensors, clock = Losses(), Losses(), asyncio.get_running_loop().time
             while True:
-                progressed = False
+                progressed, self._asked = False, clock()
                 try:
                     async with AsyncExitStack() as alone, aclosing(self._try()) as chunks:
-                        if losses.last_chance:
-                            await alone.enter_async_context(self._target.quarantine)
+                        if deaths.last_chance:
+                            with suppress(TimeoutError):
+                                async with asyncio.timeout(self._target.patience / 2):
+                                    await alone.enter_async_context(self._target.quarantine)
                         async for chunk in chunks:
                             if not progressed:
                                 progressed = True
@@ -90,6 +92,7 @@ class Link:
                 except (StageLost, ReferenceLost) as error:
                     if error is self._failure or isinstance(error, GivenUp):
                         raise
+                    losses = deaths if isinstance(error, StageLost) else lost_tensors
                     losses.add(progressed, clock() - (self._attempt.accepted or clock()))
                     self._recover(error, losses)
 
@@ -142,7 +145,7 @@ class Link:
     async def _next_message(self) -> Payload | None:
         clock, patience = asyncio.get_running_loop().time, self._target.patience
         attempt, stage = self._attempt, self._target.stage
-        began = self._progressed = clock()
+        began, self._progressed = self._asked, clock()
         while (deadline := (self._progressed if attempt.accepted else began) + patience) > clock():
             with suppress(TimeoutError):
                 async with asyncio.timeout_at(deadline):

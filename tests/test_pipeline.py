@@ -1,4 +1,5 @@
 import asyncio
+import itertools
 from contextlib import aclosing
 from functools import partial
 from types import MappingProxyType, SimpleNamespace
@@ -19,6 +20,7 @@ from omni_ray.errors import (
 )
 from omni_ray.host import Host
 from omni_ray.in_process import LocalStage
+from omni_ray.link import Link, Target
 from omni_ray.payload import Payload
 from omni_ray.pipeline import Job, Voice
 from omni_ray.retries import FORGIVEN_SECONDS, Losses
@@ -283,3 +285,25 @@ async def test_the_wait_for_a_replica_ends_even_if_the_source_goes_on():
     stages.clients["talker"] = SimpleNamespace(connect=lambda _: nobody)
     with pytest.raises(StageTimeout, match=r"the talker has had no replica for 0\.3 s"):
         await collect(stages.pipeline.speak(Job(), endless(), VOICE))
+
+
+async def test_lost_tensors_do_not_count_as_deaths():
+    stages, fetches = Stages(), itertools.count()
+
+    async def fetch(reference):
+        if next(fetches) == 0:
+            raise ReferenceLost("gone")
+        return reference.handle
+
+    models = {"speak": scripted.Script(scripted.vocoder)}
+    stages.clients["vocoder"].host = Host(Runtime("vocoder", 1), models, fetch)
+    stages.clients["vocoder"] = Mortal(stages.clients["vocoder"], [0, 0, 0])
+    assert spoken(await collect(chat(stages, 3))) == [0, 1, 2]
+
+
+async def test_a_call_does_not_wait_for_ever_for_its_turn_in_quarantine():
+    stages, held = Stages(), asyncio.Lock()
+    await held.acquire()
+    dying = Mortal(stages.clients["thinker"], [0, 0])
+    target = Target("thinker", dying, "id", Payload(task="chat", turn=0), 2, held)
+    assert len(await collect(Link(target, stream_of([])).chunks())) == 4

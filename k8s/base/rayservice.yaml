@@ -74,8 +74,8 @@ spec:
         labels: {stage: gateway}
         replicas: 2
         minReplicas: 2
-        maxReplicas: 8
-        rayStartParams: {}
+        maxReplicas: 16  # a redeployment starts new gateways beside the old
+        rayStartParams: {num-cpus: "1"}  # so that each pod takes one
         template:
           metadata: *metadata
           spec:

@@ -9,7 +9,7 @@ import ray
 
 from deployments import app
 from omni_ray.engines.worker import Worker
-from omni_ray.errors import StageFailed
+from omni_ray.errors import ConfigError, StageFailed
 from tests import scripted
 from tests.e2e.probe import note, pressed, switch
 
@@ -27,6 +27,8 @@ class PretendModel:
         return 0
 
     def load(self, runtime):
+        if switch(f"break-{runtime.stage}").exists():
+            raise ConfigError("a file is missing")
         context = ray.get_runtime_context()
         seen = [os.environ.get(f"{vendor}_VISIBLE_DEVICES") for vendor in ("CUDA", "HIP")]
         place = {"stage": runtime.stage, "node": context.get_node_id(), "visible": seen}

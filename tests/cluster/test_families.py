@@ -9,6 +9,7 @@ from omni_ray.media.raw import pack, unpack
 from omni_ray.stages import STAGES
 from tests.cluster.nodes import cluster
 from tests.cluster.outages import assert_survives, over_http, over_socket
+from tests.e2e.servers import write_config
 from tests.realtime.caller import calling
 from tests.support import SENTENCES, sound_file
 from tests.tiny.requests import OPTIONS
@@ -24,8 +25,8 @@ def made(tmp_path_factory):
         yield made
 
 
-def deploy(made, **args):
-    made.deploy(layout=None, application={"args": dict.fromkeys(["asr", "llm", "tts"]) | args})
+def deploy(made, config, **args):
+    made.deploy(write_config(made.folder, config, args=args)[0], layout=None)
 
 
 def assert_close(result, expected):
@@ -34,7 +35,7 @@ def assert_close(result, expected):
 
 
 def test_qwen3_omni_is_the_same_after_an_outage(made, tiny_omni):
-    deploy(made, omni={"model": str(tiny_omni.folder), **OPTIONS})
+    deploy(made, "qwen3-omni", omni={"model": str(tiny_omni.folder), **OPTIONS})
     for stage in STAGES:
         for way in (over_http, over_socket):
             request = partial(way, made, made.question, tokens=8)
@@ -50,7 +51,7 @@ def test_qwen3_asr_is_the_same_after_an_outage(made, tiny_asr):
             call.append(unpack(made.question + bytes(48_000)))
             return call.until("transcription.completed")["transcript"]
 
-    deploy(made, asr=str(tiny_asr.folders["makers"]))
+    deploy(made, "qwen3-asr", asr=str(tiny_asr.folders["makers"]))
     for stage in STAGES[:2]:
         for request, point in ((upload, "transcribe 1"), (dictate, "transcribe 0")):
             assert_survives(made, stage, "replica", request, point)

@@ -26,7 +26,11 @@ def deploy(made, vocoders=2, **limits):
 @pytest.fixture(scope="module")
 def running(tmp_path_factory):
     with cluster(tmp_path_factory.mktemp("faults")) as made:
-        deploy(made)
+        (cause := made.folder / "break-talker").touch()
+        with pytest.raises(AssertionError, match="omni-ray: a file is missing"):
+            deploy(made)
+        cause.unlink()
+        deploy(made)  # the same config starts afresh after a failure
         yield made
 
 
@@ -95,3 +99,8 @@ def test_scale_down_and_redeployment_let_streams_finish(server):
     until(lambda: not any(map(psutil.pid_exists, old_gateway)))
     assert server.log().count("stage_lost") == resumes
     assert said(server, 6) == [6]
+
+
+def test_another_port_is_refused_while_serve_runs(running):
+    with pytest.raises(AssertionError, match=f"already listens on 127.0.0.1:{running.port}"):
+        running.deploy(layout=None, serve={"http_options": {"port": 1}})

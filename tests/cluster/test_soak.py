@@ -12,6 +12,7 @@ from contextlib import suppress
 import psutil
 import pytest
 
+from deployments.watchdog import SWEEP_SECONDS
 from omni_ray.stages import STAGES
 from tests.cluster.nodes import cluster
 from tests.cluster.outages import QUESTION, over_http, over_socket
@@ -53,6 +54,7 @@ def requests_to(server):
 def resources(made):
     made.has(**SPARED)
     until(lambda: all(not any(r["calls"] for r in made.health().values()) for _ in range(8)))
+    time.sleep(SWEEP_SECONDS + 2)
     memory = 0
     for process in (process for node in made.nodes for process in node.processes):
         with suppress(psutil.NoSuchProcess):

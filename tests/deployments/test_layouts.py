@@ -25,6 +25,10 @@ def gpus(config, layout=None):
 @pytest.mark.parametrize("config", CONFIGS)
 @pytest.mark.parametrize("layout", ["nodes", "nvidia", "rocm", "mixed"])
 def test_every_config_fits_every_cluster_layout(config, layout):
+    if layout != "nodes" and not gpus(config):
+        with pytest.raises(ConfigError, match="gives no stage `num_gpus`"):
+            entries(config, layout)
+        return
     found = entries(config, layout)
     assert list(found) == ["gateway", *STAGES[: 2 if config == "qwen3-asr" else 4]]
     assert gpus(config, layout).keys() == gpus(config).keys()
@@ -60,6 +64,9 @@ def test_a_layout_keeps_a_tensor_parallel_thinkers_gpus(tmp_path):
         ("stages: {talker: {ray_actor_options: 3}}", "ray_actor_options"),
         ("serve: {applications: 3}", "applications"),
         ("application: {import_path: null}", "import_path"),
+        ("stages: {talker: {autoscaling_config: {min_replica: 2}}}", "is it 'min_replicas'"),
+        ("{extends: nodes, gateway: {autoscaling_config: {min_replicas: 9}}}", "max_replicas"),
+        ("extends: layout.yaml", "extends itself"),
         ("[", "cannot read"),
         ("", "layout.yaml"),
     ],
