@@ -37,4 +37,7 @@ def test_it_serves_the_default_config_and_speaks(bin, tmp_path, source):
         run("speak", "Please close the window before you leave.")
         assert "window" in run("transcribe", "speech.wav")
         assert run("chat", "Hello").strip()
+        assert server.http.get("/playground/app.js").status_code == 200
         assert server.interrupt() == []
+    command = [bin / "omni-ray", "config", "qwen3-omni", "--layout", "rocm"]
+    assert "gpu: rocm" in subprocess.check_output(command, cwd=tmp_path, text=True)
