@@ -4,7 +4,6 @@ import base64
 import json
 import time
 from collections.abc import Iterator
-from itertools import count
 from typing import Any
 
 import numpy as np
@@ -82,7 +81,7 @@ class _Line:
 
     def events(self) -> Iterator[tuple[float, dict[str, Any]]]:
         """An empty one follows each block."""
-        for _ in count():
+        while True:
             while (wait := self._clock + BLOCK / RATE - time.perf_counter()) > 0:
                 try:
                     event = self.receive(wait)

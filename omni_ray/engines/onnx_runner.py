@@ -32,8 +32,9 @@ class OnnxRunner:
         frequencies, rope_scale = _rotary(config, shape.head_size)
         angles = np.outer(np.arange(self.context + STEP, dtype=np.float32), frequencies)
         self._cache = KVCache(2 * shape.layers, shape.kv_heads, shape.head_size)
-        attention = Attention("own", self._cache, shape.heads, even=options.precision != "float32")
-        with new_graph(int8=options.precision != "float32") as graph:
+        int8 = options.precision != "float32"
+        attention = Attention("own", self._cache, shape.heads, even=int8)
+        with new_graph(int8) as graph:
             logits = DecoderGraph(graph, weights, shape, attention).logits(angles, rope_scale)
             inputs: Inputs = {"embeddings": (np.float32, ["rows", "tokens", shape.width])}
             self._steps = Steps(graph, [attention], inputs, {"logits": logits}, runtime.threads)

@@ -58,18 +58,15 @@ def answer_to(items: Sequence[Item], settings: Settings, senses: bool, fit: bool
     options = {
         "conversation": json.dumps({"messages": conversation, **settings.tools}),
         "max_tokens": settings.fields.max_output_tokens,
-        "leave_room": fit and bool(oldest(items, settings)),
+        "leave_room": fit and len(_forgettable(items, settings)) > 1,
     }
     return Answer(options, tuple(clips), settings.voice)
 
 
 def oldest(items: Sequence[Item], settings: Settings) -> list[Item]:
     """Whole turns, if possible. System messages and the last item stay."""
-    truncation = settings.fields.truncation
-    if truncation == "disabled":
-        return []
+    truncation, turns = settings.fields.truncation, _forgettable(items, settings)
     share = truncation.retention_ratio if isinstance(truncation, Retention) else KEPT_SHARE
-    turns = [item for item in items if item.role != "system"]
     starts = [place for place, item in enumerate(turns) if place and item.role == "user"]
     sizes = [*map(_size, turns)]
     room = min(share, MOST_KEPT) * sum(sizes)
@@ -79,10 +76,14 @@ def oldest(items: Sequence[Item], settings: Settings) -> list[Item]:
 
 def too_long(items: Sequence[Item], settings: Settings) -> list[Item]:
     """The item at fault, if any, in a prompt that does not fit with nothing left to forget."""
+    fixed = settings.size + sum(_size(item) for item in items if item.role == "system")
+    return [item for item in _forgettable(items, settings) if _size(item) > fixed + SHORT]
+
+
+def _forgettable(items: Sequence[Item], settings: Settings) -> list[Item]:
     if settings.fields.truncation == "disabled":
         return []
-    fixed = settings.size + sum(_size(item) for item in items if item.role == "system")
-    return [item for item in items if item.role != "system" and _size(item) > fixed + SHORT]
+    return [item for item in items if item.role != "system"]
 
 
 def _size(item: Item) -> float:
