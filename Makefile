@@ -4,11 +4,12 @@ BIN := .venv/bin
 INSTALLED := .venv/installed
 VLLM := .venv-vllm
 CLIENTS := .venv-clients
+PARITY := .venv-parity
 TOOLS := .tools
 WITH_VLLM := VLLM_CPU_KVCACHE_SPACE=1 $(VLLM)/bin/python -m omni_ray.local_only pytest tests/vllm
 
 .PHONY: serve test lint test-install test-vllm test-compile test-clients test-cluster test-k8s soak k8s
-.PHONY: accuracy bench bench-serving bench-engines lock
+.PHONY: test-parity accuracy bench bench-serving bench-engines lock
 
 serve: $(INSTALLED)
 	@exec $(BIN)/omni-ray serve $(CONFIG)
@@ -35,6 +36,10 @@ test-compile: $(INSTALLED)
 
 test-clients: $(INSTALLED) $(CLIENTS)/installed
 	$(BIN)/pytest -m slow tests/e2e/test_clients.py
+
+# COSYVOICE_REPO and MINICPM_O_REPO name checkouts of the makers' code, for the whole chains.
+test-parity: $(INSTALLED) $(PARITY)/installed
+	$(BIN)/pytest -m slow -s -rs tests/parity
 
 test-cluster: $(INSTALLED) $(TOOLS)/installed
 	$(BIN)/pytest -m slow -s tests/cluster --ignore tests/cluster/test_soak.py
@@ -77,6 +82,13 @@ $(VLLM)/installed: pyproject.toml
 $(CLIENTS)/installed: tests/clients/requirements.txt
 	$(PYTHON) -m venv $(CLIENTS)
 	$(CLIENTS)/bin/pip install --requirement $<
+	touch $@
+
+# Only torchaudio's Python is used. Its library needs CUDA.
+$(PARITY)/installed: tests/parity/requirements.txt tests/parity/bare-requirements.txt
+	$(PYTHON) -m venv $(PARITY)
+	$(PARITY)/bin/pip install --requirement $<
+	$(PARITY)/bin/pip install --no-deps --requirement $(word 2,$^)
 	touch $@
 
 $(TOOLS)/installed:

@@ -23,6 +23,7 @@ from omni_ray.errors import ConfigError
 from omni_ray.models import open_models, stages_of
 from omni_ray.models.base import Model
 from omni_ray.stages import STAGES
+from omni_ray.voice_store import VoiceStore
 
 
 def read_config(path: Path, http: dict[str, Any], layout: str | None = None) -> dict[str, Any]:
@@ -76,7 +77,8 @@ def prepare(config: dict[str, Any], here: bool = True) -> None:
         if here:
             _check_labels(application)
             _check_gpus(application, ())
-        models = open_models(parse(Args, application.get("args") or {}, "args"))
+        args = parse(Args, application.get("args") or {}, "args")
+        models = open_models(args)
         built = ["gateway", *stages_of(models)]
         for entry in application.get("deployments") or ():
             if entry["name"] not in built:
@@ -86,9 +88,12 @@ def prepare(config: dict[str, Any], here: bool = True) -> None:
                 )
         if here:
             _check_gpus(application, models)
+            VoiceStore(args.voice_store)
             for model in models:
                 for file in model.weight_files():
                     model.checkpoint.path(file)
+                if model.watermark:
+                    model.watermark.file("generator")
 
 
 def _check_keys(values: dict[str, Any], schema: type[BaseModel], where: str) -> None:

@@ -1,6 +1,7 @@
 """The `omni-ray` command."""
 
 import argparse
+import base64
 import json
 import os
 import sys
@@ -52,7 +53,10 @@ def _become(module: str, env: dict[str, str], **arguments: Any) -> None:
 
 def _speak(args: argparse.Namespace) -> None:
     text = sys.stdin.read() if args.text == "-" else args.text
-    Client(args.url).speak(text, args.output, voice=args.voice, speed=args.speed)
+    fields = {name: vars(args)[name] for name in ("voice", "speed", "ref_text", "instructions")}
+    if args.ref_audio:
+        fields["ref_audio"] = base64.b64encode(args.ref_audio.read_bytes()).decode()
+    Client(args.url).speak(text, args.output, **fields)
     print(f"Wrote {args.output}", file=sys.stderr)
 
 
@@ -75,6 +79,17 @@ def _verify(args: argparse.Namespace) -> None:
     from omni_ray.verify import verify
 
     verify(Client(args.url), args.speech_model, args.voice, args.transcription_model)
+
+
+def _detect(args: argparse.Namespace) -> None:
+    from omni_ray.config import WatermarkConfig, parse
+    from omni_ray.watermark import Watermark
+
+    config = parse(WatermarkConfig, {"model": args.model} if args.model else {}, "detect")
+    with args.file.open("rb") as file:
+        score, message = Watermark(config, "--model").detect(file)
+    print(f"score: {score:.3f} ({'' if score > 0.5 else 'not '}watermarked)")
+    print(f"message: {message} ({message:016b})")
 
 
 def _bench(args: argparse.Namespace) -> None:
@@ -163,6 +178,9 @@ def _parser() -> argparse.ArgumentParser:
     speak.add_argument("-o", "--output", type=Path, default="speech.wav", help="(speech.wav)")
     speak.add_argument("--voice", default="")
     speak.add_argument("--speed", type=float, default=1.0)
+    speak.add_argument("--ref-audio", type=Path, help="a voice to clone, 1 to 30 seconds")
+    speak.add_argument("--ref-text", default="", help="what that clip says")
+    speak.add_argument("--instructions", default="", help="how to speak")
     speak.set_defaults(run=_speak)
 
     transcribe = commands.add_parser("transcribe", parents=[client], help="turn audio into text")
@@ -186,6 +204,11 @@ def _parser() -> argparse.ArgumentParser:
     verify.add_argument("--voice", default="alloy")
     verify.add_argument("--transcription-model", default="whisper-1")
     verify.set_defaults(run=_verify)
+
+    detect = commands.add_parser("detect", help="look for a watermark in an audio file")
+    detect.add_argument("file", type=Path)
+    detect.add_argument("--model", help="a hub id or folder (facebook/audioseal)")
+    detect.set_defaults(run=_detect)
 
     about = "measure any OpenAI-compatible server under load"
     _bench_options(commands.add_parser("bench", parents=[client], help=about))

@@ -45,8 +45,23 @@ class ModelConfig(Settings):
         return dict(self.model_extra or {})
 
 
+class WatermarkConfig(Settings):
+    method: Literal["audioseal"] = "audioseal"
+    model: Name = "facebook/audioseal"
+    revision: Name | None = None
+    message: Annotated[int, Field(ge=0, lt=2**16, strict=True)] = 0
+
+    @model_validator(mode="before")
+    @classmethod
+    def _from_name(cls, value: Any) -> Any:
+        return {"method": value} if isinstance(value, str) else value
+
+
 class Limits(Settings):
-    """For one request or session; but `requests` and `sessions` are for one gateway replica."""
+    """For one request or session; but `requests` and `sessions` are for one gateway replica.
+
+    `voices` is for the store.
+    """
 
     audio_bytes: Count = 256 * 2**20
     audio_seconds: Seconds = 4 * 3600
@@ -65,6 +80,7 @@ class Limits(Settings):
     sessions: Count = 32
     buffer_seconds: Annotated[Seconds, Field(ge=1)] = 300
     idle_seconds: Seconds = 600
+    voices: Count = 1000
 
 
 class Args(Settings):
@@ -72,6 +88,8 @@ class Args(Settings):
     llm: ModelConfig | None = None
     tts: ModelConfig | None = None
     omni: ModelConfig | None = None
+    watermark: WatermarkConfig | None = None
+    voice_store: Name | None = None
     limits: Limits = Limits()
     cors_origins: tuple[Name, ...] = ()
     media_hosts: tuple[Annotated[str, StringConstraints(pattern=r"^[^/\s*@]+$")], ...] = ()

@@ -41,6 +41,16 @@ class UnknownModel(OmniError):
     code = "model_not_found"
 
 
+class UnknownVoice(OmniError):
+    status = 404
+    code = "voice_not_found"
+
+
+class VoiceExists(OmniError):
+    status = 409
+    code = "voice_exists"
+
+
 class TooLarge(OmniError):
     status = 413
     code = "too_large"
@@ -62,6 +72,19 @@ class BadPayload(OmniError):
     """A stage was sent a payload that lacks a field, or holds the wrong type."""
 
     code = "bad_payload"
+
+
+class MissingConditioning(BadPayload):
+    """A stage that needs a voice's features was not sent them."""
+
+    code = "missing_conditioning"
+
+
+class StoreFailed(OmniError):
+    """The voice store cannot be reached, or one of its files cannot be read."""
+
+    status = 503
+    code = "voice_store_failed"
 
 
 class StageFailed(OmniError):

@@ -60,7 +60,7 @@ class Link:
         self._source = source
         self._emitted = list(emitted)
         self._consumed: int = emitted[0].option("consumed", int, 0) if emitted else 0
-        self._given: list[Payload] = []  # from input number `_consumed`
+        self._given: list[Payload] = []  # any kept one, then from input number `_consumed`
         self._stale: list[Reference] = []  # among those, and to be made again
         self._ended = False
         self._failure: Exception | None = None  # of the source
@@ -136,7 +136,8 @@ class Link:
             history = tuple(self._given), tuple(self._emitted)
             chunk.need(BULK, Reference).remake = partial(_remake, self._target, *history)
         if (consumed := chunk.option("consumed", int, None)) is not None:
-            del self._given[: consumed - self._consumed]
+            kept = sum("kept" in given for given in self._given[:1])
+            del self._given[kept : kept + consumed - self._consumed]
             self._consumed = consumed
             self._emitted.clear()
         self._emitted.append(Payload(chunk, bulk=None))

@@ -9,11 +9,12 @@ from contextlib import aclosing
 from dataclasses import dataclass, field
 from typing import Any
 
+from omni_ray.conditioning import Conditioning
 from omni_ray.errors import InvalidRequest, OmniError
 from omni_ray.link import Link, Source, Target
 from omni_ray.metrics import Metrics, NoMetrics
 from omni_ray.payload import Payload
-from omni_ray.stages import ROLES, Chunks, ModelSpec, StageName, Task
+from omni_ray.stages import ROLES, Chunks, ModelSpec, Sample, StageName, Task
 from omni_ray.streams import merge, stream_of
 from omni_ray.transport import StageClient
 
@@ -47,6 +48,8 @@ class Voice:
     name: str
     speed: float = 1.0
     words: bool = False  # whether to time each word
+    sample: Sample | None = None  # for a model that clones
+    instructions: str = ""  # how to speak
 
 
 class Pipeline:
@@ -76,8 +79,10 @@ class Pipeline:
         """Windows have `audio`, `sample_rate` and a `start` in seconds."""
         return self._route("transcribe", job, windows, {"encoder": {}, "thinker": options})
 
-    def speak(self, job: Job, text: Source, voice: Voice) -> Chunks:
-        return self._route("speak", job, text, {"encoder": {}, "thinker": {}, **_speaking(voice)})
+    def speak(self, job: Job, text: Source, voice: Voice, live: bool = False) -> Chunks:
+        """`live` says that the text is still being written."""
+        stages: dict[StageName, Options] = {"thinker": {}, **_speaking(voice, live)}
+        return self._route("speak", job, text, stages, self._conditioning(job, voice))
 
     def chat(
         self, job: Job, options: Options, voice: Voice | None = None, media: Sequence[Options] = ()
@@ -89,7 +94,8 @@ class Pipeline:
         own_voice = voice is not None and "talker" in self.spec("chat").routes["chat"]
         stages: dict[StageName, Options] = {"encoder": {}} if media else {}
         stages["thinker"] = {**options, "spoken": own_voice or None}
-        reply = self._route("chat", job, stream_of(media), stages)
+        conditioning = self._conditioning(job, voice) if voice and own_voice else None
+        reply = self._route("chat", job, stream_of(media), stages, conditioning)
         if voice is None:
             return reply
         # Unbounded, so that text never waits for speech. The model's context bounds it.
@@ -98,7 +104,7 @@ class Pipeline:
         async def written() -> Chunks:
             async with aclosing(reply):
                 # Once text has gone out, it is too late for an error status.
-                for stage in ("talker", "vocoder"):
+                for stage in self.spec("speak").routes["speak"]:
                     await self.stages[stage].check()
                 async for chunk in reply:
                     if own_voice:
@@ -113,15 +119,27 @@ class Pipeline:
                 yield chunk
 
         if own_voice:
-            return merge(written(), self._route("chat", job, to_speak(), _speaking(voice)))
-        return merge(written(), self.speak(job, to_speak(), voice))
+            speech = self._route("chat", job, to_speak(), _speaking(voice), conditioning)
+            return merge(written(), speech)
+        return merge(written(), self.speak(job, to_speak(), voice, live=True))
 
     async def health(self) -> dict[StageName, dict[str, Any]]:
         reports = await asyncio.gather(*map(_check, self.stages.values()))
         return dict(zip(self.stages, reports, strict=True))
 
+    def _conditioning(self, job: Job, voice: Voice) -> Conditioning | None:
+        if not (sample := voice.sample):
+            return None
+        clip = [{"clip": sample.clip}]
+        return Conditioning(lambda: self._route("speak", job, stream_of(clip), {"encoder": {}}))
+
     def _route(
-        self, task: Task, job: Job, source: Source, options: Mapping[StageName, Options]
+        self,
+        task: Task,
+        job: Job,
+        source: Source,
+        options: Mapping[StageName, Options],
+        conditioning: Conditioning | None = None,
     ) -> Chunks:
         """Through those stages of the task's route that have options here."""
         stream: Any = source
@@ -136,6 +154,8 @@ class Pipeline:
                 self._quarantines[stage],
                 self._metrics,
             )
+            if conditioning and stage != "encoder":
+                stream = conditioning.before(stream, stage)
             stream = chunks = _timed(Link(target, stream), stage, task, job)
         return chunks
 
@@ -156,8 +176,10 @@ async def _timed(link: Link, stage: StageName, task: Task, job: Job) -> Chunks:
         span.end = time.monotonic()
 
 
-def _speaking(voice: Voice) -> dict[StageName, Options]:
+def _speaking(voice: Voice, live: bool = False) -> dict[StageName, Options]:
     talker = {"voice": voice.name, "speed": voice.speed, "words": voice.words}
+    if voice.sample:
+        talker |= {"ref_text": voice.sample.text, "instructions": voice.instructions, "live": live}
     return {"talker": talker, "vocoder": {"voice": voice.name}}
 
 

@@ -7,6 +7,8 @@ Every stage takes a stream and yields a stream. Each chunk that it yields is a d
 - `bulk`, optionally: large tensors, which only the next stage opens.
 - `consumed`, optionally: this many inputs, counted from the first, will never be needed
   again. The gateway then forgets them, and every earlier chunk.
+
+A voice's conditioning is an input marked `kept`. It comes first in every call, and is not counted.
 """
 
 from collections.abc import AsyncGenerator, AsyncIterator, Mapping, Sequence
@@ -14,6 +16,7 @@ from dataclasses import dataclass, field
 from typing import Literal, Protocol
 
 from omni_ray.activity import Activity
+from omni_ray.errors import MissingConditioning
 from omni_ray.metrics import Metrics, NoMetrics
 from omni_ray.payload import Payload
 
@@ -36,6 +39,14 @@ class Call:
     def consumed(self) -> int:
         return self.emitted[0].option("consumed", int, 0) if self.emitted else 0
 
+    async def conditioning(self, *fields: str) -> Payload:
+        """Take the first input. It must be a voice with these fields, in its `bulk` or not."""
+        first = Payload(await anext(self.inputs, {}))
+        voice = Payload(first, **first.option("bulk", Payload, Payload()), bulk=None)
+        if missing := [name for name in fields if name not in voice or "kept" not in voice]:
+            raise MissingConditioning(f"the voice's conditioning lacks {', '.join(missing)}")
+        return voice
+
 
 class Stage(Protocol):
     """One model's part in one stage. It is loaded and warm once it is constructed."""
@@ -48,7 +59,10 @@ class Stage(Protocol):
 
 
 class Encoder(Stage, Protocol):
-    """In: `audio` and `sample_rate`, or RGB `frames`. Out: features in `bulk`, a chunk for each."""
+    """In: `audio` and `sample_rate`, or RGB `frames`. Out: features in `bulk`, a chunk for each.
+
+    To speak, in: a `clip`, as a file's bytes. Out: a chunk for each stage, named under `to`.
+    """
 
 
 class Thinker(Stage, Protocol):
@@ -113,6 +127,22 @@ class Senses:
 
 
 @dataclass(frozen=True)
+class Sample:
+    """A recording of a voice, as the file that it came in, and what it says."""
+
+    clip: bytes = field(repr=False)
+    text: str = field(default="", repr=False)
+
+
+@dataclass(frozen=True)
+class Cloning:
+    """A model whose every voice is a sample."""
+
+    samples: Mapping[str, Sample]  # of its own voices
+    reads_text: bool  # it wants to know what a sample says
+
+
+@dataclass(frozen=True)
 class ModelSpec:
     """All that the gateway knows of a model. It needs no weights."""
 
@@ -123,6 +153,7 @@ class ModelSpec:
     paces: bool = False  # its talker follows `speed`, and times its words
     tools: bool = False
     senses: Senses | None = None
+    cloning: Cloning | None = None
     aliases: tuple[str, ...] = ()
 
     @property

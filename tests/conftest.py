@@ -3,13 +3,23 @@ import pytest
 
 from omni_ray.config import Args
 from omni_ray.in_process import load_pipeline
-from tests.support import ASR, LLM, TTS, VOICES, serving
+from omni_ray.models.cosyvoice3 import lm
+from tests.support import ASR, LLM, TTS, VOICES, Recorder, serving
+from tests.tiny.audioseal import write_audioseal
+from tests.tiny.cosyvoice3 import write_cosyvoice3
 from tests.tiny.qwen3_asr import TinyAsr
 from tests.tiny.qwen3_omni import TinyOmni
 from tests.tiny.requests import CONVERSATIONS, SPEAKERS, TOKENS
 
 hypothesis.settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 hypothesis.settings.load_profile("seeded")
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _own_voice_store(tmp_path_factory):
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("OMNI_RAY_VOICE_STORE", str(tmp_path_factory.mktemp("voices")))
+        yield
 
 
 @pytest.fixture(scope="session")
@@ -35,9 +45,34 @@ def tiny_omni(tmp_path_factory):
 
 
 @pytest.fixture(scope="session")
+def tiny_cosy(tmp_path_factory):
+    return write_cosyvoice3(tmp_path_factory.mktemp("cosy"))
+
+
+@pytest.fixture(scope="session")
+def tiny_seal(tmp_path_factory):
+    return write_audioseal(tmp_path_factory.mktemp("seal"))
+
+
+@pytest.fixture(scope="session")
 def omni_answers(tiny_omni):
     """transformers' text, codes and audio for each conversation."""
     return {
         name: tiny_omni.answer(tiny_omni.inputs(messages), TOKENS, SPEAKERS[name])
         for name, messages in CONVERSATIONS.items()
     }
+
+
+@pytest.fixture(scope="session")
+def cosy(tiny_cosy):
+    return load_pipeline(Args(tts=str(tiny_cosy)), Recorder())
+
+
+@pytest.fixture
+def logits(monkeypatch):
+    """Each step's of CosyVoice3's talker, with the code that was drawn from them."""
+    seen, real = [], lm.draw
+    monkeypatch.setattr(
+        lm, "draw", lambda row, *rest: seen.append((row, real(row, *rest))) or seen[-1][1]
+    )
+    return seen

@@ -134,3 +134,11 @@ async def settle():
 
 async def collect(chunks):
     return [chunk async for chunk in chunks]
+
+
+def joined(chunks):
+    return np.concatenate([chunk["audio"] for chunk in chunks])
+
+
+def part(pipeline, stage):
+    return pipeline.stages[stage].host._models["speak"]

@@ -179,3 +179,13 @@ class Recorder:
         return [
             v for m, v, given in self.records if m == metric and labels.items() <= given.items()
         ]
+
+
+class Bomb:
+    """Unpickled, it makes a file."""
+
+    def __init__(self, path):
+        self.path = path
+
+    def __reduce__(self):
+        return open, (str(self.path), "w")

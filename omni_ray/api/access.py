@@ -27,7 +27,7 @@ class Access:
     def check_socket(self, scope: Scope) -> str | None:
         """What a client secret holds, if one was sent."""
         headers = Headers(scope=scope)
-        self._check_origin(headers)
+        self.check_origin(headers)
         offered = (p for p in scope.get("subprotocols", ()) if p.startswith(KEY_PROTOCOL))
         key = _bearer(headers) or next(offered, "").removeprefix(KEY_PROTOCOL)
         if self._knows(key):
@@ -46,8 +46,8 @@ class Access:
         offered = _digest(key)
         return bool(sum(hmac.compare_digest(offered, known) for known in self._keys))
 
-    def _check_origin(self, headers: Headers) -> None:
-        """Browsers do not apply CORS to sockets."""
+    def check_origin(self, headers: Headers) -> None:
+        """Browsers do not apply CORS to sockets, and any page can send a form."""
         origin, allowed = headers.get("origin"), self._service.args.cors_origins
         if origin is None or origin in allowed or "*" in allowed:
             return

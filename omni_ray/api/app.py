@@ -6,7 +6,7 @@ from starlette.middleware.cors import CORSMiddleware
 from starlette.responses import JSONResponse
 
 from omni_ray import __version__
-from omni_ray.api import chat, discovery, openapi, playground, speech, transcription
+from omni_ray.api import chat, discovery, openapi, playground, speech, transcription, voices
 from omni_ray.api.exchange import error_body
 from omni_ray.api.front import REQUEST_ID, Front
 from omni_ray.api.realtime import routes as realtime
@@ -17,7 +17,7 @@ from omni_ray.media import vad
 
 def create_app(service: Service) -> FastAPI:
     app = FastAPI(title="omni-ray", version=__version__, responses=openapi.ERRORS, redoc_url=None)
-    for routes in (transcription, speech, chat, realtime, discovery, playground):
+    for routes in (transcription, speech, voices, chat, realtime, discovery, playground):
         app.include_router(routes.router)
     app.exception_handler(HTTPException)(_no_route)
     app.add_middleware(Front, service=service)
@@ -32,6 +32,7 @@ def create_app(service: Service) -> FastAPI:
     openapi.complete(app.openapi())
     if any(spec.hearing for spec in service.pipeline.specs):
         vad.model()
+    _ = service.voices  # a store that cannot be opened stops the start
     return app
 
 

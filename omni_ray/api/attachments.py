@@ -31,7 +31,7 @@ async def sensed(
     """What cannot fit the model's context is refused here, before any model works on it."""
     senses = spec.senses
     assert senses and spec.hearing
-    clips, media, tokens = Clips(exchange, spec.hearing), [], 0.0
+    clips, media, tokens = Clips(exchange), [], 0.0
 
     def spend(more: float, param: str) -> None:
         nonlocal tokens
@@ -41,7 +41,7 @@ async def sensed(
 
     for item in attached:
         if item.kind == "audio":
-            recording = await clips.recording(item.source, item.param)
+            recording = await clips.recording(item.source, item.param, spec.hearing)
             spend(recording.seconds * senses.audio_tokens_per_second, item.param)
             audio = await asyncio.to_thread(recording.read, 0, recording.samples)
             media.append(Payload(audio=audio, sample_rate=recording.sample_rate))
@@ -62,9 +62,9 @@ async def transcribed(exchange: Exchange, attached: Sequence[Attachment]) -> lis
             raise InvalidRequest(f"{item.param}: the served models take no {item.kind}", item.param)
     hearing = pipeline.spec("transcribe", param=attached[0].param).hearing
     assert hearing
-    clips = Clips(exchange, hearing)
+    clips = Clips(exchange)
     # All are decoded first, so that a bad one is found before any model works.
-    recordings = [await clips.recording(item.source, item.param) for item in attached]
+    recordings = [await clips.recording(item.source, item.param, hearing) for item in attached]
 
     async def transcribe(recording: Recording) -> str:
         windows = windows_of(recording, hearing, exchange.service.media_pool)

@@ -49,17 +49,14 @@ async def read_json(
     return parse() if len(body) < PIECE else await asyncio.to_thread(parse)
 
 
-async def read_form(request: Request) -> FormData:
+async def read_form(request: Request, file_bytes: int | None = None) -> FormData:
     exchange = Exchange.of(request)
     limits = exchange.service.args.limits
     text_bytes = 4 * limits.text_characters
+    file_bytes = min(file_bytes or limits.audio_bytes, limits.audio_bytes)
     parser = _FormParser(
         request.headers,
-        _chunks(
-            request,
-            limits.audio_bytes + text_bytes + PIECE,
-            f"a file of {limits.audio_bytes} bytes",
-        ),
+        _chunks(request, file_bytes + text_bytes + PIECE, f"a file of {file_bytes} bytes"),
         max_files=1,
         max_fields=FORM_FIELDS,
         max_part_size=text_bytes,

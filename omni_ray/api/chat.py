@@ -11,6 +11,7 @@ from typing import Any
 from fastapi import APIRouter, Request, Response
 
 from omni_ray.api.body import read_json
+from omni_ray.api.casting import cast
 from omni_ray.api.conversation import conversation_of, new_call_id
 from omni_ray.api.exchange import Exchange
 from omni_ray.api.openapi import gives, takes
@@ -26,7 +27,6 @@ from omni_ray.api.schemas.chat import (
     ToolCall,
     Usage,
 )
-from omni_ray.api.service import choose_voice
 from omni_ray.media.encode import FormatName
 from omni_ray.payload import Payload
 from omni_ray.pipeline import Voice
@@ -62,9 +62,8 @@ async def create_chat_completion(request: Request) -> Response:
     if "audio" in asked.modalities:
         given = {"audio.voice": asked.audio.voice, "voice": asked.voice, "speaker": asked.speaker}
         param = next((param for param, name in given.items() if name), "audio.voice")
-        voice = Voice(
-            choose_voice(service.pipeline.spec("speak", "modalities"), given[param], param)
-        )
+        service.pipeline.spec("speak", "modalities")
+        voice = await cast(service, exchange.job(), Voice(given[param]), param)
     conversation, media = await conversation_of(exchange, asked, spec)
     options = {
         "conversation": conversation,

@@ -1,5 +1,6 @@
 """A request's media, however they came. All its clips draw on one allowance."""
 
+import asyncio
 import binascii
 import io
 from collections.abc import AsyncIterator, Generator, Iterator
@@ -27,20 +28,25 @@ URL_SAFE = bytes.maketrans(b"-_", b"+/")
 
 
 class Clips:
-    def __init__(self, exchange: Exchange, hearing: Hearing) -> None:
+    def __init__(self, exchange: Exchange, most_bytes: int | None = None) -> None:
         self._exchange = exchange
-        self._hearing = hearing
         self._args = exchange.service.args
-        self._bytes_left = self._args.limits.audio_bytes
+        usual = self._args.limits.audio_bytes
+        self._bytes_left = self._most_bytes = min(most_bytes or usual, usual)
         self._seconds_left = self._args.limits.audio_seconds
 
-    async def recording(self, source: Source, param: str) -> Recording:
-        recording = Recording(self._hearing.sample_rate)
+    async def recording(self, source: Source, param: str, hearing: Hearing) -> Recording:
+        recording = Recording(hearing.sample_rate)
         self._exchange.resources.callback(recording.close)
         async with self._file(source, param) as file:
             await self._work(decode(file, recording, self._seconds_left))
         self._seconds_left -= recording.seconds
         return recording
+
+    async def whole(self, source: Source, param: str) -> bytes:
+        async with self._file(source, param) as file:
+            file.seek(0)
+            return await asyncio.to_thread(file.read)
 
     async def pictures(self, source: Source, param: str, senses: Senses, moving: bool) -> Payload:
         async with self._file(source, param) as file:
@@ -50,7 +56,7 @@ class Clips:
 
     @asynccontextmanager
     async def _file(self, source: Source, param: str) -> AsyncIterator[IO[bytes]]:
-        with scratch_file() as file, _blaming(param):
+        with scratch_file() as file, blaming(param):
             if isinstance(source, InlineAudio):
                 await self._work(self._unpack(source.data, file))
             elif not isinstance(source, Url):
@@ -93,9 +99,7 @@ class Clips:
             raise InvalidRequest("the data is not valid base64") from None
 
     def _too_large(self) -> TooLarge:
-        return TooLarge(
-            f"the media are larger than the limit of {self._args.limits.audio_bytes} bytes"
-        )
+        return TooLarge(f"the media are larger than the limit of {self._most_bytes} bytes")
 
 
 async def windows_of(recording: Recording, hearing: Hearing, pool: Executor) -> Chunks:
@@ -106,7 +110,7 @@ async def windows_of(recording: Recording, hearing: Hearing, pool: Executor) -> 
 
 
 @contextmanager
-def _blaming(param: str) -> Iterator[None]:
+def blaming(param: str) -> Iterator[None]:
     try:
         yield
     except (InvalidRequest, TooLarge) as error:

@@ -49,13 +49,6 @@ async def list_speech_models(request: Request) -> dict[str, Any]:
     return {"models": [{"id": spec.name} for spec in _specs(request) if "speak" in spec.routes]}
 
 
-@router.get("/v1/audio/voices")
-async def list_voices(request: Request) -> dict[str, Any]:
-    """The first is the default, which OpenAI's voice names also give."""
-    voices = [{"id": voice, "name": voice} for spec in _specs(request) for voice in spec.voices]
-    return {"voices": voices, "uploaded_voices": []}
-
-
 def _specs(request: Request) -> tuple[ModelSpec, ...]:
     return Exchange.of(request).service.pipeline.specs
 

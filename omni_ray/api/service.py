@@ -4,6 +4,7 @@ import re
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
+from functools import cached_property
 
 from omni_ray.api.signing import Signer
 from omni_ray.config import Args
@@ -12,15 +13,12 @@ from omni_ray.metrics import Metrics, NoMetrics
 from omni_ray.pipeline import Pipeline
 from omni_ray.stages import ModelSpec, Task
 from omni_ray.threads import default_threads
+from omni_ray.voice_store import VoiceStore
 
 # What clients written for OpenAI or for speaches send. Each means "the one that you serve".
 COMMON_MODEL = re.compile(
     r"whisper-1|tts-1(-.+)?|(chat)?gpt-.+|o\d(-.+)?|default|"
     r"|[\w-]+/faster-(distil-)?whisper-.+|speaches-ai/.+"
-)
-COMMON_VOICE = re.compile(
-    "alloy|ash|ballad|cedar|coral|echo|fable|marin|nova|onyx|sage|shimmer|verse|default|"
-    "|[ab][fm]_[a-z]+"
 )
 
 
@@ -37,6 +35,11 @@ class Service:
     metrics: Metrics = field(default_factory=NoMetrics)
     # Decoding has its own threads, so that a long file never delays a reply's encoding.
     media_pool: ThreadPoolExecutor = field(default_factory=_media_pool)
+    transcripts: dict[bytes, str] = field(default_factory=dict)  # of voices' clips, by digest
+
+    @cached_property
+    def voices(self) -> VoiceStore:
+        return VoiceStore(self.args.voice_store)
 
     def model(self, task: Task, name: str) -> ModelSpec:
         spec = self.pipeline.spec(task)
@@ -51,13 +54,3 @@ class Service:
                 return spec
         served = ", ".join(spec.name for spec in self.pipeline.specs)
         raise UnknownModel(f"there is no model '{name}'; this server has {served}", "model")
-
-
-def choose_voice(spec: ModelSpec, name: str, param: str) -> str:
-    for voice in spec.voices:
-        if voice.lower() == name.lower():
-            return voice
-    if COMMON_VOICE.fullmatch(name.lower()):
-        return spec.voices[0]
-    some = ", ".join(spec.voices[:10])
-    raise InvalidRequest(f"there is no voice '{name}'; /v1/audio/voices lists {some}", param)

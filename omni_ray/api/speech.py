@@ -2,6 +2,7 @@
 
 import asyncio
 import base64
+import re
 from collections.abc import AsyncGenerator
 from contextlib import aclosing
 from typing import IO, Any
@@ -9,21 +10,26 @@ from typing import IO, Any
 from fastapi import APIRouter, Request, Response
 
 from omni_ray.api.body import check_length, read_json
+from omni_ray.api.casting import named_voice, read_clip, require_cloning, with_text
 from omni_ray.api.exchange import Exchange
 from omni_ray.api.openapi import gives, takes
 from omni_ray.api.playback import Playback
 from omni_ray.api.responses import Events, Stream, event_stream
+from omni_ray.api.schemas import InlineAudio
+from omni_ray.api.schemas.chat import Url
 from omni_ray.api.schemas.speech import SpeechRequest
-from omni_ray.api.service import choose_voice
 from omni_ray.errors import InvalidRequest
 from omni_ray.media.encode import FORMATS, check_rate
 from omni_ray.media.recording import scratch_file
+from omni_ray.media.samples import MOST_BYTES
 from omni_ray.pipeline import Voice
-from omni_ray.stages import Chunks
+from omni_ray.stages import Chunks, ModelSpec, Sample
 from omni_ray.streams import stream_of
 
 router = APIRouter()
 AUDIO_TOKENS_PER_SECOND = 50
+LONGEST_INSTRUCTIONS = 4096
+SCHEME = re.compile(r"[A-Za-z]{1,16}:")
 
 
 @router.post(
@@ -37,20 +43,17 @@ async def create_speech(request: Request) -> Response:
     exchange = Exchange.of(request)
     service = exchange.service
     limit = service.args.limits.speech_characters
-    asked = await read_json(request, SpeechRequest, limit)
+    asked = await read_json(request, SpeechRequest, limit, MOST_BYTES)
     spec = service.model("speak", asked.model)
     check_length(len(asked.input), limit, "input")
     check_rate(asked.response_format, asked.sample_rate)
     if not asked.input:
         raise InvalidRequest("input is empty", "input")
-    if asked.ref_audio:
-        raise InvalidRequest(f"'{spec.name}' cannot clone a voice", "ref_audio")
     if asked.word_timestamps and not spec.paces:
         raise InvalidRequest(f"'{spec.name}' cannot time its words", "word_timestamps")
     if asked.word_timestamps and not asked.wants_events:
         raise InvalidRequest("word_timestamps needs `stream_format: sse`", "word_timestamps")
-    name = choose_voice(spec, asked.speaker or asked.voice, "speaker" if asked.speaker else "voice")
-    voice = Voice(name, asked.speed, asked.word_timestamps)
+    voice = await _voice(exchange, asked, spec)
     chunks = service.pipeline.speak(
         exchange.job(asked.seed), stream_of([{"text": asked.input}]), voice
     )
@@ -66,6 +69,27 @@ async def create_speech(request: Request) -> Response:
         return event_stream(exchange, _events(chunks, playback, asked), "speech.audio.error")
     body = _whole(chunks, playback, file) if file else _audio(chunks, playback)
     return Stream(body, FORMATS[asked.response_format].content_type)
+
+
+async def _voice(exchange: Exchange, asked: SpeechRequest, spec: ModelSpec) -> Voice:
+    service, instructions = exchange.service, asked.instructions.strip()
+    sample: Sample | None
+    if spec.cloning:
+        check_length(len(instructions), LONGEST_INSTRUCTIONS, "instructions")
+    if given := asked.ref_audio:
+        require_cloning(spec, "ref_audio")
+        source = Url(url=given) if SCHEME.match(given) else InlineAudio(data=given)
+        name, sample = "", Sample(await read_clip(exchange, source, "ref_audio"))
+    else:
+        param = "speaker" if asked.speaker else "voice"
+        name, sample = await named_voice(service, asked.speaker or asked.voice, param)
+    if sample and asked.cross_lingual:
+        sample = Sample(sample.clip)
+    elif sample and asked.ref_audio and (text := asked.ref_text.strip()):
+        sample = Sample(sample.clip, text)
+    else:
+        sample = await with_text(service, exchange.job(), sample)
+    return Voice(name, asked.speed, asked.word_timestamps, sample, instructions)
 
 
 async def _audio(chunks: Chunks, playback: Playback) -> AsyncGenerator[bytes, None]:

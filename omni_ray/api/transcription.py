@@ -64,9 +64,8 @@ async def _answer(request: Request, task: Task) -> Response:
     assert hearing
     options = thinker_options(asked, hearing, task)
     check_length(len(options["prompt"]), service.args.limits.text_characters, "prompt")
-    clips = Clips(exchange, hearing)
     param = "input_audio.data" if isinstance(audio, InlineAudio) else "file"
-    recording = await clips.recording(audio, param)
+    recording = await Clips(exchange).recording(audio, param, hearing)
     job = exchange.job()
     chunks = service.pipeline.transcribe(
         job, windows_of(recording, hearing, service.media_pool), options

@@ -50,6 +50,16 @@ def run_packed(
     positions: Array | None = None,
 ) -> torch.Tensor:
     """Append each request's rows to its cache. Returns each one's last hidden state."""
+    return torch.stack([states[-1] for states in packed_states(model, caches, rows, positions)])
+
+
+def packed_states(
+    model: Any,
+    caches: Sequence[Cache],
+    rows: Sequence[torch.Tensor],
+    positions: Array | None = None,
+) -> Sequence[torch.Tensor]:
+    """The same, with the hidden state of every row."""
     counts, device = [len(part) for part in rows], rows[0].device
     spans = list(zip(caches, counts, strict=True))
     if positions is None:
@@ -62,7 +72,7 @@ def run_packed(
     ).last_hidden_state
     for cache, count in spans:
         cache.length += count
-    return hidden[0, torch.tensor(counts, device=device).cumsum(0) - 1]
+    return torch.split(hidden[0], counts)
 
 
 def _attend(

@@ -42,11 +42,29 @@ def sample(
         return int(scores.argmax())
     weights = np.exp((scores - scores.max()) / np.float32(sampling.temperature))
     weights[weights < _floor(weights, sampling)] = 0
-    # A race of exponentials picks the same token under small errors in the logits, where
-    # walking the cumulative sum would not.
+    return race(weights, random_at(sampling.seed, stage, len(output)))
+
+
+def race(weights: Array, random: np.random.Generator) -> int:
+    """Draws by weight. Unlike a walk along their sum, it withstands small errors in them."""
     # In float32, one time in eight million is zero, and then any token would win.
-    times = random_at(sampling.seed, stage, len(output)).standard_exponential(len(weights))
-    return int((weights / (times + 1e-300)).argmax())
+    return int((weights / (random.standard_exponential(len(weights)) + 1e-300)).argmax())
+
+
+def chances(logits: Array) -> Array:
+    weights: Array = np.exp(logits - logits.max(), dtype=np.float64)
+    weights /= weights.sum()
+    return weights
+
+
+def nucleus(weights: Array, top_p: float, top_k: int, least: int = 1) -> Array:
+    """Keeps the likeliest. Unlike in `Sampling`, `top_p` is a share of all the chances."""
+    best = np.argpartition(weights, -min(top_k, len(weights)))[-top_k:]
+    best = best[np.argsort(-weights[best], kind="stable")]
+    best = best[: max(least, int(np.searchsorted(np.cumsum(weights[best]), top_p)) + 1)]
+    kept = np.zeros_like(weights)
+    kept[best] = weights[best]
+    return kept
 
 
 def _penalise(

@@ -65,6 +65,13 @@ class Weights:
 
 
 def missing_tensors(model: str, names: Iterable[str]) -> ConfigError:
+    return ConfigError(f"'{model}' lacks the tensor {_some(names)}")
+
+
+def unknown_tensors(model: str, names: Iterable[str]) -> ConfigError:
+    return ConfigError(f"'{model}' has a tensor that its config has no place for: {_some(names)}")
+
+
+def _some(names: Iterable[str]) -> str:
     first, *others = sorted(names)
-    more = f" and {len(others)} more" if others else ""
-    return ConfigError(f"'{model}' lacks the tensor {first}{more}")
+    return f"{first} and {len(others)} more" if others else first

@@ -24,6 +24,8 @@ class Tempo:
         """None ends the stream."""
         frame = None
         if audio is not None:
+            if not len(audio):
+                return audio
             frame = av.AudioFrame.from_ndarray(np.array(audio[None], np.float32), "flt", "mono")
             frame.sample_rate, frame.pts = self.rate, self._samples
             self._samples += len(audio)

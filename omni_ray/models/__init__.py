@@ -12,6 +12,7 @@ from omni_ray.errors import ConfigError
 from omni_ray.models.base import Model
 from omni_ray.stages import STAGES, Runtime, Stage, StageName
 from omni_ray.threads import yielding
+from omni_ray.watermark import Watermark
 
 logger = logging.getLogger(__name__)
 FAMILIES: dict[str, Role] = {
@@ -19,6 +20,7 @@ FAMILIES: dict[str, Role] = {
     "qwen3_asr:Qwen3ASR": "asr",
     "chat_llm:ChatLLM": "llm",
     "piper:Piper": "tts",
+    "cosyvoice3:CosyVoice3": "tts",
     "qwen3_omni:Qwen3Omni": "omni",
 }
 
@@ -33,6 +35,12 @@ def open_models(args: Args) -> list[Model]:
             where = f"args.{role}"
             prefix = "" if error.message.startswith(where) else f"{where}: "
             raise ConfigError(prefix + error.message) from None
+    if args.watermark:
+        speaking = [model for model in models if "vocoder" in model.spec.stages]
+        if not speaking:
+            raise ConfigError("args.watermark: none of the models speaks")
+        for model in speaking:
+            model.watermark = Watermark(args.watermark)
     return models
 
 
@@ -44,18 +52,18 @@ def load_stage(models: Sequence[Model], runtime: Runtime) -> dict[str, Stage]:
     """Each model's part in one stage, loaded and warm, by task."""
     parts: dict[str, Stage] = {}
     present = [model for model in models if runtime.stage in model.spec.stages]
-    sharing = sum(model.uses_gpu for model in present)
+    sharing = sum(runtime.stage not in model.cpu_stages for model in present)
     if runtime.gpus and not sharing:
         names = " and ".join(f"'{model.spec.name}'" for model in present)
         raise ConfigError(f"the {runtime.stage} has a GPU, but {names} can use only the CPU")
     for model in present:
         own = replace(runtime, threads=model.config.threads or runtime.threads)
-        if runtime.gpus and model.uses_gpu:
+        if runtime.gpus and runtime.stage not in model.cpu_stages:
             own = replace(own, gpu_memory=min(runtime.gpus, 1) / sharing)
         elif runtime.gpus:
             logger.warning("'%s' does not use the %s's GPU", model.spec.name, runtime.stage)
         try:
-            part = model.load(own) if runtime.gpus else yielding(partial(model.load, own))
+            part = _load(model, own) if runtime.gpus else yielding(partial(_load, model, own))
         except ConfigError:
             raise
         except Exception as error:  # each library has its own way to say "bad file"
@@ -65,6 +73,13 @@ def load_stage(models: Sequence[Model], runtime: Runtime) -> dict[str, Stage]:
             ) from error
         parts.update(dict.fromkeys(model.spec.routes, part))
     return parts
+
+
+def _load(model: Model, runtime: Runtime) -> Stage:
+    part = model.load(runtime)
+    if runtime.stage == "vocoder" and model.watermark:
+        return model.watermark.around(part, runtime)
+    return part
 
 
 def _open(role: Role, config: ModelConfig) -> Model:

@@ -7,13 +7,15 @@ from typing import ClassVar
 from omni_ray.checkpoint import Checkpoint
 from omni_ray.config import ModelConfig
 from omni_ray.stages import ModelSpec, Runtime, Stage, StageName
+from omni_ray.watermark import Watermark
 
 
 class Model(ABC):
     """A checkpoint and its options. It is small, and it is pickled to each replica."""
 
     title: ClassVar[str]  # completes "this checkpoint is ..."
-    uses_gpu: ClassVar[bool] = True  # if its replica has one
+    cpu_stages: ClassVar[tuple[StageName, ...]] = ()  # which cannot use a GPU
+    watermark: Watermark | None = None  # for its vocoder's audio
 
     def __init__(self, checkpoint: Checkpoint, config: ModelConfig, where: str) -> None:
         self.checkpoint = checkpoint

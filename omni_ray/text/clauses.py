@@ -4,7 +4,8 @@ import re
 from collections.abc import AsyncIterator, Iterator
 
 from omni_ray.payload import Payload
-from omni_ray.text.spoken import BEFORE_NUMBERS, is_abbreviation
+from omni_ray.text.marks import spoken_size
+from omni_ray.text.spoken import BEFORE_NUMBERS, is_abbreviation, spoken_words
 
 CLOSERS = "\"')]}*_~`”’»」』）"
 STOPS, PAUSES = ".!?…؟।", ",;:—–،"
@@ -15,7 +16,7 @@ LIST_NUMBER = re.compile(r"\s*\d+\.")
 # ends at any comma; later ones sound better long.
 FIRST_AT_PAUSE, FIRST_AT_SPACE = 2, 120
 AT_PAUSE, AT_SPACE, ANYWHERE = 80, 260, 400
-PASSAGE = 300  # characters
+PASSAGE = 300
 
 
 class ClauseCutter:
@@ -68,16 +69,29 @@ async def clauses(inputs: AsyncIterator[Payload]) -> AsyncIterator[str]:
     yield cutter.flush()
 
 
-async def passages(inputs: AsyncIterator[Payload]) -> AsyncIterator[list[str]]:
-    """Runs of clauses, for a talker that reads on by itself. Most end with a sentence."""
-    run: list[str] = []
+async def in_passages(
+    inputs: AsyncIterator[Payload], letters: int = PASSAGE
+) -> AsyncIterator[tuple[str, bool]]:
+    """Each clause, and whether a passage ends with it. Most end with a sentence."""
+    size = 0.0
     async for clause in clauses(inputs):
-        run.append(clause)
-        size, closed = (
-            sum(map(len, run)),
-            clause.rstrip().rstrip(CLOSERS)[-1:] in STOPS + WIDE_STOPS,
-        )
-        if size >= (PASSAGE if closed else 2 * PASSAGE):
-            yield run
+        size += spoken_size(clause)
+        closed = clause.rstrip().rstrip(CLOSERS)[-1:] in STOPS + WIDE_STOPS
+        if full := size >= (letters if closed else 2 * letters):
+            size = 0
+        yield clause, full
+
+
+async def passages(inputs: AsyncIterator[Payload]) -> AsyncIterator[str]:
+    """For a talker that reads on by itself. A passage with nothing to say is empty."""
+    run: list[str] = []
+    async for clause, full in in_passages(inputs):
+        run.append(readable(clause))
+        if full:
+            yield " ".join(filter(None, run))
             run = []
-    yield run
+    yield " ".join(filter(None, run))
+
+
+def readable(clause: str) -> str:
+    return " ".join(word.written for word in spoken_words(clause, english=False))

@@ -41,9 +41,9 @@ def heard_by_marks(text: str, marks: Sequence[Mark], seconds: float) -> str:
 
 def heard_in_proportion(text: str, seconds: float, duration: float) -> str:
     """`duration` is that of the whole text."""
-    left, end = _letters(text) * seconds / duration if duration else 0, 0
+    left, end = spoken_size(text) * seconds / duration if duration else 0, 0
     for word in WORD.finditer(text):
-        size = _letters(text[end : word.end()])
+        size = spoken_size(text[end : word.end()])
         if size / 2 > left:
             break
         left, end = left - size, word.end()
@@ -51,10 +51,11 @@ def heard_in_proportion(text: str, seconds: float, duration: float) -> str:
 
 
 def usual_duration(text: str, speed: float) -> float:
-    return _letters(text) / LETTERS_A_SECOND / speed
+    return spoken_size(text) / LETTERS_A_SECOND / speed
 
 
-def _letters(text: str) -> float:
+def spoken_size(text: str) -> float:
+    """In letters' worth of speech."""
     return len(text) + (SLOW_LETTERS - 1) * len(re.findall(rf"[\d{WIDE}]", text))
 
 

@@ -17,7 +17,7 @@ POISON, STICKY, SICKENING, GATED = 666, 777, 888, 999  # numbers that the vocode
 
 
 class PretendModel:
-    uses_gpu = True
+    cpu_stages = ()
     spec = scripted.SPEC
 
     def __init__(self, config):

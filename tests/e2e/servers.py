@@ -28,7 +28,7 @@ def write_config(folder, config="omni", **changes):
     config = yaml.safe_load((ROOT / f"configs/{config}.yaml").read_text())
     config["http_options"]["port"] = port = free_port()
     for deployment in config["applications"][0].get("deployments", ()):
-        del deployment["ray_actor_options"]["num_gpus"]
+        deployment["ray_actor_options"].pop("num_gpus", None)
     config["applications"][0] |= changes
     (path := folder / "config.yaml").write_text(yaml.safe_dump(config))
     return path, port

@@ -24,16 +24,23 @@ CONTROLS = {
 VOCABULARY = 384
 
 
-def write_tokenizer(folder, controls):
-    """As the makers ship it: vocab.json and merges.txt, with no tokenizer.json."""
+def write_vocabulary(folder, size=0):
+    """Bytes and three words, filled up to `size`. Returns how many tokens that is."""
     words = ("user", "assistant", "system")
     merges = [(word[:n], word[n]) for word in words for n in range(1, len(word))]
     pieces = [*sorted(ByteLevel.alphabet()), *(a + b for a, b in merges)]
+    pieces += [f"<{n}>" for n in range(len(pieces), size)]
     (folder / "vocab.json").write_text(json.dumps({piece: n for n, piece in enumerate(pieces)}))
     (folder / "merges.txt").write_text("#version: 0.2\n" + "".join(f"{a} {b}\n" for a, b in merges))
+    return len(pieces)
+
+
+def write_tokenizer(folder, controls):
+    """As the makers ship it: vocab.json and merges.txt, with no tokenizer.json."""
+    ordinary = write_vocabulary(folder)
     names = [(CONTROLS | controls).get(n, f"<|unused_{n}|>") for n in range(62)]
     added = {
-        len(pieces) + n: {"content": name, "special": name != "<asr_text>", "normalized": False}
+        ordinary + n: {"content": name, "special": name != "<asr_text>", "normalized": False}
         for n, name in enumerate(names)
     }
     roles = {f"{kind}_token": f"<|{kind}_pad|>" for kind in ("audio", "image", "video")}

@@ -12,6 +12,7 @@ from starlette.websockets import WebSocket, WebSocketDisconnect
 
 from omni_ray.api.body import PIECE
 from omni_ray.api.exchange import Exchange
+from omni_ray.api.realtime.lookups import looked_up
 from omni_ray.api.realtime.session import Session
 from omni_ray.api.realtime.wire import Refusal, read_event
 from omni_ray.api.realtime.work import Run, perform
@@ -74,9 +75,10 @@ class Line:
             else:
                 self._unread -= len(message := self._inbox.popleft()) + MESSAGE_BYTES
                 if len(message) < PIECE:
-                    session.receive(read_event(message, depth))
+                    event = read_event(message, depth)
                 else:
-                    session.receive(await asyncio.to_thread(read_event, message, depth))
+                    event = await asyncio.to_thread(read_event, message, depth)
+                session.receive(await looked_up(event, self._exchange))
             self._follow()
             await asyncio.sleep(0)
 
@@ -112,7 +114,7 @@ class Line:
         turn = next(self._turns)
         job = Job(f"{self._exchange.id}/{turn}", turn=turn, spans=run.spans)
         try:
-            async with aclosing(perform(run.work, self._exchange.service, job)) as chunks:
+            async with aclosing(await perform(run.work, self._exchange.service, job)) as chunks:
                 async for chunk in chunks:
                     run.chunks.append(chunk)
                     self._advance()

@@ -11,6 +11,7 @@ from omni_ray.api.body import read_json
 from omni_ray.api.exchange import Exchange
 from omni_ray.api.openapi import gives, takes
 from omni_ray.api.realtime.line import Line
+from omni_ray.api.realtime.lookups import check_voice
 from omni_ray.api.realtime.session import Session
 from omni_ray.api.realtime.settings import Settings
 from omni_ray.api.realtime.turns import VoiceActivity
@@ -46,6 +47,7 @@ async def create_client_secret(request: Request) -> Response:
     service = Exchange.of(request).service
     asked = await read_json(request, SecretRequest, service.args.limits.text_characters, empty=True)
     with within("session"):
+        await check_voice(service, asked.session)
         settings = Settings(service, asked.session)
     expires_at = int(time.time()) + asked.expires_after.seconds
     value = service.signer.seal(SECRET_KIND, json.dumps(settings.asked), expires_at)

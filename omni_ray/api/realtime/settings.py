@@ -5,18 +5,20 @@ from collections.abc import Mapping
 from typing import Any
 
 from omni_ray.api.body import check_length, validated
+from omni_ray.api.casting import DEFAULT, fixed_voice
 from omni_ray.api.conversation import tool_fields
 from omni_ray.api.realtime.wire import within
 from omni_ray.api.schemas.chat import Function, Tool
 from omni_ray.api.schemas.session import ChosenTool, Format, SessionFields, Transcription
 from omni_ray.api.schemas.transcription import TranscriptionOptions
-from omni_ray.api.service import COMMON_MODEL, Service, choose_voice
+from omni_ray.api.service import COMMON_MODEL, Service
 from omni_ray.api.transcription import thinker_options
 from omni_ray.errors import InvalidRequest
 from omni_ray.media.raw import RATES
 from omni_ray.pipeline import Voice
 
 INSTRUCTIONS = "You are a voice assistant. Answer in one or two short sentences, in plain words."
+VOICE = "audio.output.voice"
 SWITCHES = ("turn_detection", "transcription")  # any other null restores the default
 # Clients that name these models commit the audio themselves.
 WITHOUT_VAD = ("gpt-realtime-whisper", "gpt-live-transcribe")
@@ -80,7 +82,7 @@ class Settings:
             named = (given.audio.input.transcription or Transcription()).model or given.model
             if kind == "transcription" and named in WITHOUT_VAD:
                 heard["turn_detection"] = None
-        voices = pipeline.spec("speak").voices if "speak" in tasks else ("",)
+        voices = (*pipeline.spec("speak").voices, DEFAULT) if "speak" in tasks else ("",)
         return {
             "type": kind,
             "model": next(
@@ -107,7 +109,9 @@ class Settings:
 
     def _voice(self) -> Voice:
         spec = self._service.pipeline.spec("speak", "output_modalities")
-        name = choose_voice(spec, self.output.voice, "audio.output.voice")
+        name = self.output.voice
+        if not spec.cloning:  # or the store is asked, by `lookups` and again for each response
+            name = fixed_voice(spec, name, VOICE)
         return Voice(name, self.output.speed, words=spec.paces)
 
     def _tools(self) -> dict[str, Any]:

@@ -3,10 +3,12 @@
 import asyncio
 from collections.abc import Mapping
 from contextlib import aclosing, closing
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
+from omni_ray.api.casting import cast
 from omni_ray.api.clips import windows_of
+from omni_ray.api.realtime.settings import VOICE
 from omni_ray.api.service import Service
 from omni_ray.errors import OmniError
 from omni_ray.media.raw import unpack
@@ -54,9 +56,11 @@ class Run:
         return any("audio" in chunk for chunk in self.chunks[-1:])
 
 
-def perform(work: Hear | Answer | Read, service: Service, job: Job) -> Chunks:
+async def perform(work: Hear | Answer | Read, service: Service, job: Job) -> Chunks:
     if isinstance(work, Hear):
         return _hear(work, service, job)
+    if work.voice:
+        work = replace(work, voice=await cast(service, job, work.voice, VOICE))
     if isinstance(work, Read):
         chunks = _read(work, service, job)
     else:

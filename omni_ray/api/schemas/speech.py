@@ -1,9 +1,14 @@
-from typing import Literal
+from typing import Annotated, Literal
 
 from pydantic import Field
 
-from omni_ray.api.schemas import Fields, ModelName, Seed, VoiceName
+from omni_ray.api.schemas import Fields, ModelName, Seed, Short, VoiceName
 from omni_ray.media.encode import SAMPLE_RATE, FormatName
+
+LONGEST_SAMPLE_TEXT = 1000  # nobody says more in 30 s
+SampleText = Annotated[
+    str, Field(max_length=LONGEST_SAMPLE_TEXT, description="What the clip says, word for word.")
+]
 
 
 class SpeechRequest(Fields):
@@ -18,8 +23,22 @@ class SpeechRequest(Fields):
     stream_format: Literal["audio", "sse"] | None = None
     stream: bool = Field(False, description="The same as `stream_format: sse`.")
     word_timestamps: bool = Field(False, description="Add each word's times to the events.")
-    ref_audio: str | None = Field(None, description="Refused unless the model clones voices.")
+    ref_audio: str = Field("", description="A voice to clone: 1 to 30 s, as base64 or a URL.")
+    ref_text: SampleText = ""
+    cross_lingual: bool = Field(False, description="Take the clip's timbre, and not its accent.")
+    instructions: str = Field("", description="How to speak, for a model that can be told.")
 
     @property
     def wants_events(self) -> bool:
         return self.stream_format == "sse" if self.stream_format else self.stream
+
+
+class VoiceFields(Fields):
+    name: Short
+    consent: str = Field(max_length=4096, description="Who agreed to this, or your record's id.")
+    ref_text: SampleText = ""
+    speaker_description: str = Field("", max_length=4096)
+
+
+class VoiceForm(VoiceFields):
+    audio_sample: bytes = Field(description="1 to 30 s of the voice, in up to 10 MB.")

@@ -11,7 +11,7 @@ from omni_ray.checkpoint import Checkpoint
 from omni_ray.config import Name, Settings, parse
 from omni_ray.errors import ConfigError
 from omni_ray.models.base import Model
-from omni_ray.stages import ModelSpec, Runtime, Stage
+from omni_ray.stages import STAGES, ModelSpec, Runtime, Stage
 
 DEFAULT_VOICE = "en_US-ljspeech-medium"
 Scale = Annotated[float, Field(ge=0, le=2, strict=True)]
@@ -33,7 +33,7 @@ class Speaker:
 
 class Piper(Model):
     title = "a set of Piper voices (NAME.onnx beside NAME.onnx.json)"
-    uses_gpu = False
+    cpu_stages = STAGES
 
     @staticmethod
     def recognises(checkpoint: Checkpoint) -> bool:

@@ -26,7 +26,6 @@ from omni_ray.payload import Array, Payload
 from omni_ray.stages import Call, Chunks, Runtime
 from omni_ray.streams import numbered
 from omni_ray.text.clauses import passages
-from omni_ray.text.spoken import spoken_words
 
 HEADER_TOKENS = 3  # <|im_start|>, assistant, a line break
 VLLM_ARGS = {
@@ -106,8 +105,7 @@ class OmniThinker:
             if number > done and (chunk := await asyncio.to_thread(self._utterance, passage)):
                 yield Payload(chunk, offset=number)
 
-    def _utterance(self, clauses: Sequence[str]) -> Payload | None:
-        text = " ".join(word.written for clause in clauses for word in spoken_words(clause, False))
+    def _utterance(self, text: str) -> Payload | None:
         if not text:
             return None
         prompter = self._writer.prompter

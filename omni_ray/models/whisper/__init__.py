@@ -5,7 +5,7 @@ from typing import Literal
 from omni_ray.checkpoint import Checkpoint
 from omni_ray.config import Count, Settings, parse
 from omni_ray.models.base import Model
-from omni_ray.stages import Hearing, ModelSpec, Runtime, Stage
+from omni_ray.stages import STAGES, Hearing, ModelSpec, Runtime, Stage
 
 SAMPLE_RATE = 16_000
 WINDOW_SECONDS = 30
@@ -19,7 +19,7 @@ class WhisperOptions(Settings):
 
 class Whisper(Model):
     title = "a Whisper model"
-    uses_gpu = False
+    cpu_stages = STAGES
 
     @staticmethod
     def recognises(checkpoint: Checkpoint) -> bool:

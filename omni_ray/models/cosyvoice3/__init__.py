@@ -1,0 +1,63 @@
+"""CosyVoice3: a voice's features, a speech-token LM, then flow matching and HiFT."""
+
+from typing import Literal
+
+from pydantic import StrictBool
+
+from omni_ray.checkpoint import Checkpoint
+from omni_ray.config import Count, Settings, parse
+from omni_ray.errors import ConfigError
+from omni_ray.models.base import Model
+from omni_ray.models.cosyvoice3.recipe import Recipe
+from omni_ray.models.parts.speech.recipe import read_recipe
+from omni_ray.models.parts.speech.shapes import VoiceOption
+from omni_ray.stages import Cloning, ModelSpec, Runtime, Stage
+
+RECIPE, TEXT_MODEL = "cosyvoice3.yaml", "CosyVoice-BlankEN"
+TOKENIZER, SPEAKER = "speech_tokenizer_v3.onnx", "campplus.onnx"
+WEIGHTS = [TOKENIZER, SPEAKER, "llm.pt", "flow.pt", "hift.pt"]
+
+
+class CosyOptions(Settings):
+    voice: VoiceOption | None = None
+    handoff: Literal["chunks", "whole"] = "chunks"
+    precision: Literal["float32", "bfloat16", "float16"] | None = None  # the talker's
+    compile: StrictBool | None = None
+    max_batch: Count = 32
+
+
+class CosyVoice3(Model):
+    title = "a CosyVoice3 model"
+    cpu_stages = ("encoder",)
+
+    @staticmethod
+    def recognises(checkpoint: Checkpoint) -> bool:
+        return RECIPE in checkpoint.files
+
+    def describe(self, where: str) -> ModelSpec:
+        checkpoint = self.checkpoint
+        options = self.options = parse(CosyOptions, self.config.options, where)
+        self.recipe = read_recipe(checkpoint, RECIPE, Recipe)
+        if missing := {*WEIGHTS, f"{TEXT_MODEL}/config.json"} - checkpoint.files:
+            raise ConfigError(f"'{checkpoint.name}' lacks {', '.join(sorted(missing))}")
+        samples = {"default": options.voice.sample(where)} if options.voice else {}
+        return ModelSpec(
+            checkpoint.name,
+            {"speak": ("encoder", "talker", "vocoder")},
+            voices=tuple(samples),
+            cloning=Cloning(samples, reads_text=True),
+        )
+
+    def weight_files(self) -> list[str]:
+        return WEIGHTS
+
+    def load(self, runtime: Runtime) -> Stage:
+        if runtime.stage == "encoder":
+            from omni_ray.models.cosyvoice3.encoder import cosy_encoder
+
+            return cosy_encoder(self.checkpoint, self.recipe, runtime)
+        from omni_ray.models.cosyvoice3 import talker, vocoder
+
+        if runtime.stage == "talker":
+            return talker.CosyTalker(self.checkpoint, self.recipe, self.options, runtime)
+        return vocoder.CosyVocoder(self.checkpoint, self.recipe, runtime)

@@ -1,0 +1,58 @@
+"""The speech-token LM: Qwen2, with a second table of embeddings and a head of its own."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import torch
+from torch import nn
+from transformers import Qwen2Config, Qwen2Model, Qwen2Tokenizer
+
+from omni_ray.checkpoint import TOKENIZER_FILES, Checkpoint
+from omni_ray.engines.sampling import chances, nucleus, race
+from omni_ray.models.cosyvoice3 import TEXT_MODEL
+from omni_ray.models.cosyvoice3.recipe import Lm, Redraws
+from omni_ray.payload import Array
+from omni_ray.text.tokens import SafeTokenizer
+
+CONTROL_CODES = 200  # they follow the speech codes
+# The makers add these to the tokenizer in code, and their order sets their ids.
+ADDED = ("<|endoftext|>", "<|im_start|>", "<|im_end|>", "<|endofprompt|>")
+
+
+class SpeechLm(nn.Module):
+    def __init__(self, config: dict[str, Any], shape: Lm) -> None:
+        super().__init__()
+        body = Qwen2Model(Qwen2Config.from_dict(config))
+        self.llm = nn.ModuleDict({"model": nn.ModuleDict({"model": body})})
+        codes, width = shape.speech_token_size + CONTROL_CODES, config["hidden_size"]
+        self.speech_embedding = nn.Embedding(codes, width)
+        self.llm_decoder = nn.Linear(width, codes, bias=False)
+
+    @property
+    def body(self) -> Any:
+        return self.get_submodule("llm.model.model")
+
+    def embed(self, rows: Sequence[int]) -> torch.Tensor:
+        """A text token is itself, and a code is `~code`."""
+        ids = torch.tensor(rows, device=self.llm_decoder.weight.device)
+        text, speech = self.body.embed_tokens(ids.clamp(0)), self.speech_embedding((~ids).clamp(0))
+        return torch.where(ids[:, None] >= 0, text, speech)
+
+
+def read_tokenizer(checkpoint: Checkpoint) -> tuple[SafeTokenizer, int]:
+    """With the token that ends the instructions."""
+    for file in checkpoint.files & {f"{TEXT_MODEL}/{name}" for name in TOKENIZER_FILES}:
+        checkpoint.path(file)
+    folder = checkpoint.path(f"{TEXT_MODEL}/config.json").parent
+    tokenizer = Qwen2Tokenizer.from_pretrained(folder).backend_tokenizer
+    tokenizer.add_special_tokens(list(ADDED))
+    return SafeTokenizer(tokenizer), tokenizer.token_to_id(ADDED[-1])
+
+
+def draw(logits: Array, recent: Sequence[int], rule: Redraws, random: np.random.Generator) -> int:
+    """A code that was drawn just now is drawn again, from all the others."""
+    code = race(nucleus(chances(logits), rule.top_p, rule.top_k), random)
+    if recent[-rule.win_size :].count(code) < rule.win_size * rule.tau_r:
+        return code
+    return race(chances(np.where(np.arange(len(logits)) == code, -np.inf, logits)), random)

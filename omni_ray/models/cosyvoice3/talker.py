@@ -1,0 +1,144 @@
+"""Text in, codes out, in segments that each start again from the voice's clip."""
+
+from collections.abc import AsyncIterator, Sequence
+from contextlib import aclosing
+
+import numpy as np
+
+from omni_ray.checkpoint import Checkpoint
+from omni_ray.engines.pacing import Listener
+from omni_ray.engines.pickles import filled, plain_weights, unpickled
+from omni_ray.engines.sampling import random_at
+from omni_ray.engines.stepper import Context, Stepper
+from omni_ray.engines.torch_modules import Placement
+from omni_ray.models.cosyvoice3 import TEXT_MODEL, CosyOptions, lm
+from omni_ray.models.cosyvoice3.recipe import Recipe
+from omni_ray.models.cosyvoice3.segment import Clauses, Opening, spoken
+from omni_ray.models.parts.speech.shapes import CODES_PER_SECOND, LOOKAHEAD
+from omni_ray.payload import Array, Payload
+from omni_ray.stages import Call, Chunks, Runtime
+from omni_ray.text.clauses import WIDE_PAUSES, WIDE_STOPS, in_passages, readable
+
+ROLE = "You are a helpful assistant."  # as in training
+SEGMENT = 200  # letters; the flow's cost grows with the square of a segment's length
+PAUSES = frozenset({1, 2, 28, 29, 55, 248, 494, 2241, 2242, 2322, 2323})  # silence and breath
+LONGEST_PAUSE = 5
+
+
+class CosyTalker:
+    def __init__(
+        self, checkpoint: Checkpoint, recipe: Recipe, options: CosyOptions, runtime: Runtime
+    ) -> None:
+        self._recipe, self._whole = recipe, options.handoff == "whole"
+        self._tokenizer, self._end_of_instructions = lm.read_tokenizer(checkpoint)
+        place = Placement.of(runtime, options.precision or ("bfloat16" if runtime.gpus else ""))
+        config = checkpoint.json(f"{TEXT_MODEL}/config.json")
+        tensors = plain_weights(unpickled(checkpoint.path("llm.pt")))
+        model = filled(
+            lambda: lm.SpeechLm(config, recipe.llm), tensors, "llm.pt", place, ("lm_head.weight",)
+        )
+        compiles = bool(runtime.gpus) if options.compile is None else options.compile
+        self._stepper = Stepper[int](
+            model.body, model.llm_decoder, model.embed, place, runtime, options.max_batch, compiles
+        )
+        self._stepper.warm_up(0)
+
+    async def run(self, call: Call) -> Chunks:
+        request, prompt = call.request, (await call.conditioning("prompt")).array("prompt")
+        opening, listener = self._opening(request, prompt), Listener()
+        live = request.option("live", bool, False) and not self._whole
+        # A segment's first chunk has `consumed`, so these are all of one segment.
+        latest = call.emitted[-1] if call.emitted else Payload(offset=-1, segment=-1, closes=True)
+        offset, number = call.emitted[0]["offset"] if call.emitted else 0, -1
+        async for clauses in self._segments(call.inputs):
+            if (number := number + 1) < latest["segment"]:
+                continue
+            resumed = call.emitted if number == latest["segment"] else ()
+            seed = int(random_at(request.need("seed", int), "segment", number).integers(2**63))
+            draws = _Draws(self._stepper, self._recipe, seed, listener, resumed)
+            codes = spoken(self._recipe.llm, opening, clauses, live, draws.next)
+            consumed: int | None = 0
+            async with aclosing(codes), aclosing(self._chunks(codes, len(prompt))) as chunks:
+                async for chunk in chunks:
+                    drawn = draws.since_last()
+                    if offset > latest["offset"]:
+                        yield Payload(
+                            chunk, offset=offset, segment=number, drawn=drawn, consumed=consumed
+                        )
+                    offset, consumed = offset + 1, None
+
+    def check_health(self) -> None:
+        self._stepper.check_health()
+
+    def _opening(self, request: Payload, prompt: Array) -> Opening:
+        told, said = (request.option(name, str, "") for name in ("instructions", "ref_text"))
+        role = self._tokenizer.plain(f"{ROLE} {told}".strip())
+        if told or not said:  # the clip's own manner would outweigh any instructions
+            return Opening([*role, self._end_of_instructions], (), ())
+        text = self._tokenizer.plain(said)
+        return Opening([*role, self._end_of_instructions], text, prompt.tolist())
+
+    async def _segments(self, inputs: AsyncIterator[Payload]) -> AsyncIterator[Clauses]:
+        """Each begins once it has something to say. What its reader leaves is skipped."""
+        source = in_passages(inputs, SEGMENT)
+
+        async def clauses(latest: str, full: bool) -> Clauses:
+            yield self._tokenizer.plain(latest)
+            while not full and (following := await anext(source, None)):
+                clause, full = following
+                if text := readable(clause):
+                    gap, latest = "" if latest[-1] in WIDE_STOPS + WIDE_PAUSES else " ", text
+                    yield self._tokenizer.plain(gap + text)
+
+        async for clause, full in source:
+            if text := readable(clause):
+                yield (segment := clauses(text, full))
+                async for _ in segment:
+                    pass
+
+    async def _chunks(self, drawn: AsyncIterator[int], prompt: int) -> Chunks:
+        """One for each of the vocoder's hops, or one for all."""
+        hops, codes, sent, pause = self._recipe.hops(prompt), list[int](), 0, 0
+        hop = next(hops)
+        async for code in drawn:
+            if (pause := pause + 1 if code in PAUSES else 0) <= LONGEST_PAUSE:
+                codes.append(code)
+            if len(codes) == hop + LOOKAHEAD and not self._whole:
+                yield Payload(codes=np.array(codes[sent:], int), closes=False)
+                sent, hop = len(codes), next(hops)
+        yield Payload(codes=np.array(codes[sent:], int), closes=True, whole=self._whole)
+
+
+class _Draws:
+    """A segment's codes. After a restart, the earlier ones are given again without the model."""
+
+    def __init__(
+        self,
+        stepper: Stepper[int],
+        recipe: Recipe,
+        seed: int,
+        listener: Listener,
+        emitted: Sequence[Payload],
+    ) -> None:
+        self._stepper, self._shape, self._seed, self._listener = stepper, recipe.llm, seed, listener
+        self._codes: list[int] = [code for chunk in emitted for code in chunk["drawn"]]
+        self._used = self._sent = 0
+
+    async def next(self, context: Context[int], controls: Sequence[int]) -> int:
+        def choose(logits: Array) -> int:
+            allowed = np.arange(len(logits)) < self._shape.speech_token_size
+            allowed[list(controls)] = True
+            random = random_at(self._seed, "talker", self._used)
+            logits = np.where(allowed, logits, -np.inf)
+            return lm.draw(logits, self._codes, self._shape.sampling, random)
+
+        if self._used == len(self._codes):
+            code, _ = await self._stepper.step(context, choose, due=self._listener.due)
+            self._codes.append(code)
+            self._listener.give(1 / CODES_PER_SECOND)
+        self._used += 1
+        return self._codes[self._used - 1]
+
+    def since_last(self) -> list[int]:
+        first, self._sent = self._sent, self._used
+        return self._codes[first : self._used]

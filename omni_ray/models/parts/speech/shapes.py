@@ -1,0 +1,51 @@
+"""What the gateway's side needs of the speech stack: its sizes, and a voice in a config."""
+
+from typing import Literal
+
+from pydantic import BaseModel
+
+from omni_ray.config import Count, Name, Settings
+from omni_ray.errors import ConfigError, OmniError
+from omni_ray.local_only import users_path
+from omni_ray.media.samples import check_clip
+from omni_ray.stages import Sample
+
+SAMPLE_RATE = 24_000
+MEL_BINS, MEL_HOP = 80, 480
+FRAMES_PER_CODE, CODES_PER_SECOND = 2, 25
+LOOKAHEAD = 3  # codes
+
+
+class PitchShape(BaseModel):
+    cond_channels: Count = 512
+
+
+class HiftShape(BaseModel):
+    base_channels: Count = 512
+    nb_harmonics: Count = 8
+    sampling_rate: Literal[24_000] = 24_000
+    nsf_alpha: float = 0.1
+    nsf_sigma: float = 0.003
+    nsf_voiced_threshold: float = 10
+    upsample_rates: tuple[Literal[8], Literal[5], Literal[3]] = (8, 5, 3)
+    upsample_kernel_sizes: tuple[Count, Count, Count] = (16, 11, 7)
+    resblock_kernel_sizes: tuple[Count, ...] = (3, 7, 11)
+    resblock_dilation_sizes: tuple[tuple[Count, ...], ...] = ((1, 3, 5),) * 3
+    source_resblock_kernel_sizes: tuple[Count, Count, Count] = (7, 7, 11)
+    source_resblock_dilation_sizes: tuple[tuple[Count, ...], ...] = ((1, 3, 5),) * 3
+    lrelu_slope: float = 0.1
+    audio_limit: float = 0.99
+    conv_pre_look_right: Literal[4] = 4
+    f0_predictor: PitchShape = PitchShape()
+
+
+class VoiceOption(Settings):
+    audio: Name
+    text: str = ""
+
+    def sample(self, where: str) -> Sample:
+        try:
+            check_clip(clip := users_path(self.audio).read_bytes())
+        except (OSError, OmniError) as error:
+            raise ConfigError(f"{where}.voice.audio: {error}") from None
+        return Sample(clip, self.text.strip())

@@ -1,0 +1,73 @@
+"""Marks a stream piece by piece, as AudioSeal would mark it whole.
+
+All that it remembers is a payload, which goes out with each chunk. So any replica can go on from
+any chunk, although AudioSeal's memory reaches back to the start.
+"""
+
+import math
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import soxr
+import torch
+
+from omni_ray.engines.torch_modules import Placement, as_array
+from omni_ray.payload import Array, Payload
+from omni_ray.watermark import BITS, SAMPLE_RATE
+from omni_ray.watermark.weights import load
+
+FRAME = 320  # AudioSeal loses audio that is not in whole frames
+REACH = 256  # samples, more than the resampler's filter has on either side
+NOTHING = np.zeros(0, np.float32)
+
+
+class Marker:
+    """For one thread at a time."""
+
+    def __init__(self, path: Path, message: int, place: Placement) -> None:
+        self._model, self._place = load("generator", path, place), place
+        self._message = place.exact([[int(bit) for bit in f"{message:0{BITS}b}"]])
+        # The model's own `streaming()` reaches only one of these.
+        self._layers = [m for m in self._model.modules() if hasattr(m, "streaming_forever")]
+
+    def mark(self, state: Payload, audio: Array, rate: int, last: bool) -> tuple[Payload, Array]:
+        """An empty state begins a stream. Until the `last` piece, under 30 ms are held back."""
+        context, audio = _resampled(state.get("context"), audio, rate, last)
+        audio = np.concatenate([state.get("held", NOTHING), audio])
+        ready = len(audio) if last else len(audio) - len(audio) % FRAME
+        layers, marked = state.get("layers", ()), NOTHING
+        if ready:
+            layers, marked = self._run(layers, np.pad(audio[:ready], (0, -ready % FRAME)))
+        state = Payload() if last else Payload(context=context, held=audio[ready:], layers=layers)
+        return state, marked[:ready]
+
+    @torch.inference_mode()
+    def _run(self, states: Any, audio: Array) -> tuple[Any, Array]:
+        for layer in self._layers:
+            layer.streaming_forever(1)
+        for layer, state in zip(self._layers, states, strict=False):
+            for name, value in state.items():
+                value = self._place.floats(value) if isinstance(value, np.ndarray) else value
+                setattr(layer._streaming_state, name, value)
+        marked = self._model(self._place.floats(audio)[None, None], message=self._message)
+        states = [
+            {
+                name: as_array(value).copy() if isinstance(value, torch.Tensor) else value
+                for name, value in vars(layer._streaming_state).items()
+            }
+            for layer in self._layers
+        ]
+        return states, as_array(marked[0, 0])
+
+
+def _resampled(context: Array | None, audio: Array, rate: int, last: bool) -> tuple[Array, Array]:
+    """soxr's own stream cannot be saved, so each piece is resampled between its neighbours."""
+    if rate == SAMPLE_RATE:
+        return NOTHING, audio
+    period = rate // math.gcd(rate, SAMPLE_RATE)  # after which the two clocks meet again
+    margin = math.ceil(REACH * max(rate / SAMPLE_RATE, 1) / period) * period
+    audio = np.concatenate([np.zeros(margin, np.float32) if context is None else context, audio])
+    done = max(len(audio) - 2 * margin, 0) // period * period
+    start, end = (edge * SAMPLE_RATE // rate for edge in (margin, margin + done))
+    return audio[done:], soxr.resample(audio, rate, SAMPLE_RATE)[start : None if last else end]

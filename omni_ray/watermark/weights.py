@@ -1,0 +1,54 @@
+"""AudioSeal's networks, filled from its files. Its own loader would run any code in them."""
+
+import os
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from omni_ray.engines.pickles import filled, plain_weights, unpickled
+from omni_ray.engines.torch_modules import Placement, skeleton
+from omni_ray.watermark import Part
+
+
+class _Inert:
+    """Stands in for each class that a file names. They hold only its training settings."""
+
+    def __init__(self, *_: object) -> None: ...
+
+    def __setstate__(self, _: object) -> None: ...
+
+
+def network(part: Part) -> Any:
+    """With random weights, as the package's own card describes it."""
+    os.environ.setdefault("NO_TORCH_COMPILE", "1")  # or it compiles in the middle of a request
+    from audioseal import builder, loader
+    from omegaconf import OmegaConf
+
+    marks = part == "generator"
+    card: Any = loader.load_local_model_config(f"audioseal_{'wm' if marks else part}_streaming")
+    kind: Any = builder.AudioSealWMConfig if marks else builder.AudioSealDetectorConfig
+    settings: Any = OmegaConf.to_container(card)
+    config = loader.AudioSeal.parse_config(settings, kind)
+    return builder.create_generator(config) if marks else builder.create_detector(config)
+
+
+def load(part: Part, path: Path, place: Placement) -> Any:
+    try:
+        named = torch.serialization.get_unsafe_globals_in_checkpoint(path)
+    except Exception:  # `unpickled` says what is wrong with it
+        named = []
+    stand_ins: Any = [(type("Inert", (_Inert,), {}), name) for name in named]
+    with torch.serialization.safe_globals(stand_ins):
+        content = unpickled(path)
+    content = content.get("best_state", content)
+    # The package has wrapped its convolutions since the files were published.
+    empty = skeleton(lambda: network(part))
+    names = {_unwrapped(name): name for name in empty.state_dict()}
+    stored = plain_weights(content.get("model", content))
+    tensors = {names.get(_unwrapped(name), name): tensor for name, tensor in stored.items()}
+    return filled(lambda: empty, tensors, path.name, place)
+
+
+def _unwrapped(name: str) -> str:
+    return name.replace(".inner_conv.", ".")

@@ -1,0 +1,75 @@
+"""The parts that CosyVoice3's and MiniCPM-o's checkpoints have in common, and voices to clone."""
+
+import base64
+import re
+
+import numpy as np
+import onnx
+import torch
+from onnx import numpy_helper
+
+from omni_ray.models.parts.speech.hift import Hift
+from tests.support import sound_file
+from tests.tiny.common import randomise
+from tests.tiny.requests import sound
+
+CODES = 6561
+NORMED = re.compile(r"(conv_pre|conv_post|ups\.\d|.*convs\d\.\d|.*condnet\.\d)\.weight")
+ANNA, BORIS = (sound_file(sound(samples), 16_000) for samples in (20_500, 41_000))
+# Not the real graphs: these prove only that the right features reach the right inputs.
+TOKENIZER = """
+tokenizer (float[1, 128, T] feats, int32[1] feats_length) => (int64[1, N] indices) {
+    pooled = AveragePool <kernel_shape = [4], strides = [4], ceil_mode = 1> (feats)
+    scores = MatMul (weight, pooled)
+    indices = ArgMax <axis = 1, keepdims = 0> (scores)
+}"""
+SPEAKER = """
+speaker (float[1, T, 80] input) => (float[1, 192] output) {
+    sizes = Abs (input)
+    mean = ReduceMean <axes = [1], keepdims = 0> (sizes)
+    output = MatMul (mean, weight)
+}"""
+
+
+def cloning(clip, text="What the clip says."):
+    return {"ref_audio": base64.b64encode(clip).decode(), "ref_text": text}
+
+
+def write_graphs(folder, tokenizer):
+    for name, text, shape in [
+        (tokenizer, TOKENIZER, (CODES, 128)),
+        ("campplus.onnx", SPEAKER, (80, 192)),
+    ]:
+        model = onnx.parser.parse_model(f'<ir_version: 8, opset_import: ["" : 17]> {text}')
+        weight = np.random.default_rng(0).standard_normal(shape, np.float32)
+        model.graph.initializer.append(numpy_helper.from_array(weight, "weight"))
+        onnx.save(model, folder / name)
+
+
+def as_normed(tensors, pattern):
+    """As torch stores a weight norm. The direction's length is not the weight's."""
+    stored = {}
+    for name, tensor in tensors.items():
+        if pattern.fullmatch(name):
+            name = name.removesuffix("weight") + "parametrizations.weight.original"
+            stored[f"{name}0"] = torch.norm_except_dim(tensor, 2, 0)
+            stored[f"{name}1"] = 3 * tensor
+        else:
+            stored[name] = tensor
+    return stored
+
+
+@torch.no_grad()
+def hift_weights(shape, causal):
+    """Scaled so that only some frames are voiced, and the audio is neither faint nor cut."""
+    hift = randomise(Hift(shape, causal), 3)
+    for name, parameter in hift.named_parameters():
+        if name.endswith("alpha"):
+            parameter += 1
+        elif "convs2" in name:
+            parameter *= 0.2
+    hift.conv_pre.weight *= 0.3
+    hift.conv_post.weight *= 0.5
+    hift.f0_predictor.classifier.weight *= 60
+    hift.m_source["l_linear"].weight *= 5
+    return as_normed(hift.state_dict(), NORMED)
