@@ -1,4 +1,4 @@
-# CosyVoice3 on one GPU. It speaks in the voice of a clip that you send or store: see docs/voices.md.
+# CosyVoice3 on one GPU. It speaks in a voice that you send or store: see docs/voices.md.
 http_options:
   host: 127.0.0.1
   port: 8000

@@ -30,7 +30,8 @@ def test_every_config_fits_every_cluster_layout(config, layout):
             entries(config, layout)
         return
     found = entries(config, layout)
-    assert list(found) == ["gateway", *STAGES[: 2 if config == "qwen3-asr" else 4]]
+    fewer = {"qwen3-asr": ["encoder", "thinker"], "cosyvoice3": ["encoder", "talker", "vocoder"]}
+    assert list(found) == ["gateway", *fewer.get(config, STAGES)]
     assert gpus(config, layout).keys() == gpus(config).keys()
     for name, entry in found.items():
         selector = entry["ray_actor_options"]["label_selector"]
@@ -40,7 +41,8 @@ def test_every_config_fits_every_cluster_layout(config, layout):
 
 
 @pytest.mark.parametrize(
-    ("config", "layout"), [("qwen3-omni", "one-gpu"), ("qwen3-asr", None), ("gpu-cascade", None)]
+    ("config", "layout"),
+    [("qwen3-omni", "one-gpu"), ("qwen3-asr", None), ("gpu-cascade", None), ("cosyvoice3", None)],
 )
 def test_the_shares_of_one_gpu_add_up(config, layout):
     assert sum(gpus(config, layout).values()) == pytest.approx(1)

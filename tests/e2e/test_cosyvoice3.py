@@ -1,4 +1,4 @@
-"""configs/cosyvoice3.yaml under a real `serve run`: a tiny checkpoint, a watermark, two gateways."""
+"""configs/cosyvoice3.yaml under a real `serve run`, with a tiny checkpoint and a watermark."""
 
 import subprocess
 from concurrent.futures import ThreadPoolExecutor
