@@ -80,6 +80,7 @@ class Limits(Settings):
     sessions: Count = 32
     buffer_seconds: Annotated[Seconds, Field(ge=1)] = 300
     idle_seconds: Seconds = 600
+    backlog_seconds: Annotated[Seconds, Field(ge=1)] = 10
     voices: Count = 1000
 
 

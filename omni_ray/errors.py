@@ -93,6 +93,19 @@ class StageFailed(OmniError):
     code = "stage_failed"
 
 
+class NoAudio(OmniError):
+    """A reply that was to be spoken has text, and no audio."""
+
+    code = "no_audio"
+
+
+class FallenBehind(OmniError):
+    """A duplex model is slower than its audio comes."""
+
+    status = 503
+    code = "model_behind"
+
+
 class StageLost(OmniError):
     """The replica that ran a call died."""
 

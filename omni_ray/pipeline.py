@@ -4,18 +4,18 @@ import asyncio
 import secrets
 import time
 import uuid
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import aclosing
 from dataclasses import dataclass, field
 from typing import Any
 
 from omni_ray.conditioning import Conditioning
-from omni_ray.errors import InvalidRequest, OmniError
+from omni_ray.errors import InvalidRequest, NoAudio, OmniError
 from omni_ray.link import Link, Source, Target
 from omni_ray.metrics import Metrics, NoMetrics
 from omni_ray.payload import Payload
 from omni_ray.stages import ROLES, Chunks, ModelSpec, Sample, StageName, Task
-from omni_ray.streams import merge, stream_of
+from omni_ray.streams import merge, stream_of, until_none
 from omni_ray.transport import StageClient
 
 HEALTH_SECONDS = 5
@@ -91,14 +91,52 @@ class Pipeline:
 
         `media` are for a model with senses, in the order that its conversation has them.
         """
-        own_voice = voice is not None and "talker" in self.spec("chat").routes["chat"]
         stages: dict[StageName, Options] = {"encoder": {}} if media else {}
-        stages["thinker"] = {**options, "spoken": own_voice or None}
-        conditioning = self._conditioning(job, voice) if voice and own_voice else None
-        reply = self._route("chat", job, stream_of(media), stages, conditioning)
-        if voice is None:
+        stages["thinker"] = options
+        if voice and "talker" in self.spec("chat").routes["chat"]:
+            return _audible(self._in_own_voice("chat", job, stream_of(media), stages, voice))
+        reply = self._route("chat", job, stream_of(media), stages)
+        if not voice:
             return reply
-        # Unbounded, so that text never waits for speech. The model's context bounds it.
+
+        def text_of(chunk: Payload) -> Payload | None:
+            return Payload(text=text) if (text := chunk.need("text", str)) else None
+
+        return self._spoken(reply, text_of, lambda text: self.speak(job, text, voice, live=True))
+
+    def converse(self, job: Job, units: Source, options: Options, voice: Voice | None) -> Chunks:
+        """A duplex model's chunks, as `stages` describes them, for as long as units come."""
+        stages: dict[StageName, Options] = {"encoder": {}, "thinker": options}
+        if voice:
+            return self._in_own_voice("duplex", job, units, stages, voice)
+        return self._route("duplex", job, units, stages)
+
+    async def health(self) -> dict[StageName, dict[str, Any]]:
+        reports = await asyncio.gather(*map(_check, self.stages.values()))
+        return dict(zip(self.stages, reports, strict=True))
+
+    def _in_own_voice(
+        self, task: Task, job: Job, source: Source, stages: dict[StageName, Options], voice: Voice
+    ) -> Chunks:
+        def for_talker(chunk: Payload) -> Payload | None:
+            listens = task == "duplex" and "reply" not in chunk
+            return None if listens else Payload(chunk, text=None, tokens=None, tool_calls=None)
+
+        conditioning = self._conditioning(job, voice)
+        stages["thinker"] = {**stages["thinker"], "spoken": True}
+        return self._spoken(
+            self._route(task, job, source, stages, conditioning),
+            for_talker,
+            lambda chunks: self._route(task, job, chunks, _speaking(voice), conditioning),
+        )
+
+    def _spoken(
+        self,
+        reply: Chunks,
+        for_talker: Callable[[Payload], Payload | None],
+        speak: Callable[[Chunks], Chunks],
+    ) -> Chunks:
+        # Unbounded, so that text never waits for speech. A reply's length bounds it.
         unspoken: asyncio.Queue[Payload | None] = asyncio.Queue()
 
         async def written() -> Chunks:
@@ -107,25 +145,12 @@ class Pipeline:
                 for stage in self.spec("speak").routes["speak"]:
                     await self.stages[stage].check()
                 async for chunk in reply:
-                    if own_voice:
-                        unspoken.put_nowait(Payload(chunk, text=None, tokens=None, tool_calls=None))
-                    elif text := chunk.need("text", str):
-                        unspoken.put_nowait(Payload(text=text))
+                    if part := for_talker(chunk):
+                        unspoken.put_nowait(part)
                     yield chunk
             unspoken.put_nowait(None)
 
-        async def to_speak() -> Chunks:
-            while chunk := await unspoken.get():
-                yield chunk
-
-        if own_voice:
-            speech = self._route("chat", job, to_speak(), _speaking(voice), conditioning)
-            return merge(written(), speech)
-        return merge(written(), self.speak(job, to_speak(), voice, live=True))
-
-    async def health(self) -> dict[StageName, dict[str, Any]]:
-        reports = await asyncio.gather(*map(_check, self.stages.values()))
-        return dict(zip(self.stages, reports, strict=True))
+        return merge(written(), speak(until_none(unspoken)))
 
     def _conditioning(self, job: Job, voice: Voice) -> Conditioning | None:
         if not (sample := voice.sample):
@@ -174,6 +199,19 @@ async def _timed(link: Link, stage: StageName, task: Task, job: Job) -> Chunks:
                 yield chunk
     finally:
         span.end = time.monotonic()
+
+
+async def _audible(chunks: Chunks) -> Chunks:
+    """A model's own voice can stop before its first sound, which must not pass for an answer."""
+    worded = finished = voiced = False
+    async with aclosing(chunks):
+        async for chunk in chunks:
+            worded |= any(map(str.isalnum, chunk.get("text", "")))
+            finished |= chunk.get("finish_reason") == "stop"
+            voiced |= len(chunk.get("audio", ())) > 0
+            yield chunk
+    if worded and finished and not voiced:
+        raise NoAudio("the model wrote a reply, and made no audio for it")
 
 
 def _speaking(voice: Voice, live: bool = False) -> dict[StageName, Options]:

@@ -9,6 +9,12 @@ Every stage takes a stream and yields a stream. Each chunk that it yields is a d
   again. The gateway then forgets them, and every earlier chunk.
 
 A voice's conditioning is an input marked `kept`. It comes first in every call, and is not counted.
+
+The task `duplex` is one call to each stage for a whole conversation. The encoder gets a second of
+audio at a time, perhaps with `frames`, typed `text`, or an order to `hush`. For each such `unit`,
+the thinker yields one chunk with its `text`. If it speaks, that also has the number of the `reply`,
+whether the reply `ends`, and the `segment`, which is the unit whose text its audio will say. The
+vocoder's chunks repeat those four.
 """
 
 from collections.abc import AsyncGenerator, AsyncIterator, Mapping, Sequence
@@ -22,8 +28,8 @@ from omni_ray.payload import Payload
 
 StageName = Literal["encoder", "thinker", "talker", "vocoder"]
 STAGES: tuple[StageName, ...] = ("encoder", "thinker", "talker", "vocoder")
-Task = Literal["transcribe", "chat", "speak"]
-ROLES: dict[Task, str] = {"transcribe": "asr", "chat": "llm", "speak": "tts"}
+Task = Literal["transcribe", "chat", "speak", "duplex"]
+ROLES: dict[Task, str] = {"transcribe": "asr", "chat": "llm", "speak": "tts", "duplex": "omni"}
 Chunks = AsyncGenerator[Payload, None]
 
 
@@ -43,7 +49,9 @@ class Call:
         """Take the first input. It must be a voice with these fields, in its `bulk` or not."""
         first = Payload(await anext(self.inputs, {}))
         voice = Payload(first, **first.option("bulk", Payload, Payload()), bulk=None)
-        if missing := [name for name in fields if name not in voice or "kept" not in voice]:
+        if "kept" not in voice:
+            raise MissingConditioning("no voice's conditioning came before the other inputs")
+        if missing := [name for name in fields if name not in voice]:
             raise MissingConditioning(f"the voice's conditioning lacks {', '.join(missing)}")
         return voice
 
@@ -124,6 +132,7 @@ class Senses:
     video_pixels: tuple[int, int]  # of one frame
     video_fps: float
     video_frames: int
+    pixels_per_token: int | None = None  # for a model that scales pictures itself
 
 
 @dataclass(frozen=True)

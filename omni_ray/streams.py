@@ -23,6 +23,11 @@ async def stream_of(items: Iterable[T]) -> AsyncGenerator[T, None]:
         yield item
 
 
+async def until_none(queue: asyncio.Queue[T | None]) -> AsyncGenerator[T, None]:
+    while (item := await queue.get()) is not None:
+        yield item
+
+
 async def numbered(source: AsyncIterable[T], first: int) -> AsyncIterator[tuple[int, T]]:
     async for item in source:
         yield first, item

@@ -7,6 +7,7 @@ from omni_ray.models.cosyvoice3 import lm
 from tests.support import ASR, LLM, TTS, VOICES, Recorder, serving
 from tests.tiny.audioseal import write_audioseal
 from tests.tiny.cosyvoice3 import write_cosyvoice3
+from tests.tiny.minicpm_o import MINI_OPTIONS, write_minicpm_o
 from tests.tiny.qwen3_asr import TinyAsr
 from tests.tiny.qwen3_omni import TinyOmni
 from tests.tiny.requests import CONVERSATIONS, SPEAKERS, TOKENS
@@ -47,6 +48,16 @@ def tiny_omni(tmp_path_factory):
 @pytest.fixture(scope="session")
 def tiny_cosy(tmp_path_factory):
     return write_cosyvoice3(tmp_path_factory.mktemp("cosy"))
+
+
+@pytest.fixture(scope="session")
+def tiny_mini(tmp_path_factory):
+    return write_minicpm_o(tmp_path_factory.mktemp("mini"))
+
+
+@pytest.fixture(scope="session")
+def mini(tiny_mini):
+    return load_pipeline(Args(omni={"model": str(tiny_mini), **MINI_OPTIONS}), Recorder())
 
 
 @pytest.fixture(scope="session")

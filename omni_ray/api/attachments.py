@@ -51,7 +51,7 @@ async def sensed(
             )
             frames, height, width, _ = media[-1].array("frames").shape
             steps = math.ceil(frames / senses.frames_per_token)
-            spend(steps * height * width / senses.unit**2, item.param)
+            spend(steps * height * width / (senses.pixels_per_token or senses.unit**2), item.param)
     return media
 
 

@@ -27,6 +27,7 @@ class Exchange:
     resources: AsyncExitStack = field(default_factory=AsyncExitStack)
     outcome: str = "ok"
     granted: str | None = None  # what its client secret holds
+    _counted: Exception | None = None
 
     @staticmethod
     def of(request: HTTPConnection) -> "Exchange":
@@ -57,7 +58,9 @@ class Exchange:
             logger.error("request=%s raised %s\n%s", self.id, type(cause).__name__, frames)
             error = OmniError(f"internal error; the log has it under the request id {self.id}")
         self.outcome = error.code
-        self.service.metrics.record(ERRORS, 1, code=error.code)
+        if error is not self._counted:  # a run's failure can also end its session
+            self.service.metrics.record(ERRORS, 1, code=error.code)
+        self._counted = error
         return error
 
 

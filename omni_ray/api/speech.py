@@ -25,6 +25,7 @@ from omni_ray.media.samples import MOST_BYTES
 from omni_ray.pipeline import Voice
 from omni_ray.stages import Chunks, ModelSpec, Sample
 from omni_ray.streams import stream_of
+from omni_ray.text.marks import Mark
 
 router = APIRouter()
 AUDIO_TOKENS_PER_SECOND = 50
@@ -113,10 +114,7 @@ async def _events(chunks: Chunks, playback: Playback, asked: SpeechRequest) -> E
     async for chunk in chunks:
         event = _delta(await playback.add(chunk))
         if asked.word_timestamps:
-            event["word_timestamps"] = [
-                {"word": w["word"], "start_ms": _ms(w["start"]), "end_ms": _ms(w["end"])}
-                for w in chunk.option("words", tuple, ())
-            ]
+            event["word_timestamps"] = [Mark(**w).shown for w in chunk.option("words", tuple, ())]
         yield event
     if rest := await playback.finish():
         yield _delta(rest) | ({"word_timestamps": []} if asked.word_timestamps else {})
@@ -127,7 +125,3 @@ async def _events(chunks: Chunks, playback: Playback, asked: SpeechRequest) -> E
 
 def _delta(audio: bytes) -> dict[str, Any]:
     return {"type": "speech.audio.delta", "audio": base64.b64encode(audio).decode()}
-
-
-def _ms(seconds: float) -> int:
-    return round(seconds * 1000)

@@ -28,6 +28,10 @@ class Weights:
         else:
             self._homes = checkpoint.json(SHARD_INDEX)["weight_map"]
 
+    @property
+    def stored_names(self) -> set[str]:
+        return set(self._homes)
+
     def __contains__(self, name: str) -> bool:
         return self._on_disk(name) in self._homes
 

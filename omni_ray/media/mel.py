@@ -20,12 +20,21 @@ def log_mel(audio: Array, bins: int, samples: int) -> Array:
     heard = min(frames, len(audio) // HOP + 3)
     padded = np.zeros(min(samples, (heard + 2) * HOP), np.float32)
     padded[: len(audio)] = audio
-    windows = sliding_window_view(np.pad(padded, FFT // 2, "reflect"), FFT)[::HOP][:heard]
-    power = np.abs(np.fft.rfft(windows * HANN)) ** 2
     mel = np.full((bins, frames), -10, np.float32)
-    mel[:, :heard] = np.log10(np.maximum(power @ _filters(bins), 1e-10)).T
-    scaled: Array = (np.maximum(mel, mel.max() - 8) + 4) / 4
-    return scaled
+    mel[:, :heard] = log_power(np.pad(padded, FFT // 2, "reflect"), bins)[:, :heard]
+    return scaled(mel, mel.max())
+
+
+def log_power(audio: Array, bins: int) -> Array:
+    """`[bins, frames]`, for the windows that lie wholly within the audio."""
+    power = np.abs(np.fft.rfft(sliding_window_view(audio, FFT)[::HOP] * HANN)) ** 2
+    logs: Array = np.log10(np.maximum(power @ _filters(bins), 1e-10)).T
+    return logs
+
+
+def scaled(logs: Array, peak: float) -> Array:
+    mel: Array = (np.maximum(logs, peak - 8) + 4) / 4
+    return mel
 
 
 @cache

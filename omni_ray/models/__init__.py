@@ -22,6 +22,7 @@ FAMILIES: dict[str, Role] = {
     "piper:Piper": "tts",
     "cosyvoice3:CosyVoice3": "tts",
     "qwen3_omni:Qwen3Omni": "omni",
+    "minicpm_o:MiniCpmO": "omni",
 }
 
 

@@ -18,6 +18,11 @@ class Mark(NamedTuple):
     start: float
     end: float
 
+    @property
+    def shown(self) -> dict[str, str | int]:
+        times = {"start_ms": round(self.start * 1000), "end_ms": round(self.end * 1000)}
+        return {"word": self.word, **times}
+
 
 def heard_by_marks(text: str, marks: Sequence[Mark], seconds: float) -> str:
     """A word counts once half of it has played. Marks may skip markup, and add words."""
@@ -48,6 +53,15 @@ def heard_in_proportion(text: str, seconds: float, duration: float) -> str:
             break
         left, end = left - size, word.end()
     return text[:end]
+
+
+def spread(text: str, start: float, seconds: float) -> Iterator[Mark]:
+    """For a voice that does not time its words: each takes its share."""
+    end, pace = 0, seconds / (spoken_size(text) or 1)
+    for word in WORD.finditer(text):
+        begins, start = start, start + pace * spoken_size(text[end : word.end()])
+        end = word.end()
+        yield Mark(word[0], begins, start)
 
 
 def usual_duration(text: str, speed: float) -> float:

@@ -207,7 +207,7 @@ async def test_cosyvoice3_vocoder_takes_any_mapping_and_any_chunking(cosy, cuts)
 @pytest.mark.parametrize("handoff", ["cosy", "whole"])
 async def test_cosyvoice3_names_missing_conditioning(request, handoff):
     pipeline = request.getfixturevalue(handoff)
-    with pytest.raises(MissingConditioning, match="lacks prompt"):
+    with pytest.raises(MissingConditioning, match="no voice"):
         await collect(pipeline.speak(Job(), stream_of([{"text": TEXT}]), Voice("none")))
     partial = {"kept": True, "bulk": {"prompt": np.zeros(1, int)}}
     with pytest.raises(MissingConditioning, match="lacks speaker, mel"):

@@ -28,13 +28,13 @@ def by_loudness(audio):
 
 
 class Machine(Ledger):
-    def __init__(self, spec=WITH_TOOLS, asked=None, turn_taking=None, **limits):
+    def __init__(self, spec=WITH_TOOLS, asked=None, turn_taking=None, duplex=False, **limits):
         super().__init__()
         self.now = 100.0
         service = Service(Pipeline([spec], {}), Args(asr="unused", limits=limits), Signer("test"))
         self.session = Session(
             service,
-            Settings(service, asked or {}),
+            Settings(service, asked or {}, duplex),
             turn_taking or (lambda: VoiceActivity(by_loudness)),
             lambda: self.now,
         )

@@ -24,9 +24,9 @@ export async function call(path, options = {}) {
   throw new Error(body?.error?.message ?? `The server answered ${response.status}.`);
 }
 
-export async function openSocket(onEvent, onClose) {
+export async function openSocket(duplex, onEvent, onClose) {
   const { value } = await (await call("v1/realtime/client_secrets", { method: "POST" })).json();
-  const url = new URL("v1/realtime", location.href);
+  const url = new URL(`v1/realtime${duplex ? "?duplex=1" : ""}`, location.href);
   url.protocol = url.protocol.replace("http", "ws");
   const socket = new WebSocket(url, ["realtime", `openai-insecure-api-key.${value}`]);
   socket.onmessage = (message) => onEvent(JSON.parse(message.data));

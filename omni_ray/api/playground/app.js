@@ -11,6 +11,8 @@ let opening = false;
 
 const conversation = new Conversation({
   voice: () => $("voice").value,
+  duplex: () => $("duplex").checked,
+  listening: () => Boolean(closeMicrophone),
   status,
   problem,
   refused(text) {
@@ -51,6 +53,8 @@ async function discover() {
   $("models").textContent = models.map((model) => model.id).join(" · ");
   $("voice").replaceChildren(...voices.map((voice) => new Option(voice.name, voice.id)));
   $("voices").hidden = voices.length < 2;
+  $("mode").hidden = !tasks.includes("duplex");
+  $("duplex").checked = false;
   for (const button of document.querySelectorAll("[data-needs]")) {
     button.disabled = !tasks.includes(button.dataset.needs);
     button.title = button.disabled ? `This server has no model that can ${button.dataset.needs}.` : "";
@@ -69,6 +73,11 @@ function showMicrophone(close) {
 function mute() {
   showMicrophone(null);
   conversation.microphoneClosed();
+}
+
+function startAfresh() {
+  showMicrophone(null);
+  conversation.end();
 }
 
 async function talk() {
@@ -119,7 +128,11 @@ $("text").onkeydown = (event) => {
   if (event.key === "Enter" && $("ask").disabled) $("read").click();
 };
 $("stop").onclick = () => conversation.stop();
-$("voice").onchange = () => conversation.chooseVoice();
+$("voice").onchange = () => ($("duplex").checked ? startAfresh() : conversation.chooseVoice());
+$("duplex").onchange = () => {
+  $("read").disabled = $("duplex").checked;
+  startAfresh();
+};
 $("choose").onclick = () => $("file").click();
 $("file").onchange = action(() => upload($("file").files));
 $("unlock").onsubmit = action(async () => {

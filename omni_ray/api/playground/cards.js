@@ -41,11 +41,11 @@ export class Card {
     return this;
   }
 
-  keep(heard) {
+  keep(heard, forgotten) {
     const rest = this.#words.textContent.slice(heard.length);
     if (!rest.trim()) return;
     this.#words.replaceChildren(heard, element("s", "", rest));
-    this.#note("Interrupted. The model remembers only what you heard.");
+    this.#note(`Interrupted.${forgotten ? " The model remembers only what you heard." : ""}`);
   }
 
   end(note = "", failed = false) {

@@ -4,23 +4,32 @@ import { openSocket } from "./api.js";
 import { Card } from "./cards.js";
 import { Player } from "./player.js";
 
+const SECOND_OF_SILENCE = "A".repeat(64_000); // zeros, in base64
+const PATIENCE = 10; // seconds that a duplex model gets to answer, while the microphone is off
+
 export class Conversation {
   player = new Player();
   #page;
   #opening;
   #socket;
   #converses;
+  #duplex = false;
+  #clock; // a duplex model's time passes only with its audio
+  #quietSeconds = 0;
   #unconfirmed = ""; // a text to read, until the server has taken it
   #turns = new Map(); // the user's cards, by item id
   #replies = new Map(); // by response id
 
-  // `page` has `voice()`, `status(text)`, `problem(error)`, `refused(text)` and `closed()`.
+  // `page` has `voice()`, `duplex()`, `listening()`, `status(text)`, `problem(error)`,
+  // `refused(text)` and `closed()`.
   constructor(page) {
     this.#page = page;
   }
 
   async open() {
-    this.#opening ??= openSocket((event) => this.#take(event), () => this.#closed());
+    const fresh = !this.#opening;
+    if (fresh) this.#duplex = this.#page.duplex();
+    this.#opening ??= openSocket(this.#duplex, (event) => this.#take(event), () => this.#closed());
     try {
       this.#socket = await this.#opening;
     } catch (error) {
@@ -28,6 +37,28 @@ export class Conversation {
       throw error;
     }
     this.chooseVoice();
+    if (fresh && this.#duplex) {
+      // Only for the user's transcripts.
+      this.send("session.update", { session: { audio: { input: { turn_detection: { type: "server_vad" } } } } });
+      this.#quietSeconds = PATIENCE;
+      this.#clock = setInterval(() => this.#tick(), 1000);
+    }
+  }
+
+  end() {
+    if (!this.#socket) return;
+    this.#socket.onmessage = this.#socket.onclose = null;
+    this.#socket.close();
+    this.player.stop();
+    this.#forget("");
+  }
+
+  #tick() {
+    const speaking = [...this.#replies.values()].some((reply) => !reply.done);
+    if (speaking || this.#page.listening()) this.#quietSeconds = 0;
+    if (!this.#page.listening() && this.#quietSeconds++ < PATIENCE) {
+      this.send("input_audio_buffer.append", { audio: SECOND_OF_SILENCE });
+    }
   }
 
   send(type, fields = {}) {
@@ -40,10 +71,11 @@ export class Conversation {
   }
 
   ask(text) {
-    this.stop();
+    if (!this.#duplex) this.stop();
     new Card("user", "You").add(text).end();
     this.send("conversation.item.create", { item: message(text) });
-    this.send("response.create");
+    if (this.#duplex) this.#quietSeconds = 0;
+    else this.send("response.create");
   }
 
   read(text) {
@@ -56,8 +88,7 @@ export class Conversation {
   // A turn that is under way counts as finished.
   microphoneClosed() {
     if (![...this.#turns.values()].some((turn) => turn.speaking)) return;
-    const silence = "A".repeat(64_000); // a second of zeros, in base64
-    this.send("input_audio_buffer.append", { audio: silence });
+    this.send("input_audio_buffer.append", { audio: SECOND_OF_SILENCE });
   }
 
   stop() {
@@ -86,7 +117,7 @@ export class Conversation {
         this.#converses = event.session.type === "realtime";
         break;
       case "input_audio_buffer.speech_started":
-        this.#silence();
+        if (!this.#duplex) this.#silence();
         this.#turns.set(event.item_id, { card: new Card("user", "You"), speaking: true });
         this.#page.status("Hearing you");
         break;
@@ -135,7 +166,8 @@ export class Conversation {
       }
       case "conversation.item.retrieved":
         for (const { card, item_id } of this.#replies.values()) {
-          if (item_id === event.item.id) card.keep(event.item.content[0].transcript ?? event.item.content[0].text);
+          const [{ transcript, text }] = event.item.content;
+          if (item_id === event.item.id) card.keep(transcript ?? text, !this.#duplex);
         }
         break;
       case "error":
@@ -146,13 +178,18 @@ export class Conversation {
   }
 
   #closed() {
+    this.#forget("The connection closed.");
+    this.#page.closed();
+  }
+
+  #forget(fault) {
+    clearInterval(this.#clock);
     for (const { card, done } of [...this.#turns.values(), ...this.#replies.values()]) {
-      if (!done) card.end("The connection closed.", true);
+      if (!done) card.end(fault || "Interrupted.", Boolean(fault));
     }
     this.#turns.clear();
     this.#replies.clear();
     this.#socket = this.#opening = null;
-    this.#page.closed();
   }
 }
 

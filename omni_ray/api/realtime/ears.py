@@ -13,6 +13,7 @@ from omni_ray.api.realtime.wire import Refusal, new_id
 from omni_ray.api.realtime.work import Hear, Run
 from omni_ray.media.raw import bytes_a_second
 from omni_ray.media.vad import FRAME, SAMPLE_RATE
+from omni_ray.payload import Array
 from omni_ray.pipeline import Span
 
 SHORTEST_MS = 100
@@ -39,6 +40,8 @@ class Turn:
 
 
 class Floor(Protocol):
+    def heard(self, audio: Array) -> None: ...
+
     def interrupted(self) -> None: ...
 
     def committed(self, turn: Turn, wants_answer: bool) -> None: ...
@@ -58,7 +61,7 @@ class Ears:
         self._shared.service.pipeline.spec("transcribe", "audio")
         given = self._shared.settings.input
         seconds = self.buffer.seconds + len(data) / bytes_a_second(given.format.type)
-        if seconds > self._limit and not given.turn_detection:
+        if seconds > self._limit and not (given.turn_detection or self._shared.settings.duplex):
             problem = f"the buffer holds at most {self._limit:g} s; commit or clear it"
             raise Refusal("input_audio_buffer_full", problem, "audio")
         self.buffer.put(data, given.format.type)
@@ -68,12 +71,13 @@ class Ears:
         position = buffer.end
         room = self._limit - buffer.seconds if self.turn else STEP
         audio = buffer.read(min(STEP, max(room, FRAME / SAMPLE_RATE)))
+        self._floor.heard(audio)
         for cue in self._taker.hear(audio, position, rules):
             self._follow(cue)
         if self.turn and buffer.seconds >= self._limit:
             self._follow(Cue("ended", buffer.end))
             self._taker = self._new_taker()
-        elif rules and not self.turn:
+        elif (rules or self._shared.settings.duplex) and not self.turn:
             buffer.drop(buffer.end - int(min(IDLE_SECONDS, self._limit) * SAMPLE_RATE))
 
     def commit(self) -> None:

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from omni_ray.api.body import check_length
 from omni_ray.api.conversation import new_call_id, require_tools
-from omni_ray.api.realtime.items import Item, Part, Role, Speech, Utterance
+from omni_ray.api.realtime.items import Item, Part, Picture, Role, Speech, Utterance
 from omni_ray.api.realtime.settings import Settings
 from omni_ray.api.realtime.wire import new_id, within
 from omni_ray.api.realtime.work import Hear, Run
@@ -63,6 +63,10 @@ def _part(content: Content, role: Role, settings: Settings, service: Service) ->
         if content.text is None:
             raise InvalidRequest("a text part needs its `text`", "text")
         return Part(content.text)
+    if content.type == "input_image":
+        if content._frames is None:
+            raise InvalidRequest("only a duplex session takes images", "type")
+        return Picture(frames=content._frames)
     if role == "system":
         raise InvalidRequest("a system message can hold only text", "type")
     if role == "assistant":

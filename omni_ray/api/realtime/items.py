@@ -12,6 +12,7 @@ from omni_ray.errors import OmniError
 from omni_ray.media.raw import RATES, RawFormat, pack, unpack
 from omni_ray.media.resample import resampled
 from omni_ray.media.vad import SAMPLE_RATE
+from omni_ray.payload import Array
 from omni_ray.text.marks import Mark, heard_by_marks, heard_in_proportion, usual_duration
 
 KEPT_SECONDS = 120  # of the user's latest audio; transcripts stand in for the rest
@@ -48,6 +49,11 @@ class Utterance(Part):
     @property
     def words(self) -> str:
         return joined_text(self.hearing.chunks) if self.hearing else self.text
+
+
+@dataclass(eq=False)
+class Picture(Part):
+    frames: Array | None = None  # until the model is given them
 
 
 @dataclass(eq=False)
@@ -115,6 +121,8 @@ class Item:
     def _content(self, part: Part, audio: RawFormat | None) -> dict[str, Any]:
         if isinstance(part, Speech):
             return {"type": "output_audio", "transcript": part.words}
+        if isinstance(part, Picture):
+            return {"type": "input_image"}
         if not isinstance(part, Utterance):
             kind = "output_text" if self.role == "assistant" else "input_text"
             return {"type": kind, "text": part.text}

@@ -78,7 +78,7 @@ class Line:
                     event = read_event(message, depth)
                 else:
                     event = await asyncio.to_thread(read_event, message, depth)
-                session.receive(await looked_up(event, self._exchange))
+                session.receive(await looked_up(event, self._exchange, session.duplex))
             self._follow()
             await asyncio.sleep(0)
 
@@ -94,7 +94,7 @@ class Line:
         patience = self._limits.idle_seconds
         while True:
             left = self._active + patience - time.monotonic()
-            if left <= 0 and all(run.held for run in self._tasks):
+            if left <= 0 and all(run.idle for run in self._tasks):
                 raise Refusal("session_expired", f"the session was idle for {patience:g} s")
             await asyncio.sleep(left if left > 0 else patience)
 
@@ -151,5 +151,6 @@ class Line:
         code = NORMAL if isinstance(error, Refusal) else POLICY if error.status < 500 else INTERNAL
         with suppress(TimeoutError, ClientStalled, WebSocketDisconnect):
             async with asyncio.timeout(LAST_WORDS_SECONDS):
-                await self._socket.send_json(self._session.outbox.pop())
+                while self._session.outbox:
+                    await self._socket.send_json(self._session.outbox.popleft())
                 await self._socket.close(code, error.code)

@@ -7,10 +7,12 @@ from omni_ray.api.realtime.items import Item
 from omni_ray.api.realtime.playhead import Playhead
 from omni_ray.api.realtime.prompt import answer_to, oldest, too_long
 from omni_ray.api.realtime.response import Order, Response
+from omni_ray.api.realtime.settings import Settings
 from omni_ray.api.realtime.shared import Shared
 from omni_ray.api.realtime.wire import Refusal
 from omni_ray.api.realtime.work import Answer, Read, Run
 from omni_ray.errors import ContextTooLong, OmniError
+from omni_ray.payload import Array
 
 MOST_OPEN, MOST_BYTES = 256, 2**25
 
@@ -35,6 +37,15 @@ class Replies:
 
     def remembered(self) -> list[Item]:
         return [item for item in self._shared.history.items if not item.forgotten]
+
+    def heard(self, audio: Array) -> None:
+        """Only a duplex model hears audio that is in no item."""
+
+    def admit(self, item: Item) -> None:
+        """Raises if the client may not add it."""
+
+    def allow(self, settings: Settings) -> None:
+        """Raises if the client may not change to them."""
 
     def committed(self, turn: Turn, wants_answer: bool) -> None:
         self._latest = turn

@@ -57,6 +57,7 @@ class Response:
         self._speech = Speech(speed=order.settings.output.speed)
         self._part = self._speech if order.settings.spoken else Part()
         self._last = Payload()
+        self._marks_told = 0
         shared.outbox.send("response.created", response=self._shown("in_progress"))
 
     def take(self, chunk: Payload) -> None:
@@ -108,9 +109,14 @@ class Response:
                 self._shared.service.metrics.record(FIRST_AUDIO, waited, endpoint="realtime")
             piece = audio[start : start + rate]
             self._playhead.add(self._speech, len(piece) / rate)
-            self._tell(
-                "output_audio.delta", delta=base64.b64encode(pack(piece, self._form)).decode()
-            )
+            details = self._details(len(piece), rate) if self.order.settings.duplex else {}
+            delta = base64.b64encode(pack(piece, self._form)).decode()
+            self._tell("output_audio.delta", delta=delta, **details)
+
+    def _details(self, samples: int, rate: int) -> dict[str, Any]:
+        marks, self._marks_told = self._speech.marks[self._marks_told :], len(self._speech.marks)
+        timed = [mark.shown for mark in marks]
+        return {"sample_rate": rate, "duration_ms": round(1000 * samples / rate), "marks": timed}
 
     def _open_message(self) -> None:
         if not self.output:

@@ -17,11 +17,12 @@ from omni_ray.api.realtime.settings import Settings
 from omni_ray.api.realtime.turns import VoiceActivity
 from omni_ray.api.realtime.wire import new_id, within
 from omni_ray.api.schemas.session import Secret, SecretRequest
-from omni_ray.errors import TooLarge
+from omni_ray.errors import InvalidRequest, TooLarge
 from omni_ray.media.vad import Stream
 
 router = APIRouter()
 LONGEST_SECRET = 7000  # it travels in a header, and servers refuse a line of 8 KiB
+SWITCH = {"1": True, "true": True, "0": False, "false": False, "": False}
 
 
 @router.websocket("/v1/realtime")
@@ -30,7 +31,9 @@ async def converse(socket: WebSocket) -> None:
     asked: dict[str, Any] = {"model": query.get("model") or None}
     if query.get("intent") == "transcription":
         asked["type"] = "transcription"
-    settings = Settings(exchange.service, asked | json.loads(exchange.granted or "{}"))
+    if (duplex := SWITCH.get(query.get("duplex", "").lower())) is None:
+        raise InvalidRequest("duplex must be 1 or 0", "duplex")
+    settings = Settings(exchange.service, asked | json.loads(exchange.granted or "{}"), duplex)
     session = Session(exchange.service, settings, lambda: VoiceActivity(Stream().probabilities))
     await socket.accept("realtime" if "realtime" in socket.scope.get("subprotocols", ()) else None)
     await Line(socket, exchange, session).serve()

@@ -9,6 +9,7 @@ import time
 from collections.abc import Callable
 
 from omni_ray.api.body import check_length
+from omni_ray.api.realtime.duplex import DuplexReplies
 from omni_ray.api.realtime.ears import Ears, Turn
 from omni_ray.api.realtime.given import check_audio, item_of
 from omni_ray.api.realtime.history import History
@@ -25,6 +26,7 @@ from omni_ray.api.realtime.work import Run
 from omni_ray.api.schemas import events
 from omni_ray.api.service import Service
 from omni_ray.errors import InvalidRequest, OmniError
+from omni_ray.payload import Array
 
 # The settings that one response may have for itself.
 OVERRIDES = (
@@ -47,7 +49,8 @@ class Session:
         self._shared = Shared(service, settings, self.outbox, self._history, clock)
         self._ears = Ears(self._shared, self, turn_taking)
         self._transcripts = Transcripts(self._shared)
-        self._replies = Replies(self._shared)
+        self.duplex = settings.duplex
+        self._replies = (DuplexReplies if self.duplex else Replies)(self._shared)
         self.outbox.send("session.created", session=settings.shown(self.id))
 
     @property
@@ -85,6 +88,9 @@ class Session:
         self._transcripts.advance()
         self._replies.advance(self._ears.turn)
 
+    def heard(self, audio: Array) -> None:
+        self._replies.heard(audio)
+
     def interrupted(self) -> None:
         self._replies.interrupt()
 
@@ -100,7 +106,8 @@ class Session:
                 raise event.error
             case events.Update():
                 with within("session"):
-                    shared.settings = shared.settings.updated(event.session)
+                    self._replies.allow(settings := shared.settings.updated(event.session))
+                shared.settings = settings
                 self.outbox.send("session.updated", session=shared.settings.shown(self.id))
                 self._ears.settings_changed()
             case events.Append():
@@ -141,6 +148,7 @@ class Session:
             code = "item_create_invalid_previous_item_id"
             previous = history.find(str(event.previous_item_id), code, "previous_item_id")
             place = history.items.index(previous) + 1
+        self._replies.admit(item)
         history.add(item, place)
         history.announce(item, "added", "done")
         self._transcripts.add(item)

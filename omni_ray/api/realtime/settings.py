@@ -33,8 +33,8 @@ BETA_FIELDS = {
 class Settings:
     """Checked against the served models, and never changed."""
 
-    def __init__(self, service: Service, asked: Mapping[str, Any]) -> None:
-        self._service = service
+    def __init__(self, service: Service, asked: Mapping[str, Any], duplex: bool = False) -> None:
+        self._service, self.duplex = service, duplex
         self._tasks = {task for spec in service.pipeline.specs for task in spec.routes}
         for old, new in BETA_FIELDS.items():
             if asked.get(old) is not None:
@@ -55,11 +55,13 @@ class Settings:
         self.hearing = self._hearing(self.input.transcription or Transcription())
         self.voice = self._voice() if self.spoken and self.converses else None
         self.tools = self._tools()
+        if duplex:
+            self._check_duplex()
         self.size = len(json.dumps(self.asked, ensure_ascii=False))
         check_length(self.size, service.args.limits.text_characters, "instructions")
 
     def updated(self, changes: Mapping[str, Any]) -> "Settings":
-        return Settings(self._service, _merged(self.asked, changes))
+        return Settings(self._service, _merged(self.asked, changes), self.duplex)
 
     def shown(self, session_id: str) -> dict[str, Any]:
         shown = self.fields.model_dump(exclude_none=True)
@@ -82,16 +84,31 @@ class Settings:
             named = (given.audio.input.transcription or Transcription()).model or given.model
             if kind == "transcription" and named in WITHOUT_VAD:
                 heard["turn_detection"] = None
+        if self.duplex:
+            heard["turn_detection"] = None
         voices = (*pipeline.spec("speak").voices, DEFAULT) if "speak" in tasks else ("",)
         return {
             "type": kind,
             "model": next(
                 pipeline.spec(t).name for t in ("chat", "speak", "transcribe") if t in tasks
             ),
-            "instructions": INSTRUCTIONS,
+            "instructions": "" if self.duplex else INSTRUCTIONS,
             "output_modalities": ["audio" if "speak" in tasks else "text"],
             "audio": {"input": heard, "output": {"voice": voices[0]}},
         }
+
+    def _check_duplex(self) -> None:
+        if "duplex" not in self._tasks:
+            raise InvalidRequest("no served model can listen while it speaks", "duplex")
+        unfit = {
+            "type": not self.converses,
+            "tools": self.tools,
+            "audio.output.speed": self.output.speed != 1,
+        }
+        for param in filter(unfit.get, unfit):
+            raise InvalidRequest(f"in duplex, {param} must stay at its default", param)
+        if rules := self.input.turn_detection:  # it only reports
+            rules.create_response = rules.interrupt_response = False
 
     def _names_chat_model(self, name: str) -> bool:
         if COMMON_MODEL.fullmatch(name.strip()):

@@ -18,7 +18,7 @@ from omni_ray.media.vad import SAMPLE_RATE
 from omni_ray.payload import Payload
 from omni_ray.pipeline import Job, Span, Voice
 from omni_ray.stages import Chunks
-from omni_ray.streams import stream_of
+from omni_ray.streams import stream_of, until_none
 
 
 @dataclass(frozen=True)
@@ -40,11 +40,21 @@ class Read:
     voice: Voice | None
 
 
+@dataclass(frozen=True)
+class Converse:
+    instructions: str
+    voice: Voice | None
+    units: asyncio.Queue[Payload | None] = field(default_factory=asyncio.Queue)
+
+
+Work = Hear | Answer | Read | Converse
+
+
 @dataclass(eq=False)
 class Run:
     """One piece of work, and what has come of it. It runs for as long as its session lists it."""
 
-    work: Hear | Answer | Read
+    work: Work
     chunks: list[Payload] = field(default_factory=list)
     spans: list[Span] = field(default_factory=list)
     ended: bool = False
@@ -55,12 +65,20 @@ class Run:
         """Work that began early stops at its first audio, until someone takes that."""
         return any("audio" in chunk for chunk in self.chunks[-1:])
 
+    @property
+    def idle(self) -> bool:
+        """It goes on only when the client does something."""
+        return self.held or isinstance(self.work, Converse)
 
-async def perform(work: Hear | Answer | Read, service: Service, job: Job) -> Chunks:
+
+async def perform(work: Work, service: Service, job: Job) -> Chunks:
     if isinstance(work, Hear):
         return _hear(work, service, job)
     if work.voice:
         work = replace(work, voice=await cast(service, job, work.voice, VOICE))
+    if isinstance(work, Converse):
+        options = {"instructions": work.instructions}
+        return service.pipeline.converse(job, until_none(work.units), options, work.voice)
     if isinstance(work, Read):
         chunks = _read(work, service, job)
     else:

@@ -19,10 +19,14 @@ Base64 = Annotated[bytes, BeforeValidator(_from_base64)]
 
 
 class Content(Fields):
-    type: Literal["input_text", "input_audio", "output_text", "output_audio", "text", "audio"]
+    type: Literal[
+        "input_text", "input_audio", "input_image", "output_text", "output_audio", "text", "audio"
+    ]
     text: str | None = None
     audio: Base64 = b""
     transcript: str | None = None
+    image_url: str = ""
+    _frames: Any = None  # the image, once it has been read
 
 
 class GivenItem(Fields):

@@ -2,19 +2,20 @@
 
 from collections.abc import AsyncIterator, Sequence
 from contextlib import aclosing
+from functools import partial
 
 import numpy as np
 
 from omni_ray.checkpoint import Checkpoint
 from omni_ray.engines.pacing import Listener
 from omni_ray.engines.pickles import filled, plain_weights, unpickled
-from omni_ray.engines.sampling import random_at
 from omni_ray.engines.stepper import Context, Stepper
 from omni_ray.engines.torch_modules import Placement
 from omni_ray.models.cosyvoice3 import TEXT_MODEL, CosyOptions, lm
 from omni_ray.models.cosyvoice3.recipe import Recipe
 from omni_ray.models.cosyvoice3.segment import Clauses, Opening, spoken
-from omni_ray.models.parts.speech.shapes import CODES_PER_SECOND, LOOKAHEAD
+from omni_ray.models.parts.speech.draws import Draws
+from omni_ray.models.parts.speech.shapes import LOOKAHEAD
 from omni_ray.payload import Array, Payload
 from omni_ray.stages import Call, Chunks, Runtime
 from omni_ray.text.clauses import WIDE_PAUSES, WIDE_STOPS, in_passages, readable
@@ -54,9 +55,8 @@ class CosyTalker:
             if (number := number + 1) < latest["segment"]:
                 continue
             resumed = call.emitted if number == latest["segment"] else ()
-            seed = int(random_at(request.need("seed", int), "segment", number).integers(2**63))
-            draws = _Draws(self._stepper, self._recipe, seed, listener, resumed)
-            codes = spoken(self._recipe.llm, opening, clauses, live, draws.next)
+            draws = Draws(self._stepper, request.need("seed", int), number, listener, resumed)
+            codes = spoken(self._recipe.llm, opening, clauses, live, partial(self._draw, draws))
             consumed: int | None = 0
             async with aclosing(codes), aclosing(self._chunks(codes, len(prompt))) as chunks:
                 async for chunk in chunks:
@@ -108,37 +108,12 @@ class CosyTalker:
                 sent, hop = len(codes), next(hops)
         yield Payload(codes=np.array(codes[sent:], int), closes=True, whole=self._whole)
 
+    async def _draw(self, draws: Draws[int], context: Context[int], controls: Sequence[int]) -> int:
+        shape = self._recipe.llm
 
-class _Draws:
-    """A segment's codes. After a restart, the earlier ones are given again without the model."""
-
-    def __init__(
-        self,
-        stepper: Stepper[int],
-        recipe: Recipe,
-        seed: int,
-        listener: Listener,
-        emitted: Sequence[Payload],
-    ) -> None:
-        self._stepper, self._shape, self._seed, self._listener = stepper, recipe.llm, seed, listener
-        self._codes: list[int] = [code for chunk in emitted for code in chunk["drawn"]]
-        self._used = self._sent = 0
-
-    async def next(self, context: Context[int], controls: Sequence[int]) -> int:
-        def choose(logits: Array) -> int:
-            allowed = np.arange(len(logits)) < self._shape.speech_token_size
+        def rule(logits: Array, random: np.random.Generator) -> int:
+            allowed = np.arange(len(logits)) < shape.speech_token_size
             allowed[list(controls)] = True
-            random = random_at(self._seed, "talker", self._used)
-            logits = np.where(allowed, logits, -np.inf)
-            return lm.draw(logits, self._codes, self._shape.sampling, random)
+            return lm.draw(np.where(allowed, logits, -np.inf), draws.codes, shape.sampling, random)
 
-        if self._used == len(self._codes):
-            code, _ = await self._stepper.step(context, choose, due=self._listener.due)
-            self._codes.append(code)
-            self._listener.give(1 / CODES_PER_SECOND)
-        self._used += 1
-        return self._codes[self._used - 1]
-
-    def since_last(self) -> list[int]:
-        first, self._sent = self._sent, self._used
-        return self._codes[first : self._used]
+        return await draws.next(context, rule)

@@ -22,10 +22,16 @@ class Rendered:
 
 
 class Prompter:
-    def __init__(self, checkpoint: Checkpoint, templates: Mapping[str, str], **switches: bool):
-        """`switches` are variables for the template."""
+    def __init__(
+        self,
+        checkpoint: Checkpoint,
+        templates: Mapping[str, str],
+        kind: Any = AutoTokenizer,
+        **switches: bool,
+    ):
+        """`kind` is the tokenizer's class, and `switches` are variables for the template."""
         folder = checkpoint.gather(TOKENIZER_FILES)
-        self.tokenizer: Any = AutoTokenizer.from_pretrained(folder, trust_remote_code=False)
+        self.tokenizer: Any = kind.from_pretrained(folder, trust_remote_code=False)
         self.safe = SafeTokenizer(self.tokenizer.backend_tokenizer)
         self._templates = templates
         self._switches = switches

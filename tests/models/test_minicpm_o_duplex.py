@@ -1,0 +1,199 @@
+"""The model's side of a duplex conversation. tests/realtime has the client's."""
+
+import asyncio
+import gc
+import math
+from contextlib import aclosing
+
+import numpy as np
+import pytest
+import torch
+from transformers.models.whisper.modeling_whisper import WhisperEncoder
+
+from omni_ray.engines.packed import Cache
+from omni_ray.engines.stepper import Context
+from omni_ray.errors import ContextTooLong
+from omni_ray.models.minicpm_o import duplex
+from omni_ray.models.minicpm_o.hearing import Stream
+from omni_ray.models.minicpm_o.vocoder import _Utterance
+from omni_ray.pipeline import Job, Pipeline
+from omni_ray.streams import stream_of
+from tests.models.test_minicpm_o import VOICE, text_of
+from tests.scripted import Mortal, collect, joined, part, settle
+from tests.support import until
+from tests.tiny.requests import frames, sound
+
+
+def units(count, besides=None):
+    """Loud, quiet and silent by turns, so that the mel's floor moves."""
+    gains = [(1, 0.001, 0.1, 0, 0.01)[n % 5] / (1 + n // 8) ** 3 for n in range(count)]
+    audio = [gain * sound(16_000 + n)[:16_000] for n, gain in enumerate(gains)]
+    return [
+        {"audio": second, "sample_rate": 16_000, **(besides or {}).get(n, {})}
+        for n, second in enumerate(audio)
+    ]
+
+
+async def converse(pipeline, given, voice=VOICE, seed=1, **options):
+    chunks = await collect(pipeline.converse(Job(seed=seed), stream_of(given), options, voice))
+    return [c for c in chunks if "text" in c], [c for c in chunks if "audio" in c]
+
+
+def script(pipeline, monkeypatch, *lines):
+    """Each line has a unit's draws. Returns what each would really have been, and its logits."""
+    tokenizer = part(pipeline, "thinker")._prompts.tokenizer
+    tokens, real, seen = iter(tokenizer.encode("".join(lines)).ids), duplex.Duplex.draw, []
+
+    def draw(self, logits, *rest):
+        seen.append((real(self, logits, *rest), logits.copy()))
+        return next(tokens)
+
+    monkeypatch.setattr(duplex.Duplex, "draw", draw)
+    return seen
+
+
+@torch.inference_mode()
+def test_minicpm_o_streamed_encoding_equals_whole_encoding_under_the_same_mask(mini):
+    hearing, audio = part(mini, "encoder")._hearing, [unit["audio"] for unit in units(31)]
+    stream, mels = Stream(), Stream()
+    streamed = torch.cat([hearing.second(stream, second) for second in audio])
+    windows = [mels.mel(second, 80) for second in audio]
+    states = torch.cat([hearing.states(window)[-51:-1] for window in windows])
+    assert isinstance(hearing.apm, WhisperEncoder) and hearing.period == 29
+    for part_of, rows in zip(states.split(29 * 50), streamed.split(29 * 10), strict=True):
+        seconds = torch.arange(len(part_of)) // 50
+        mask = torch.where(seconds <= seconds[:, None], 0, -math.inf)[None, None]
+        x = (part_of + hearing.apm.embed_positions.weight[: len(part_of)])[None]
+        for layer in hearing.apm.layers:  # transformers' own attention
+            x = layer(x, mask)
+        whole = hearing.audio_projection_layer(hearing.apm.layer_norm(x[0]))
+        torch.testing.assert_close(rows, whole.view(-1, 5, 128).mean(1), atol=1e-5, rtol=0)
+        torch.testing.assert_close(rows, hearing.rows(part_of, Cache()), atol=1e-5, rtol=0)
+    # While the floor is fixed, the seconds' frames and convolutions are also those of one clip.
+    clip = np.concatenate([windows[0][:, :100], *(w[:, 2:102] for w in windows[1:4])], axis=1)
+    torch.testing.assert_close(hearing.states(clip)[:190], states[:190], atol=1e-5, rtol=0)
+
+
+async def test_minicpm_o_follows_its_scripted_decisions(mini, monkeypatch):
+    script(
+        mini,
+        monkeypatch,
+        "<|listen|>",
+        "<|chunk_eos|>",  # outside a turn, this says nothing
+        "<|speak|><|chunk_eos|>",
+        "<|speak|>No, <|chunk_tts_eos|>",
+        "<|listen|>No, <|chunk_eos|>",  # in a turn, it cannot listen
+        "<|chunk_eos|>",
+        "<|speak|>" + "a" * 17 + "éb",  # the last slot ends the unit, within a character
+    )
+    written, audio = await converse(mini, units(7))
+    assert [(c["text"], c.get("reply"), c.get("segment"), c.get("ends")) for c in written] == [
+        ("", None, None, None),
+        ("", None, None, None),
+        ("", 0, 2, False),
+        ("No, ", 0, 3, False),
+        ("No, ", 0, 4, False),
+        ("", 0, 4, False),
+        ("a" * 17, 0, 6, False),
+    ]
+    assert [(c["unit"], c["sample_rate"]) for c in audio] == [(n, 24_000) for n in range(2, 7)]
+    assert [len(chunk["audio"]) for chunk in audio[1:]] == [24_000] * 4
+
+
+async def test_minicpm_o_joins_a_character_across_units_and_ends_its_turn(mini, monkeypatch):
+    tokenizer = part(mini, "thinker")._prompts.tokenizer
+    lead, rest = tokenizer.encode("é").ids
+    speak, pause, end, listen = tokenizer.encode("<|speak|><|chunk_eos|><|turn_eos|><|listen|>").ids
+    tokens = iter([speak, lead, pause, speak, rest, end, listen, speak, 70, pause, listen])
+    monkeypatch.setattr(duplex.Duplex, "draw", lambda *_: next(tokens))
+    written, audio = await converse(mini, units(6, {4: {"hush": True}}))
+    assert [(c["text"], c.get("reply"), c.get("ends")) for c in written] == [
+        ("", 0, False),
+        ("é", 0, True),
+        ("", None, None),
+        ("g", 1, False),
+        ("", 1, True),  # hushed
+        ("", None, None),
+    ]
+    assert [chunk["ends"] for chunk in audio] == [False, True, False, True]
+
+
+async def test_minicpm_o_reads_each_unit_once_until_its_window_slides(mini, monkeypatch):
+    stepper, read = part(mini, "thinker")._llm.stepper, []
+    real = stepper._embed
+    monkeypatch.setattr(stepper, "_embed", lambda rows: read.append(len(rows)) or real(rows))
+    script(mini, monkeypatch, "<|listen|>" * 40)
+    written, audio = await converse(mini, units(40))
+    slides = [chunk["offset"] for chunk in written if "consumed" in chunk]
+    assert not audio and slides[0] > 10 and len(slides) >= 3
+    assert read[2 : slides[0] + 1] == [13] * (slides[0] - 1)
+    assert read.count(13) >= 39 - len(slides) and sum(read) < 40 * 13 + (len(slides) + 1) * 160
+
+
+async def test_minicpm_o_hears_frames_typed_text_and_instructions(mini):
+    async def tokens(besides=None, **options):
+        written, _ = await converse(mini, units(8, besides), None, **options)
+        return [chunk["tokens"] for chunk in written]
+
+    usual = await tokens()
+    for besides in ({"frames": frames(1, 40, 60)}, {"text": "Look!"}):
+        changed = await tokens({3: besides})
+        assert changed[:3] == usual[:3] and changed[3:] != usual[3:]
+    assert await tokens(instructions="Be brief.") != usual
+    with pytest.raises(ContextTooLong):
+        await tokens(instructions="long " * 40)
+
+
+@pytest.fixture(scope="module")
+def undisturbed(mini):
+    written, audio = asyncio.run(converse(mini, units(34)))
+    assert len({chunk.get("reply") for chunk in written}) > 3 and 5 < len(audio) < 34
+    return written, audio
+
+
+@pytest.mark.parametrize(
+    ("stage", "lifetimes"),
+    [
+        ("encoder", [3, 28, 1]),
+        ("thinker", [2, 17, 9]),
+        ("talker", [1, 3, 4]),
+        ("vocoder", [2, 1, 4]),
+    ],
+)
+async def test_minicpm_o_rebuilds_a_conversation_on_another_replica(
+    mini, undisturbed, stage, lifetimes
+):
+    mortal = Mortal(mini.stages[stage], lifetimes)
+    written, audio = await converse(Pipeline(mini.specs, {**mini.stages, stage: mortal}), units(34))
+    assert not mortal.lifetimes
+    assert [c["tokens"] for c in written] == [c["tokens"] for c in undisturbed[0]]
+    np.testing.assert_array_equal(joined(audio), joined(undisturbed[1]))
+
+
+async def test_minicpm_o_holds_two_conversations_at_once(mini, undisturbed):
+    (first, audio), (second, _) = await asyncio.gather(
+        converse(mini, units(34)), converse(mini, units(12)[::-1], seed=2)
+    )
+    assert text_of(first) == text_of(undisturbed[0]) and text_of(second) not in text_of(first)
+    np.testing.assert_array_equal(joined(audio), joined(undisturbed[1]))
+
+
+async def test_minicpm_o_frees_a_conversation_in_every_stage(mini):
+    def alive():
+        gc.collect()
+        return sum(type(item) in (Context, Stream, _Utterance) for item in gc.get_objects())
+
+    async def endless():
+        for unit in units(12):
+            yield unit
+        await asyncio.Event().wait()
+
+    before = alive()
+    async with aclosing(mini.converse(Job(seed=1), endless(), {}, VOICE)) as chunks:
+        while "audio" not in await anext(chunks):
+            pass
+        assert [stage.host.health()["calls"] for stage in mini.stages.values()] == [1] * 4
+        assert alive() > before
+    await settle()
+    assert [stage.host.health()["calls"] for stage in mini.stages.values()] == [0] * 4
+    await asyncio.to_thread(until, lambda: alive() <= before, 20)
