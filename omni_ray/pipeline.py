@@ -9,8 +9,9 @@ from contextlib import aclosing
 from dataclasses import dataclass, field
 from typing import Any
 
+from omni_ray.audible import audible_reading, audible_reply
 from omni_ray.conditioning import Conditioning
-from omni_ray.errors import InvalidRequest, NoAudio, OmniError
+from omni_ray.errors import InvalidRequest, OmniError
 from omni_ray.link import Link, Source, Target
 from omni_ray.metrics import Metrics, NoMetrics
 from omni_ray.payload import Payload
@@ -82,7 +83,16 @@ class Pipeline:
     def speak(self, job: Job, text: Source, voice: Voice, live: bool = False) -> Chunks:
         """`live` says that the text is still being written."""
         stages: dict[StageName, Options] = {"thinker": {}, **_speaking(voice, live)}
-        return self._route("speak", job, text, stages, self._conditioning(job, voice))
+        conditioning = self._conditioning(job, voice)
+
+        def speak(text: Source) -> Chunks:
+            return self._route("speak", job, text, stages, conditioning)
+
+        return (
+            audible_reading(text, speak)
+            if "thinker" in self.spec("speak").routes["speak"]
+            else speak(text)
+        )
 
     def chat(
         self, job: Job, options: Options, voice: Voice | None = None, media: Sequence[Options] = ()
@@ -94,7 +104,7 @@ class Pipeline:
         stages: dict[StageName, Options] = {"encoder": {}} if media else {}
         stages["thinker"] = options
         if voice and "talker" in self.spec("chat").routes["chat"]:
-            return _audible(self._in_own_voice("chat", job, stream_of(media), stages, voice))
+            return audible_reply(self._in_own_voice("chat", job, stream_of(media), stages, voice))
         reply = self._route("chat", job, stream_of(media), stages)
         if not voice:
             return reply
@@ -199,19 +209,6 @@ async def _timed(link: Link, stage: StageName, task: Task, job: Job) -> Chunks:
                 yield chunk
     finally:
         span.end = time.monotonic()
-
-
-async def _audible(chunks: Chunks) -> Chunks:
-    """A model's own voice can stop before its first sound, which must not pass for an answer."""
-    worded = finished = voiced = False
-    async with aclosing(chunks):
-        async for chunk in chunks:
-            worded |= any(map(str.isalnum, chunk.get("text", "")))
-            finished |= chunk.get("finish_reason") == "stop"
-            voiced |= len(chunk.get("audio", ())) > 0
-            yield chunk
-    if worded and finished and not voiced:
-        raise NoAudio("the model wrote a reply, and made no audio for it")
 
 
 def _speaking(voice: Voice, live: bool = False) -> dict[StageName, Options]:

@@ -137,6 +137,10 @@ class VoiceStore:
                 fields = json.loads(archive.read("voice.json"))
                 if fields["version"] != VERSION:
                     raise _Unreadable(f"{where} has format {fields['version']}; upgrade omni-ray")
+                if not path.endswith(
+                    self._path(fields["name"]).removeprefix(self._root)
+                ):  # the file was renamed
+                    fields["name"] = path.rpartition("/")[2].removesuffix(SUFFIX)
                 return StoredVoice(**fields), archive.read("clip") if with_clip else b""
             except (zipfile.BadZipFile, EOFError, KeyError, TypeError, ValueError):
                 raise _Unreadable(f"{where} is damaged; delete it and upload it again") from None

@@ -76,6 +76,8 @@ def test_format_1_opens_and_a_later_or_damaged_file_is_named(tmp_path):
         with pytest.raises(StoreFailed, match=problem):
             store.get(name)
         store.remove(name)
+    (tmp_path / "anna.voice").rename(tmp_path / "other.voice")
+    assert store.voices() == [voice("other")]
 
 
 def test_a_store_that_cannot_open_is_a_config_error():

@@ -7,6 +7,7 @@ import soxr
 import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from omegaconf import OmegaConf
 
 from omni_ray.cli import main
 from omni_ray.config import Args, WatermarkConfig, parse
@@ -41,8 +42,8 @@ def stage(setting):
 
 
 @pytest.fixture(scope="module")
-def reference():
-    return Reference()
+def reference(tiny_seal):
+    return Reference(tiny_seal)
 
 
 async def marked(stage, pieces, rate=24_000, emitted=()):
@@ -149,6 +150,11 @@ def test_a_watermark_that_cannot_load_stops_the_start(tmp_path, setting, monkeyp
     with pytest.raises(ConfigError, match=r"args\.watermark: .* lacks the tensor"):
         start(model=str(tmp_path))
     assert not (tmp_path / "ran").exists()
+    torch.save(
+        {"xp.cfg": OmegaConf.create({"normalizer": True})}, tmp_path / "generator_streaming.pth"
+    )
+    with pytest.raises(ConfigError, match="normalizer"):
+        start(model=str(tmp_path))
     (tmp_path / "generator_streaming.pth").write_bytes(b"junk")
     with pytest.raises(ConfigError, match=r"args\.watermark: .* is damaged"):
         start(model=str(tmp_path))
@@ -171,7 +177,9 @@ def test_detect_reports_audioseals_watermark_score_and_message(tiny_seal, tmp_pa
     (path := tmp_path / "clip.wav").write_bytes(sound_file(audio, 24_000, subtype="FLOAT"))
     main(["detect", str(path), "--model", str(tiny_seal)])
     with torch.no_grad():
-        score, bits = Reference("detector").model.detect_watermark(torch.tensor(audio)[None, None])
+        score, bits = Reference(tiny_seal, "detector").model.detect_watermark(
+            torch.tensor(audio)[None, None]
+        )
     digits = "".join(map(str, bits[0].tolist()))
     shown = capsys.readouterr().out
     assert (

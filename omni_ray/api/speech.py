@@ -86,7 +86,7 @@ async def _voice(exchange: Exchange, asked: SpeechRequest, spec: ModelSpec) -> V
         name, sample = await named_voice(service, asked.speaker or asked.voice, param)
     if sample and asked.cross_lingual:
         sample = Sample(sample.clip)
-    elif sample and asked.ref_audio and (text := asked.ref_text.strip()):
+    elif sample and (text := asked.ref_text.strip()):
         sample = Sample(sample.clip, text)
     else:
         sample = await with_text(service, exchange.job(), sample)

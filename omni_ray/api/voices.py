@@ -9,7 +9,7 @@ from starlette.datastructures import UploadFile
 
 from omni_ray.api.access import Access
 from omni_ray.api.body import form_fields, read_form
-from omni_ray.api.casting import own_voice, read_clip, require_cloning, with_text
+from omni_ray.api.casting import DEFAULT, own_voice, read_clip, require_cloning, with_text
 from omni_ray.api.exchange import Exchange
 from omni_ray.api.openapi import takes
 from omni_ray.api.schemas.speech import VoiceFields, VoiceForm
@@ -23,12 +23,12 @@ router = APIRouter()
 
 @router.get("/v1/audio/voices")
 async def list_voices(request: Request) -> dict[str, Any]:
-    """`voices` are those that can speak, the model's own first."""
+    """`voices` are those that can speak, the default first."""
     service = Exchange.of(request).service
     specs, stored = service.pipeline.specs, await asyncio.to_thread(service.voices.voices)
     names = [voice for spec in specs for voice in spec.voices]
     if any(spec.cloning for spec in specs):
-        names += [voice.name for voice in stored]
+        names += sorted((voice.name for voice in stored), key=lambda name: name.lower() != DEFAULT)
     return {
         "voices": [{"id": name, "name": name} for name in dict.fromkeys(names)],
         "uploaded_voices": [voice.model_dump() for voice in stored],

@@ -59,6 +59,10 @@ class Stepper(Generic[Row]):
         cache = Cache()
         for count in (2, 1, 3):  # a prompt, a token, and several
             self._worker.warm_up(_Step(cache, [row] * count, lambda _: 0, 1))
+        if self._fixed:  # several rows for several streams is a graph of its own
+            other = Cache()
+            for caches in ([other], [cache, other]):
+                self._run([_Step(each, [row] * 3, None, 0) for each in caches])
 
     async def step(
         self,

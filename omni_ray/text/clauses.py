@@ -1,7 +1,7 @@
 """Cuts a stream of text into pieces to speak. The cuts do not depend on how it arrives."""
 
 import re
-from collections.abc import AsyncIterator, Iterator
+from collections.abc import AsyncIterator, Iterator, Sequence
 
 from omni_ray.payload import Payload
 from omni_ray.text.marks import spoken_size
@@ -70,15 +70,18 @@ async def clauses(inputs: AsyncIterator[Payload]) -> AsyncIterator[str]:
 
 
 async def in_passages(
-    inputs: AsyncIterator[Payload], letters: int = PASSAGE
+    inputs: AsyncIterator[Payload], sizes: Sequence[int] = (PASSAGE,)
 ) -> AsyncIterator[tuple[str, bool]]:
-    """Each clause, and whether a passage ends with it. Most end with a sentence."""
-    size = 0.0
+    """Each clause, and whether a passage ends with it. Most end with a sentence.
+
+    `sizes` are those of the first passages. The last holds for the rest.
+    """
+    size, number = 0.0, 0
     async for clause in clauses(inputs):
         size += spoken_size(clause)
         closed = clause.rstrip().rstrip(CLOSERS)[-1:] in STOPS + WIDE_STOPS
-        if full := size >= (letters if closed else 2 * letters):
-            size = 0
+        if full := size >= sizes[min(number, len(sizes) - 1)] * (1 if closed else 2):
+            size, number = 0, number + 1
         yield clause, full
 
 

@@ -8,18 +8,21 @@ import torch
 
 from omni_ray.engines.pickles import filled, plain_weights, unpickled
 from omni_ray.engines.torch_modules import Placement, skeleton
+from omni_ray.errors import ConfigError
 from omni_ray.watermark import Part
 
 
 class _Inert:
     """Stands in for each class that a file names. They hold only its training settings."""
 
-    def __init__(self, *_: object) -> None: ...
+    def __init__(self, *_: object) -> None:
+        self.state: Any = {}
 
-    def __setstate__(self, _: object) -> None: ...
+    def __setstate__(self, state: Any) -> None:
+        self.state = state
 
 
-def network(part: Part) -> Any:
+def _network(part: Part) -> Any:
     """With random weights, as the package's own card describes it."""
     os.environ.setdefault("NO_TORCH_COMPILE", "1")  # or it compiles in the middle of a request
     from audioseal import builder, loader
@@ -38,12 +41,14 @@ def load(part: Part, path: Path, place: Placement) -> Any:
         named = torch.serialization.get_unsafe_globals_in_checkpoint(path)
     except Exception:  # `unpickled` says what is wrong with it
         named = []
-    stand_ins: Any = [(type("Inert", (_Inert,), {}), name) for name in named]
+    stand_ins: Any = [(_stand_in(name), name) for name in named]
     with torch.serialization.safe_globals(stand_ins):
         content = unpickled(path)
+    if _plain(_plain(content.get("xp.cfg", {}), "_content").get("normalizer"), "_val"):
+        raise ConfigError(f"{path.name} wants AudioSeal's normalizer, which cannot stream")
     content = content.get("best_state", content)
     # The package has wrapped its convolutions since the files were published.
-    empty = skeleton(lambda: network(part))
+    empty = skeleton(lambda: _network(part))
     names = {_unwrapped(name): name for name in empty.state_dict()}
     stored = plain_weights(content.get("model", content))
     tensors = {names.get(_unwrapped(name), name): tensor for name, tensor in stored.items()}
@@ -52,3 +57,13 @@ def load(part: Part, path: Path, place: Placement) -> Any:
 
 def _unwrapped(name: str) -> str:
     return name.replace(".inner_conv.", ".")
+
+
+def _stand_in(name: str) -> Any:
+    """torch fills only a real dict with items."""
+    return (lambda *_: {}) if name.endswith("dict") else type("Inert", (_Inert,), {})
+
+
+def _plain(setting: Any, field: str) -> Any:
+    """What one of OmegaConf's nodes held."""
+    return setting.state.get(field, {}) if isinstance(setting, _Inert) else setting

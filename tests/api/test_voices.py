@@ -54,6 +54,9 @@ def test_cosyvoice3_stores_lists_and_deletes_a_voice(server, cosy, tmp_path):
     }
     audio = server.say("Hi.", **cloning(ANNA))
     assert server.say("Hi.", voice={"id": "anna"}) == audio != server.say("Hi.", **cloning(BORIS))
+    assert server.say("Hi.", voice="Anna", ref_text="No.") == server.say(
+        "Hi.", **cloning(ANNA, "No.")
+    )
     assert error_of(upload(server, "ANNA", BORIS)) == (409, "name")
     with serving(cosy, voice_store=str(tmp_path / "store")) as other:
         assert other.say("Hi.", voice="Anna") == audio
@@ -67,10 +70,11 @@ def test_cosyvoice3_without_a_voice_says_how_to_add_one(server, tiny_cosy, tmp_p
     refusal = speech(server, voice="alloy")
     assert error_of(refusal) == (400, "voice") and f"POST {VOICES}" in refusal.text
     upload(server, "default")
-    upload(server, "nova", BORIS)
+    upload(server, "ash", BORIS)
+    assert [voice["id"] for voice in server.http.get(VOICES).json()["voices"]] == ["default", "ash"]
     audio = server.say("Hi.", **cloning(ANNA))
     assert (
-        server.say("Hi.", voice="") == server.say("Hi.") == audio != server.say("Hi.", voice="nova")
+        server.say("Hi.", voice="") == server.say("Hi.") == audio != server.say("Hi.", voice="ash")
     )
     (tmp_path / "anna.wav").write_bytes(ANNA)
     voice = {"audio": str(tmp_path / "anna.wav"), "text": "What the clip says."}

@@ -42,7 +42,13 @@ def test_every_config_fits_every_cluster_layout(config, layout):
 
 @pytest.mark.parametrize(
     ("config", "layout"),
-    [("qwen3-omni", "one-gpu"), ("qwen3-asr", None), ("gpu-cascade", None), ("cosyvoice3", None)],
+    [
+        ("qwen3-omni", "one-gpu"),
+        ("qwen3-asr", None),
+        ("gpu-cascade", None),
+        ("cosyvoice3", None),
+        ("minicpm-o", None),
+    ],
 )
 def test_the_shares_of_one_gpu_add_up(config, layout):
     assert sum(gpus(config, layout).values()) == pytest.approx(1)

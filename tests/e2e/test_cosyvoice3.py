@@ -48,15 +48,17 @@ def test_cosyvoice3_keeps_two_voices_apart_when_they_come_together(server):
     assert alone[0][:9600] != alone[1][:9600]
 
 
-def test_cosyvoice3_audio_has_audioseals_watermark(server, cosy):
+def test_cosyvoice3_audio_has_audioseals_watermark(server, cosy, tiny_seal):
     with serving(cosy) as unmarked:
         plain = samples(unmarked.say("Hello.", **cloning(ANNA)))[0]
     marked = samples(server.say("Hello.", **cloning(ANNA)))[0]
-    np.testing.assert_allclose(marked, Reference().marked(plain, 77).clip(-1, 1), atol=1e-3)
+    np.testing.assert_allclose(
+        marked, Reference(tiny_seal).marked(plain, 77).clip(-1, 1), atol=1e-3
+    )
     assert np.abs(marked - plain).max() > 0.01
 
 
-def test_cosyvoice3_stored_voices_work_on_every_gateway_and_after_a_restart(server, tmp_path):
+def test_cosyvoice3_stored_voices_work_on_every_gateway_and_from_before_the_start(server, tmp_path):
     assert server.say("Hi.", voice="earlier") == server.say("Hi.", **cloning(BORIS, "Hi."))
     assert upload(server).is_success
     assert {server.say("Hi.", voice="Anna") for _ in range(8)} == {

@@ -10,14 +10,20 @@ import pytest
 import torch
 from torch._dynamo.testing import CompileCounterWithBackend
 
+from omni_ray.config import Args
 from omni_ray.engines.sampling import Sampling
 from omni_ray.errors import ConfigError
 from omni_ray.in_process import load_pipeline
 from omni_ray.models import open_models
 from omni_ray.stages import Runtime
 from tests.engines.test_engines import PROMPTS, engine_of, tiny, tokens
+from tests.models.test_cosyvoice3 import say
+from tests.models.test_minicpm_o import chat, text_of
+from tests.models.test_minicpm_o_duplex import converse, units
 from tests.models.test_qwen3_omni import args
+from tests.scripted import joined
 from tests.support import serving
+from tests.tiny.minicpm_o import MINI_OPTIONS
 from tests.tiny.requests import CONVERSATIONS, ask, assert_same
 
 SLOW = [pytest.mark.slow, pytest.mark.timeout(1800)]
@@ -57,6 +63,32 @@ def test_qwen3_omni_compiles_at_start_and_equals_generate(tiny_omni, omni_answer
     for name, answer in zip(CONVERSATIONS, answers, strict=True):
         assert_same(answer, omni_answers[name])
     assert graphs.frame_count == 8
+
+
+async def test_cosyvoice3_compiles_at_start_and_equals_eager(tiny_cosy, cosy, graphs):
+    compiled = load_pipeline(Args(tts={"model": str(tiny_cosy), "compile": True}))
+    warm = graphs.frame_count
+
+    async def run(pipeline):
+        lines = [say(pipeline, "Good morning to you.", seed=n, live=n > 0) for n in range(4)]
+        return [audio.tobytes() for audio in await asyncio.gather(*lines)]
+
+    assert await run(compiled) == await run(cosy)
+    assert graphs.frame_count == warm > 0
+
+
+async def test_minicpm_o_compiles_at_start_and_equals_eager(tiny_mini, mini, graphs):
+    compiled = load_pipeline(Args(omni={"model": str(tiny_mini), "compile": True, **MINI_OPTIONS}))
+    warm = graphs.frame_count
+
+    async def run(pipeline):
+        results = await asyncio.gather(
+            chat(pipeline), *(converse(pipeline, units(n)) for n in (5, 16))
+        )
+        return [(text_of(text), joined(audio).tobytes()) for text, audio in results]
+
+    assert await run(compiled) == await run(mini)
+    assert graphs.frame_count == warm > 0
 
 
 def test_the_vocoder_stays_eager_on_rocm(tiny_omni, graphs, monkeypatch):

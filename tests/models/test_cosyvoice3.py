@@ -1,6 +1,7 @@
 import asyncio
 import shutil
 from collections import Counter
+from contextlib import aclosing
 from types import MappingProxyType
 
 import numpy as np
@@ -22,7 +23,8 @@ from omni_ray.pipeline import Job, Pipeline, Voice
 from omni_ray.stages import Call, Sample
 from omni_ray.streams import stream_of
 from tests.scripted import Mortal, collect, joined, part, settle
-from tests.support import Bomb, Recorder
+from tests.support import Bomb, Recorder, sound_file
+from tests.tiny.requests import sound
 from tests.tiny.speech import ANNA, BORIS, CODES
 
 TEXT = "Good morning, and welcome to you all."
@@ -147,6 +149,16 @@ async def test_cosyvoice3_speaks_a_live_text_before_it_ends_however_it_is_cut(co
     np.testing.assert_array_equal(audio, await say(cosy, text, live=True))
 
 
+async def test_cosyvoice3_starts_a_live_text_soon_even_with_a_long_clip(cosy):
+    async def unfinished():
+        yield {"text": "Good morning. And"}
+        await asyncio.Event().wait()
+
+    voice = Voice("", sample=Sample(sound_file(sound(160_000), 16_000), SAID))
+    async with aclosing(cosy.speak(Job(seed=1), unfinished(), voice, live=True)) as speech:
+        assert len((await anext(speech))["audio"])
+
+
 async def test_cosyvoice3_reads_five_tokens_for_fifteen_codes(cosy, monkeypatch):
     read, real = [], part(cosy, "talker")._stepper._embed
     monkeypatch.setattr(
@@ -173,13 +185,17 @@ async def test_cosyvoice3_speaks_a_long_text_in_segments_of_bounded_cost(cosy, m
 @torch.inference_mode()
 def test_cosyvoice3_reproduces_earlier_frames_with_more_tokens(cosy):
     vocoder, random = part(cosy, "vocoder"), torch.Generator().manual_seed(0)
+
+    def solved(*given):
+        return [*vocoder._flow(*given)][-1]
+
     codes = torch.randint(CODES, (153,), generator=random)
     voice = torch.randn(20, 80, generator=random), torch.randn(192, generator=random)
-    longest = vocoder._flow(codes, *voice, False)
+    longest = solved(codes, *voice, False)
     for count in (28, 53, 103):
-        early = vocoder._flow(codes[:count], *voice, False)
+        early = solved(codes[:count], *voice, False)
         torch.testing.assert_close(early, longest[: len(early)], atol=1e-4, rtol=0)
-    assert (vocoder._flow(codes, *voice, True)[:30] - longest[:30]).abs().max() > 0.01
+    assert (solved(codes, *voice, True)[:30] - longest[:30]).abs().max() > 0.01
     hift, noise = vocoder._hift, torch.tensor(vocoder._hift.noise(0, 0, 100))
 
     def audio(frames):

@@ -90,12 +90,13 @@ async def test_minicpm_o_text_and_states_equal_an_uncached_qwen3(mini, tiny_mini
     stored = load_file(tiny_mini / "model-00002-of-00003.safetensors")
     qwen.load_state_dict({name.removeprefix("llm."): tensor for name, tensor in stored.items()})
     (prompt,), said = prompts, [token for chunk in written for token in chunk["said"]]
+    banned = [*prompt.banned, *part(mini, "thinker")._llm.banned]
     with torch.no_grad():
         rows = qwen.model.embed_tokens(torch.tensor([*prompt.tokens, *said]))
         for media in prompt.media:
             rows[media.start] = torch.tensor(media.rows[0])
         hidden = qwen.model(inputs_embeds=rows[None]).last_hidden_state[0, len(prompt.tokens) - 1 :]
-        logits = qwen.lm_head(hidden).index_fill(1, torch.tensor(prompt.banned), -torch.inf)
+        logits = qwen.lm_head(hidden).index_fill(1, torch.tensor(banned), -torch.inf)
     assert len(said) > 10 and logits[:-1].argmax(1).tolist() == said
     states = np.concatenate([chunk["states"] for chunk in written if chunk["said"]])
     np.testing.assert_allclose(states, hidden[1:], atol=1e-4)
@@ -147,6 +148,9 @@ async def test_minicpm_o_names_a_finished_reply_that_has_no_audio(mini, monkeypa
     assert not len(joined(audio))
     with pytest.raises(NoAudio):
         await chat(mini, stop=[text_of(written)[-2:]])
+    with pytest.raises(NoAudio):
+        await collect(mini.speak(Job(), stream_of([{"text": "Hello"}]), VOICE))
+    assert await collect(mini.speak(Job(), stream_of([{"text": "```python\n```"}]), VOICE)) == []
 
 
 def test_minicpm_o_serves_chat_transcription_speech_and_realtime(mini, api, tmp_path):

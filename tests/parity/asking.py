@@ -19,7 +19,7 @@ def ask(function, **arguments):
         command = [PYTHON, Path(__file__).parent / f"oracles/{script}.py", file]
         env = os.environ | {"HF_HUB_OFFLINE": "1", "HF_MODULES_CACHE": folder}
         done = subprocess.run(command, capture_output=True, text=True, env=env)
-        assert not done.returncode, done.stderr[-4000:]
+        assert not done.returncode, done.stderr[done.stderr.rfind("Traceback") :]
         return pickle.loads(file.read_bytes())
 
 

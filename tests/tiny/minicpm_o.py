@@ -23,8 +23,9 @@ NAMES = (
     "<|tts_bos|> <|tts_eos|> <|tts_pad|> <|listen|> <|speak|> <|turn_eos|> <|chunk_eos|> "
     "<|chunk_tts_eos|>"
 )
-# How much more often than a letter each is drawn, so that it listens, speaks and stops by turns.
-EAGERNESS = {"<|listen|>": 2.2, "<|chunk_eos|>": 2.2, "<|turn_eos|>": 2, "<|tts_eos|>": 1}
+# One channel says whether a row is a token (1) or audio (-1). These weights on it let the model
+# listen, speak and stop by turns.
+BIASES = {"<|listen|>": -2.2, "<|chunk_eos|>": 3.5, "<|turn_eos|>": 3, "<|tts_eos|>": 0}
 TEMPLATE = """\
 {%- for message in messages %}
 {{- '<|im_start|>' + message.role + '\\n' + message.content + '<|im_end|>\\n' }}
@@ -109,15 +110,20 @@ def write_minicpm_o(folder, dit=NARROW):
     torch.save(randomise(Flow(layout.flow), 4).state_dict(), assets / "flow.pt")
 
     thinker, talker = randomise(llm.build(CONFIG), 5), randomise(SpeechLm(layout.config.tts_config))
-    shares = printable(tokenizer).float()
-    for name, eagerness in EAGERNESS.items():
-        shares[tokenizer.convert_tokens_to_ids(name)] = eagerness
-    thinker.lm_head.weight *= 4 * shares[:, None]
+    hearing, head = randomise(Hearing(layout.config), 6), thinker.lm_head.weight
+    head *= 1.5 * printable(tokenizer)[:, None]
+    head[:, 0], thinker.model.embed_tokens.weight[:, 0], thinker.model.norm.weight[0] = 0, 2, 1
+    for layer in thinker.model.layers:
+        layer.self_attn.o_proj.weight[0] = layer.mlp.down_proj.weight[0] = 0
+    audio = hearing.audio_projection_layer.linear2
+    audio.weight[0], audio.bias[0] = 0, -2
+    for name, bias in BIASES.items():
+        head[tokenizer.convert_tokens_to_ids(name), 0] = bias
     lengths = talker.head_code[0].parametrizations.weight.original0
     lengths.fill_(2)[CODES] = 5
     talker.projector_spk = Projector(128, 32)
     parts = {
-        "": [randomise(Hearing(layout.config), 6), randomise(Sight(layout.config), 7)],
+        "": [hearing, randomise(Sight(layout.config), 7)],
         "llm.": [thinker],
         "tts.": [talker],
     }

@@ -46,14 +46,17 @@ def write_graphs(folder, tokenizer):
         onnx.save(model, folder / name)
 
 
-def as_normed(tensors, pattern):
+def as_normed(
+    tensors,
+    pattern,
+    names=("parametrizations.weight.original0", "parametrizations.weight.original1"),
+):
     """As torch stores a weight norm. The direction's length is not the weight's."""
     stored = {}
     for name, tensor in tensors.items():
         if pattern.fullmatch(name):
-            name = name.removesuffix("weight") + "parametrizations.weight.original"
-            stored[f"{name}0"] = torch.norm_except_dim(tensor, 2, 0)
-            stored[f"{name}1"] = 3 * tensor
+            length, direction = (name.removesuffix("weight") + ending for ending in names)
+            stored[length], stored[direction] = torch.norm_except_dim(tensor, 2, 0), 3 * tensor
         else:
             stored[name] = tensor
     return stored

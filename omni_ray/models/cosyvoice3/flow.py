@@ -1,6 +1,7 @@
 """Codes to mel frames: a diffusion transformer, which continues the voice's own frames."""
 
 import math
+from collections.abc import Iterator
 
 import torch
 from torch import Tensor, nn
@@ -102,8 +103,10 @@ class Flow(nn.Module):
         self.pre_lookahead_layer = Lookahead(MEL_BINS, shape.pre_lookahead_layer.channels)
         self.decoder = nn.ModuleDict({"estimator": Dit(shape.decoder.estimator)})
 
-    def forward(self, codes: Tensor, prompt: Tensor, speaker: Tensor, last: bool) -> Tensor:
-        """The frames that follow the `prompt`, whose codes come first.
+    def forward(
+        self, codes: Tensor, prompt: Tensor, speaker: Tensor, last: bool
+    ) -> Iterator[Tensor]:
+        """The frames that follow the `prompt`, whose codes come first, after each solver step.
 
         Until the `last` call, attention stops at the end of each block, so frames never change.
         """
@@ -119,7 +122,8 @@ class Flow(nn.Module):
             return result
 
         noise = starting_noise(codes.device)[: len(meaning)]
-        return solve(velocity, noise, self.guidance)[len(prompt) :]
+        for mel in solve(velocity, noise, self.guidance):
+            yield mel[len(prompt) :]
 
 
 def _turned(x: Tensor, turns: Tensor) -> Tensor:

@@ -22,6 +22,7 @@ from omni_ray.text.clauses import WIDE_PAUSES, WIDE_STOPS, in_passages, readable
 
 ROLE = "You are a helpful assistant."  # as in training
 SEGMENT = 200  # letters; the flow's cost grows with the square of a segment's length
+RAMP, LONGEST_WAIT = (10, 60), 10  # letters; tokens
 PAUSES = frozenset({1, 2, 28, 29, 55, 248, 494, 2241, 2242, 2322, 2323})  # silence and breath
 LONGEST_PAUSE = 5
 
@@ -48,10 +49,14 @@ class CosyTalker:
         request, prompt = call.request, (await call.conditioning("prompt")).array("prompt")
         opening, listener = self._opening(request, prompt), Listener()
         live = request.option("live", bool, False) and not self._whole
+        # Live text first has to match the clip's codes. If that is long to wait, start small.
+        text_turn, speech_turn = self._recipe.llm.mix_ratio
+        wait = len(opening.codes) * text_turn / speech_turn - len(opening.text)
+        sizes = (*RAMP, SEGMENT) if live and wait > LONGEST_WAIT else (SEGMENT,)
         # A segment's first chunk has `consumed`, so these are all of one segment.
         latest = call.emitted[-1] if call.emitted else Payload(offset=-1, segment=-1, closes=True)
         offset, number = call.emitted[0]["offset"] if call.emitted else 0, -1
-        async for clauses in self._segments(call.inputs):
+        async for clauses in self._segments(in_passages(call.inputs, sizes)):
             if (number := number + 1) < latest["segment"]:
                 continue
             resumed = call.emitted if number == latest["segment"] else ()
@@ -78,9 +83,8 @@ class CosyTalker:
         text = self._tokenizer.plain(said)
         return Opening([*role, self._end_of_instructions], text, prompt.tolist())
 
-    async def _segments(self, inputs: AsyncIterator[Payload]) -> AsyncIterator[Clauses]:
+    async def _segments(self, source: AsyncIterator[tuple[str, bool]]) -> AsyncIterator[Clauses]:
         """Each begins once it has something to say. What its reader leaves is skipped."""
-        source = in_passages(inputs, SEGMENT)
 
         async def clauses(latest: str, full: bool) -> Clauses:
             yield self._tokenizer.plain(latest)

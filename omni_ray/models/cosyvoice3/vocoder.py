@@ -1,5 +1,6 @@
 """Codes in, audio out. The hops follow from the number of codes, however those arrive."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -18,6 +19,8 @@ from omni_ray.models.parts.speech.shapes import LOOKAHEAD, MEL_BINS, MEL_HOP, SA
 from omni_ray.payload import Array, Payload
 from omni_ray.stages import Call, Chunks, Runtime
 from omni_ray.streams import numbered
+
+Steps = Iterator[Array | None]  # the last is the audio
 
 
 @dataclass
@@ -47,10 +50,12 @@ class CosyVocoder:
         hift = plain_weights(unpickled(checkpoint.path("hift.pt")), "generator.")
         self._hift = filled(lambda: Hift(recipe.hift, causal=True), hift, "hift.pt", place)
         self._hift.f0_predictor.double()  # or the phase would drift as more frames are added
-        self._worker = Worker[_Hop, Array](lambda hops: [*map(self._decode, hops)], runtime)
+        self._worker = Worker(_advance, runtime)
         speaker = np.ones(recipe.flow.spk_embed_dim, np.float32)
         voice = Payload(prompt=np.zeros(1, int), speaker=speaker, mel=np.zeros((2, MEL_BINS)))
-        self._worker.warm_up(_Hop(_Segment(voice, 0, 0, [0] * 10), 10, last=False))
+        trial = self._decode(_Hop(_Segment(voice, 0, 0, [0] * 10), 10, last=False))
+        while self._worker.warm_up(trial) is None:
+            pass
 
     async def run(self, call: Call) -> Chunks:
         voice = await call.conditioning("prompt", "speaker", "mel")
@@ -72,7 +77,9 @@ class CosyVocoder:
             for codes, last in due:
                 offset = start + segment.samples
                 job = _Hop(segment, codes, last, wanted=offset > latest["offset"])
-                audio = await self._worker.submit(job, due=listener.due)
+                steps, deadline = self._decode(job), listener.due
+                while (audio := await self._worker.submit(steps, due=deadline)) is None:
+                    pass
                 if job.wanted:
                     listener.give(len(audio) / SAMPLE_RATE)
                     yield Payload(
@@ -90,19 +97,25 @@ class CosyVocoder:
     def check_health(self) -> None:
         self._worker.check_health()
 
-    @torch.inference_mode()
-    def _decode(self, hop: _Hop) -> Array:
+    def _decode(self, hop: _Hop) -> Steps:
+        """In steps, so that a long hop neither holds others up nor looks like a hang."""
         segment, place = hop.segment, self._place
         voice = segment.voice
         codes = place.exact([*voice["prompt"].tolist(), *segment.codes[: hop.codes]])
-        fresh = self._flow(
-            codes, place.floats(voice["mel"]), place.floats(voice["speaker"]), hop.last
-        )
+        mel, speaker = place.floats(voice["mel"]), place.floats(voice["speaker"])
+        for fresh in self._flow(codes, mel, speaker, hop.last):  # noqa: B007
+            yield None
         segment.mel.append(fresh[sum(map(len, segment.mel)) :])
         mel, before = torch.cat(segment.mel).T, segment.samples
         segment.samples = MEL_HOP * (mel.shape[1] - (0 if hop.last else UNSETTLED))
         if not hop.wanted:
-            return np.zeros(0, np.float32)
+            yield np.zeros(0, np.float32)
+            return
         noise = self._hift.noise(segment.seed, segment.start // MEL_HOP, mel.shape[1])
         audio = self._hift(mel, self._hift.source(mel, place.floats(noise)))
-        return as_array(audio[before : segment.samples])
+        yield as_array(audio[before : segment.samples])
+
+
+@torch.inference_mode()
+def _advance(jobs: list[Steps]) -> list[Array | None]:
+    return [next(steps) for steps in jobs]

@@ -107,4 +107,7 @@ class Flow(nn.Module):
             return result
 
         start, past.frames = min(past.frames, past.voice_frames + TAIL), past.frames + len(meaning)
-        return solve(velocity, starting_noise(codes.device)[start:][: len(meaning)], self.guidance)
+        *_, mel = solve(
+            velocity, starting_noise(codes.device)[start:][: len(meaning)], self.guidance
+        )
+        return mel

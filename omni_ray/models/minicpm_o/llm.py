@@ -41,7 +41,11 @@ def build(config: dict[str, Any]) -> Any:
 
 
 class Llm:
-    def __init__(self, layout: Layout, options: MiniOptions, runtime: Runtime) -> None:
+    def __init__(
+        self, layout: Layout, options: MiniOptions, runtime: Runtime, banned: list[int]
+    ) -> None:
+        """`generate` never writes the `banned` tokens."""
+        self.banned = banned
         precision, config = (
             options.engine.precision_on(runtime),
             layout.checkpoint.json("config.json"),
@@ -66,6 +70,7 @@ class Llm:
         context, output, fresh = Context([*rows_of(prompt), *emitted]), list(emitted), list[int]()
 
         def choose(logits: Array) -> int:
+            logits[self.banned] = -np.inf
             if spoken:
                 logits[spoken.banned] = -np.inf
             return sample(logits, sampling, prompt.tokens, output, "thinker")

@@ -35,12 +35,13 @@ FLATTENING = """\
 # The words that it was trained with.
 CLONE = "Clone the voice in the provided audio prompt."
 ASSIST = "As an assistant, you will speak using this voice style."
+DUPLEX_ONLY = ("<|listen|>", "<|turn_eos|>", "<|chunk_eos|>", "<|chunk_tts_eos|>")
 CONTROLS = (
     *PLACEHOLDERS.values(),
     *("<|im_start|>", "<|im_end|>", "<|audio_start|>", "<|audio_end|>", "<unit>", "</unit>"),
     *("<image>", "</image>", "<slice>", "</slice>", "<image_id>", "</image_id>"),
-    *("<|tts_bos|>", "<|tts_eos|>", "<|tts_pad|>", "<|listen|>", "<|turn_eos|>"),
-    *("<|chunk_eos|>", "<|chunk_tts_eos|>"),
+    *("<|tts_bos|>", "<|tts_eos|>", "<|tts_pad|>"),
+    *DUPLEX_ONLY,
 )
 
 

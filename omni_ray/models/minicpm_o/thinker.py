@@ -17,7 +17,7 @@ from omni_ray.models.minicpm_o import MiniOptions
 from omni_ray.models.minicpm_o.duplex import Duplex
 from omni_ray.models.minicpm_o.layout import Layout
 from omni_ray.models.minicpm_o.llm import Llm, SpokenPrompt, rows_of
-from omni_ray.models.minicpm_o.prompts import Prompts, in_voice
+from omni_ray.models.minicpm_o.prompts import DUPLEX_ONLY, Prompts, in_voice
 from omni_ray.models.parts.prompter import Rendered
 from omni_ray.models.parts.transcriber import Transcriber
 from omni_ray.models.parts.writer import Writer
@@ -37,7 +37,7 @@ class MiniThinker:
         self, layout: Layout, options: MiniOptions, templates: Mapping[str, str], runtime: Runtime
     ) -> None:
         prompts = self._prompts = Prompts(layout, templates)
-        llm = self._llm = Llm(layout, options, runtime)
+        llm = self._llm = Llm(layout, options, runtime, [prompts.ids[name] for name in DUPLEX_ONLY])
         ends = [prompts.ids["<|tts_eos|>"], prompts.ids["<|im_end|>"]]
         self._writer = Writer(layout.checkpoint, prompts.prompter, llm, ends)
         self._tasks = {

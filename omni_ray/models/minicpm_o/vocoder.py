@@ -129,7 +129,9 @@ class MiniVocoder:
         if utterance.seam:
             audio[:OVERLAP] = audio[:OVERLAP] * self._fade[0] + utterance.seam[2] * self._fade[1]
         utterance.seam = mel[:, -OVERLAP // MEL_HOP :], source[-OVERLAP:], audio[-OVERLAP:]
-        return as_array(audio if last else audio[:-OVERLAP])
+        return as_array(
+            (audio if last else audio[:-OVERLAP]).clamp(-1, 1)
+        )  # the fade can overshoot
 
     def _read(self, voice: Payload) -> Past:
         place, past = self._place, Past(len(voice["mel"]))

@@ -1,7 +1,7 @@
 """What both flows have: the look ahead at codes, the noise, and the solver."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from functools import cache
 from itertools import pairwise
 
@@ -24,14 +24,14 @@ def starting_noise(device: torch.device) -> Tensor:
     return noise.T.contiguous().to(device)
 
 
-def solve(velocity: Velocity, noise: Tensor, guidance: float) -> Tensor:
-    """Euler's method on a cosine schedule, with classifier-free guidance."""
+def solve(velocity: Velocity, noise: Tensor, guidance: float) -> Iterator[Tensor]:
+    """Euler's method on a cosine schedule, with classifier-free guidance. Yields each step."""
     times = [1 - math.cos(step / STEPS * math.pi / 2) for step in range(STEPS + 1)]
     mel = noise
     for step, (now, following) in enumerate(pairwise(times)):
         guided, free = velocity(step, now, mel.expand(2, -1, -1))
         mel = mel + (following - now) * (guided + guidance * (guided - free))
-    return mel
+        yield mel
 
 
 def with_blank(conditions: Tensor) -> Tensor:
