@@ -4,7 +4,6 @@ If the server has only one of the two, a default model in this process does the 
 """
 
 import json
-import re
 import statistics
 import tempfile
 from collections.abc import Callable, Sequence
@@ -12,13 +11,12 @@ from functools import partial
 from pathlib import Path
 from typing import TypeVar
 
-import jiwer
-
 from omni_ray import stand_ins
 from omni_ray.client import Client, Refused
 from omni_ray.errors import OmniError
 from omni_ray.media.raw import unpack
 from omni_ray.payload import Array
+from omni_ray.text.wer import error_rate
 
 In = TypeVar("In")
 Out = TypeVar("Out")
@@ -65,13 +63,9 @@ def verify(client: Client, speech_model: str, voice: str, transcription_model: s
     heard = each("asr", hear, partial(stand_ins.hear, rate=RATE), sounds)
     for said, text in zip(SENTENCES, heard, strict=True):
         print(f"said:  {said}\nheard: {text}")
-    error_rate = jiwer.wer([*map(_plain, SENTENCES)], [*map(_plain, heard)])
-    print(f"Word error rate: {error_rate:.1%}")
+    errors = error_rate((said, text, "en") for said, text in zip(SENTENCES, heard, strict=True))
+    print(f"Word error rate: {errors:.1%}")
     if waits:
         print(f"First audio: {statistics.median(waits) * 1000:.0f} ms (median of {len(waits)})")
-    if error_rate > ACCEPTABLE:
+    if errors > ACCEPTABLE:
         raise OmniError(f"the word error rate is over {ACCEPTABLE:.0%}")
-
-
-def _plain(text: str) -> str:
-    return " ".join(re.findall(r"[\w']+", text.lower()))

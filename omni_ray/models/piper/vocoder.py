@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import aclosing
 from dataclasses import dataclass
-from itertools import pairwise, starmap
+from itertools import accumulate, pairwise, starmap
 
 import numpy as np
 
@@ -20,9 +20,16 @@ from omni_ray.streams import numbered
 
 # In frames. Each chunk is ready before those ahead of it have played.
 FIRST_CHUNK, LARGEST_CHUNK = 20, 256
-RAMP = FIRST_CHUNK, 80, 200  # where a stream's first chunks end
 FLOW_BLOCK = 320
 FINE_BLOCK = 64  # more would not stay in the processor's cache
+
+
+def _size(done: int) -> int:
+    return min(done + 2 * FIRST_CHUNK, LARGEST_CHUNK) if done else FIRST_CHUNK
+
+
+# Where a stream's first three chunks end.
+RAMP = tuple(accumulate(range(2), lambda done, _: done + _size(done), initial=FIRST_CHUNK))
 
 
 @dataclass(frozen=True)
@@ -76,7 +83,7 @@ class PiperVocoder:
             latent, first = clause.bulk.array("latent"), clause.need("offset", int)
             frames, flowed = latent.shape[1], dict[int, Array]()
             while (start := done - first) < frames:
-                size = min(done + 2 * FIRST_CHUNK, LARGEST_CHUNK) if done else FIRST_CHUNK
+                size = _size(done)
                 end = frames if frames - start < size + FIRST_CHUNK else start + size
                 span = _Span(speaker, latent, start, end, first == 0, flowed)
                 audio = await self._worker.submit(span, due=listener.due)
