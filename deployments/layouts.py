@@ -94,10 +94,11 @@ def _application(application: Tree, layout: Layout) -> Tree:
         entry = merged(listed.get(stage, {"name": stage}), layout.stages.get(stage, {}))
         options = entry.get("ray_actor_options")
         gpus = options.get("num_gpus") if isinstance(options, dict) else None
-        if isinstance(gpus, int | float) and gpus and stage in layout.gpu_stages:
-            whole = {"ray_actor_options": {"num_gpus": math.ceil(gpus)}}
-            entry = merged(merged(entry, whole), layout.gpu_stages[stage])
+        if isinstance(gpus, int | float) and gpus:
             placed = True
+            if stage in layout.gpu_stages:
+                whole = {"ray_actor_options": {"num_gpus": math.ceil(gpus)}}
+                entry = merged(merged(entry, whole), layout.gpu_stages[stage])
         entries[stage] = entry
     if not placed:
         raise ConfigError("the layout is for GPUs, and the config gives no stage `num_gpus`")

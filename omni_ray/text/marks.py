@@ -25,15 +25,20 @@ class Mark(NamedTuple):
 
 
 def heard_by_marks(text: str, marks: Sequence[Mark], seconds: float) -> str:
-    """A word counts once half of it has played. Marks may skip markup, and add words."""
+    """A word counts once half of it has played. Marks may skip markup, and add or split words."""
     written = list(UNIT.finditer(text))
     units = [found[0] for found in written]
     spoken = list(_units(marks))
-    place = 0
+    place, begun = 0, ""
     for number, (unit, middle) in enumerate(spoken):
         if middle > seconds:
             break
         pair = [unit for unit, _ in spoken[number : number + 2]]
+        unit = pair[0] = begun + unit
+        split = len(pair) == 2 and place < len(units) and units[place].startswith("".join(pair))
+        begun = unit if split else ""
+        if split:
+            continue
         for candidate in range(place, min(place + LOOK_AHEAD, len(units))):
             # One word alone could be a later use of it.
             near = candidate - place <= 1 and units[candidate] == unit

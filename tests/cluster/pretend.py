@@ -19,6 +19,7 @@ POISON, STICKY, SICKENING, GATED = 666, 777, 888, 999  # numbers that the vocode
 class PretendModel:
     cpu_stages = ()
     spec = scripted.SPEC
+    watermark = None
 
     def __init__(self, config):
         self.config = config

@@ -14,6 +14,7 @@ from omni_ray.api.realtime.work import Converse
 from omni_ray.errors import InvalidRequest, StageTimeout
 from omni_ray.media.raw import unpack
 from omni_ray.stages import STAGES
+from tests.api.test_voices import upload
 from tests.browser import microphone_file, photograph, playground
 from tests.realtime.caller import calling
 from tests.realtime.ledger import heard
@@ -22,6 +23,7 @@ from tests.scripted import SPEC
 from tests.snippets import run_snippet
 from tests.support import SENTENCES, serving, until
 from tests.tiny.requests import frames, image_file
+from tests.tiny.speech import BORIS
 
 DUPLEX = replace(SPEC, routes={**SPEC.routes, "duplex": STAGES})
 
@@ -152,6 +154,7 @@ def test_minicpm_o_decides_alone_and_vad_only_reports():
     assert model.respond()[0]["error"]["code"] == "cannot_create_in_duplex"
     assert model.update(instructions="Other.")["param"] == "session.instructions"
     assert model.update(audio={"output": {"speed": 2}})["param"] == "session.audio.output.speed"
+    assert model.update(max_output_tokens=9)["param"] == "session.max_output_tokens"
     assert model.write("Hi.", "assistant")[0]["error"]["param"] == "item"
     assert model.write("a" * 1001)[0]["error"]["code"] == "too_large"
     with pytest.raises(InvalidRequest, match="no served model can listen"):
@@ -242,10 +245,25 @@ def test_minicpm_o_over_a_socket_takes_images_and_frees_its_stages(mini, api, mo
         until(lambda: not any(stage.host.health()["calls"] for stage in mini.stages.values()))
         with calling(server) as caller:
             assert "only a duplex session" in image(caller, b"")["error"]["message"]
-        ended = run_snippet("Full duplex", server.url, seconds=[bytes(48_000)] * 12)["event"]
-        assert ended.type == "response.done"
+        assert run_snippet("Full duplex", server.url)["event"].type == "response.done"
     with pytest.raises(InvalidStatus, match="400"), duplex_call(api):
         pass
+
+
+@pytest.mark.parametrize("name", ["Anna", "ash"])  # the second would fall back to the default
+def test_minicpm_o_stops_speaking_in_a_deleted_voice(mini, name, tmp_path, monkeypatch):
+    monkeypatch.setattr("secrets.randbits", lambda _: 1)
+    with serving(mini, voice_store=str(tmp_path)) as server:
+        assert upload(server, name, BORIS).is_success
+        with duplex_call(server) as caller:
+            caller.sdk.session.update(session={"audio": {"output": {"voice": name}}})
+            caller.append(np.zeros(24_000))  # the conversation has its voice, and only listens
+            until(lambda: mini.stages["vocoder"].host.health()["calls"])
+            assert server.http.delete(f"/v1/audio/voices/{name}").is_success
+            caller.append(np.zeros(24_000 * 11))
+            told = caller.until("response.created", "error")
+            assert told["error"]["param"] == "audio.output.voice"
+            assert f"'{name}'" in told["error"]["message"]
 
 
 def test_minicpm_o_in_the_playground(mini, api, tmp_path, monkeypatch):

@@ -1,8 +1,11 @@
+import re
+from itertools import pairwise
+
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from omni_ray.text.marks import Mark, heard_by_marks, heard_in_proportion
+from omni_ray.text.marks import Mark, heard_by_marks, heard_in_proportion, spread
 from omni_ray.text.spoken import spoken_words
 
 
@@ -33,6 +36,16 @@ def test_each_second_adds_its_word(words):
     text = " ".join(words)
     for count in range(len(words) + 1):
         assert heard_by_marks(text, marks_of(text), count) == " ".join(words[:count])
+
+
+@given(st.sets(st.integers(1, 50)))
+def test_a_word_that_is_split_between_chunks_is_heard_with_its_last_piece(cuts):
+    text = "I think a part of that is unbelievable, really apart."
+    edges = [0, *sorted(cuts), len(text)]
+    marks = [m for n, (a, b) in enumerate(pairwise(edges)) for m in spread(text[a:b], n, 1)]
+    for seconds, edge in enumerate(edges):
+        whole = [w.end() for w in re.finditer(r"(\w+)\S*", text) if w.end(1) <= edge]
+        assert heard_by_marks(text, marks, seconds) == text[: max(whole, default=0)]
 
 
 @given(st.text(max_size=60), st.floats(0, 10), st.floats(0, 10))

@@ -103,6 +103,7 @@ class Settings:
         unfit = {
             "type": not self.converses,
             "tools": self.tools,
+            "max_output_tokens": self.fields.max_output_tokens,
             "audio.output.speed": self.output.speed != 1,
         }
         for param in filter(unfit.get, unfit):

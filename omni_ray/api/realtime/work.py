@@ -6,11 +6,11 @@ from contextlib import aclosing, closing
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-from omni_ray.api.casting import cast
+from omni_ray.api.casting import cast, named_voice
 from omni_ray.api.clips import windows_of
 from omni_ray.api.realtime.settings import VOICE
 from omni_ray.api.service import Service
-from omni_ray.errors import OmniError
+from omni_ray.errors import InvalidRequest, OmniError
 from omni_ray.media.raw import unpack
 from omni_ray.media.recording import Recording
 from omni_ray.media.tempo import Tempo
@@ -77,8 +77,7 @@ async def perform(work: Work, service: Service, job: Job) -> Chunks:
     if work.voice:
         work = replace(work, voice=await cast(service, job, work.voice, VOICE))
     if isinstance(work, Converse):
-        options = {"instructions": work.instructions}
-        return service.pipeline.converse(job, until_none(work.units), options, work.voice)
+        return _converse(work, service, job)
     if isinstance(work, Read):
         chunks = _read(work, service, job)
     else:
@@ -98,6 +97,20 @@ async def _hear(work: Hear, service: Service, job: Job) -> Chunks:
         async with aclosing(service.pipeline.transcribe(job, windows, work.options)) as chunks:
             async for chunk in chunks:
                 yield chunk
+
+
+async def _converse(work: Converse, service: Service, job: Job) -> Chunks:
+    options, voice, checked = {"instructions": work.instructions}, work.voice, -1
+    chunks = service.pipeline.converse(job, until_none(work.units), options, voice)
+    async with aclosing(chunks):
+        async for chunk in chunks:
+            # Consent can be withdrawn, so each reply looks its voice up again.
+            if voice and voice.sample and chunk.option("reply", int, -1) > checked:
+                checked = chunk["reply"]
+                _, sample = await named_voice(service, voice.name, VOICE)
+                if not sample or sample.clip != voice.sample.clip:
+                    raise InvalidRequest(f"the voice '{voice.name}' has been deleted", VOICE)
+            yield chunk
 
 
 async def _read(work: Read, service: Service, job: Job) -> Chunks:

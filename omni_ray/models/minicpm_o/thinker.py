@@ -26,7 +26,7 @@ from omni_ray.stages import Call, Chunks, Runtime
 from omni_ray.streams import numbered
 from omni_ray.text.clauses import passages
 
-# The words that it was trained with.
+# The makers' model card gives the first two. The English one also translates Chinese.
 TRANSCRIBE = "Please listen to the audio snippet carefully and transcribe the content."
 TRANSCRIBE_CHINESE = "请仔细听这段音频片段，并将其内容逐字记录。"
 READ = "Please read the following content."
