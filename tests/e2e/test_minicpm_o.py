@@ -7,10 +7,11 @@ import pytest
 import soxr
 
 from tests.e2e.servers import serve_run
+from tests.models.test_minicpm_o import spoken_answer
 from tests.realtime.test_duplex import duplex_call
 from tests.support import SENTENCES, samples, serving, until
 from tests.tiny.minicpm_o import MINI_OPTIONS
-from tests.tiny.requests import CONVERSATIONS, for_openai, sound
+from tests.tiny.requests import sound
 
 TURNS = 4
 
@@ -48,14 +49,7 @@ def conversation(server, variety=0, midway=lambda: None):
 
 def test_minicpm_o_in_half_duplex_equals_its_run_in_one_process(server, mini, api):
     def uses(server):
-        completion = server.openai.chat.completions.create(
-            model="gpt-audio",
-            messages=for_openai(CONVERSATIONS["mixed"]),
-            modalities=["text", "audio"],
-            max_tokens=12,
-            seed=1,
-        )
-        audio = completion.choices[0].message.audio
+        audio = spoken_answer(server)
         return audio.transcript, audio.data, server.say("Hi there."), server.hear(clip).text
 
     clip = api.say(SENTENCES[0])

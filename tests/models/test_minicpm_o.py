@@ -153,16 +153,20 @@ async def test_minicpm_o_names_a_finished_reply_that_has_no_audio(mini, monkeypa
     assert await collect(mini.speak(Job(), stream_of([{"text": "```python\n```"}]), VOICE)) == []
 
 
+def spoken_answer(server):
+    completion = server.openai.chat.completions.create(
+        model="gpt-audio",
+        messages=for_openai(CONVERSATIONS["mixed"]),
+        modalities=["text", "audio"],
+        max_tokens=12,
+        seed=1,
+    )
+    return completion.choices[0].message.audio
+
+
 def test_minicpm_o_serves_chat_transcription_speech_and_realtime(mini, api, tmp_path):
     with serving(mini, voice_store=str(tmp_path)) as server:
-        completion = server.openai.chat.completions.create(
-            model="gpt-audio",
-            messages=for_openai(CONVERSATIONS["mixed"]),
-            modalities=["text", "audio"],
-            max_tokens=12,
-            seed=1,
-        )
-        audio = completion.choices[0].message.audio
+        audio = spoken_answer(server)
         assert audio.transcript and samples(base64.b64decode(audio.data))[0].std() > 0.02
         assert server.hear(api.say(SENTENCES[0])).text
         assert upload(server, "Boris", BORIS, ref_text="").json()["voice"]["ref_text"] == ""

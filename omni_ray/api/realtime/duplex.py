@@ -131,7 +131,7 @@ class DuplexReplies(Replies):
         match output:
             case Words(text):
                 self._open[0].take(Payload(text=text))
-            case Sound(audio, rate, _, marks):
+            case Sound(audio, rate, marks):
                 words = [mark._asdict() for mark in marks]
                 self._open[0].take(Payload(audio=audio, sample_rate=rate, words=words))
             case End():

@@ -22,7 +22,6 @@ class Words:
 class Sound:
     audio: Array
     sample_rate: int
-    seconds: float
     marks: tuple[Mark, ...]  # timed from the reply's start
 
 
@@ -116,4 +115,4 @@ def _sound(reply: _Reply, chunk: Payload) -> Sound:
     marks = spread("".join(map(reply.unmarked.pop, due)), reply.seconds, len(audio) / rate)
     reply.unmarked = {chunk["segment"]: "", **reply.unmarked}
     reply.seconds += len(audio) / rate
-    return Sound(audio, rate, len(audio) / rate, tuple(marks))
+    return Sound(audio, rate, tuple(marks))
