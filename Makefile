@@ -6,7 +6,7 @@ VLLM := .venv-vllm
 CLIENTS := .venv-clients
 PARITY := .venv-parity
 TOOLS := .tools
-WITH_VLLM := VLLM_CPU_KVCACHE_SPACE=1 $(VLLM)/bin/python -m omni_ray.local_only pytest tests/vllm
+WITH_VLLM := VLLM_CPU_KVCACHE_SPACE=1 $(VLLM)/bin/python -m omni_ray.local_only pytest tests/engines/vllm
 
 .PHONY: serve test lint test-install test-vllm test-compile test-clients test-cluster test-k8s soak k8s
 .PHONY: test-parity accuracy bench bench-serving bench-engines lock

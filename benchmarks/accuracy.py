@@ -10,9 +10,9 @@ from tqdm import tqdm
 
 from benchmarks.baselines import converted, files, transcribe
 from benchmarks.server import default_args, default_server
-from omni_ray.bench.material import QUESTIONS, SENTENCES, read_folder, spoken
-from omni_ray.bench.requests import Requests
-from omni_ray.client import Client
+from omni_ray.cli.bench.material import QUESTIONS, SENTENCES, read_folder, spoken
+from omni_ray.cli.bench.requests import Requests
+from omni_ray.cli.client import Client
 from omni_ray.text.wer import error_rate
 
 TOLERANCE = 0.01

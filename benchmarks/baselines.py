@@ -18,12 +18,12 @@ from faster_whisper import WhisperModel, decode_audio
 from piper import PiperVoice
 
 from benchmarks.server import default_args
-from omni_ray.bench.material import Clip
-from omni_ray.bench.requests import Outcome
 from omni_ray.checkpoint import TOKENIZER_FILES
+from omni_ray.cli.bench.material import Clip
+from omni_ray.cli.bench.requests import Outcome
 from omni_ray.config import Args, Role
 from omni_ray.models import open_models
-from omni_ray.threads import default_threads
+from omni_ray.runtime.threads import default_threads
 
 TOKENS = 64
 SENTENCE_END = re.compile(r"[^\d][.!?]\W*$|\S\n")

@@ -17,11 +17,11 @@ from tqdm import tqdm
 
 from benchmarks.baselines import Plain, Tuned
 from benchmarks.server import Server, default_server
-from omni_ray.bench import material
-from omni_ray.bench.load import GAP, Run, run_clients
-from omni_ray.bench.material import SENTENCES, STORIES, Clip
-from omni_ray.bench.requests import Outcome, Requests
-from omni_ray.client import Client
+from omni_ray.cli.bench import material
+from omni_ray.cli.bench.load import GAP, Run, run_clients
+from omni_ray.cli.bench.material import SENTENCES, STORIES, Clip
+from omni_ray.cli.bench.requests import Outcome, Requests
+from omni_ray.cli.client import Client
 from omni_ray.text.wer import error_rate
 
 CLIENTS, QUESTIONS, TURNS = 8, 12, 3

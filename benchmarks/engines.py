@@ -9,11 +9,12 @@ from transformers import AutoTokenizer
 
 from benchmarks.baselines import converted
 from omni_ray.checkpoint import TOKENIZER_FILES, Checkpoint
-from omni_ray.engines.base import Decoder, Engine, EngineOptions, load_engine
+from omni_ray.engines.base import DecoderSpec, Engine, EngineOptions
+from omni_ray.engines.factory import load_engine
 from omni_ray.engines.prompt import Prompt
 from omni_ray.engines.sampling import Sampling
+from omni_ray.runtime.threads import default_threads
 from omni_ray.stages import Runtime
-from omni_ray.threads import default_threads
 
 MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 PROMPT = "Here is a short story about a lighthouse keeper who had never seen the sea. " * 2
@@ -45,7 +46,7 @@ def main() -> None:
     checkpoint, threads = Checkpoint.locate(MODEL), default_threads()
     folder = checkpoint.gather([*TOKENIZER_FILES, "model.safetensors"])
     tokenizer = AutoTokenizer.from_pretrained(folder)
-    decoder = Decoder(checkpoint, checkpoint.json("config.json"))
+    decoder = DecoderSpec(checkpoint, checkpoint.json("config.json"))
     print("| Engine | 1 request | 8 requests |\n|---|---|---|")
     for engine in ("onnx", "torch"):
         for precision in ("int8", "float32"):

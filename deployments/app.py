@@ -7,7 +7,7 @@ from ray import serve
 from ray.serve.config import RequestRouterConfig
 
 from deployments.gateway import Gateway
-from deployments.stage import StageReplica
+from deployments.replica import StageReplica
 from deployments.telemetry import forward_logs
 from omni_ray.config import Args, parse
 from omni_ray.models import open_models, stages_of

@@ -8,8 +8,8 @@ from fastapi import FastAPI
 from ray import serve
 from ray.serve.handle import DeploymentHandle
 
-from deployments.client import RayStage
-from deployments.proxy import BehindProxy
+from deployments.backpressure import ProxyBackpressure
+from deployments.stage_client import RayStageClient
 from deployments.telemetry import RayMetrics, cluster_metrics, forward_logs
 from deployments.watchdog import sweep_garbage
 from omni_ray.api.app import create_app
@@ -31,7 +31,9 @@ class Gateway:
     ) -> None:
         forward_logs()
         limits, metrics = args.limits, RayMetrics()
-        clients = {name: RayStage(name, it, limits.ping_seconds) for name, it in stages.items()}
+        clients = {
+            name: RayStageClient(name, it, limits.ping_seconds) for name, it in stages.items()
+        }
         self._service = Service(
             Pipeline(specs, clients, limits.stage_seconds, metrics),
             args,
@@ -43,6 +45,6 @@ class Gateway:
     def __serve_build_asgi_app__(self) -> FastAPI:
         app = create_app(self._service)
         app.get("/metrics", include_in_schema=False)(cluster_metrics)
-        app.add_middleware(BehindProxy)
+        app.add_middleware(ProxyBackpressure)
         sweep_garbage()
         return app

@@ -12,7 +12,7 @@ from ray._private.authentication.http_token_authentication import get_auth_heade
 from ray.serve import metrics
 from starlette.responses import Response
 
-from omni_ray.metrics import Metric
+from omni_ray.runtime.metrics import Metric
 
 PREFIX = "ray_omni_"  # Ray puts its own name before ours
 

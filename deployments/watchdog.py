@@ -11,8 +11,8 @@ from typing import NoReturn
 import psutil
 
 from omni_ray.errors import OmniError
-from omni_ray.host import Host
-from omni_ray.metrics import BACKLOG
+from omni_ray.rpc.host import Host
+from omni_ray.runtime.metrics import BACKLOG
 from omni_ray.stages import Runtime
 
 logger = logging.getLogger("ray.serve")

@@ -3,7 +3,7 @@
 from pathlib import Path
 from textwrap import indent
 
-from deployments.show import rendered
+from deployments.launch.show import rendered
 
 # The model's config and the layout of each overlay.
 OVERLAYS = {

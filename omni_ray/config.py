@@ -1,5 +1,6 @@
 """The `args` of the Serve application."""
 
+from collections.abc import Collection, Mapping
 from typing import Annotated, Any, Literal, Self, TypeVar
 
 from pydantic import (
@@ -128,3 +129,26 @@ def explain(error: ValidationError, where: str, known: list[str] | None = None) 
                 problem += f" (known here: {', '.join(known)})"
         faults.append(f"{'.'.join([where, *map(str, fault['loc'])])}: {problem}")
     return "; ".join(faults)
+
+
+def merge_patch(
+    base: Mapping[str, Any],
+    patch: Mapping[str, Any],
+    nullable: Collection[str] = (),
+    atomic: Collection[str] = (),
+) -> dict[str, Any]:
+    """JSON Merge Patch (RFC 7386): mappings merge, other values replace, and null removes a key.
+
+    Under a `nullable` key, null is a value. Under an `atomic` one, a mapping replaces the old.
+    """
+    merged = dict(base)
+    for key, value in patch.items():
+        if isinstance(value, Mapping):
+            old = base.get(key)
+            kept = old if isinstance(old, Mapping) and key not in atomic else {}
+            merged[key] = merge_patch(kept, value, nullable, atomic)
+        elif value is None and key not in nullable:
+            merged.pop(key, None)
+        else:
+            merged[key] = value
+    return merged

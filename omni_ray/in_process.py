@@ -6,14 +6,14 @@ from contextlib import aclosing
 from typing import Any
 
 from omni_ray.config import Args
-from omni_ray.host import Host
-from omni_ray.metrics import Metrics, NoMetrics
 from omni_ray.models import load_stage, open_models, stages_of
 from omni_ray.payload import BULK, Payload, Reference
 from omni_ray.pipeline import Pipeline
+from omni_ray.rpc.host import Host
+from omni_ray.rpc.protocol import CallInput, CallOutput, Start
+from omni_ray.runtime.metrics import Metrics, NoMetrics
+from omni_ray.runtime.threads import default_threads
 from omni_ray.stages import Runtime, Stage
-from omni_ray.threads import default_threads
-from omni_ray.transport import Feed, Message, Opening
 
 
 def load_pipeline(args: Args, metrics: Metrics | None = None) -> Pipeline:
@@ -29,8 +29,8 @@ class LocalStage:
     def __init__(self, runtime: Runtime, models: Mapping[str, Stage]) -> None:
         self.host = Host(runtime, models, _fetch)
 
-    def connect(self, opening: Opening) -> "LocalConnection":
-        return LocalConnection(self.host, opening)
+    def connect(self, start: Start) -> "LocalConnection":
+        return LocalConnection(self.host, start)
 
     async def check(self) -> None:
         """It is always there."""
@@ -40,22 +40,22 @@ class LocalStage:
 
 
 class LocalConnection:
-    def __init__(self, host: Host, opening: Opening) -> None:
+    def __init__(self, host: Host, start: Start) -> None:
         self._host = host
-        self._opening = opening
+        self._start = start
         self._open = asyncio.Event()
 
-    async def messages(self) -> AsyncGenerator[Message, None]:
-        async with aclosing(self._host.run(self._opening)) as messages:
+    async def messages(self) -> AsyncGenerator[CallOutput, None]:
+        async with aclosing(self._host.run(self._start)) as messages:
             async for message in messages:
                 self._open.set()
                 if isinstance(message, Payload) and BULK in message:
                     message = Payload(message, bulk=Reference(message.bulk))
                 yield message
 
-    async def send(self, feed: Feed) -> None:
+    async def send(self, feed: CallInput) -> None:
         await self._open.wait()
-        self._host.feed(self._opening.call_id, feed)
+        self._host.feed(self._start.call_id, feed)
 
 
 async def _fetch(reference: Reference) -> Payload:

@@ -1,8 +1,23 @@
-"""What crosses a stage boundary."""
+"""`Payload`, the read-only mapping that crosses a stage boundary, and `Message`, its typed form."""
 
-from collections.abc import Awaitable, Callable, Iterator, Mapping
+import dataclasses
+import json
+from collections.abc import Awaitable, Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, TypeVar
+from functools import cache
+from types import NoneType, UnionType
+from typing import (
+    Any,
+    Literal,
+    Self,
+    TypeVar,
+    Union,
+    dataclass_transform,
+    get_args,
+    get_origin,
+    get_type_hints,
+    is_typeddict,
+)
 
 import numpy as np
 from numpy.typing import NDArray
@@ -19,11 +34,11 @@ BULK = "bulk"
 
 @dataclass(eq=False)
 class Reference:
-    """Stands in for a chunk's bulk while the gateway holds the chunk."""
+    """A handle to a chunk's bulk, which the gateway passes on without fetching."""
 
     handle: object
     remake: Callable[[], Awaitable["Reference"]] | None = None
-    doubted: Callable[[], bool] = lambda: False  # whether its producer's node may be gone
+    suspected: Callable[[], bool] = lambda: False  # whether its producer's node may be gone
 
     def __reduce__(self) -> tuple[Any, ...]:
         # Only the gateway knows how to run the producer again.
@@ -66,12 +81,7 @@ class Payload(Mapping[str, Any]):
         """The field, which must be there and of this type."""
         if key not in self._fields:
             raise BadPayload(f"{self!r} lacks the field '{key}'")
-        value = self._fields[key]
-        if kind is float and type(value) is int:
-            value = float(value)
-        if not isinstance(value, kind) or (kind is int and isinstance(value, bool)):
-            raise BadPayload(f"'{key}' must be {kind.__name__}, not {type(value).__name__}")
-        return value
+        return _checked(key, self._fields[key], kind)
 
     def option(self, key: str, kind: type[T], default: D) -> T | D:
         return self.need(key, kind) if key in self._fields else default
@@ -84,8 +94,92 @@ class Payload(Mapping[str, Any]):
         return self.need(BULK, Payload)
 
 
+@dataclass_transform(kw_only_default=True, frozen_default=True)
+class Message(Payload):
+    """A payload with declared fields. Each subclass is a frozen dataclass with keyword arguments.
+
+    It travels as a plain Payload, so the gateway never needs a family's classes, and `of` types it
+    again at the other end. A field that was not given reads as its default, and does not travel.
+    A TypedDict field travels as JSON text, which keeps its nulls and lists as they are.
+    """
+
+    bulk: Any = None  # a subclass that carries bulk declares its type
+
+    def __init_subclass__(cls) -> None:
+        dataclass(cls, init=False, repr=False, eq=False, frozen=True, kw_only=True)
+
+    def __init__(self, **values: Any) -> None:
+        declared = _declared_fields(type(self))
+        if unknown := values.keys() - declared.keys():
+            raise TypeError(f"{type(self).__name__} has no field {', '.join(sorted(unknown))}")
+        for name, value in values.items():
+            if is_typeddict(declared[name].kind):
+                values[name] = json.dumps(value)
+        self._bind(Payload(values))
+
+    @classmethod
+    def of(cls, fields: Mapping[str, Any]) -> Self:
+        """Check a payload against this type. Fields that it does not declare stay as keys."""
+        if isinstance(fields, cls):
+            return fields
+        message = cls.__new__(cls)
+        message._bind(fields if isinstance(fields, Payload) else Payload(fields))
+        return message
+
+    @classmethod
+    def required_fields(cls) -> list[str]:
+        return [name for name, field in _declared_fields(cls).items() if field.required]
+
+    def _bind(self, payload: Payload) -> None:
+        object.__setattr__(self, "_fields", payload._fields)
+        for name, field in _declared_fields(type(self)).items():
+            if name in payload._fields:
+                vars(self)[name] = _typed(name, payload._fields[name], field.kind)
+            elif field.required:
+                raise BadPayload(f"{payload!r} lacks the field '{name}'")
+
+
+@dataclass(frozen=True)
+class _DeclaredField:
+    kind: Any  # without `| None`
+    required: bool
+
+
+@cache
+def _declared_fields(message: Any) -> dict[str, _DeclaredField]:
+    hints, declared = get_type_hints(message), {}
+    for field in dataclasses.fields(message):
+        kind, required = hints[field.name], field.default in (dataclasses.MISSING, None)
+        if get_origin(kind) in (Union, UnionType):
+            (kind,), required = set(get_args(kind)) - {NoneType}, False
+        declared[field.name] = _DeclaredField(kind, required)
+    return declared
+
+
+def _typed(key: str, value: Any, kind: Any) -> Any:
+    """A normalised value, as the type that its field declares."""
+    origin, arguments = get_origin(kind), get_args(kind)
+    if origin is Literal:
+        return _checked(key, value, type(arguments[0]))
+    if origin is Sequence or (origin is tuple and arguments[-1] is ...):
+        return tuple(_typed(key, item, arguments[0]) for item in _checked(key, value, tuple))
+    if is_typeddict(kind):
+        return json.loads(_checked(key, value, str))
+    if origin is None and issubclass(kind, Message):
+        return kind.of(_checked(key, value, Payload))
+    return _checked(key, value, origin or kind)
+
+
+def _checked(key: str, value: Any, kind: type[T]) -> T:
+    if kind is float and type(value) is int:
+        value = float(value)
+    if not isinstance(value, kind) or (kind is int and isinstance(value, bool)):
+        raise BadPayload(f"'{key}' must be {kind.__name__}, not {type(value).__name__}")
+    return value
+
+
 def split_batch(batch: Mapping[str, Any], size: int) -> list[Payload]:
-    """One payload a request: its own row of each array or list, and all the scalars."""
+    """Split a batch's output by request: each gets its row of every array, and all the scalars."""
     rows: list[dict[str, Any]] = [{} for _ in range(size)]
     for key, raw in batch.items():
         value = raw if isinstance(raw, Mapping) else _normalise(key, raw)

@@ -1,117 +1,216 @@
-"""The four protocols that a model implements, and the spec that describes it.
+"""The stage protocols that a model implements, and the `ModelSpec` that describes it.
 
-Every stage takes a stream and yields a stream. Each chunk that it yields is a delta with:
-
-- `offset`: where it starts, in the stream's own unit. Offsets rise strictly.
-- `turn`: the turn that it belongs to. The host fills in the request's if it is left out.
-- `bulk`, optionally: large tensors, which only the next stage opens.
-- `consumed`, optionally: this many inputs, counted from the first, will never be needed
-  again. The gateway then forgets them, and every earlier chunk.
-
-A voice's conditioning is an input marked `kept`. It comes first in every call, and is not counted.
-
-The task `duplex` is one call to each stage for a whole conversation. The encoder gets a second of
-audio at a time, perhaps with `frames`, typed `text`, or an order to `hush`. For each such `unit`,
-the thinker yields one chunk with its `text`. If it speaks, that also has the number of the `reply`,
-whether the reply `ends`, and the `segment`, which is the unit whose text its audio will say. The
-vocoder's chunks repeat those four.
+A stage takes a stream of messages and yields a stream of chunks; `messages.py` has their fields.
+A family subclasses `Encoder`, `Thinker`, `Talker` or `Vocoder`, and overrides the methods of its
+tasks. Model work belongs on another thread, since these methods run on the replica's event loop.
 """
 
-from collections.abc import AsyncGenerator, AsyncIterator, Mapping, Sequence
+from collections.abc import AsyncIterator, Callable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Literal, Protocol
+from typing import Protocol, TypeVar
 
-from omni_ray.activity import Activity
-from omni_ray.errors import MissingConditioning
-from omni_ray.metrics import Metrics, NoMetrics
-from omni_ray.payload import Payload
+from omni_ray.errors import BadPayload, MissingConditioning
+from omni_ray.messages import (
+    AudioChunk,
+    ChatOptions,
+    Chunk,
+    DuplexInput,
+    DuplexOptions,
+    DuplexText,
+    EncodedMedia,
+    MediaInput,
+    ReplyChunk,
+    Stream,
+    TalkerChunk,
+    TalkerOptions,
+    TextInput,
+    TranscribeOptions,
+    TranscriptChunk,
+    VocoderOptions,
+    VoiceClip,
+    VoiceFeatures,
+    media_input,
+)
+from omni_ray.messages import Chunks as Chunks
+from omni_ray.messages import StageName as StageName
+from omni_ray.messages import Task as Task
+from omni_ray.payload import BULK, Message, Payload
+from omni_ray.runtime import Runtime as Runtime
 
-StageName = Literal["encoder", "thinker", "talker", "vocoder"]
 STAGES: tuple[StageName, ...] = ("encoder", "thinker", "talker", "vocoder")
-Task = Literal["transcribe", "chat", "speak", "duplex"]
 ROLES: dict[Task, str] = {"transcribe": "asr", "chat": "llm", "speak": "tts", "duplex": "omni"}
-Chunks = AsyncGenerator[Payload, None]
+KEPT = "kept"  # marks a cloned voice's features, which come first in every call, uncounted
+M = TypeVar("M", bound=Message)
+TalkerInput = TypeVar("TalkerInput", bound=Message)
+VocoderInput = TypeVar("VocoderInput", bound=TalkerChunk)
 
 
 @dataclass(frozen=True)
 class Call:
-    """A request to continue from here. A first call is one that has emitted nothing yet."""
+    """One request's call to a stage. It always means "continue from here".
 
-    request: Payload  # always has `task`, `seed` and `turn`
+    A first call is one that has emitted nothing yet. After a crash, another replica gets the same
+    call, and yields what follows `emitted`.
+    """
+
+    request: Payload  # the stage's options, with `task`, `seed` and `turn`
     inputs: AsyncIterator[Payload]  # starts at input number `consumed`
     emitted: Sequence[Payload] = ()  # without bulk; from the last chunk that had `consumed`
 
     @property
+    def task(self) -> str:
+        return self.request.need("task", str)
+
+    @property
+    def seed(self) -> int:
+        return self.request.need("seed", int)
+
+    @property
     def consumed(self) -> int:
+        """How many inputs an earlier replica had finished with."""
         return self.emitted[0].option("consumed", int, 0) if self.emitted else 0
 
+    @property
+    def last_offset(self) -> int:
+        """The offset of the last chunk that was emitted, or -1."""
+        return self.emitted[-1].need("offset", int) if self.emitted else -1
+
+    def resume_state(self, kind: type[M]) -> M | None:
+        """The `resume` field of the last chunk that was emitted."""
+        state = Chunk.of(self.emitted[-1]).resume if self.emitted else None
+        return None if state is None else kind.of(state)
+
+    def resume_states(self, kind: type[M]) -> list[M]:
+        """The `resume` field of each emitted chunk that has one."""
+        states = (Chunk.of(chunk).resume for chunk in self.emitted)
+        return [kind.of(state) for state in states if state is not None]
+
+    async def voice(self, kind: type[M]) -> M:
+        """Take the first input: the `VoiceFeatures` that the encoder addressed to this stage."""
+        return kind.of(await self.conditioning(*kind.required_fields()))
+
     async def conditioning(self, *fields: str) -> Payload:
-        """Take the first input. It must be a voice with these fields, in its `bulk` or not."""
+        """`voice`, as a plain payload. It must have these fields, in its bulk or beside it."""
         first = Payload(await anext(self.inputs, {}))
-        voice = Payload(first, **first.option("bulk", Payload, Payload()), bulk=None)
-        if "kept" not in voice:
+        voice = Payload(first, **first.option(BULK, Payload, Payload()), bulk=None)
+        if KEPT not in voice:
             raise MissingConditioning("no voice's conditioning came before the other inputs")
         if missing := [name for name in fields if name not in voice]:
             raise MissingConditioning(f"the voice's conditioning lacks {', '.join(missing)}")
         return voice
+
+    async def typed_inputs(self, parse: Callable[[Payload], M]) -> AsyncIterator[M]:
+        async for fields in self.inputs:
+            yield parse(fields)
 
 
 class Stage(Protocol):
     """One model's part in one stage. It is loaded and warm once it is constructed."""
 
     def run(self, call: Call) -> Chunks:
-        """Yield what follows `call.emitted`. Model work belongs on another thread."""
+        """Yield what follows `call.emitted`."""
 
     def check_health(self) -> None:
         """Raise if the replica should be replaced."""
+        return
 
 
 class Encoder(Stage, Protocol):
-    """In: `audio` and `sample_rate`, or RGB `frames`. Out: features in `bulk`, a chunk for each.
+    """Turns audio, images and voices into features."""
 
-    To speak, in: a `clip`, as a file's bytes. Out: a chunk for each stage, named under `to`.
-    """
+    def run(self, call: Call) -> Chunks:
+        match call.task:
+            case "speak":
+                return self.encode_voice(call, call.typed_inputs(VoiceClip.of))
+            case "duplex":
+                return self.encode_units(call, call.typed_inputs(DuplexInput.of))
+        return self.encode_media(call, call.typed_inputs(media_input))
+
+    def encode_media(self, call: Call, media: AsyncIterator[MediaInput]) -> Stream[EncodedMedia]:
+        """One chunk for each input, to transcribe or to chat about."""
+        raise _unsupported(call)
+
+    def encode_voice(self, call: Call, clips: AsyncIterator[VoiceClip]) -> Stream[VoiceFeatures]:
+        """One chunk for each later stage that needs the voice."""
+        raise _unsupported(call)
+
+    def encode_units(self, call: Call, units: AsyncIterator[DuplexInput]) -> Stream[Chunk]:
+        """One chunk for each unit of a duplex conversation."""
+        raise _unsupported(call)
 
 
 class Thinker(Stage, Protocol):
-    """In: the encoder's chunks, if any. Out: `text`, with the `tokens` that spell it.
+    """The language model. Hidden states for its own talker go in its chunks' extra fields."""
 
-    A transcript's chunks add `language`, `start` and `end`, and `words` when asked. A
-    reply's last chunk has `finish_reason`, `prompt_tokens` and any `tool_calls`. States
-    that a talker needs go in `bulk`.
-    """
+    def run(self, call: Call) -> Chunks:
+        request, media = call.request, call.typed_inputs(EncodedMedia.of)
+        match call.task:
+            case "transcribe":
+                return self.transcribe(call, TranscribeOptions.of(request), media)
+            case "speak":
+                return self.read_aloud(call, call.typed_inputs(TextInput.of))
+            case "duplex":
+                return self.converse(call, DuplexOptions.of(request), call.typed_inputs(Chunk.of))
+        return self.chat(call, ChatOptions.of(request), media)
+
+    def transcribe(
+        self, call: Call, options: TranscribeOptions, windows: AsyncIterator[EncodedMedia]
+    ) -> Stream[TranscriptChunk]:
+        raise _unsupported(call)
+
+    def chat(
+        self, call: Call, options: ChatOptions, media: AsyncIterator[EncodedMedia]
+    ) -> Stream[ReplyChunk]:
+        raise _unsupported(call)
+
+    def read_aloud(self, call: Call, text: AsyncIterator[TextInput]) -> Stream[Chunk]:
+        """What an omni model's talker needs to say a given text word for word."""
+        raise _unsupported(call)
+
+    def converse(
+        self, call: Call, options: DuplexOptions, units: AsyncIterator[Chunk]
+    ) -> Stream[DuplexText]:
+        """One call lasts a whole duplex conversation, with one chunk for each unit."""
+        raise _unsupported(call)
 
 
-class Talker(Stage, Protocol):
-    """In: `text`, cut anywhere, or the chunks of its own model's thinker.
+class Talker(Stage, Protocol[TalkerInput]):
+    """Turns text into speech codes or latents."""
 
-    Out: codes, or latents in `bulk`, and the `words` that they say.
-    """
+    input_type: type[TalkerInput]  # `TextInput`, or what an omni model's own thinker sends
+
+    def run(self, call: Call) -> Chunks:
+        inputs = call.typed_inputs(self.input_type.of)
+        return self.talk(call, TalkerOptions.of(call.request), inputs)
+
+    def talk(
+        self, call: Call, options: TalkerOptions, inputs: AsyncIterator[TalkerInput]
+    ) -> Stream[TalkerChunk]:
+        raise _unsupported(call)
 
 
-class Vocoder(Stage, Protocol):
-    """In: the talker's chunks. Out: mono `audio`, `sample_rate`, and the talker's `words`.
+class Vocoder(Stage, Protocol[VocoderInput]):
+    """Turns speech codes or latents into audio."""
 
-    A word is a mapping of `word`, and `start` and `end` in seconds from the stream's start.
-    It comes no later than its audio.
-    """
+    input_type: type[VocoderInput]  # what the family's talker sends
+
+    def run(self, call: Call) -> Chunks:
+        inputs = call.typed_inputs(self.input_type.of)
+        return self.vocode(call, VocoderOptions.of(call.request), inputs)
+
+    def vocode(
+        self, call: Call, options: VocoderOptions, inputs: AsyncIterator[VocoderInput]
+    ) -> Stream[AudioChunk]:
+        raise _unsupported(call)
+
+
+def _unsupported(call: Call) -> BadPayload:
+    return BadPayload(f"a stage on the model's route for '{call.task}' does not implement it")
 
 
 @dataclass(frozen=True)
-class Runtime:
-    """What a replica gives the models that it hosts."""
-
-    stage: StageName
-    threads: int
-    metrics: Metrics = field(default_factory=NoMetrics)
-    gpus: float = 0  # that the replica reserved
-    gpu_memory: float = 1  # the share of each that one model may fill
-    activity: Activity = field(default_factory=Activity, compare=False)
-
-
-@dataclass(frozen=True)
-class Hearing:
-    """How a model wants its audio."""
+class AudioInputSpec:
+    """The audio that a model takes. The gateway resamples to its rate, and cuts its windows."""
 
     sample_rate: int
     window_seconds: float
@@ -121,8 +220,8 @@ class Hearing:
 
 
 @dataclass(frozen=True)
-class Senses:
-    """How a chat model that takes audio and pictures itself wants them."""
+class MultimodalSpec:
+    """The sizes and token costs of the media that a chat model takes itself."""
 
     context: int  # tokens
     audio_tokens_per_second: float
@@ -136,8 +235,16 @@ class Senses:
 
 
 @dataclass(frozen=True)
+class DuplexSpec:
+    """The units in which a full-duplex model takes the caller's audio."""
+
+    unit_seconds: float = 1.0
+    sample_rate: int = 16_000
+
+
+@dataclass(frozen=True)
 class Sample:
-    """A recording of a voice, as the file that it came in, and what it says."""
+    """A reference recording of a voice, as the file that it came in, and its transcript."""
 
     clip: bytes = field(repr=False)
     text: str = field(default="", repr=False)
@@ -145,10 +252,10 @@ class Sample:
 
 @dataclass(frozen=True)
 class Cloning:
-    """A model whose every voice is a sample."""
+    """Marks a model that clones voices. Each of its voices is a `Sample`."""
 
     samples: Mapping[str, Sample]  # of its own voices
-    reads_text: bool  # it wants to know what a sample says
+    reads_text: bool  # it wants a sample's transcript
 
 
 @dataclass(frozen=True)
@@ -156,14 +263,15 @@ class ModelSpec:
     """All that the gateway knows of a model. It needs no weights."""
 
     name: str
-    routes: Mapping[Task, tuple[StageName, ...]]
-    hearing: Hearing | None = None
+    routes: Mapping[Task, tuple[StageName, ...]]  # the stages that each task passes through
+    audio_input: AudioInputSpec | None = None
     voices: tuple[str, ...] = ()  # the first is the default
-    paces: bool = False  # its talker follows `speed`, and times its words
+    supports_speed: bool = False  # its talker follows `speed`, and times its words
     tools: bool = False
-    senses: Senses | None = None
+    multimodal: MultimodalSpec | None = None
     cloning: Cloning | None = None
     aliases: tuple[str, ...] = ()
+    duplex: DuplexSpec = DuplexSpec()  # read only if it has that route
 
     @property
     def stages(self) -> tuple[StageName, ...]:

@@ -1,128 +1,25 @@
-"""Async streams that clean up after themselves: closing one ends all the work behind it."""
+"""The public name of the async stream helpers, which are in `omni_ray.runtime.streams`."""
 
-import asyncio
-from collections.abc import (
-    AsyncGenerator,
-    AsyncIterable,
-    AsyncIterator,
-    Callable,
-    Coroutine,
-    Generator,
-    Iterable,
+from omni_ray.runtime.streams import (
+    background,
+    in_order,
+    merge,
+    numbered,
+    off_loop,
+    stop,
+    stream_of,
+    take,
+    until_none,
 )
-from concurrent.futures import Executor
-from contextlib import aclosing, asynccontextmanager
-from typing import Any, TypeVar
 
-T = TypeVar("T")
-U = TypeVar("U")
-
-
-async def stream_of(items: Iterable[T]) -> AsyncGenerator[T, None]:
-    for item in items:
-        yield item
-
-
-async def until_none(queue: asyncio.Queue[T | None]) -> AsyncGenerator[T, None]:
-    while (item := await queue.get()) is not None:
-        yield item
-
-
-async def numbered(source: AsyncIterable[T], first: int) -> AsyncIterator[tuple[int, T]]:
-    async for item in source:
-        yield first, item
-        first += 1
-
-
-async def stop(*tasks: asyncio.Future[Any]) -> None:
-    for task in tasks:
-        task.cancel()
-    await asyncio.gather(*tasks, return_exceptions=True)
-
-
-@asynccontextmanager
-async def background(
-    work: Coroutine[Any, Any, None], failed: Callable[[Exception], object]
-) -> AsyncIterator[None]:
-    """Run `work` beside the block. Unlike a TaskGroup, this is safe inside a generator."""
-
-    def report(task: asyncio.Task[None]) -> None:
-        if not task.cancelled() and isinstance(error := task.exception(), Exception):
-            failed(error)
-
-    task = asyncio.create_task(work)
-    task.add_done_callback(report)
-    try:
-        yield
-    finally:
-        await stop(task)
-
-
-async def take(queue: asyncio.Queue[T | Exception]) -> T:
-    item = await queue.get()
-    if isinstance(item, Exception):
-        raise item
-    return item
-
-
-async def in_order(
-    source: AsyncIterable[T], work: Callable[[T], Coroutine[Any, Any, U]], at_once: int
-) -> AsyncGenerator[U, None]:
-    """Map over a stream, several items at once. A result never waits for a later input."""
-    started: asyncio.Queue[asyncio.Task[U] | Exception | None] = asyncio.Queue()
-    running: set[asyncio.Task[U]] = set()
-    room = asyncio.Semaphore(at_once - 1)
-
-    async def start() -> None:
-        async for item in source:
-            running.add(task := asyncio.create_task(work(item)))
-            started.put_nowait(task)
-            await room.acquire()
-        started.put_nowait(None)
-
-    try:
-        async with background(start(), started.put_nowait):
-            while task := await take(started):
-                yield await task
-                running.remove(task)
-                room.release()
-    finally:
-        await stop(*running)
-
-
-async def merge(
-    first: AsyncGenerator[T, None], second: AsyncGenerator[T, None]
-) -> AsyncGenerator[T, None]:
-    """Items as they come. Each source runs at most one item ahead of the reader."""
-    ready: asyncio.Queue[tuple[T, asyncio.Event] | Exception | None] = asyncio.Queue()
-
-    async def read(source: AsyncGenerator[T, None]) -> None:
-        async with aclosing(source):
-            async for item in source:
-                ready.put_nowait((item, taken := asyncio.Event()))
-                await taken.wait()
-        ready.put_nowait(None)
-
-    async with (
-        background(read(first), ready.put_nowait),
-        background(read(second), ready.put_nowait),
-    ):
-        for _ in (first, second):
-            while entry := await take(ready):
-                entry[1].set()
-                yield entry[0]
-
-
-async def off_loop(steps: Generator[T, None, None], pool: Executor) -> AsyncGenerator[T, None]:
-    """Run a blocking generator a step at a time, so that long jobs share the pool fairly."""
-
-    def advance() -> list[T]:
-        return next(([item] for item in steps), [])
-
-    step = pool.submit(advance)
-    try:
-        while items := await asyncio.wrap_future(step):
-            yield items[0]
-            step = pool.submit(advance)
-    finally:
-        step.add_done_callback(lambda _: steps.close())
+__all__ = [
+    "background",
+    "in_order",
+    "merge",
+    "numbered",
+    "off_loop",
+    "stop",
+    "stream_of",
+    "take",
+    "until_none",
+]

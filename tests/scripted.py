@@ -9,15 +9,15 @@ from omni_ray.errors import StageLost
 from omni_ray.in_process import LocalStage
 from omni_ray.payload import Payload
 from omni_ray.pipeline import Pipeline
-from omni_ray.stages import Hearing, ModelSpec, Runtime
-from omni_ray.streams import numbered
+from omni_ray.runtime.streams import numbered
+from omni_ray.stages import AudioInputSpec, ModelSpec, Runtime
 
 SPEC = ModelSpec(
     "scripted",
     {"transcribe": ("encoder", "thinker"), "chat": ("thinker",), "speak": ("talker", "vocoder")},
-    Hearing(16_000, 30, {"en": "english"}),
+    AudioInputSpec(16_000, 30, {"en": "english"}),
     voices=("plain",),
-    paces=True,
+    supports_speed=True,
 )
 
 
@@ -85,14 +85,14 @@ def spoken(chunks):
 
 
 class Stages:
-    def __init__(self, patience=60, spec=SPEC, **functions):
+    def __init__(self, timeout=60, spec=SPEC, **functions):
         usual = {"encoder": encoder, "thinker": thinker, "talker": talker, "vocoder": vocoder}
         self.scripts = {name: Script(function) for name, function in (usual | functions).items()}
         self.clients = {
             name: LocalStage(Runtime(name, 1), dict.fromkeys(spec.routes, script))
             for name, script in self.scripts.items()
         }
-        self.pipeline = Pipeline([spec], self.clients, patience)
+        self.pipeline = Pipeline([spec], self.clients, timeout)
 
     def __getitem__(self, name):
         return self.scripts[name]
@@ -111,8 +111,8 @@ class Mortal:
         self.lifetimes = list(lifetimes)
         self.check = stage.check
 
-    def connect(self, opening):
-        connection = self.stage.connect(opening)
+    def connect(self, start):
+        connection = self.stage.connect(start)
         if self.lifetimes:
             connection.messages = lambda real=connection.messages: self.dying(real())
         return connection

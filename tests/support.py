@@ -22,7 +22,7 @@ from omni_ray.api.service import Service
 from omni_ray.api.signing import Signer
 from omni_ray.checkpoint import TOKENIZER_FILES, Checkpoint
 from omni_ray.config import Args
-from omni_ray.metrics import NoMetrics
+from omni_ray.runtime.metrics import NoMetrics
 
 ASR = "openai/whisper-base"
 LLM = "HuggingFaceTB/SmolLM2-135M-Instruct"

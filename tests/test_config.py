@@ -3,8 +3,8 @@ import socket
 import pytest
 import yaml
 
-from deployments.layouts import find_config
-from deployments.preflight import prepare, read_config
+from deployments.launch.layouts import find_config
+from deployments.launch.preflight import prepare, read_config
 from omni_ray import local_only
 from omni_ray.config import Args, parse
 from omni_ray.errors import ConfigError

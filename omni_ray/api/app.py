@@ -6,10 +6,11 @@ from starlette.middleware.cors import CORSMiddleware
 from starlette.responses import JSONResponse
 
 from omni_ray import __version__
-from omni_ray.api import chat, discovery, openapi, playground, speech, transcription, voices
-from omni_ray.api.exchange import error_body
-from omni_ray.api.front import REQUEST_ID, Front
-from omni_ray.api.realtime import routes as realtime
+from omni_ray.api import openapi, playground
+from omni_ray.api.context import error_body
+from omni_ray.api.middleware import REQUEST_ID, RequestMiddleware
+from omni_ray.api.routes import chat, discovery, speech, transcription, voices
+from omni_ray.api.routes import realtime as realtime
 from omni_ray.api.service import Service
 from omni_ray.errors import InvalidRequest
 from omni_ray.media import vad
@@ -20,7 +21,7 @@ def create_app(service: Service) -> FastAPI:
     for routes in (transcription, speech, voices, chat, realtime, discovery, playground):
         app.include_router(routes.router)
     app.exception_handler(HTTPException)(_no_route)
-    app.add_middleware(Front, service=service)
+    app.add_middleware(RequestMiddleware, service=service)
     if service.args.cors_origins:
         app.add_middleware(
             CORSMiddleware,
@@ -30,7 +31,7 @@ def create_app(service: Service) -> FastAPI:
             expose_headers=[REQUEST_ID, "retry-after"],
         )
     openapi.complete(app.openapi())
-    if any(spec.hearing for spec in service.pipeline.specs):
+    if any(spec.audio_input for spec in service.pipeline.specs):
         vad.model()
     _ = service.voices  # a store that cannot be opened stops the start
     return app

@@ -9,11 +9,11 @@ from functools import cached_property
 from omni_ray.api.signing import Signer
 from omni_ray.config import Args
 from omni_ray.errors import InvalidRequest, UnknownModel
-from omni_ray.metrics import Metrics, NoMetrics
 from omni_ray.pipeline import Pipeline
+from omni_ray.runtime.metrics import Metrics, NoMetrics
+from omni_ray.runtime.threads import default_threads
 from omni_ray.stages import ModelSpec, Task
-from omni_ray.threads import default_threads
-from omni_ray.voice_store import VoiceStore
+from omni_ray.voices.store import VoiceStore
 
 # What clients written for OpenAI or for speaches send. Each means "the one that you serve".
 COMMON_MODEL = re.compile(

@@ -11,7 +11,7 @@ from omni_ray.config import Count, Settings
 from omni_ray.engines.prompt import Prompt
 from omni_ray.engines.sampling import Sampling
 from omni_ray.errors import ConfigError
-from omni_ray.stages import Runtime
+from omni_ray.runtime import Runtime
 
 Precision = Literal["int8", "float32", "bfloat16", "float16"]
 
@@ -51,7 +51,7 @@ class EngineOptions(Settings):
 
 
 @dataclass(frozen=True)
-class Decoder:
+class DecoderSpec:
     """A causal language model. It may be one part of a larger checkpoint."""
 
     checkpoint: Checkpoint
@@ -77,44 +77,3 @@ class Engine(Protocol):
         """
 
     def check_health(self) -> None: ...
-
-
-def load_engine(decoder: Decoder, options: EngineOptions, runtime: Runtime) -> Engine:
-    # Imported here so that the gateway can read EngineOptions without any of them.
-    from omni_ray.engines.decoder_graph import unsupported
-    from omni_ray.engines.scheduler import Runner, Scheduler
-
-    obstacle = "it runs only on the CPU" if runtime.gpus else unsupported(decoder.config)
-    if options.precision not in (None, "int8", "float32"):
-        obstacle = obstacle or f"it has no {options.precision}"
-    usual = "vllm" if runtime.gpus or options.engine_args else "torch" if obstacle else "onnx"
-    runner: Runner
-    match options.engine or usual:
-        case "vllm":
-            return _vllm(decoder, options, runtime)
-        case "torch":
-            from omni_ray.engines.torch_runner import torch_runner
-
-            runner = torch_runner(decoder, options, runtime)
-        case _ if obstacle:
-            raise ConfigError(f"the onnx engine cannot run '{decoder.checkpoint.name}': {obstacle}")
-        case _:
-            from omni_ray.engines.onnx_runner import OnnxRunner
-
-            runner = OnnxRunner(decoder, options, runtime)
-    return Scheduler(runner, runtime, options.max_batch or 16)
-
-
-def _vllm(decoder: Decoder, options: EngineOptions, runtime: Runtime) -> Engine:
-    if options.parallel_gpus > runtime.gpus:
-        raise ConfigError(
-            f"engine_args ask for {options.parallel_gpus} GPUs, "
-            f"and the {runtime.stage}'s `num_gpus` is {runtime.gpus:g}"
-        )
-    try:
-        from omni_ray.engines.vllm_engine import VllmEngine
-    except ModuleNotFoundError as error:
-        if error.name != "vllm":
-            raise
-        raise ConfigError("install omni-ray[vllm], or set `engine: torch`") from None
-    return VllmEngine(decoder, options, runtime)

@@ -9,7 +9,7 @@ from omni_ray.payload import Array
 
 
 @dataclass(frozen=True)
-class Media:
+class MediaEmbeddings:
     """Rows that replace the embeddings of the placeholder tokens from `start` on.
 
     A row may be several times the model's width. The extra parts are added to the outputs of
@@ -24,7 +24,7 @@ class Media:
 @dataclass(eq=False)
 class Prompt:
     tokens: Sequence[int]
-    media: Sequence[Media] = ()
+    media: Sequence[MediaEmbeddings] = ()
     wants_states: bool = False
     # One row a token, from the decoder's `state_layer`. Set before the first token is yielded.
     states: Array | None = None
@@ -43,12 +43,12 @@ class Prompt:
         parts, done, following = [], 0, 0.0
         for media in self.media:
             if media.places is not None:
-                parts.append(counting(following, media.start - done))
+                parts.append(text_positions(following, media.start - done))
                 parts.append(following + media.start - done + media.places)
                 done, following = media.start + len(media.rows), float(parts[-1].max()) + 1
-        parts.append(counting(following, len(self.tokens) - done))
+        parts.append(text_positions(following, len(self.tokens) - done))
         return np.concatenate(parts, axis=1, dtype=np.float32)
 
 
-def counting(first: float, count: int) -> Array:
+def text_positions(first: float, count: int) -> Array:
     return np.tile(first + np.arange(count, dtype=np.float32), (3, 1))

@@ -11,7 +11,7 @@ from omni_ray.payload import Array
 GREEDY_BELOW = 1e-4
 
 
-def random_at(seed: int, stage: str, position: int) -> np.random.Generator:
+def rng_at(seed: int, stage: str, position: int) -> np.random.Generator:
     """The same numbers on any replica, so a resumed stream goes on as it would have."""
     return np.random.default_rng([seed % 2**64, zlib.crc32(stage.encode()), position])
 
@@ -42,22 +42,22 @@ def sample(
         return int(scores.argmax())
     weights = np.exp((scores - scores.max()) / np.float32(sampling.temperature))
     weights[weights < _floor(weights, sampling)] = 0
-    return race(weights, random_at(sampling.seed, stage, len(output)))
+    return sample_index(weights, rng_at(sampling.seed, stage, len(output)))
 
 
-def race(weights: Array, random: np.random.Generator) -> int:
+def sample_index(weights: Array, random: np.random.Generator) -> int:
     """Draws by weight. Unlike a walk along their sum, it withstands small errors in them."""
     # In float32, one time in eight million is zero, and then any token would win.
     return int((weights / (random.standard_exponential(len(weights)) + 1e-300)).argmax())
 
 
-def chances(logits: Array) -> Array:
+def softmax(logits: Array) -> Array:
     weights: Array = np.exp(logits - logits.max(), dtype=np.float64)
     weights /= weights.sum()
     return weights
 
 
-def nucleus(weights: Array, top_p: float, top_k: int, least: int = 1) -> Array:
+def top_k_top_p(weights: Array, top_p: float, top_k: int, least: int = 1) -> Array:
     """Keeps the likeliest. Unlike in `Sampling`, `top_p` is a share of all the chances."""
     best = np.argpartition(weights, -min(top_k, len(weights)))[-top_k:]
     best = best[np.argsort(-weights[best], kind="stable")]

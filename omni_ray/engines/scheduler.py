@@ -9,13 +9,13 @@ from contextlib import ExitStack, suppress
 from dataclasses import dataclass, field
 from typing import Protocol
 
-from omni_ray.engines.pacing import Bundler
 from omni_ray.engines.prompt import Prompt
 from omni_ray.engines.sampling import Sampling, sample
 from omni_ray.errors import StageFailed
-from omni_ray.metrics import BATCH_SIZE, COMPUTE_TIME, QUEUE_TIME
 from omni_ray.payload import Array
-from omni_ray.stages import Runtime
+from omni_ray.runtime import Runtime
+from omni_ray.runtime.metrics import BATCH_SIZE, COMPUTE_TIME, QUEUE_TIME
+from omni_ray.runtime.pacing import TokenBundler
 
 Delivery = list[int] | Exception | None
 
@@ -52,7 +52,7 @@ class _Sequence:
     queued: float = field(default_factory=time.monotonic)
 
     def __post_init__(self) -> None:
-        self.bundler = Bundler(self.deliver)
+        self.bundler = TokenBundler(self.deliver)
         self.job = ExitStack()  # ends with the engine's work, however slow the reader
 
 

@@ -19,7 +19,7 @@ UNKNOWN_SIZE = 0xFFFFFFFF
 
 
 @dataclass(frozen=True)
-class Format:
+class FileFormat:
     content_type: str
     container: str = ""
     codec: str = ""
@@ -28,10 +28,12 @@ class Format:
     options: dict[str, str] = field(default_factory=dict)
 
 
-FORMATS: dict[FormatName, Format] = {
+FORMATS: dict[FormatName, FileFormat] = {
     # A constant bit rate gives players the length, which a stream's header cannot.
-    "mp3": Format("audio/mpeg", "mp3", "libmp3lame", 64_000, MPEG_RATES, {"id3v2_version": "0"}),
-    "opus": Format(
+    "mp3": FileFormat(
+        "audio/mpeg", "mp3", "libmp3lame", 64_000, MPEG_RATES, {"id3v2_version": "0"}
+    ),
+    "opus": FileFormat(
         "audio/ogg",
         "ogg",
         "libopus",
@@ -39,10 +41,10 @@ FORMATS: dict[FormatName, Format] = {
         (8000, 12000, 16000, 24000, 48000),
         {"page_duration": "60000"},  # microseconds; a page is held until it is full
     ),
-    "aac": Format("audio/aac", "adts", "aac", 48_000, MPEG_RATES),
-    "flac": Format("audio/flac", "flac", "flac"),
-    "wav": Format("audio/wav"),
-    "pcm": Format("audio/pcm"),
+    "aac": FileFormat("audio/aac", "adts", "aac", 48_000, MPEG_RATES),
+    "flac": FileFormat("audio/flac", "flac", "flac"),
+    "wav": FileFormat("audio/wav"),
+    "pcm": FileFormat("audio/pcm"),
 }
 
 

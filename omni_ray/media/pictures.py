@@ -12,7 +12,7 @@ from PIL import Image, ImageOps
 from omni_ray.errors import InvalidRequest, TooLarge
 from omni_ray.media.decode import opened
 from omni_ray.payload import Payload
-from omni_ray.stages import Senses
+from omni_ray.stages import MultimodalSpec
 
 IMAGE_FORMATS = ("JPEG", "PNG", "WEBP", "GIF", "BMP", "TIFF", "AVIF")
 MOST_PIXELS = 2**26  # before scaling; 8192 by 8192
@@ -37,7 +37,7 @@ def fitted(width: int, height: int, unit: int, pixels: tuple[int, int]) -> tuple
     return across, down
 
 
-def read_image(file: IO[bytes], senses: Senses) -> Steps:
+def read_image(file: IO[bytes], multimodal: MultimodalSpec) -> Steps:
     file.seek(0)
     try:
         with (
@@ -51,7 +51,7 @@ def read_image(file: IO[bytes], senses: Senses) -> Steps:
         if upright.has_transparency_data:
             white = Image.new("RGBA", upright.size, "white")
             upright = Image.alpha_composite(white, upright.convert("RGBA"))
-        size = fitted(*upright.size, senses.unit, senses.image_pixels)
+        size = fitted(*upright.size, multimodal.unit, multimodal.image_pixels)
         frame = np.asarray(upright.convert("RGB").resize(size, Image.Resampling.BICUBIC))
     except Image.DecompressionBombError:
         raise TooLarge(f"the picture has more than {MOST_PIXELS} pixels") from None
@@ -62,7 +62,7 @@ def read_image(file: IO[bytes], senses: Senses) -> Steps:
     yield Payload(kind="image", frames=frame[None])
 
 
-def read_video(file: IO[bytes], senses: Senses) -> Steps:
+def read_video(file: IO[bytes], multimodal: MultimodalSpec) -> Steps:
     """Frames at even steps through the whole video. Its sound track is not used."""
     total, seconds = 0, 0.0
     with opened(file) as container:
@@ -76,16 +76,20 @@ def read_video(file: IO[bytes], senses: Senses) -> Steps:
                 yield None
         seconds = seconds or total / float(track.guessed_rate or 25)
     count = int(
-        min(max(seconds * senses.video_fps + 1e-6, FEWEST_FRAMES), senses.video_frames, total)
+        min(
+            max(seconds * multimodal.video_fps + 1e-6, FEWEST_FRAMES),
+            multimodal.video_frames,
+            total,
+        )
     )
-    count = max(count - count % senses.frames_per_token, 1)
+    count = max(count - count % multimodal.frames_per_token, 1)
     wanted, frames, size = {n * total // count for n in range(count)}, [], None
     with opened(file) as container:
         for number, frame in enumerate(container.decode(_track(container))):
             if number in wanted:
                 picture = frame.to_image().rotate(frame.rotation, expand=True)
                 size = size or fitted(
-                    picture.width, picture.height, senses.unit, senses.video_pixels
+                    picture.width, picture.height, multimodal.unit, multimodal.video_pixels
                 )
                 frames.append(np.asarray(picture.resize(size, Image.Resampling.BICUBIC)))
             if len(frames) == count:

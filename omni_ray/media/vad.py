@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 import onnxruntime as ort
 
-from omni_ray.engines.onnx_session import open_session
+from omni_ray.engines.onnx.session import open_session
 from omni_ray.payload import Array
 
 SAMPLE_RATE = 16_000

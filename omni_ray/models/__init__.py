@@ -10,8 +10,8 @@ from omni_ray.checkpoint import Checkpoint
 from omni_ray.config import Args, ModelConfig, Role
 from omni_ray.errors import ConfigError
 from omni_ray.models.base import Model
+from omni_ray.runtime.threads import at_low_priority
 from omni_ray.stages import STAGES, Runtime, Stage, StageName
-from omni_ray.threads import yielding
 from omni_ray.watermark import Watermark
 
 logger = logging.getLogger(__name__)
@@ -64,7 +64,9 @@ def load_stage(models: Sequence[Model], runtime: Runtime) -> dict[str, Stage]:
         elif runtime.gpus:
             logger.warning("'%s' does not use the %s's GPU", model.spec.name, runtime.stage)
         try:
-            part = _load(model, own) if runtime.gpus else yielding(partial(_load, model, own))
+            part = (
+                _load(model, own) if runtime.gpus else at_low_priority(partial(_load, model, own))
+            )
         except ConfigError:
             raise
         except Exception as error:  # each library has its own way to say "bad file"

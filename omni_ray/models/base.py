@@ -5,7 +5,7 @@ from dataclasses import replace
 from typing import ClassVar
 
 from omni_ray.checkpoint import Checkpoint
-from omni_ray.config import ModelConfig
+from omni_ray.config import ModelConfig, Role
 from omni_ray.stages import ModelSpec, Runtime, Stage, StageName
 from omni_ray.watermark import Watermark
 
@@ -13,6 +13,7 @@ from omni_ray.watermark import Watermark
 class Model(ABC):
     """A checkpoint and its options. It is small, and it is pickled to each replica."""
 
+    role: ClassVar[Role]  # the config key that its checkpoints go under
     title: ClassVar[str]  # completes "this checkpoint is ..."
     cpu_stages: ClassVar[tuple[StageName, ...]] = ()  # which cannot use a GPU
     watermark: Watermark | None = None  # for its vocoder's audio

@@ -13,7 +13,7 @@ LETTERS_A_SECOND, SLOW_LETTERS = 15, 3.5
 LOOK_AHEAD = 64  # units of markup that a voice may skip
 
 
-class Mark(NamedTuple):
+class WordMark(NamedTuple):
     word: str
     start: float
     end: float
@@ -24,7 +24,7 @@ class Mark(NamedTuple):
         return {"word": self.word, **times}
 
 
-def heard_by_marks(text: str, marks: Sequence[Mark], seconds: float) -> str:
+def heard_by_marks(text: str, marks: Sequence[WordMark], seconds: float) -> str:
     """A word counts once half of it has played. Marks may skip markup, and add or split words."""
     written = list(UNIT.finditer(text))
     units = [found[0] for found in written]
@@ -60,13 +60,13 @@ def heard_in_proportion(text: str, seconds: float, duration: float) -> str:
     return text[:end]
 
 
-def spread(text: str, start: float, seconds: float) -> Iterator[Mark]:
+def spread(text: str, start: float, seconds: float) -> Iterator[WordMark]:
     """For a voice that does not time its words: each takes its share."""
     end, pace = 0, seconds / (spoken_size(text) or 1)
     for word in WORD.finditer(text):
         begins, start = start, start + pace * spoken_size(text[end : word.end()])
         end = word.end()
-        yield Mark(word[0], begins, start)
+        yield WordMark(word[0], begins, start)
 
 
 def usual_duration(text: str, speed: float) -> float:
@@ -78,7 +78,7 @@ def spoken_size(text: str) -> float:
     return len(text) + (SLOW_LETTERS - 1) * len(re.findall(rf"[\d{WIDE}]", text))
 
 
-def _units(marks: Sequence[Mark]) -> Iterator[tuple[str, float]]:
+def _units(marks: Sequence[WordMark]) -> Iterator[tuple[str, float]]:
     for word, start, end in marks:
         units = list(UNIT.findall(word))
         divisible = any(re.match(f"[{WIDE}]", unit) for unit in units)

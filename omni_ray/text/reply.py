@@ -10,12 +10,12 @@ BETWEEN_CALLS = re.compile("|".join([r"[\s;]+", "</tool_call>", *map(re.escape, 
 
 
 @dataclass(frozen=True)
-class ToolCall:
+class ParsedToolCall:
     name: str
     arguments: str  # a JSON object
 
 
-class ReplyReader:
+class ReplyParser:
     """Text that may yet turn out to be a stop string or a tool call is held back."""
 
     def __init__(self, stops: Sequence[str] = (), tools: Collection[str] = ()) -> None:
@@ -34,7 +34,7 @@ class ReplyReader:
     def feed(self, text: str) -> str:
         return "".join(self._read(character) for character in text)
 
-    def finish(self) -> tuple[str, list[ToolCall]]:
+    def finish(self) -> tuple[str, list[ParsedToolCall]]:
         """The rest of the text, and the calls. A call that does not parse stays text."""
         held, self._held = self._held, ""
         if self._calling and (parsed := self._parse(held)):
@@ -68,8 +68,8 @@ class ReplyReader:
         starts = (i for i in tails if any(mark.startswith(self._held[i:]) for mark in marks))
         return next(starts, len(self._held))
 
-    def _parse(self, text: str) -> tuple[str, list[ToolCall]] | None:
-        calls: list[ToolCall] = []
+    def _parse(self, text: str) -> tuple[str, list[ParsedToolCall]] | None:
+        calls: list[ParsedToolCall] = []
         position = 0
         while position < len(text):
             if gap := BETWEEN_CALLS.match(text, position):
@@ -86,10 +86,10 @@ class ReplyReader:
             position = end
         return (text[position:], calls) if calls else None
 
-    def _call(self, value: object) -> ToolCall | None:
+    def _call(self, value: object) -> ParsedToolCall | None:
         if not isinstance(value, dict) or not isinstance(name := value.get("name"), str):
             return None
         arguments = value.get("arguments", value.get("parameters", {}))
         if not isinstance(arguments, str):
             arguments = json.dumps(arguments, ensure_ascii=False)
-        return ToolCall(name, arguments) if name in self._tools else None
+        return ParsedToolCall(name, arguments) if name in self._tools else None

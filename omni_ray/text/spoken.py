@@ -72,7 +72,7 @@ MARKUP = [
 KEPT_SYMBOLS = "°©®™^"
 
 
-class Word(NamedTuple):
+class SpokenWord(NamedTuple):
     written: str
     spoken: str
 
@@ -83,7 +83,7 @@ def is_abbreviation(word: str) -> bool:
     return word.lower() in ABBREVIATIONS or bool(INITIALS.fullmatch(word))
 
 
-def spoken_words(clause: str, english: bool = True) -> list[Word]:
+def spoken_words(clause: str, english: bool = True) -> list[SpokenWord]:
     """Empty if there is nothing to say."""
     text = ADDRESS.sub(r"\1", html.unescape(clause))
     if english:
@@ -99,7 +99,7 @@ def spoken_words(clause: str, english: bool = True) -> list[Word]:
     if not any(character.isalnum() for word in written for character in word):
         return []
     spoken = _in_english(written) if english else written
-    return [Word(*pair) for pair in zip(written, spoken, strict=True)]
+    return [SpokenWord(*pair) for pair in zip(written, spoken, strict=True)]
 
 
 def _audible(character: str) -> str:

@@ -7,9 +7,9 @@ from typing import IO
 
 import torch
 
-from omni_ray.engines.torch_modules import Placement
 from omni_ray.media.decode import decode
 from omni_ray.media.recording import Recording
+from omni_ray.runtime.device import Placement
 from omni_ray.watermark import BITS, SAMPLE_RATE
 from omni_ray.watermark.weights import load
 

@@ -12,8 +12,8 @@ import numpy as np
 import soxr
 import torch
 
-from omni_ray.engines.torch_modules import Placement, as_array
 from omni_ray.payload import Array, Payload
+from omni_ray.runtime.device import Placement, as_array
 from omni_ray.watermark import BITS, SAMPLE_RATE
 from omni_ray.watermark.weights import load
 

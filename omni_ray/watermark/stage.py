@@ -5,11 +5,11 @@ from pathlib import Path
 
 import numpy as np
 
-from omni_ray.engines.pacing import Listener
-from omni_ray.engines.torch_modules import Placement
-from omni_ray.engines.worker import Worker
 from omni_ray.errors import ConfigError
 from omni_ray.payload import Array, Payload
+from omni_ray.runtime.batcher import Batcher
+from omni_ray.runtime.device import Placement
+from omni_ray.runtime.pacing import PlaybackClock
 from omni_ray.stages import Call, Chunks, Runtime, Stage
 from omni_ray.watermark import SAMPLE_RATE
 from omni_ray.watermark.marker import FRAME, NOTHING, Marker
@@ -26,7 +26,7 @@ class Watermarked:
             marker = Marker(path, message, Placement.of(runtime, "float32"))
         except ConfigError as error:
             raise ConfigError(f"args.watermark: {error.message}") from None
-        self._worker = Worker[tuple[Payload, Array, int, bool], tuple[Payload, Array]](
+        self._worker = Batcher[tuple[Payload, Array, int, bool], tuple[Payload, Array]](
             lambda batch: [marker.mark(*item) for item in batch], runtime
         )
         self._worker.warm_up((Payload(), np.zeros(4 * FRAME, np.float32), SAMPLE_RATE, True))
@@ -35,7 +35,7 @@ class Watermarked:
         latest = call.emitted[-1] if call.emitted else Payload(offset=-1, marking={})
         if "flushed" in latest:
             return
-        listener = Listener()
+        listener = PlaybackClock()
         async with aclosing(self._vocoder.run(call)) as chunks:
             async for fields in chunks:
                 if (chunk := Payload(fields))["offset"] > latest["offset"]:
@@ -49,7 +49,7 @@ class Watermarked:
         self._vocoder.check_health()
         self._worker.check_health()
 
-    async def _marked(self, chunk: Payload, state: Payload, listener: Listener) -> Payload:
+    async def _marked(self, chunk: Payload, state: Payload, listener: PlaybackClock) -> Payload:
         """Where an utterance `ends`, nothing is held back for the next."""
         audio, rate = chunk.array("audio"), chunk.need("sample_rate", int)
         pieces = np.array_split(audio, 1 + len(audio) // (LONGEST_STEP * rate))

@@ -6,10 +6,11 @@ from typing import Any
 
 import torch
 
-from omni_ray.engines.pickles import filled, plain_weights, unpickled
-from omni_ray.engines.torch_modules import Placement, skeleton
 from omni_ray.errors import ConfigError
+from omni_ray.runtime.device import Placement
 from omni_ray.watermark import Part
+from omni_ray.weights.modules import skeleton
+from omni_ray.weights.pickles import fold_weight_norms, load_tensors, read_pickle
 
 
 class _Inert:
@@ -43,16 +44,16 @@ def load(part: Part, path: Path, place: Placement) -> Any:
         named = []
     stand_ins: Any = [(_stand_in(name), name) for name in named]
     with torch.serialization.safe_globals(stand_ins):
-        content = unpickled(path)
+        content = read_pickle(path)
     if _plain(_plain(content.get("xp.cfg", {}), "_content").get("normalizer"), "_val"):
         raise ConfigError(f"{path.name} wants AudioSeal's normalizer, which cannot stream")
     content = content.get("best_state", content)
     # The package has wrapped its convolutions since the files were published.
     empty = skeleton(lambda: _network(part))
     names = {_unwrapped(name): name for name in empty.state_dict()}
-    stored = plain_weights(content.get("model", content))
+    stored = fold_weight_norms(content.get("model", content))
     tensors = {names.get(_unwrapped(name), name): tensor for name, tensor in stored.items()}
-    return filled(lambda: empty, tensors, path.name, place)
+    return load_tensors(lambda: empty, tensors, path.name, place)
 
 
 def _unwrapped(name: str) -> str:

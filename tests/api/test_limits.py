@@ -9,7 +9,7 @@ from fastapi.responses import RedirectResponse, StreamingResponse
 from hypothesis import given
 from hypothesis import strategies as st
 
-from omni_ray.api.json_guard import JsonGuard
+from omni_ray.api.inputs.json_guard import JsonGuard
 from omni_ray.config import Limits
 from omni_ray.errors import InvalidRequest, TooLarge
 from tests.scripted import Stages

@@ -11,8 +11,8 @@ import httpx2
 import openai
 import pytest
 
-from omni_ray import metrics
 from omni_ray.errors import StageFailed
+from omni_ray.runtime import metrics
 from tests import scripted
 from tests.scripted import Stages
 from tests.support import ASR, LLM, TTS, Recorder, error_of, events, inline, serving, until
@@ -139,7 +139,7 @@ def test_decoding_does_not_hold_up_other_requests(monkeypatch):
         gate.wait()
         yield
 
-    monkeypatch.setattr("omni_ray.api.clips.decode", stuck)
+    monkeypatch.setattr("omni_ray.api.inputs.media.decode", stuck)
     with serving(Stages().pipeline) as server, ThreadPoolExecutor(1) as pool:
         upload = pool.submit(server.hear, b"anything")
         try:

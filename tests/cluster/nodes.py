@@ -17,7 +17,7 @@ import psutil
 import yaml
 
 from benchmarks.server import free_port
-from deployments.layouts import merged
+from deployments.launch.layouts import merged
 from omni_ray import local_only
 from omni_ray.stages import STAGES
 from tests.e2e.servers import BIN, FAILED_START, ROOT, alive

@@ -7,7 +7,7 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 
 from omni_ray.media.raw import unpack
-from tests.realtime.caller import calling
+from tests.api.realtime.caller import calling
 from tests.support import events, inline, sound_file, until
 
 QUESTION = "Please tell me a long story about the sea."

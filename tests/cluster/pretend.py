@@ -8,8 +8,8 @@ import time
 import ray
 
 from deployments import app
-from omni_ray.engines.worker import Worker
 from omni_ray.errors import ConfigError, StageFailed
+from omni_ray.runtime.batcher import Batcher
 from tests import scripted
 from tests.e2e.probe import note, pressed, switch
 
@@ -42,7 +42,7 @@ class PretendModel:
 
 class Vocoder:
     def __init__(self, runtime):
-        self._worker = Worker(lambda batch: [*map(self._step, batch)], runtime)
+        self._worker = Batcher(lambda batch: [*map(self._step, batch)], runtime)
         self._broken = False
 
     async def run(self, call):

@@ -4,13 +4,13 @@ from functools import partial
 
 import pytest
 
-from omni_ray import stand_ins
+from omni_ray.cli import reference_models
 from omni_ray.media.raw import pack, unpack
 from omni_ray.stages import STAGES
+from tests.api.realtime.caller import calling
 from tests.cluster.nodes import cluster
 from tests.cluster.outages import assert_survives, over_http, over_socket
 from tests.e2e.servers import write_config
-from tests.realtime.caller import calling
 from tests.support import SENTENCES, sound_file
 from tests.tiny.requests import OPTIONS
 
@@ -21,7 +21,7 @@ POINTS = {"encoder": "chat 0", "thinker": "chat 1", "talker": "chat 2", "vocoder
 @pytest.fixture(scope="module")
 def made(tmp_path_factory):
     with cluster(tmp_path_factory.mktemp("families")) as made:
-        made.question = pack(stand_ins.speak(SENTENCES[0], 24_000))
+        made.question = pack(reference_models.speak(SENTENCES[0], 24_000))
         yield made
 
 

@@ -7,9 +7,9 @@ import openai
 import psutil
 import pytest
 
+from tests.api.realtime.caller import calling
 from tests.cluster import pretend
 from tests.cluster.nodes import cluster
-from tests.realtime.caller import calling
 from tests.support import until
 
 

@@ -14,9 +14,9 @@ import pytest
 
 from deployments.watchdog import SWEEP_SECONDS
 from omni_ray.stages import STAGES
+from tests.api.realtime.caller import calling
 from tests.cluster.nodes import cluster
 from tests.cluster.outages import QUESTION, over_http, over_socket
-from tests.realtime.caller import calling
 from tests.support import SENTENCES, until
 
 SECONDS = float(os.environ.get("SOAK_SECONDS", 300))

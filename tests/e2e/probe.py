@@ -11,11 +11,11 @@ from pathlib import Path
 import numpy as np
 import ray
 
-from deployments import app, stage
+from deployments import app, replica
 from deployments.gateway import Gateway
 from omni_ray.models import open_models
 from omni_ray.payload import Payload, Reference
-from omni_ray.streams import numbered
+from omni_ray.runtime.streams import numbered
 
 
 def switch(name):
@@ -55,7 +55,7 @@ class ProbedStage:
                 if pressed(f"fail-{self.name}"):
                     raise RuntimeError("on purpose")
                 if pressed(f"lose-{self.name}"):
-                    stage._parcels = Forgetful(stage._parcels)
+                    replica._parcels = Forgetful(replica._parcels)
 
     async def halt_at(self, point):
         with suppress(FileNotFoundError):
@@ -66,7 +66,7 @@ class ProbedStage:
 
 class Forgetful(dict):
     def __setitem__(self, key, value):
-        stage._parcels = dict(self)
+        replica._parcels = dict(self)
 
 
 class ProbedModel:

@@ -6,8 +6,8 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 import pytest
 
-from omni_ray.voice_store import StoredVoice, VoiceStore
-from tests.api.test_voices import VOICES, upload
+from omni_ray.voices.store import StoredVoice, VoiceStore
+from tests.api.routes.test_voices import VOICES, upload
 from tests.e2e.servers import BIN, serve_run
 from tests.support import samples, serving, until
 from tests.tiny.audioseal import Reference

@@ -13,9 +13,9 @@ from prometheus_client.parser import text_string_to_metric_families
 from websockets.exceptions import InvalidStatus
 
 from omni_ray.media.raw import unpack
+from tests.api.realtime.caller import calling
 from tests.browser import microphone_file, photograph, playground
 from tests.e2e.servers import BIN, serve_run
-from tests.realtime.caller import calling
 from tests.support import SENTENCES, error_of, inline, sound_file, until, wer
 
 STAGES = {"encoder", "thinker", "talker", "vocoder"}

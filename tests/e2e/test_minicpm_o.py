@@ -6,9 +6,9 @@ import numpy as np
 import pytest
 import soxr
 
+from tests.api.realtime.test_duplex import duplex_call
 from tests.e2e.servers import serve_run
 from tests.models.test_minicpm_o import spoken_answer
-from tests.realtime.test_duplex import duplex_call
 from tests.support import SENTENCES, samples, serving, until
 from tests.tiny.minicpm_o import MINI_OPTIONS
 from tests.tiny.requests import sound

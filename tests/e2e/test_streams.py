@@ -9,8 +9,8 @@ import pytest
 from websockets.exceptions import InvalidStatus
 
 from omni_ray.media.raw import unpack
+from tests.api.realtime.caller import calling
 from tests.e2e.servers import serve_run
-from tests.realtime.caller import calling
 from tests.support import ASR, LLM, SENTENCES, TTS, error_of, events, inline, until, wer
 
 SPEECH = "/v1/audio/speech"

@@ -10,11 +10,12 @@ import transformers
 from safetensors.torch import load_file, save_file
 
 from omni_ray.checkpoint import Checkpoint
-from omni_ray.engines.base import Decoder, EngineOptions, load_engine
+from omni_ray.engines.base import DecoderSpec, EngineOptions
+from omni_ray.engines.factory import load_engine
 from omni_ray.engines.prompt import Prompt
 from omni_ray.engines.sampling import Sampling
 from omni_ray.errors import ConfigError
-from omni_ray.metrics import BATCH_SIZE
+from omni_ray.runtime.metrics import BATCH_SIZE
 from omni_ray.stages import Runtime
 from tests.support import LLM, Recorder
 
@@ -64,7 +65,7 @@ def engine_of(name, metrics=None, **options):
     checkpoint = Checkpoint.locate(str(name))
     runtime = Runtime("thinker", 2, metrics or Recorder())
     return load_engine(
-        Decoder(checkpoint, checkpoint.json("config.json")), EngineOptions(**options), runtime
+        DecoderSpec(checkpoint, checkpoint.json("config.json")), EngineOptions(**options), runtime
     )
 
 

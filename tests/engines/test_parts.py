@@ -7,8 +7,8 @@ import pytest
 import torch
 
 from omni_ray.engines.sampling import Sampling, sample
-from omni_ray.engines.worker import Worker
 from omni_ray.models.qwen3_omni.codes import drawn
+from omni_ray.runtime.batcher import Batcher
 from omni_ray.stages import Runtime
 
 LOGITS = np.log([0.5, 0.3, 0.15, 0.05])
@@ -44,7 +44,7 @@ async def test_a_worker_batches_by_kind_and_urgency_and_isolates_failures():
         batches.append(items)
         return [10 // item for item in items]
 
-    worker = Worker(run, Runtime("encoder", 1), max_batch=3)
+    worker = Batcher(run, Runtime("encoder", 1), max_batch=3)
     first = asyncio.create_task(worker.submit(1))
     await asyncio.to_thread(started.wait)
     jobs = [(2, "a", 5), (0, "a", 6), (7, "a", 7), (5, "b", 1)]
@@ -60,7 +60,7 @@ async def test_a_worker_batches_by_kind_and_urgency_and_isolates_failures():
 
 async def test_lanes_run_side_by_side():
     meeting = threading.Barrier(2, timeout=60)
-    worker = Worker(lambda items: [meeting.wait()], Runtime("vocoder", 2), lanes=2)
+    worker = Batcher(lambda items: [meeting.wait()], Runtime("vocoder", 2), lanes=2)
     assert set(await asyncio.gather(worker.submit(0), worker.submit(0))) == {0, 1}
 
 

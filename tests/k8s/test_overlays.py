@@ -9,8 +9,8 @@ import pytest
 import yaml
 
 from benchmarks.server import free_port
+from deployments.launch.preflight import read_config
 from deployments.placement import matches
-from deployments.preflight import read_config
 from k8s.serve_configs import OVERLAYS
 from omni_ray.config import Args
 from tests.e2e.servers import ROOT

@@ -10,11 +10,11 @@ from transformers.models.qwen2_vl.image_processing_pil_qwen2_vl import smart_res
 from omni_ray.errors import InvalidRequest, TooLarge
 from omni_ray.media.pictures import fitted, read_image, read_video
 from omni_ray.media.tempo import Tempo
-from omni_ray.stages import Senses
+from omni_ray.stages import MultimodalSpec
 from tests.support import encoded, tone
 from tests.tiny.requests import frames, image_file, video_file
 
-SENSES = Senses(1000, 13, 32, 2, (1024, 2**20), (1024, 2**14), video_fps=2, video_frames=8)
+SENSES = MultimodalSpec(1000, 13, 32, 2, (1024, 2**20), (1024, 2**14), video_fps=2, video_frames=8)
 
 
 def read(reader, data):

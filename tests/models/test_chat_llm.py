@@ -6,7 +6,7 @@ from omni_ray.config import Args
 from omni_ray.errors import ConfigError
 from omni_ray.in_process import load_pipeline
 from omni_ray.pipeline import Job, Pipeline
-from tests.realtime.caller import calling
+from tests.api.realtime.caller import calling
 from tests.scripted import Mortal, collect
 from tests.support import LLM, error_of, linked_copy, serving
 

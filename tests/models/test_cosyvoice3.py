@@ -14,14 +14,14 @@ from transformers import Qwen2ForCausalLM, Qwen2Tokenizer
 from omni_ray.config import Args
 from omni_ray.errors import ConfigError, MissingConditioning
 from omni_ray.in_process import load_pipeline
-from omni_ray.metrics import BATCH_SIZE
+from omni_ray.models.common.speech.features import Features
 from omni_ray.models.cosyvoice3 import lm, talker
 from omni_ray.models.cosyvoice3.recipe import Redraws
-from omni_ray.models.parts.speech.features import Features
 from omni_ray.payload import Payload
 from omni_ray.pipeline import Job, Pipeline, Voice
+from omni_ray.runtime.metrics import BATCH_SIZE
+from omni_ray.runtime.streams import stream_of
 from omni_ray.stages import Call, Sample
-from omni_ray.streams import stream_of
 from tests.scripted import Mortal, collect, joined, part, settle
 from tests.support import Bomb, Recorder, sound_file
 from tests.tiny.requests import sound

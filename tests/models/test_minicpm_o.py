@@ -18,10 +18,10 @@ from omni_ray.in_process import load_pipeline
 from omni_ray.models import load_stage, open_models
 from omni_ray.models.minicpm_o import speech_lm
 from omni_ray.pipeline import Job, Pipeline, Voice
+from omni_ray.runtime.streams import stream_of
 from omni_ray.stages import Runtime, Sample
-from omni_ray.streams import stream_of
-from tests.api.test_voices import upload
-from tests.realtime.caller import calling
+from tests.api.realtime.caller import calling
+from tests.api.routes.test_voices import upload
 from tests.scripted import Mortal, collect, joined, part
 from tests.support import SENTENCES, samples, serving
 from tests.tiny.minicpm_o import CONFIG, MINI_OPTIONS

@@ -10,14 +10,14 @@ import pytest
 import torch
 from transformers.models.whisper.modeling_whisper import WhisperEncoder
 
-from omni_ray.engines.packed import Cache
-from omni_ray.engines.stepper import Context
+from omni_ray.engines.torch.incremental import DecodeContext
+from omni_ray.engines.torch.packed import SequenceKVCache
 from omni_ray.errors import ContextTooLong
 from omni_ray.models.minicpm_o import duplex
-from omni_ray.models.minicpm_o.hearing import Stream
+from omni_ray.models.minicpm_o.audio_encoder import AudioStreamState
 from omni_ray.models.minicpm_o.vocoder import _Utterance
 from omni_ray.pipeline import Job, Pipeline
-from omni_ray.streams import stream_of
+from omni_ray.runtime.streams import stream_of
 from tests.models.test_minicpm_o import VOICE, text_of
 from tests.scripted import Mortal, collect, joined, part, settle
 from tests.support import until
@@ -54,24 +54,26 @@ def script(pipeline, monkeypatch, *lines):
 
 @torch.inference_mode()
 def test_minicpm_o_streamed_encoding_equals_whole_encoding_under_the_same_mask(mini):
-    hearing, audio = part(mini, "encoder")._hearing, [unit["audio"] for unit in units(31)]
-    stream, mels = Stream(), Stream()
-    streamed = torch.cat([hearing.second(stream, second) for second in audio])
+    whisper, audio = part(mini, "encoder")._hearing, [unit["audio"] for unit in units(31)]
+    stream, mels = AudioStreamState(), AudioStreamState()
+    streamed = torch.cat([whisper.second(stream, second) for second in audio])
     windows = [mels.mel(second, 80) for second in audio]
-    states = torch.cat([hearing.states(window)[-51:-1] for window in windows])
-    assert isinstance(hearing.apm, WhisperEncoder) and hearing.period == 29
+    states = torch.cat([whisper.states(window)[-51:-1] for window in windows])
+    assert isinstance(whisper.apm, WhisperEncoder) and whisper.period == 29
     for part_of, rows in zip(states.split(29 * 50), streamed.split(29 * 10), strict=True):
         seconds = torch.arange(len(part_of)) // 50
         mask = torch.where(seconds <= seconds[:, None], 0, -math.inf)[None, None]
-        x = (part_of + hearing.apm.embed_positions.weight[: len(part_of)])[None]
-        for layer in hearing.apm.layers:  # transformers' own attention
+        x = (part_of + whisper.apm.embed_positions.weight[: len(part_of)])[None]
+        for layer in whisper.apm.layers:  # transformers' own attention
             x = layer(x, mask)
-        whole = hearing.audio_projection_layer(hearing.apm.layer_norm(x[0]))
+        whole = whisper.audio_projection_layer(whisper.apm.layer_norm(x[0]))
         torch.testing.assert_close(rows, whole.view(-1, 5, 128).mean(1), atol=1e-5, rtol=0)
-        torch.testing.assert_close(rows, hearing.rows(part_of, Cache()), atol=1e-5, rtol=0)
+        torch.testing.assert_close(
+            rows, whisper.rows(part_of, SequenceKVCache()), atol=1e-5, rtol=0
+        )
     # While the floor is fixed, the seconds' frames and convolutions are also those of one clip.
     clip = np.concatenate([windows[0][:, :100], *(w[:, 2:102] for w in windows[1:4])], axis=1)
-    torch.testing.assert_close(hearing.states(clip)[:190], states[:190], atol=1e-5, rtol=0)
+    torch.testing.assert_close(whisper.states(clip)[:190], states[:190], atol=1e-5, rtol=0)
 
 
 async def test_minicpm_o_follows_its_scripted_decisions(mini, monkeypatch):
@@ -181,7 +183,9 @@ async def test_minicpm_o_holds_two_conversations_at_once(mini, undisturbed):
 async def test_minicpm_o_frees_a_conversation_in_every_stage(mini):
     def alive():
         gc.collect()
-        return sum(type(item) in (Context, Stream, _Utterance) for item in gc.get_objects())
+        return sum(
+            type(item) in (DecodeContext, AudioStreamState, _Utterance) for item in gc.get_objects()
+        )
 
     async def endless():
         for unit in units(12):

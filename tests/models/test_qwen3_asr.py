@@ -15,8 +15,8 @@ from omni_ray.models import open_models
 from omni_ray.models.qwen3_asr.encoder import AsrEncoder
 from omni_ray.payload import Payload
 from omni_ray.pipeline import Job
+from omni_ray.runtime.streams import stream_of
 from omni_ray.stages import Runtime
-from omni_ray.streams import stream_of
 from tests.scripted import collect
 from tests.support import error_of, serving
 from tests.tiny.qwen3_asr import expected_tokens

@@ -14,14 +14,14 @@ from hypothesis import strategies as st
 from omni_ray.config import Args
 from omni_ray.errors import ConfigError
 from omni_ray.in_process import load_pipeline
-from omni_ray.metrics import BATCH_SIZE
 from omni_ray.models import open_models
 from omni_ray.models.qwen3_omni.modules import PREFIXES
 from omni_ray.models.qwen3_omni.talker import FRAMES_PER_TOKEN, SPARE_FRAMES
 from omni_ray.payload import Payload
 from omni_ray.pipeline import Job, Pipeline, Voice
+from omni_ray.runtime.metrics import BATCH_SIZE
+from omni_ray.runtime.streams import stream_of
 from omni_ray.stages import STAGES, Call, Runtime
-from omni_ray.streams import stream_of
 from tests.scripted import Mortal, collect
 from tests.support import Recorder, error_of, inline, samples, serving, sound_file
 from tests.tiny.qwen3_omni import BOOKS, CODES
@@ -358,5 +358,5 @@ def test_qwen3_omni_runs_in_bfloat16(tiny_omni, omni_answers):
 
 
 def test_qwen3_omni_long_prompts_are_read_in_blocks(server, omni_answers, monkeypatch):
-    monkeypatch.setattr("omni_ray.engines.packed.QUERY_BLOCK", 7)
+    monkeypatch.setattr("omni_ray.engines.torch.packed.QUERY_BLOCK", 7)
     assert_same(ask(server, "mixed"), omni_answers["mixed"])

@@ -5,9 +5,9 @@ from collections import Counter
 import pytest
 from transformers import Qwen3OmniMoeConfig, Qwen3OmniMoeForConditionalGeneration
 
-from omni_ray.engines.torch_modules import skeleton, stored_parts
 from omni_ray.models.qwen3_omni import modules
 from omni_ray.stages import STAGES
+from omni_ray.weights.modules import skeleton, stored_parts
 
 SIZES = {
     "thinker_config": {

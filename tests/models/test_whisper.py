@@ -11,7 +11,7 @@ from omni_ray.errors import ConfigError
 from omni_ray.in_process import load_pipeline
 from omni_ray.media.mel import log_mel
 from omni_ray.pipeline import Job, Pipeline
-from omni_ray.streams import stream_of
+from omni_ray.runtime.streams import stream_of
 from tests.scripted import Mortal, collect
 from tests.support import ASR, SENTENCES, linked_copy, samples, wer, words
 

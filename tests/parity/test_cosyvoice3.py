@@ -3,13 +3,13 @@ import pytest
 import torch
 
 from omni_ray.config import Args
-from omni_ray.engines.pickles import plain_weights
-from omni_ray.engines.torch_modules import skeleton
 from omni_ray.in_process import load_pipeline
 from omni_ray.media.mel import log_mel
+from omni_ray.models.common.speech.features import flow_mel, kaldi_bank, sample_audio
+from omni_ray.models.common.speech.hift import UNSETTLED, Hift
 from omni_ray.models.cosyvoice3.flow import Flow
-from omni_ray.models.parts.speech.features import flow_mel, kaldi_bank, sample_audio
-from omni_ray.models.parts.speech.hift import UNSETTLED, Hift
+from omni_ray.weights.modules import skeleton
+from omni_ray.weights.pickles import fold_weight_norms
 from tests.models.test_cosyvoice3 import SAID, TEXT, chunks_of
 from tests.parity.asking import ask, assert_near, checkout
 from tests.scripted import joined, part
@@ -26,7 +26,7 @@ def shapes(tensors):
 
 
 def assert_same_tensors(build, theirs):
-    empty = plain_weights(
+    empty = fold_weight_norms(
         {name: torch.empty(shape, device="meta") for name, shape in theirs.items()}
     )
     assert shapes(skeleton(build).state_dict()) == shapes(empty)

@@ -7,13 +7,13 @@ import torch
 
 from omni_ray.config import Args
 from omni_ray.in_process import load_pipeline
+from omni_ray.models.common.speech.features import sample_audio
+from omni_ray.models.common.speech.flow import starting_noise
 from omni_ray.models.minicpm_o import speech_lm
 from omni_ray.models.minicpm_o.llm import rows_of
-from omni_ray.models.parts.speech.features import sample_audio
-from omni_ray.models.parts.speech.flow import starting_noise
 from omni_ray.payload import Payload
+from omni_ray.runtime.streams import stream_of
 from omni_ray.stages import Call
-from omni_ray.streams import stream_of
 from tests.models.test_minicpm_o import chat, heard
 from tests.models.test_minicpm_o_duplex import converse, script, units
 from tests.parity.asking import ask, assert_near, checkout

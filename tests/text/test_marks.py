@@ -5,14 +5,14 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from omni_ray.text.marks import Mark, heard_by_marks, heard_in_proportion, spread
+from omni_ray.text.marks import WordMark, heard_by_marks, heard_in_proportion, spread
 from omni_ray.text.spoken import spoken_words
 
 
 def marks_of(text):
     """As a talker gives them, at a word each second."""
     words = [w.written for w in spoken_words(text) if any(c.isalnum() for c in w.written)]
-    return [Mark(word, number, number + 1) for number, word in enumerate(words)]
+    return [WordMark(word, number, number + 1) for number, word in enumerate(words)]
 
 
 @pytest.mark.parametrize(

@@ -5,14 +5,14 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from omni_ray.text.loops import cut_loop
-from omni_ray.text.reply import ReplyReader, ToolCall
+from omni_ray.text.reply import ParsedToolCall, ReplyParser
 
 CALL = '{"name": "weather", "arguments": {"city": "Oslo </tool_call>"}}'
-PARSED = ToolCall("weather", json.dumps({"city": "Oslo </tool_call>"}))
+PARSED = ParsedToolCall("weather", json.dumps({"city": "Oslo </tool_call>"}))
 
 
 def read(parts, **options):
-    reader = ReplyReader(**options)
+    reader = ReplyParser(**options)
     shown = "".join(reader.feed(part) for part in parts)
     rest, calls = reader.finish()
     return shown + rest, calls

@@ -6,9 +6,9 @@ import torch
 from transformers import Qwen2Config, Qwen2ForCausalLM
 
 from omni_ray.checkpoint import Checkpoint
+from omni_ray.models.common.speech.recipe import read_recipe
 from omni_ray.models.cosyvoice3.flow import Flow
 from omni_ray.models.cosyvoice3.recipe import Recipe
-from omni_ray.models.parts.speech.recipe import read_recipe
 from tests.tiny.common import randomise, write_vocabulary
 from tests.tiny.speech import CODES, hift_weights, write_graphs
 

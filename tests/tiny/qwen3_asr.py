@@ -12,7 +12,7 @@ from transformers import (
     Qwen3ASRProcessor,
 )
 
-from omni_ray.models.parts.transcriber import SPARE_TOKENS, TOKENS_PER_SECOND
+from omni_ray.models.common.transcriber import SPARE_TOKENS, TOKENS_PER_SECOND
 from omni_ray.text.loops import cut_loop
 from tests.tiny.common import VOCABULARY, printable, randomise, write_tokenizer
 

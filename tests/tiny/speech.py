@@ -8,7 +8,7 @@ import onnx
 import torch
 from onnx import numpy_helper
 
-from omni_ray.models.parts.speech.hift import Hift
+from omni_ray.models.common.speech.hift import Hift
 from tests.support import sound_file
 from tests.tiny.common import randomise
 from tests.tiny.requests import sound

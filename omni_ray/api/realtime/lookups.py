@@ -4,30 +4,30 @@ from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
-from omni_ray.api.casting import COMMON_VOICE, named_voice
-from omni_ray.api.clips import Clips
-from omni_ray.api.exchange import Exchange
+from omni_ray.api.context import RequestContext
+from omni_ray.api.inputs.media import MediaLoader
 from omni_ray.api.realtime.settings import VOICE
 from omni_ray.api.realtime.wire import Malformed, within
 from omni_ray.api.schemas import events
 from omni_ray.api.schemas.chat import Url
 from omni_ray.api.service import Service
 from omni_ray.errors import InvalidRequest, OmniError
+from omni_ray.voices.resolution import COMMON_VOICE, named_voice
 
 Event = events.ClientEvent | Malformed
 
 
-async def looked_up(event: Event, exchange: Exchange, duplex: bool) -> Event:
+async def looked_up(event: Event, context: RequestContext, duplex: bool) -> Event:
     try:
         match event:
             case events.Update():
                 with within("session"):
-                    await check_voice(exchange.service, event.session)
+                    await check_voice(context.service, event.session)
             case events.CreateResponse():
                 with within("response"):
-                    await check_voice(exchange.service, event.response.model_extra or {})
+                    await check_voice(context.service, event.response.model_extra or {})
             case events.CreateItem() if duplex:
-                await _read_image(exchange, event.item.content)
+                await _read_image(context, event.item.content)
     except OmniError as error:
         return Malformed(event.event_id, error)
     return event
@@ -43,12 +43,14 @@ async def check_voice(service: Service, fields: Mapping[str, Any]) -> None:
                 await named_voice(service, name[:512], VOICE)
 
 
-async def _read_image(exchange: Exchange, content: list[events.Content]) -> None:
+async def _read_image(context: RequestContext, content: list[events.Content]) -> None:
     if len(images := [part for part in content if part.type == "input_image"]) > 1:
         raise InvalidRequest("an item can hold one image", "item.content")
     for image in images:
-        senses = exchange.service.pipeline.spec("duplex").senses
-        assert senses
-        as_frame = replace(senses, image_pixels=senses.video_pixels)
+        multimodal = context.service.pipeline.spec("duplex").multimodal
+        assert multimodal
+        as_frame = replace(multimodal, image_pixels=multimodal.video_pixels)
         source, param = Url(url=image.image_url), "item.content.image_url"
-        image._frames = (await Clips(exchange).pictures(source, param, as_frame, False))["frames"]
+        image._frames = (await MediaLoader(context).pictures(source, param, as_frame, False))[
+            "frames"
+        ]

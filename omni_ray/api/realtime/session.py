@@ -8,21 +8,21 @@ A run that is no longer listed is never looked at again, so nothing stale can be
 import time
 from collections.abc import Callable
 
-from omni_ray.api.body import check_length
-from omni_ray.api.realtime.duplex import DuplexReplies
-from omni_ray.api.realtime.ears import Ears, Turn
-from omni_ray.api.realtime.given import check_audio, item_of
-from omni_ray.api.realtime.history import History
-from omni_ray.api.realtime.items import Item, Speech
-from omni_ray.api.realtime.reading import text_to_read
-from omni_ray.api.realtime.replies import Replies
-from omni_ray.api.realtime.response import Order
+from omni_ray.api.inputs.body import check_length
+from omni_ray.api.realtime.conversation.client_items import check_audio, item_of
+from omni_ray.api.realtime.conversation.history import History
+from omni_ray.api.realtime.conversation.items import Item, Speech
+from omni_ray.api.realtime.conversation.read_aloud import text_to_read
+from omni_ray.api.realtime.input.audio import AudioInputStream, Turn
+from omni_ray.api.realtime.input.transcripts import Transcripts
+from omni_ray.api.realtime.input.turns import TurnTaking
+from omni_ray.api.realtime.jobs import Run
+from omni_ray.api.realtime.output.duplex import DuplexReplies
+from omni_ray.api.realtime.output.replies import Replies
+from omni_ray.api.realtime.output.response import Order
 from omni_ray.api.realtime.settings import Settings
-from omni_ray.api.realtime.shared import Shared
-from omni_ray.api.realtime.transcripts import Transcripts
-from omni_ray.api.realtime.turns import TurnTaking
+from omni_ray.api.realtime.state import SessionState
 from omni_ray.api.realtime.wire import Malformed, Outbox, Refusal, new_id, within
-from omni_ray.api.realtime.work import Run
 from omni_ray.api.schemas import events
 from omni_ray.api.service import Service
 from omni_ray.errors import InvalidRequest, OmniError
@@ -46,8 +46,8 @@ class Session:
         self.id = new_id("sess")
         self.outbox = Outbox()
         self._history = History(self.outbox, service.args.limits.text_characters)
-        self._shared = Shared(service, settings, self.outbox, self._history, clock)
-        self._ears = Ears(self._shared, self, turn_taking)
+        self._shared = SessionState(service, settings, self.outbox, self._history, clock)
+        self._ears = AudioInputStream(self._shared, self, turn_taking)
         self._transcripts = Transcripts(self._shared)
         self.duplex = settings.duplex
         self._replies = (DuplexReplies if self.duplex else Replies)(self._shared)
@@ -56,7 +56,7 @@ class Session:
     @property
     def runs(self) -> list[Run]:
         turn = self._ears.turn
-        early = [turn.hearing] if turn and turn.hearing else []
+        early = [turn.audio_input] if turn and turn.audio_input else []
         runs = (*self._transcripts.runs, *early, *self._replies.runs)
         return [run for run in runs if not run.ended]
 

@@ -4,18 +4,18 @@ import json
 from collections.abc import Mapping
 from typing import Any
 
-from omni_ray.api.body import check_length, validated
-from omni_ray.api.casting import DEFAULT, fixed_voice
-from omni_ray.api.conversation import tool_fields
+from omni_ray.api.inputs.body import check_length, validated
+from omni_ray.api.inputs.conversation import tool_fields
 from omni_ray.api.realtime.wire import within
+from omni_ray.api.routes.transcription import thinker_options
 from omni_ray.api.schemas.chat import Function, Tool
 from omni_ray.api.schemas.session import ChosenTool, Format, SessionFields, Transcription
 from omni_ray.api.schemas.transcription import TranscriptionOptions
 from omni_ray.api.service import COMMON_MODEL, Service
-from omni_ray.api.transcription import thinker_options
 from omni_ray.errors import InvalidRequest
 from omni_ray.media.raw import RATES
 from omni_ray.pipeline import Voice
+from omni_ray.voices.resolution import DEFAULT, fixed_voice
 
 INSTRUCTIONS = "You are a voice assistant. Answer in one or two short sentences, in plain words."
 VOICE = "audio.output.voice"
@@ -52,7 +52,7 @@ class Settings:
             service.pipeline.spec("transcribe", "type")
         # Naming a model that can only speak asks for speech with no LLM.
         self.only_reads = not self._names_chat_model(fields.model) or "chat" not in self._tasks
-        self.hearing = self._hearing(self.input.transcription or Transcription())
+        self.audio_input = self._hearing(self.input.transcription or Transcription())
         self.voice = self._voice() if self.spoken and self.converses else None
         self.tools = self._tools()
         if duplex:
@@ -120,17 +120,17 @@ class Settings:
         if "transcribe" not in self._tasks:
             return {}
         with within("audio.input.transcription"):
-            hearing = self._service.model("transcribe", asked.model or "").hearing
-            assert hearing
+            audio_input = self._service.model("transcribe", asked.model or "").audio_input
+            assert audio_input
             options = TranscriptionOptions.model_validate(asked.model_dump())
-            return thinker_options(options, hearing, "transcribe")
+            return thinker_options(options, audio_input, "transcribe")
 
     def _voice(self) -> Voice:
         spec = self._service.pipeline.spec("speak", "output_modalities")
         name = self.output.voice
         if not spec.cloning:  # or the store is asked, by `lookups` and again for each response
             name = fixed_voice(spec, name, VOICE)
-        return Voice(name, self.output.speed, words=spec.paces)
+        return Voice(name, self.output.speed, words=spec.supports_speed)
 
     def _tools(self) -> dict[str, Any]:
         fields, choice = self.fields, self.fields.tool_choice

@@ -9,9 +9,9 @@ from typing import Any
 
 import pydantic_core
 
-from omni_ray.api.body import PIECE, validated
-from omni_ray.api.exchange import error_body
-from omni_ray.api.json_guard import JsonGuard
+from omni_ray.api.context import error_body
+from omni_ray.api.inputs.body import PIECE, validated
+from omni_ray.api.inputs.json_guard import JsonGuard
 from omni_ray.api.schemas.events import EVENTS, ClientEvent
 from omni_ray.errors import InvalidRequest, OmniError
 

@@ -4,11 +4,12 @@ from omni_ray.checkpoint import Checkpoint
 from omni_ray.config import parse
 from omni_ray.engines.base import EngineOptions
 from omni_ray.models.base import Model
-from omni_ray.models.parts.templates import chat_templates, take_tools
+from omni_ray.models.common.templates import chat_templates, supports_tools
 from omni_ray.stages import ModelSpec, Runtime, Stage, StageName
 
 
 class ChatLLM(Model):
+    role = "llm"
     title = "a chat LLM"
 
     @staticmethod
@@ -19,7 +20,7 @@ class ChatLLM(Model):
     def describe(self, where: str) -> ModelSpec:
         self.options = parse(EngineOptions, self.config.options, where)
         self.templates = chat_templates(self.checkpoint)
-        tools = take_tools(self.templates)
+        tools = supports_tools(self.templates)
         return ModelSpec(self.checkpoint.name, {"chat": ("thinker",)}, tools=tools)
 
     def weight_files(self) -> list[str]:

@@ -4,10 +4,11 @@ from collections.abc import Mapping
 from contextlib import aclosing
 
 from omni_ray.checkpoint import Checkpoint
-from omni_ray.engines.base import Decoder, EngineOptions, load_engine
+from omni_ray.engines.base import DecoderSpec, EngineOptions
+from omni_ray.engines.factory import load_engine
 from omni_ray.engines.prompt import Prompt
-from omni_ray.models.parts.prompter import Prompter
-from omni_ray.models.parts.writer import Writer
+from omni_ray.models.common.chat import ChatGenerator
+from omni_ray.models.common.prompt_builder import PromptBuilder
 from omni_ray.stages import Call, Chunks, Runtime
 
 
@@ -19,9 +20,13 @@ class ChatThinker:
         templates: Mapping[str, str],
         runtime: Runtime,
     ) -> None:
-        prompter = Prompter(checkpoint, templates, enable_thinking=False)  # or it would be spoken
-        engine = load_engine(Decoder(checkpoint, checkpoint.json("config.json")), options, runtime)
-        self._writer = Writer(checkpoint, prompter, engine)
+        prompter = PromptBuilder(
+            checkpoint, templates, enable_thinking=False
+        )  # or it would be spoken
+        engine = load_engine(
+            DecoderSpec(checkpoint, checkpoint.json("config.json")), options, runtime
+        )
+        self._writer = ChatGenerator(checkpoint, prompter, engine)
 
     async def run(self, call: Call) -> Chunks:
         rendered = await self._writer.render(call)

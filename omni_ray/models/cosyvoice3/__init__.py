@@ -8,9 +8,9 @@ from omni_ray.checkpoint import Checkpoint
 from omni_ray.config import Count, Settings, parse
 from omni_ray.errors import ConfigError
 from omni_ray.models.base import Model
+from omni_ray.models.common.speech.recipe import read_recipe
+from omni_ray.models.common.speech.shapes import VoiceOption
 from omni_ray.models.cosyvoice3.recipe import Recipe
-from omni_ray.models.parts.speech.recipe import read_recipe
-from omni_ray.models.parts.speech.shapes import VoiceOption
 from omni_ray.stages import Cloning, ModelSpec, Runtime, Stage
 
 RECIPE, TEXT_MODEL = "cosyvoice3.yaml", "CosyVoice-BlankEN"
@@ -27,6 +27,7 @@ class CosyOptions(Settings):
 
 
 class CosyVoice3(Model):
+    role = "tts"
     title = "a CosyVoice3 model"
     cpu_stages = ("encoder",)
 

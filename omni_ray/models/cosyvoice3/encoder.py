@@ -1,10 +1,10 @@
 """A clip in; its speech tokens for the talker, and all its features for the vocoder, out."""
 
 from omni_ray.checkpoint import Checkpoint
+from omni_ray.models.common.speech.features import Features, VoiceEncoder
+from omni_ray.models.common.speech.shapes import FRAMES_PER_CODE
 from omni_ray.models.cosyvoice3 import SPEAKER, TOKENIZER
 from omni_ray.models.cosyvoice3.recipe import Recipe
-from omni_ray.models.parts.speech.features import Features, VoiceEncoder
-from omni_ray.models.parts.speech.shapes import FRAMES_PER_CODE
 from omni_ray.payload import Payload
 from omni_ray.stages import Runtime
 

@@ -7,8 +7,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn.functional import gelu, mish, normalize, pad, scaled_dot_product_attention, silu
 
-from omni_ray.models.cosyvoice3.recipe import DitShape, FlowShape
-from omni_ray.models.parts.speech.flow import (
+from omni_ray.models.common.speech.flow import (
     Lookahead,
     layers,
     modulated,
@@ -16,7 +15,8 @@ from omni_ray.models.parts.speech.flow import (
     starting_noise,
     with_blank,
 )
-from omni_ray.models.parts.speech.shapes import FRAMES_PER_CODE, MEL_BINS
+from omni_ray.models.common.speech.shapes import FRAMES_PER_CODE, MEL_BINS
+from omni_ray.models.cosyvoice3.recipe import DitShape, FlowShape
 
 TIME_WIDTH = 256
 POSITION_REACH, POSITION_GROUPS = 31, 16

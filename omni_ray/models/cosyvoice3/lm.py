@@ -9,7 +9,7 @@ from torch import nn
 from transformers import Qwen2Config, Qwen2Model, Qwen2Tokenizer
 
 from omni_ray.checkpoint import TOKENIZER_FILES, Checkpoint
-from omni_ray.engines.sampling import chances, nucleus, race
+from omni_ray.engines.sampling import sample_index, softmax, top_k_top_p
 from omni_ray.models.cosyvoice3 import TEXT_MODEL
 from omni_ray.models.cosyvoice3.recipe import Lm, Redraws
 from omni_ray.payload import Array
@@ -52,7 +52,7 @@ def read_tokenizer(checkpoint: Checkpoint) -> tuple[SafeTokenizer, int]:
 
 def draw(logits: Array, recent: Sequence[int], rule: Redraws, random: np.random.Generator) -> int:
     """A code that was drawn just now is drawn again, from all the others."""
-    code = race(nucleus(chances(logits), rule.top_p, rule.top_k), random)
+    code = sample_index(top_k_top_p(softmax(logits), rule.top_p, rule.top_k), random)
     if recent[-rule.win_size :].count(code) < rule.win_size * rule.tau_r:
         return code
-    return race(chances(np.where(np.arange(len(logits)) == code, -np.inf, logits)), random)
+    return sample_index(softmax(np.where(np.arange(len(logits)) == code, -np.inf, logits)), random)

@@ -6,7 +6,7 @@ from typing import Literal
 from pydantic import BaseModel
 
 from omni_ray.config import Count
-from omni_ray.models.parts.speech.shapes import FRAMES_PER_CODE, HiftShape
+from omni_ray.models.common.speech.shapes import FRAMES_PER_CODE, HiftShape
 
 LONGEST_HOP = 4  # blocks
 

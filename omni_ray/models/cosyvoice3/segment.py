@@ -3,7 +3,7 @@
 from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Callable, Sequence
 from dataclasses import dataclass
 
-from omni_ray.engines.stepper import Context
+from omni_ray.engines.torch.incremental import DecodeContext
 from omni_ray.models.cosyvoice3.lm import CONTROL_CODES
 from omni_ray.models.cosyvoice3.recipe import Lm
 
@@ -11,7 +11,7 @@ from omni_ray.models.cosyvoice3.recipe import Lm
 FEWEST, MOST, LONGEST = 2, 20, 2000
 Clauses = AsyncIterator[Sequence[int]]
 # Gives the code that follows the context, from the speech codes and these control codes.
-Draw = Callable[[Context[int], Sequence[int]], Awaitable[int]]
+Draw = Callable[[DecodeContext[int], Sequence[int]], Awaitable[int]]
 
 
 @dataclass(frozen=True)
@@ -28,7 +28,7 @@ async def spoken(
 ) -> AsyncGenerator[int, None]:
     """The new codes. A `live` text is read in turns with them, so speech starts before it ends."""
     start, _, task, fill = range(shape.speech_token_size, shape.speech_token_size + 4)
-    context = Context([~start, *opening.instructions])
+    context = DecodeContext([~start, *opening.instructions])
     text, given, tokens, made = list(opening.text), list(opening.codes), 0, 0
     text_turn, speech_turn = shape.mix_ratio
     async for clause in clauses:

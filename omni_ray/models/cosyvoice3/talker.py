@@ -7,18 +7,18 @@ from functools import partial
 import numpy as np
 
 from omni_ray.checkpoint import Checkpoint
-from omni_ray.engines.pacing import Listener
-from omni_ray.engines.pickles import filled, plain_weights, unpickled
-from omni_ray.engines.stepper import Context, Stepper
-from omni_ray.engines.torch_modules import Placement
+from omni_ray.engines.torch.incremental import DecodeContext, IncrementalDecoder
+from omni_ray.models.common.speech.code_sampler import CodeSampler
+from omni_ray.models.common.speech.shapes import LOOKAHEAD
 from omni_ray.models.cosyvoice3 import TEXT_MODEL, CosyOptions, lm
 from omni_ray.models.cosyvoice3.recipe import Recipe
 from omni_ray.models.cosyvoice3.segment import Clauses, Opening, spoken
-from omni_ray.models.parts.speech.draws import Draws
-from omni_ray.models.parts.speech.shapes import LOOKAHEAD
 from omni_ray.payload import Array, Payload
+from omni_ray.runtime.device import Placement
+from omni_ray.runtime.pacing import PlaybackClock
 from omni_ray.stages import Call, Chunks, Runtime
 from omni_ray.text.clauses import WIDE_PAUSES, WIDE_STOPS, in_passages, readable
+from omni_ray.weights.pickles import fold_weight_norms, load_tensors, read_pickle
 
 ROLE = "You are a helpful assistant."  # as in training
 SEGMENT = 200  # letters; the flow's cost grows with the square of a segment's length
@@ -35,19 +35,19 @@ class CosyTalker:
         self._tokenizer, self._end_of_instructions = lm.read_tokenizer(checkpoint)
         place = Placement.of(runtime, options.precision or ("bfloat16" if runtime.gpus else ""))
         config = checkpoint.json(f"{TEXT_MODEL}/config.json")
-        tensors = plain_weights(unpickled(checkpoint.path("llm.pt")))
-        model = filled(
+        tensors = fold_weight_norms(read_pickle(checkpoint.path("llm.pt")))
+        model = load_tensors(
             lambda: lm.SpeechLm(config, recipe.llm), tensors, "llm.pt", place, ("lm_head.weight",)
         )
         compiles = bool(runtime.gpus) if options.compile is None else options.compile
-        self._stepper = Stepper[int](
+        self._stepper = IncrementalDecoder[int](
             model.body, model.llm_decoder, model.embed, place, runtime, options.max_batch, compiles
         )
         self._stepper.warm_up(0)
 
     async def run(self, call: Call) -> Chunks:
         request, prompt = call.request, (await call.conditioning("prompt")).array("prompt")
-        opening, listener = self._opening(request, prompt), Listener()
+        opening, listener = self._opening(request, prompt), PlaybackClock()
         live = request.option("live", bool, False) and not self._whole
         # Live text first has to match the clip's codes. If that is long to wait, start small.
         text_turn, speech_turn = self._recipe.llm.mix_ratio
@@ -60,7 +60,7 @@ class CosyTalker:
             if (number := number + 1) < latest["segment"]:
                 continue
             resumed = call.emitted if number == latest["segment"] else ()
-            draws = Draws(self._stepper, request.need("seed", int), number, listener, resumed)
+            draws = CodeSampler(self._stepper, request.need("seed", int), number, listener, resumed)
             codes = spoken(self._recipe.llm, opening, clauses, live, partial(self._draw, draws))
             consumed: int | None = 0
             async with aclosing(codes), aclosing(self._chunks(codes, len(prompt))) as chunks:
@@ -112,7 +112,9 @@ class CosyTalker:
                 sent, hop = len(codes), next(hops)
         yield Payload(codes=np.array(codes[sent:], int), closes=True, whole=self._whole)
 
-    async def _draw(self, draws: Draws[int], context: Context[int], controls: Sequence[int]) -> int:
+    async def _draw(
+        self, draws: CodeSampler[int], context: DecodeContext[int], controls: Sequence[int]
+    ) -> int:
         shape = self._recipe.llm
 
         def rule(logits: Array, random: np.random.Generator) -> int:

@@ -7,18 +7,18 @@ import numpy as np
 import torch
 
 from omni_ray.checkpoint import Checkpoint
-from omni_ray.engines.pacing import Listener
-from omni_ray.engines.pickles import filled, plain_weights, unpickled
-from omni_ray.engines.torch_modules import Placement, as_array
-from omni_ray.engines.worker import Worker
 from omni_ray.errors import BadPayload
+from omni_ray.models.common.speech.hift import UNSETTLED, Hift
+from omni_ray.models.common.speech.shapes import LOOKAHEAD, MEL_BINS, MEL_HOP, SAMPLE_RATE
 from omni_ray.models.cosyvoice3.flow import Flow
 from omni_ray.models.cosyvoice3.recipe import Recipe
-from omni_ray.models.parts.speech.hift import UNSETTLED, Hift
-from omni_ray.models.parts.speech.shapes import LOOKAHEAD, MEL_BINS, MEL_HOP, SAMPLE_RATE
 from omni_ray.payload import Array, Payload
+from omni_ray.runtime.batcher import Batcher
+from omni_ray.runtime.device import Placement, as_array
+from omni_ray.runtime.pacing import PlaybackClock
+from omni_ray.runtime.streams import numbered
 from omni_ray.stages import Call, Chunks, Runtime
-from omni_ray.streams import numbered
+from omni_ray.weights.pickles import fold_weight_norms, load_tensors, read_pickle
 
 Steps = Iterator[Array | None]  # the last is the audio
 
@@ -45,12 +45,12 @@ class CosyVocoder:
     def __init__(self, checkpoint: Checkpoint, recipe: Recipe, runtime: Runtime) -> None:
         place = self._place = Placement.of(runtime, "float32")
         self._recipe = recipe
-        flow = plain_weights(unpickled(checkpoint.path("flow.pt")))
-        self._flow = filled(lambda: Flow(recipe.flow), flow, "flow.pt", place, (".inv_freq",))
-        hift = plain_weights(unpickled(checkpoint.path("hift.pt")), "generator.")
-        self._hift = filled(lambda: Hift(recipe.hift, causal=True), hift, "hift.pt", place)
+        flow = fold_weight_norms(read_pickle(checkpoint.path("flow.pt")))
+        self._flow = load_tensors(lambda: Flow(recipe.flow), flow, "flow.pt", place, (".inv_freq",))
+        hift = fold_weight_norms(read_pickle(checkpoint.path("hift.pt")), "generator.")
+        self._hift = load_tensors(lambda: Hift(recipe.hift, causal=True), hift, "hift.pt", place)
         self._hift.f0_predictor.double()  # or the phase would drift as more frames are added
-        self._worker = Worker(_advance, runtime)
+        self._worker = Batcher(_advance, runtime)
         speaker = np.ones(recipe.flow.spk_embed_dim, np.float32)
         voice = Payload(prompt=np.zeros(1, int), speaker=speaker, mel=np.zeros((2, MEL_BINS)))
         trial = self._decode(_Hop(_Segment(voice, 0, 0, [0] * 10), 10, last=False))
@@ -59,7 +59,7 @@ class CosyVocoder:
 
     async def run(self, call: Call) -> Chunks:
         voice = await call.conditioning("prompt", "speaker", "mel")
-        seed, listener, segment = call.request.need("seed", int), Listener(), None
+        seed, listener, segment = call.request.need("seed", int), PlaybackClock(), None
         latest = call.emitted[-1] if call.emitted else Payload(offset=-1, segment_start=0)
         start = latest["segment_start"]
         async for number, chunk in numbered(call.inputs, call.consumed):

@@ -8,17 +8,17 @@ from omni_ray.checkpoint import Checkpoint
 from omni_ray.config import Count, Settings, parse
 from omni_ray.engines.base import EngineOptions, Precision
 from omni_ray.models.base import Model
+from omni_ray.models.common.speech.shapes import VoiceOption
+from omni_ray.models.common.templates import chat_templates, supports_tools
 from omni_ray.models.minicpm_o.layout import DEFAULT_VOICE, ROWS_PER_SECOND, Layout
-from omni_ray.models.parts.speech.shapes import VoiceOption
-from omni_ray.models.parts.templates import chat_templates, take_tools
 from omni_ray.stages import (
     STAGES,
+    AudioInputSpec,
     Cloning,
-    Hearing,
     ModelSpec,
+    MultimodalSpec,
     Runtime,
     Sample,
-    Senses,
     Stage,
 )
 
@@ -45,6 +45,7 @@ class MiniOptions(Settings):
 
 
 class MiniCpmO(Model):
+    role = "omni"
     title = "a MiniCPM-o model"
 
     @staticmethod
@@ -62,7 +63,7 @@ class MiniCpmO(Model):
         elif DEFAULT_VOICE in checkpoint.files:
             samples["default"] = Sample(checkpoint.path(DEFAULT_VOICE).read_bytes())
         tile = layout.config.slice_config.scale_resolution**2
-        senses = Senses(
+        multimodal = MultimodalSpec(
             context=options.context,
             audio_tokens_per_second=ROWS_PER_SECOND,
             unit=1,  # the encoder scales each slice itself
@@ -76,10 +77,10 @@ class MiniCpmO(Model):
         return ModelSpec(
             checkpoint.name,
             {"transcribe": STAGES[:2], "chat": STAGES, "speak": STAGES, "duplex": STAGES},
-            Hearing(16_000, 30, {"en": "english", "zh": "chinese"}),
+            AudioInputSpec(16_000, 30, {"en": "english", "zh": "chinese"}),
             voices=tuple(samples),
-            tools=take_tools(self.templates),
-            senses=senses,
+            tools=supports_tools(self.templates),
+            multimodal=multimodal,
             cloning=Cloning(samples, reads_text=False),
         )
 

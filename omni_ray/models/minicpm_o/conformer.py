@@ -8,9 +8,9 @@ import torch
 from torch import Tensor, nn
 from torch.nn.functional import pad, silu
 
+from omni_ray.models.common.speech.flow import Lookahead
+from omni_ray.models.common.speech.shapes import FRAMES_PER_CODE
 from omni_ray.models.minicpm_o.layout import ConformerShape
-from omni_ray.models.parts.speech.flow import Lookahead
-from omni_ray.models.parts.speech.shapes import FRAMES_PER_CODE
 
 TAIL = 100  # frames that attention keeps, beyond as many as the voice has
 

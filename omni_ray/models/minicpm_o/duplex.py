@@ -6,15 +6,15 @@ from dataclasses import dataclass, field, replace
 
 import numpy as np
 
-from omni_ray.engines.sampling import Sampling, chances, race, random_at, sample
-from omni_ray.engines.stepper import Context
+from omni_ray.engines.sampling import Sampling, rng_at, sample, sample_index, softmax
+from omni_ray.engines.torch.incremental import DecodeContext
 from omni_ray.errors import ContextTooLong
 from omni_ray.models.minicpm_o import MiniOptions
 from omni_ray.models.minicpm_o.llm import Llm, Row
 from omni_ray.models.minicpm_o.prompts import Prompts
 from omni_ray.payload import Array, Payload
+from omni_ray.runtime.streams import numbered
 from omni_ray.stages import Call, Chunks
-from omni_ray.streams import numbered
 
 SYSTEM = "Streaming Omni Conversation."  # as in training
 SLOTS = 20  # tokens of a unit, the last of which ends it
@@ -43,7 +43,7 @@ class _Window:
     units: deque[tuple[list[Row], Sequence[int]]] = field(default_factory=deque)
 
     def __post_init__(self) -> None:
-        self.context = Context(list(self.system))
+        self.context = DecodeContext(list(self.system))
 
     def make_room(self, needed: int, size: int) -> Payload:
         """If it slid, the fields that tell a new replica where to start."""
@@ -54,7 +54,7 @@ class _Window:
             self.first += 1
         # Reading it again costs more than shifting the keys, but a restart then gives the same.
         kept = [row for given, written in self.units for row in (*given, *written)]
-        self.context = Context([*self.system, *kept])
+        self.context = DecodeContext([*self.system, *kept])
         return Payload(consumed=self.first, earlier=[written for _, written in self.units])
 
 
@@ -84,7 +84,7 @@ class Duplex:
                 continue
             slid = window.make_room(len(given) + SLOTS + 1, self._size)
             window.context.unread += given
-            seed = int(random_at(call.request.need("seed", int), "unit", number).integers(2**63))
+            seed = int(rng_at(call.request.need("seed", int), "unit", number).integers(2**63))
             if state.speaking and unit.get("hush"):
                 tokens, states = [self._end, self._listen], list[Array]()
                 window.context.unread += tokens
@@ -117,7 +117,7 @@ class Duplex:
         return [self._ids["<unit>"], *seen, *unit.array("heard"), *typed]
 
     async def _decide(
-        self, context: Context[Row], state: State, seed: int
+        self, context: DecodeContext[Row], state: State, seed: int
     ) -> tuple[list[int], list[Array], State]:
         """The unit's tokens, and the state that feeding each gave, but for the terminator."""
         tokens, states, recent = list[int](), list[Array](), list(state.recent)
@@ -143,7 +143,9 @@ class Duplex:
         """The end of a unit gets a first draw of its own, so that no filter changes its chance."""
         temperature = self._options.duplex_temperature
         first = (
-            race(chances(logits), random_at(seed, "pause", 0)) if temperature else logits.argmax()
+            sample_index(softmax(logits), rng_at(seed, "pause", 0))
+            if temperature
+            else logits.argmax()
         )
         if first == self._pause:
             return self._pause

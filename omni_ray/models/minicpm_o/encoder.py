@@ -8,19 +8,19 @@ from functools import partial
 import numpy as np
 import torch
 
-from omni_ray.engines.torch_modules import Placement, as_array
-from omni_ray.engines.worker import Worker
 from omni_ray.errors import BadPayload
 from omni_ray.media.mel import SAMPLE_RATE
+from omni_ray.models.common.speech.features import Features, VoiceEncoder, sample_audio
+from omni_ray.models.common.speech.shapes import FRAMES_PER_CODE
 from omni_ray.models.minicpm_o import MiniOptions, weights
-from omni_ray.models.minicpm_o.hearing import REACH, Hearing, Stream
+from omni_ray.models.minicpm_o.audio_encoder import REACH, AudioStreamState, StreamingWhisper
 from omni_ray.models.minicpm_o.layout import ASSETS, SPEAKER, TOKENIZER, Layout
-from omni_ray.models.minicpm_o.sight import Sight
-from omni_ray.models.parts.speech.features import Features, VoiceEncoder, sample_audio
-from omni_ray.models.parts.speech.shapes import FRAMES_PER_CODE
+from omni_ray.models.minicpm_o.vision_encoder import VisionEncoder
 from omni_ray.payload import Array, Payload
+from omni_ray.runtime.batcher import Batcher
+from omni_ray.runtime.device import Placement, as_array
+from omni_ray.runtime.streams import in_order, numbered
 from omni_ray.stages import Call, Chunks, Runtime
-from omni_ray.streams import in_order, numbered
 
 HIGHEST_BAND = 8000
 LONGEST_PROMPT = 400  # codes; the flow keeps 2.6 MB for each
@@ -29,11 +29,15 @@ LONGEST_PROMPT = 400  # codes; the flow keeps 2.6 MB for each
 class MiniEncoder:
     def __init__(self, layout: Layout, options: MiniOptions, runtime: Runtime) -> None:
         place = Placement.of(runtime, options.engine.precision_on(runtime))
-        self._hearing: Hearing = weights.load(lambda: Hearing(layout.config), layout, place)
-        self._sight: Sight = weights.load(lambda: Sight(layout.config), layout, place)
+        self._hearing: StreamingWhisper = weights.load(
+            lambda: StreamingWhisper(layout.config), layout, place
+        )
+        self._sight: VisionEncoder = weights.load(
+            lambda: VisionEncoder(layout.config), layout, place
+        )
         self._most_slices = options.image_slices
         # A job is one second, window or slice, so that a conversation never waits long.
-        self._worker = Worker[Callable[[], torch.Tensor], Array](_run, runtime)
+        self._worker = Batcher[Callable[[], torch.Tensor], Array](_run, runtime)
         self._worker.warm_up(partial(self._sight, np.zeros((28, 28, 3), np.uint8)))
         graphs = (layout.checkpoint.path(ASSETS + file) for file in (TOKENIZER, SPEAKER))
         self._features = Features(next(graphs), next(graphs), HIGHEST_BAND, runtime.threads)
@@ -78,10 +82,10 @@ class MiniEncoder:
 
     async def _listen(self, call: Call) -> Chunks:
         """Rows go by value, since a lost reference would take its whole period to make again."""
-        stream, done, period = Stream(), -1, self._hearing.period
+        stream, done, period = AudioStreamState(), -1, self._hearing.period
         if call.emitted:
             first, done = call.emitted[0], call.emitted[-1]["offset"]
-            stream = Stream(first["offset"], peaks=list(first["peaks"]))
+            stream = AudioStreamState(first["offset"], peaks=list(first["peaks"]))
         async for number, unit in numbered(call.inputs, call.consumed):
             if len(audio := _audio(unit)) != SAMPLE_RATE:
                 raise BadPayload("a unit's audio must be one second long")

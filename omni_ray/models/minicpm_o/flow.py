@@ -4,10 +4,10 @@ import torch
 from torch import Tensor, nn
 from torch.nn.functional import gelu, mish, normalize, scaled_dot_product_attention
 
+from omni_ray.models.common.speech.flow import layers, modulated, solve, starting_noise, with_blank
+from omni_ray.models.common.speech.shapes import MEL_BINS
 from omni_ray.models.minicpm_o.conformer import TAIL, Conformer, Past
 from omni_ray.models.minicpm_o.layout import DitShape, FlowShape
-from omni_ray.models.parts.speech.flow import layers, modulated, solve, starting_noise, with_blank
-from omni_ray.models.parts.speech.shapes import MEL_BINS
 
 TIME_WIDTH = 256
 

@@ -7,7 +7,7 @@ from pydantic import BaseModel, ValidationError
 from omni_ray.checkpoint import Checkpoint
 from omni_ray.config import Count, explain
 from omni_ray.errors import ConfigError
-from omni_ray.models.parts.speech.recipe import read_recipe
+from omni_ray.models.common.speech.recipe import read_recipe
 
 ROWS_PER_SECOND = 10
 DEFAULT_VOICE = "assets/HT_ref_audio.wav"

@@ -10,12 +10,13 @@ from transformers import Qwen3Config, Qwen3ForCausalLM
 
 from omni_ray.engines.prompt import Prompt
 from omni_ray.engines.sampling import Sampling, sample
-from omni_ray.engines.stepper import Context, Stepper
-from omni_ray.engines.torch_modules import Placement, quantise
+from omni_ray.engines.torch.incremental import DecodeContext, IncrementalDecoder
 from omni_ray.models.minicpm_o import MiniOptions, weights
 from omni_ray.models.minicpm_o.layout import Layout
 from omni_ray.payload import Array
+from omni_ray.runtime.device import Placement
 from omni_ray.stages import Runtime
+from omni_ray.weights.quantisation import quantise
 
 Row = int | Array  # a token, or a row of media
 NOT_QWEN = (
@@ -58,7 +59,7 @@ class Llm:
         self.context: int = min(options.context, model.config.max_position_embeddings)
         self.vocabulary: int = model.config.vocab_size
         compiles = options.engine.compiles_on(runtime)
-        self.stepper = Stepper[Row](
+        self.stepper = IncrementalDecoder[Row](
             model.model, model.lm_head, self._embed, place, runtime, options.max_batch, compiles
         )
         self.stepper.warm_up(0)
@@ -67,7 +68,11 @@ class Llm:
         self, prompt: Prompt, sampling: Sampling, emitted: Sequence[int] = ()
     ) -> AsyncGenerator[list[int], None]:
         spoken = prompt if isinstance(prompt, SpokenPrompt) else None
-        context, output, fresh = Context([*rows_of(prompt), *emitted]), list(emitted), list[int]()
+        context, output, fresh = (
+            DecodeContext([*rows_of(prompt), *emitted]),
+            list(emitted),
+            list[int](),
+        )
 
         def choose(logits: Array) -> int:
             logits[self.banned] = -np.inf

@@ -7,11 +7,11 @@ from typing import Any
 import numpy as np
 from transformers import Qwen2Tokenizer
 
-from omni_ray.engines.prompt import Media, Prompt
+from omni_ray.engines.prompt import MediaEmbeddings, Prompt
 from omni_ray.errors import ConfigError, InvalidRequest
+from omni_ray.models.common.prompt_builder import PromptBuilder
 from omni_ray.models.minicpm_o.layout import Layout
 from omni_ray.models.minicpm_o.llm import Row
-from omni_ray.models.parts.prompter import Prompter
 from omni_ray.payload import Array, Payload
 
 PLACEHOLDERS = {"audio": "<|audio|>", "image": "<|image_pad|>", "video": "<|video_pad|>"}
@@ -49,7 +49,7 @@ class Prompts:
     def __init__(self, layout: Layout, templates: Mapping[str, str]) -> None:
         checkpoint, self._numbers_images = layout.checkpoint, layout.config.use_image_id
         flattened = {name: FLATTENING + template for name, template in templates.items()}
-        self.prompter = Prompter(checkpoint, flattened, Qwen2Tokenizer, enable_thinking=False)
+        self.prompter = PromptBuilder(checkpoint, flattened, Qwen2Tokenizer, enable_thinking=False)
         self.plain = self.prompter.safe.plain
         self.tokenizer = self.prompter.tokenizer.backend_tokenizer
         self.ids: dict[str, int] = {name: self.tokenizer.token_to_id(name) for name in CONTROLS}
@@ -75,7 +75,9 @@ class Prompts:
                 rows += self._image(item.bulk.array("rows"), item.need("across", int), images)
                 images += 1
         filler = self.ids[PLACEHOLDERS["audio"]]
-        media = [Media(n, row[None]) for n, row in enumerate(rows) if not isinstance(row, int)]
+        media = [
+            MediaEmbeddings(n, row[None]) for n, row in enumerate(rows) if not isinstance(row, int)
+        ]
         return Prompt([row if isinstance(row, int) else filler for row in rows], media)
 
     def audio(self, rows: Array) -> list[Row]:

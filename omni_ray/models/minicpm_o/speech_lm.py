@@ -9,7 +9,7 @@ from torch import Tensor, nn
 from torch.nn.functional import normalize
 from transformers import LlamaConfig, LlamaModel
 
-from omni_ray.engines.sampling import chances, nucleus, race
+from omni_ray.engines.sampling import sample_index, softmax, top_k_top_p
 from omni_ray.models.minicpm_o.layout import TtsShape
 from omni_ray.models.minicpm_o.weights import Projector
 from omni_ray.payload import Array
@@ -63,5 +63,7 @@ def draw(
     logits = np.where(logits < 0, logits * penalty, logits / penalty)
     if not temperature:
         return int(logits.argmax())
-    weights = chances(logits / temperature)
-    return race(nucleus(weights, TOP_P, TOP_K, FEWEST_KEPT) if trimmed else weights, random)
+    weights = softmax(logits / temperature)
+    return sample_index(
+        top_k_top_p(weights, TOP_P, TOP_K, FEWEST_KEPT) if trimmed else weights, random
+    )

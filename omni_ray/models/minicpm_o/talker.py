@@ -8,20 +8,20 @@ from functools import partial
 import numpy as np
 from torch.nn.functional import linear
 
-from omni_ray.engines.pacing import Listener
-from omni_ray.engines.pickles import normed
-from omni_ray.engines.stepper import Context, Stepper
-from omni_ray.engines.torch_modules import Placement
+from omni_ray.engines.torch.incremental import DecodeContext, IncrementalDecoder
 from omni_ray.errors import BadPayload
+from omni_ray.models.common.speech.code_sampler import CodeSampler
+from omni_ray.models.common.speech.shapes import CODES_PER_SECOND, LOOKAHEAD
 from omni_ray.models.minicpm_o import MiniOptions, speech_lm, weights
 from omni_ray.models.minicpm_o.layout import Layout
 from omni_ray.models.minicpm_o.speech_lm import Row, SpeechLm, Text
-from omni_ray.models.parts.speech.draws import Draws
-from omni_ray.models.parts.speech.shapes import CODES_PER_SECOND, LOOKAHEAD
 from omni_ray.payload import Array, Payload
+from omni_ray.runtime.device import Placement
+from omni_ray.runtime.pacing import PlaybackClock
+from omni_ray.runtime.streams import numbered
 from omni_ray.stages import Call, Chunks, Runtime
-from omni_ray.streams import numbered
 from omni_ray.text.marks import spread, usual_duration
+from omni_ray.weights.pickles import weight_norm
 
 GROUP, LONGEST_GROUP = 10, 500  # tokens, and their codes
 Inputs = AsyncIterator[tuple[int, Payload]]
@@ -42,9 +42,11 @@ class MiniTalker:
         place = Placement.of(runtime, options.engine.precision_on(runtime))
         model = weights.load(lambda: SpeechLm(shape), layout, place, "tts.")
         stored = model.head_code[0].parametrizations.weight
-        head = partial(linear, weight=normed(stored.original0, stored.original1).to(place.dtype))
+        head = partial(
+            linear, weight=weight_norm(stored.original0, stored.original1).to(place.dtype)
+        )
         compiles = options.engine.compiles_on(runtime)
-        self._stepper = Stepper[Row](
+        self._stepper = IncrementalDecoder[Row](
             model.model, head, model.embed, place, runtime, options.max_batch, compiles
         )
         self._stepper.warm_up(Text(0, np.zeros(shape.llm_dim, np.float32)))
@@ -55,9 +57,9 @@ class MiniTalker:
         # An utterance's first chunk has `consumed`, so these are all of one utterance.
         resumed, done = call.emitted, call.emitted[-1]["offset"] if call.emitted else -1
         offset, start = (resumed[0]["offset"], resumed[0]["start"]) if resumed else (0, 0)
-        inputs, listener = numbered(call.inputs, call.consumed), Listener()
+        inputs, listener = numbered(call.inputs, call.consumed), PlaybackClock()
         async for number, first in inputs:
-            draws, resumed = Draws(self._stepper, seed, number, listener, resumed), ()
+            draws, resumed = CodeSampler(self._stepper, seed, number, listener, resumed), ()
             groups = (self._units if duplex else self._tens)(_utterance(first, inputs))
             opening, codes = Payload(consumed=number, start=start), 0
             async with aclosing(self._say(groups, draws, start)) as chunks:
@@ -71,8 +73,10 @@ class MiniTalker:
     def check_health(self) -> None:
         self._stepper.check_health()
 
-    async def _say(self, groups: AsyncIterator[_Group], draws: Draws[Row], start: int) -> Chunks:
-        shape, context, before = self._shape, Context[Row](), list[Row]()
+    async def _say(
+        self, groups: AsyncIterator[_Group], draws: CodeSampler[Row], start: int
+    ) -> Chunks:
+        shape, context, before = self._shape, DecodeContext[Row](), list[Row]()
         codes, sent, words = list[int](), 0, list[object]()
         async for group in groups:
             most = CODES_PER_SECOND if group.unit else LONGEST_GROUP
@@ -80,7 +84,7 @@ class MiniTalker:
             may_stop = not group.unit or group.ends or not before
             slides = shape.attention_type == "sliding_recompute" and not group.unit
             if slides or len(context) + len(group.rows) + most > shape.max_position_embeddings:
-                context = Context(before)
+                context = DecodeContext(before)
             context.unread += group.rows
             began = (start + LOOKAHEAD + len(codes)) / CODES_PER_SECOND
             marks = spread(group.script, began, usual_duration(group.script, 1))

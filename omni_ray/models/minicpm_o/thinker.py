@@ -12,18 +12,18 @@ from contextlib import aclosing
 import numpy as np
 
 from omni_ray.engines.prompt import Prompt
-from omni_ray.engines.stepper import Context
+from omni_ray.engines.torch.incremental import DecodeContext
+from omni_ray.models.common.chat import ChatGenerator
+from omni_ray.models.common.prompt_builder import RenderedPrompt
+from omni_ray.models.common.transcriber import Transcriber
 from omni_ray.models.minicpm_o import MiniOptions
 from omni_ray.models.minicpm_o.duplex import Duplex
 from omni_ray.models.minicpm_o.layout import Layout
 from omni_ray.models.minicpm_o.llm import Llm, SpokenPrompt, rows_of
 from omni_ray.models.minicpm_o.prompts import DUPLEX_ONLY, Prompts, in_voice
-from omni_ray.models.parts.prompter import Rendered
-from omni_ray.models.parts.transcriber import Transcriber
-from omni_ray.models.parts.writer import Writer
 from omni_ray.payload import Array, Payload
+from omni_ray.runtime.streams import numbered
 from omni_ray.stages import Call, Chunks, Runtime
-from omni_ray.streams import numbered
 from omni_ray.text.clauses import passages
 
 # The makers' model card gives the first two. The English one also translates Chinese.
@@ -39,7 +39,7 @@ class MiniThinker:
         prompts = self._prompts = Prompts(layout, templates)
         llm = self._llm = Llm(layout, options, runtime, [prompts.ids[name] for name in DUPLEX_ONLY])
         ends = [prompts.ids["<|tts_eos|>"], prompts.ids["<|im_end|>"]]
-        self._writer = Writer(layout.checkpoint, prompts.prompter, llm, ends)
+        self._writer = ChatGenerator(layout.checkpoint, prompts.prompter, llm, ends)
         self._tasks = {
             "chat": self._chat,
             "speak": self._read_out,
@@ -74,8 +74,9 @@ class MiniThinker:
                 if spoken:
                     kept = [n for n in places if written[n] not in self._writer.stop_tokens]
                     speech = self._speech([written[n] for n in kept], [states[n] for n in kept])
-                    chunk = Payload(chunk, **speech, ends="finish_reason" in chunk)
-                yield chunk
+                    yield Payload(chunk, **speech, ends="finish_reason" in chunk)
+                else:
+                    yield chunk
 
     async def _read_out(self, call: Call) -> Chunks:
         """The model is made to have written the text, so it cannot reword it."""
@@ -87,7 +88,7 @@ class MiniThinker:
                     _prompt, self._prompts, in_voice(asking, ""), [voice]
                 )
                 said = self._prompts.plain(text)
-                context = Context([*rows_of(prompt), *said])
+                context = DecodeContext([*rows_of(prompt), *said])
                 _, states = await self._llm.stepper.step(context, None, len(said))
                 # In `bulk`, so that the gateway does not keep a long text's states.
                 yield Payload(offset=number, bulk=self._speech(said, states), ends=True)
@@ -98,7 +99,7 @@ class MiniThinker:
 
 
 class _MiniTranscriber(Transcriber):
-    def __init__(self, prompts: Prompts, writer: Writer) -> None:
+    def __init__(self, prompts: Prompts, writer: ChatGenerator) -> None:
         super().__init__(writer.engine, writer.stop_tokens)
         self._prompts = prompts
 
@@ -121,7 +122,7 @@ async def _voice(call: Call) -> Payload:
 
 def _prompt(
     prompts: Prompts, conversation: str, media: Sequence[Payload]
-) -> tuple[Rendered, Prompt]:
+) -> tuple[RenderedPrompt, Prompt]:
     """As in training, a reply to any audio begins as speech does."""
     rendered = prompts.prompter.build(conversation)
     speaks = any(item["kind"] == "audio" for item in media) and not rendered.prefill

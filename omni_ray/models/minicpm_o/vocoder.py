@@ -6,17 +6,9 @@ from hashlib import sha256
 import numpy as np
 import torch
 
-from omni_ray.engines.pacing import Listener
-from omni_ray.engines.pickles import filled, plain_weights, unpickled
 from omni_ray.engines.recent import Recent
-from omni_ray.engines.torch_modules import Placement, as_array
-from omni_ray.engines.weights import missing_tensors
-from omni_ray.engines.worker import Worker
-from omni_ray.models.minicpm_o.conformer import Past
-from omni_ray.models.minicpm_o.flow import Flow
-from omni_ray.models.minicpm_o.layout import ASSETS, FLOW, Layout
-from omni_ray.models.parts.speech.hift import Hift
-from omni_ray.models.parts.speech.shapes import (
+from omni_ray.models.common.speech.hift import Hift
+from omni_ray.models.common.speech.shapes import (
     CODES_PER_SECOND,
     LOOKAHEAD,
     MEL_BINS,
@@ -25,9 +17,17 @@ from omni_ray.models.parts.speech.shapes import (
     HiftShape,
     PitchShape,
 )
+from omni_ray.models.minicpm_o.conformer import Past
+from omni_ray.models.minicpm_o.flow import Flow
+from omni_ray.models.minicpm_o.layout import ASSETS, FLOW, Layout
 from omni_ray.payload import Array, Payload
+from omni_ray.runtime.batcher import Batcher
+from omni_ray.runtime.device import Placement, as_array
+from omni_ray.runtime.pacing import PlaybackClock
+from omni_ray.runtime.streams import numbered
 from omni_ray.stages import Call, Chunks, Runtime
-from omni_ray.streams import numbered
+from omni_ray.weights.pickles import fold_weight_norms, load_tensors, read_pickle
+from omni_ray.weights.safetensors import missing_tensors
 
 SILENCE = [4218] * LOOKAHEAD
 FEWEST = 5  # codes that are worth a step, at the start of a turn
@@ -51,18 +51,18 @@ Step = tuple[_Utterance, list[int], bool]
 class MiniVocoder:
     def __init__(self, layout: Layout, runtime: Runtime) -> None:
         place = self._place = Placement.of(runtime, "float32")
-        flow, hift = (unpickled(layout.checkpoint.path(ASSETS + f)) for f in (FLOW, layout.hift))
-        self._flow = filled(lambda: Flow(layout.flow), plain_weights(flow), FLOW, place)
-        tensors = plain_weights(hift, "generator.")
+        flow, hift = (read_pickle(layout.checkpoint.path(ASSETS + f)) for f in (FLOW, layout.hift))
+        self._flow = load_tensors(lambda: Flow(layout.flow), fold_weight_norms(flow), FLOW, place)
+        tensors = fold_weight_norms(hift, "generator.")
         # It has no config, so its widths are read from its tensors.
         if missing := (biases := {"conv_pre.bias", "f0_predictor.condnet.0.bias"}) - tensors.keys():
             raise missing_tensors(layout.hift, missing)
         base, pitch = (len(tensors[name]) for name in sorted(biases))
         shape = HiftShape(base_channels=base, f0_predictor=PitchShape(cond_channels=pitch))
-        self._hift = filled(lambda: Hift(shape, causal=False), tensors, layout.hift, place)
+        self._hift = load_tensors(lambda: Hift(shape, causal=False), tensors, layout.hift, place)
         self._fade = place.floats(np.hamming(2 * OVERLAP)).chunk(2)
         self._voices = Recent[bytes, Past](VOICES_KEPT)
-        self._worker = Worker[Step, Array](lambda steps: [self._step(*s) for s in steps], runtime)
+        self._worker = Batcher[Step, Array](lambda steps: [self._step(*s) for s in steps], runtime)
         speaker = np.ones(layout.flow.spk_embed_dim, np.float32)
         voice = Payload(prompt=np.zeros(1, int), speaker=speaker, mel=np.zeros((2, MEL_BINS)))
         self._worker.warm_up((_Utterance(voice, 0), [0] * 10, False))
@@ -72,7 +72,7 @@ class MiniVocoder:
         seed, duplex = call.request.need("seed", int), call.request["task"] == "duplex"
         done, listener, utterance = (
             call.emitted[-1]["offset"] if call.emitted else -1,
-            Listener(),
+            PlaybackClock(),
             None,
         )
         # The voice is read while the thinker is still at work.

@@ -5,9 +5,10 @@ from typing import Any
 
 from torch import Tensor, nn
 
-from omni_ray.engines.torch_modules import Placement, load_module
-from omni_ray.engines.weights import Weights, unknown_tensors
 from omni_ray.models.minicpm_o.layout import Layout
+from omni_ray.runtime.device import Placement
+from omni_ray.weights.modules import load_module
+from omni_ray.weights.safetensors import Weights, unknown_tensors
 
 # The makers' code never reads the first. The others are computed.
 UNUSED = ("projector_spk.", ".inv_freq", ".position_ids", "resampler.pos_embed")

@@ -32,6 +32,7 @@ class Speaker:
 
 
 class Piper(Model):
+    role = "tts"
     title = "a set of Piper voices (NAME.onnx beside NAME.onnx.json)"
     cpu_stages = STAGES
 
@@ -49,7 +50,9 @@ class Piper(Model):
         for name in names:
             self.speakers |= self._speakers(name, files, options)
         routes: Any = {"speak": ("talker", "vocoder")}
-        return ModelSpec(self.checkpoint.name, routes, voices=tuple(self.speakers), paces=True)
+        return ModelSpec(
+            self.checkpoint.name, routes, voices=tuple(self.speakers), supports_speed=True
+        )
 
     def weight_files(self) -> list[str]:
         return sorted({speaker.file for speaker in self.speakers.values()})

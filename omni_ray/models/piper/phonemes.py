@@ -6,7 +6,7 @@ from typing import Any
 
 from piper import PiperConfig, PiperVoice
 
-from omni_ray.text.spoken import Word
+from omni_ray.text.spoken import SpokenWord
 
 
 class Phonemiser:
@@ -15,7 +15,7 @@ class Phonemiser:
         self.english = self.config.espeak_voice.startswith("en")
         self._voice = PiperVoice(session=None, config=self.config)
 
-    def phonemes(self, words: Sequence[Word]) -> list[str]:
+    def phonemes(self, words: Sequence[SpokenWord]) -> list[str]:
         # Words hold no brackets, so none can use Piper's [[ raw phoneme ]] syntax.
         sentences = self._voice.phonemize(" ".join(word.spoken for word in words))
         joined = [phoneme for sentence in sentences for phoneme in (*sentence, " ")]
@@ -28,7 +28,7 @@ class Phonemiser:
         ids: list[int] = self._voice.phonemes_to_ids(phonemes)
         return ids
 
-    def spans(self, words: Sequence[Word], phonemes: list[str]) -> list[tuple[int, int]]:
+    def spans(self, words: Sequence[SpokenWord], phonemes: list[str]) -> list[tuple[int, int]]:
         """Each word's first id and the one after its last.
 
         A phrase sounds unlike its words said alone, and some merge, so the two are aligned.

@@ -7,16 +7,16 @@ from typing import Any
 import numpy as np
 
 from omni_ray.checkpoint import Checkpoint
-from omni_ray.engines.onnx_session import open_session
-from omni_ray.engines.pacing import Listener
-from omni_ray.engines.sampling import random_at
-from omni_ray.engines.worker import Worker
+from omni_ray.engines.onnx.session import open_session
+from omni_ray.engines.sampling import rng_at
 from omni_ray.models.piper import Speaker
 from omni_ray.models.piper.graph import VoiceGraph
 from omni_ray.models.piper.phonemes import Phonemiser
 from omni_ray.payload import Array, Payload
+from omni_ray.runtime.batcher import Batcher
+from omni_ray.runtime.pacing import PlaybackClock
+from omni_ray.runtime.streams import numbered
 from omni_ray.stages import Call, Chunks, Runtime
-from omni_ray.streams import numbered
 from omni_ray.text.clauses import clauses
 from omni_ray.text.spoken import spoken_words
 
@@ -34,7 +34,7 @@ class PiperTalker:
         self, checkpoint: Checkpoint, speakers: Mapping[str, Speaker], runtime: Runtime
     ) -> None:
         self._speakers = speakers
-        self._worker = Worker[_Clause, Payload | None](
+        self._worker = Batcher[_Clause, Payload | None](
             lambda batch: [*map(self._say, batch)], runtime
         )
         self._priors: dict[str, _Prior] = {}
@@ -46,7 +46,7 @@ class PiperTalker:
     async def run(self, call: Call) -> Chunks:
         last = call.emitted[-1] if call.emitted else Payload(clause=-1, offset=0, frames=0)
         offset = last["offset"] + last["frames"]
-        listener = Listener()
+        listener = PlaybackClock()
         async for number, text in numbered(clauses(call.inputs), 0):
             if number <= last["clause"]:
                 continue
@@ -68,7 +68,7 @@ class PiperTalker:
         words = spoken_words(clause.text, phonemiser.english)
         if not (phonemes := words and phonemiser.phonemes(words)):
             return None
-        random = random_at(request.need("seed", int), "talker", clause.number)
+        random = rng_at(request.need("seed", int), "talker", clause.number)
         mean, log_spread, lengths = prior.predict(phonemiser.ids(phonemes), speaker.number, random)
         # Scaling the running total keeps the speed exact; the model would round each length up.
         edges = np.round(np.cumsum([0, *lengths]) / request.option("speed", float, 1.0)).astype(int)

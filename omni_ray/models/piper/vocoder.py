@@ -9,14 +9,14 @@ from itertools import accumulate, pairwise, starmap
 import numpy as np
 
 from omni_ray.checkpoint import Checkpoint
-from omni_ray.engines.onnx_session import open_session
-from omni_ray.engines.pacing import Listener, head_start
-from omni_ray.engines.worker import Worker
+from omni_ray.engines.onnx.session import open_session
 from omni_ray.models.piper import Speaker
 from omni_ray.models.piper.graph import VoiceGraph
 from omni_ray.payload import Array, Payload
+from omni_ray.runtime.batcher import Batcher
+from omni_ray.runtime.pacing import PlaybackClock, head_start
+from omni_ray.runtime.streams import numbered
 from omni_ray.stages import Call, Chunks, Runtime
-from omni_ray.streams import numbered
 
 # In frames. Each chunk is ready before those ahead of it have played.
 FIRST_CHUNK, LARGEST_CHUNK = 20, 256
@@ -48,7 +48,7 @@ class PiperVocoder:
     ) -> None:
         self._speakers = speakers
         self._streams, self._crowd = 0, max(runtime.threads, 2)
-        self._worker = Worker[_Span, Array](
+        self._worker = Batcher[_Span, Array](
             lambda spans: [*map(self._decode, spans)], runtime, lanes=runtime.threads
         )
         self._decoders: dict[str, _Decoder] = {}
@@ -78,7 +78,7 @@ class PiperVocoder:
         speaker = self._speakers[call.request.need("voice", str)]
         rate = speaker.config["audio"]["sample_rate"]
         done = call.emitted[-1].need("frames_done", int) if call.emitted else 0
-        listener = Listener()
+        listener = PlaybackClock()
         async for number, clause in numbered(call.inputs, call.consumed):
             latent, first = clause.bulk.array("latent"), clause.need("offset", int)
             frames, flowed = latent.shape[1], dict[int, Array]()

@@ -5,10 +5,11 @@ from omni_ray.config import parse
 from omni_ray.engines.base import EngineOptions
 from omni_ray.models.base import Model
 from omni_ray.models.qwen3_asr.layout import LANGUAGES, Layout
-from omni_ray.stages import Hearing, ModelSpec, Runtime, Stage, StageName
+from omni_ray.stages import AudioInputSpec, ModelSpec, Runtime, Stage, StageName
 
 
 class Qwen3ASR(Model):
+    role = "asr"
     title = "a Qwen3-ASR model"
 
     @staticmethod
@@ -18,8 +19,10 @@ class Qwen3ASR(Model):
     def describe(self, where: str) -> ModelSpec:
         self.options = parse(EngineOptions, self.config.options, where)
         self.layout = Layout.of(self.checkpoint)
-        hearing = Hearing(16_000, 30, {code: name.lower() for code, name in LANGUAGES.items()})
-        return ModelSpec(self.checkpoint.name, {"transcribe": ("encoder", "thinker")}, hearing)
+        audio_input = AudioInputSpec(
+            16_000, 30, {code: name.lower() for code, name in LANGUAGES.items()}
+        )
+        return ModelSpec(self.checkpoint.name, {"transcribe": ("encoder", "thinker")}, audio_input)
 
     def weight_files(self) -> list[str]:
         return self.checkpoint.safetensors()

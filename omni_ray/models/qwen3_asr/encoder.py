@@ -9,11 +9,12 @@ from transformers.activations import ACT2FN
 
 from omni_ray.checkpoint import Checkpoint
 from omni_ray.engines.base import EngineOptions
-from omni_ray.engines.torch_modules import Placement, load_module
-from omni_ray.models.parts.audio_tower import BLOCK_FRAMES, AudioTower
+from omni_ray.models.common.audio_tower import BLOCK_FRAMES, AudioTower
 from omni_ray.models.qwen3_asr.layout import Layout
 from omni_ray.payload import Array
+from omni_ray.runtime.device import Placement
 from omni_ray.stages import Runtime
+from omni_ray.weights.modules import load_module
 
 
 class AsrEncoder(AudioTower):

@@ -7,9 +7,10 @@ from collections.abc import Sequence
 from transformers import Qwen2Tokenizer, Qwen3Config, Qwen3ForCausalLM
 
 from omni_ray.checkpoint import TOKENIZER_FILES, Checkpoint
-from omni_ray.engines.base import Decoder, EngineOptions, load_engine
-from omni_ray.engines.prompt import Media, Prompt
-from omni_ray.models.parts.transcriber import Transcriber
+from omni_ray.engines.base import DecoderSpec, EngineOptions
+from omni_ray.engines.factory import load_engine
+from omni_ray.engines.prompt import MediaEmbeddings, Prompt
+from omni_ray.models.common.transcriber import Transcriber
 from omni_ray.models.qwen3_asr.layout import LANGUAGES, Layout
 from omni_ray.payload import Array, Payload
 from omni_ray.stages import Runtime
@@ -41,7 +42,7 @@ class AsrThinker(Transcriber):
         self._ordinary: int = self._tokenizer.get_vocab_size(with_added_tokens=False)
         listed = tokenizer.get_added_vocab()
         self._ids = {name: listed.get(name, self._ordinary + n) for name, n in CONTROLS.items()}
-        decoder = Decoder(
+        decoder = DecoderSpec(
             checkpoint,
             layout.text,
             layout.names,
@@ -61,7 +62,7 @@ class AsrThinker(Transcriber):
         if language := request.option("language", str, None):
             after += [*plain(f"language {LANGUAGES[language]}"), ids["<asr_text>"]]
         tokens = [*before, *[ids["<|audio_pad|>"]] * len(audio), *after]
-        return Prompt(tokens, [Media(len(before), audio)])
+        return Prompt(tokens, [MediaEmbeddings(len(before), audio)])
 
     def read(self, tokens: Sequence[int]) -> tuple[str, str | None]:
         """The header ends at a token that no text can spell, so no text can forge it."""

@@ -8,8 +8,17 @@ from omni_ray.checkpoint import Checkpoint
 from omni_ray.config import Count, parse
 from omni_ray.engines.base import EngineOptions
 from omni_ray.models.base import Model
-from omni_ray.models.parts.templates import chat_templates, take_tools
-from omni_ray.stages import STAGES, Hearing, ModelSpec, Runtime, Senses, Stage, StageName, Task
+from omni_ray.models.common.templates import chat_templates, supports_tools
+from omni_ray.stages import (
+    STAGES,
+    AudioInputSpec,
+    ModelSpec,
+    MultimodalSpec,
+    Runtime,
+    Stage,
+    StageName,
+    Task,
+)
 
 _NAMED = (
     "ar arabic,de german,en english,es spanish,fr french,id indonesian,it italian,ja japanese,"
@@ -32,6 +41,7 @@ class OmniOptions(EngineOptions):
 
 
 class Qwen3Omni(Model):
+    role = "omni"
     title = "a Qwen3-Omni model"
 
     @staticmethod
@@ -45,7 +55,7 @@ class Qwen3Omni(Model):
         vision = config["thinker_config"]["vision_config"]
         unit = vision["patch_size"] * vision["spatial_merge_size"]
         smallest = self.checkpoint.optional_json("preprocessor_config.json").get("min_pixels", 3136)
-        senses = Senses(
+        multimodal = MultimodalSpec(
             context=options.context,
             audio_tokens_per_second=AUDIO_TOKENS_PER_SECOND,
             unit=unit,
@@ -63,10 +73,10 @@ class Qwen3Omni(Model):
         return ModelSpec(
             self.checkpoint.name,
             routes,
-            Hearing(16_000, 30, LANGUAGES, translates=True),
+            AudioInputSpec(16_000, 30, LANGUAGES, translates=True),
             voices=tuple(sorted(speakers, key=lambda name: (name != DEFAULT_SPEAKER, name))),
-            tools=take_tools(self.templates),
-            senses=senses,
+            tools=supports_tools(self.templates),
+            multimodal=multimodal,
         )
 
     def weight_files(self) -> list[str]:

@@ -7,12 +7,12 @@ from typing import Any
 import numpy as np
 import torch
 
-from omni_ray.engines.fixed import FixedSteps
-from omni_ray.engines.packed import Cache, run_packed
-from omni_ray.engines.prompt import counting
-from omni_ray.engines.sampling import Sampling, random_at, sample
-from omni_ray.engines.torch_modules import Placement, as_array
+from omni_ray.engines.prompt import text_positions
+from omni_ray.engines.sampling import Sampling, rng_at, sample
+from omni_ray.engines.torch.packed import SequenceKVCache, run_packed
+from omni_ray.engines.torch.static_shape import StaticShapeDecoder
 from omni_ray.payload import Array, Payload
+from omni_ray.runtime.device import Placement, as_array
 
 CONTROL_CODES = 1024  # at the top of the talker's vocabulary
 TOP_K, PREDICTOR_TOP_P = 50, 0.8
@@ -26,15 +26,15 @@ class Utterance:
     seed: int
     text: list[Array] = field(default_factory=list)  # each token's embedding so far
     frames: list[Frame] = field(default_factory=list)
-    cache: Cache = field(default_factory=Cache)
+    cache: SequenceKVCache = field(default_factory=SequenceKVCache)
 
 
 class CodeWriter:
     def __init__(self, talker: Any, temperature: float, place: Placement, compiles: bool) -> None:
         self._talker, self._config, self._place = talker, talker.config, place
         self._predictor = talker.code_predictor
-        self._body_steps = FixedSteps(talker.model, place, compiles)
-        self._predictor_steps = FixedSteps(self._predictor.model, place, compiles)
+        self._body_steps = StaticShapeDecoder(talker.model, place, compiles)
+        self._predictor_steps = StaticShapeDecoder(self._predictor.model, place, compiles)
         self._tables = [talker.model.codec_embedding, *self._predictor.model.codec_embedding]
         self._first = Sampling(0, temperature=temperature, top_k=TOP_K, repetition_penalty=1.05)
         self._banned = np.zeros(self._config.text_config.vocab_size, np.float32)
@@ -80,9 +80,9 @@ class CodeWriter:
         self, batch: list[Utterance], hidden: torch.Tensor, firsts: list[int]
     ) -> torch.Tensor:
         """Whole frames. The draws are made beforehand, so no logits leave the device."""
-        heads, caches = self._predictor.lm_head, [Cache() for _ in batch]
+        heads, caches = self._predictor.lm_head, [SequenceKVCache() for _ in batch]
         shape = len(heads), self._predictor.config.vocab_size
-        randoms = [random_at(u.seed, "predictor", len(u.frames)) for u in batch]
+        randoms = [rng_at(u.seed, "predictor", len(u.frames)) for u in batch]
         draws = self._place.exact(np.stack([r.standard_exponential(shape, "f4") for r in randoms]))
         codes = [self._place.exact(firsts)]
         self._predictor_steps.run(caches, hidden[:, None])
@@ -105,9 +105,9 @@ class CodeWriter:
         rows = torch.cat(prompt)
         following = known.max(initial=-1) + 1 + max(utterance.cache.length - known.shape[1], 0)
         if utterance.cache.length:
-            return rows, counting(following, len(rows))
+            return rows, text_positions(following, len(rows))
         return rows, np.concatenate(
-            [known, counting(following, len(rows) - known.shape[1])], axis=1
+            [known, text_positions(following, len(rows) - known.shape[1])], axis=1
         )
 
     def _prompt(self, utterance: Utterance) -> torch.Tensor:

@@ -4,11 +4,11 @@ import numpy as np
 import torch
 
 from omni_ray.checkpoint import Checkpoint
-from omni_ray.engines.torch_modules import Placement, as_array
-from omni_ray.engines.worker import Worker
-from omni_ray.models.parts.audio_tower import AudioTower
+from omni_ray.models.common.audio_tower import AudioTower
 from omni_ray.models.qwen3_omni import OmniOptions, modules
 from omni_ray.payload import Array, Payload
+from omni_ray.runtime.batcher import Batcher
+from omni_ray.runtime.device import Placement, as_array
 from omni_ray.stages import Runtime
 
 
@@ -24,7 +24,7 @@ class OmniEncoder(AudioTower):
         self._mean, self._spread = (
             self._place.exact(settings.get(key, [0.5] * 3)) for key in ("image_mean", "image_std")
         )
-        self._eyes = Worker[Array, Array](lambda batch: [*map(self._look, batch)], runtime)
+        self._eyes = Batcher[Array, Array](lambda batch: [*map(self._look, batch)], runtime)
         self._unit = self._vision.patch_size * self._vision.spatial_merge_size
         self._eyes.warm_up(np.zeros((1, self._unit, self._unit, 3), np.uint8))
         super().__init__(config.thinker_config.audio_config, runtime)

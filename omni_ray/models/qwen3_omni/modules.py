@@ -7,8 +7,9 @@ from transformers import Qwen3OmniMoeConfig
 from transformers.models.qwen3_omni_moe import modeling_qwen3_omni_moe as omni
 
 from omni_ray.checkpoint import Checkpoint
-from omni_ray.engines.torch_modules import Placement, load_module
+from omni_ray.runtime.device import Placement
 from omni_ray.stages import StageName
+from omni_ray.weights.modules import load_module
 
 PREFIXES: dict[StageName, str] = {
     "encoder": "thinker.",

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from omni_ray.engines.prompt import Media, Prompt
+from omni_ray.engines.prompt import MediaEmbeddings, Prompt
 from omni_ray.errors import InvalidRequest
 from omni_ray.payload import Array, Payload
 
@@ -31,7 +31,7 @@ def with_media(config: Any, tokens: Sequence[int], encoded: Sequence[Payload]) -
         if "grid" in item:
             places = np.indices(item["grid"], np.float32).reshape(3, -1)
             places[0] *= item.need("seconds_per_step", float) * thinker.position_id_per_seconds
-        media.append(Media(len(expanded), item.bulk.array("rows"), places))
+        media.append(MediaEmbeddings(len(expanded), item.bulk.array("rows"), places))
         expanded += [token] * len(media[-1].rows)
     return Prompt(expanded, media)
 

@@ -6,17 +6,17 @@ from contextlib import aclosing
 import numpy as np
 
 from omni_ray.checkpoint import Checkpoint
-from omni_ray.engines.pacing import Listener
-from omni_ray.engines.prompt import counting
-from omni_ray.engines.sampling import random_at
-from omni_ray.engines.torch_modules import Placement
-from omni_ray.engines.worker import Worker
+from omni_ray.engines.prompt import text_positions
+from omni_ray.engines.sampling import rng_at
 from omni_ray.errors import BadPayload
 from omni_ray.models.qwen3_omni import OmniOptions, modules
 from omni_ray.models.qwen3_omni.codes import CodeWriter, Utterance
 from omni_ray.payload import Payload
+from omni_ray.runtime.batcher import Batcher
+from omni_ray.runtime.device import Placement
+from omni_ray.runtime.pacing import PlaybackClock
+from omni_ray.runtime.streams import numbered
 from omni_ray.stages import Call, Chunks, Runtime
-from omni_ray.streams import numbered
 
 FRAME_SECONDS = 0.08
 FIRST_CHUNK, LARGEST_CHUNK = 2, 25  # frames
@@ -31,10 +31,14 @@ class OmniTalker:
         place = Placement.of(runtime, options.precision_on(runtime))
         talker = modules.load("talker", checkpoint, config, place)
         writer = CodeWriter(talker, options.talker_temperature, place, options.compiles_on(runtime))
-        self._worker = Worker(writer.step, runtime, options.max_batch or 32)
+        self._worker = Batcher(writer.step, runtime, options.max_batch or 32)
         rows = np.zeros((3, config.talker_config.thinker_hidden_size), np.float32)
         opening = Payload(
-            rows=rows, is_media=np.zeros(3, bool), positions=counting(0, 3), header=rows, marks=rows
+            rows=rows,
+            is_media=np.zeros(3, bool),
+            positions=text_positions(0, 3),
+            header=rows,
+            marks=rows,
         )
         trial = Utterance(opening, min(config.talker_config.speaker_id), 0, [rows[0]])
         self._worker.warm_up(trial)
@@ -46,11 +50,11 @@ class OmniTalker:
         # An utterance's first chunk has `consumed`, so these are all of one utterance.
         frames = [tuple(frame) for chunk in call.emitted for frame in chunk["codes"].tolist()]
         offset = call.emitted[0]["offset"] if call.emitted else 0
-        inputs, listener = numbered(call.inputs, call.consumed), Listener()
+        inputs, listener = numbered(call.inputs, call.consumed), PlaybackClock()
         async for number, first in inputs:
             if "bulk" not in first:
                 continue  # what the last utterance did not get to
-            own_seed = int(random_at(seed, "utterance", number).integers(2**63))
+            own_seed = int(rng_at(seed, "utterance", number).integers(2**63))
             utterance = Utterance(first.bulk, voice, own_seed, frames=frames)
             async with aclosing(self._say(utterance, first, inputs, listener)) as chunks:
                 async for chunk in chunks:
@@ -62,7 +66,7 @@ class OmniTalker:
         self._worker.check_health()
 
     async def _say(
-        self, utterance: Utterance, latest: Payload, inputs: Inputs, listener: Listener
+        self, utterance: Utterance, latest: Payload, inputs: Inputs, listener: PlaybackClock
     ) -> Chunks:
         frames, text = utterance.frames, utterance.text
         text += list((latest if "embeddings" in latest else latest.bulk).array("embeddings"))

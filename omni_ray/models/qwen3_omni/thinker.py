@@ -13,19 +13,20 @@ from typing import Any
 import numpy as np
 
 from omni_ray.checkpoint import Checkpoint
-from omni_ray.engines.base import Decoder, load_engine
+from omni_ray.engines.base import DecoderSpec
+from omni_ray.engines.factory import load_engine
 from omni_ray.engines.prompt import Prompt
-from omni_ray.engines.torch_modules import as_array
-from omni_ray.engines.weights import Weights
-from omni_ray.models.parts.prompter import Prompter
-from omni_ray.models.parts.transcriber import Transcriber
-from omni_ray.models.parts.writer import Writer
+from omni_ray.models.common.chat import ChatGenerator
+from omni_ray.models.common.prompt_builder import PromptBuilder
+from omni_ray.models.common.transcriber import Transcriber
 from omni_ray.models.qwen3_omni import LANGUAGES, OmniOptions, modules
 from omni_ray.models.qwen3_omni.prompts import user_turns, with_media
 from omni_ray.payload import Array, Payload
+from omni_ray.runtime.device import as_array
+from omni_ray.runtime.streams import numbered
 from omni_ray.stages import Call, Chunks, Runtime
-from omni_ray.streams import numbered
 from omni_ray.text.clauses import passages
+from omni_ray.weights.safetensors import Weights
 
 HEADER_TOKENS = 3  # <|im_start|>, assistant, a line break
 VLLM_ARGS = {
@@ -38,8 +39,8 @@ VLLM_ARGS = {
 }
 
 
-def decoder_of(checkpoint: Checkpoint, config: Any) -> Decoder:
-    return Decoder(
+def decoder_of(checkpoint: Checkpoint, config: Any) -> DecoderSpec:
+    return DecoderSpec(
         checkpoint,
         config.thinker_config.text_config.to_dict(),
         {"": modules.PREFIXES["thinker"]},
@@ -62,9 +63,9 @@ class OmniThinker:
         runtime: Runtime,
     ) -> None:
         config = self._config = modules.read_config(checkpoint)
-        prompter = Prompter(checkpoint, templates)
+        prompter = PromptBuilder(checkpoint, templates)
         engine = load_engine(decoder_of(checkpoint, config), options, runtime)
-        self._writer = Writer(checkpoint, prompter, engine, [config.im_end_token_id])
+        self._writer = ChatGenerator(checkpoint, prompter, engine, [config.im_end_token_id])
         self._transcriber = _OmniTranscriber(config, self._writer)
         # Read from the file as needed, since an engine's own copy may be in another process.
         self._table = Weights(checkpoint, framework="pt").sliced(
@@ -139,7 +140,7 @@ class OmniThinker:
 
 
 class _OmniTranscriber(Transcriber):
-    def __init__(self, config: Any, writer: Writer) -> None:
+    def __init__(self, config: Any, writer: ChatGenerator) -> None:
         super().__init__(writer.engine, writer.stop_tokens)
         self._config, self._prompter = config, writer.prompter
 

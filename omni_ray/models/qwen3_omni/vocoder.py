@@ -11,16 +11,16 @@ import torch
 from torch.nn.functional import pad
 
 from omni_ray.checkpoint import Checkpoint
-from omni_ray.engines.fixed import FixedSteps, compiled
-from omni_ray.engines.pacing import Listener
-from omni_ray.engines.packed import Cache
-from omni_ray.engines.torch_modules import Placement, as_array
-from omni_ray.engines.worker import Worker
+from omni_ray.engines.torch.packed import SequenceKVCache
+from omni_ray.engines.torch.static_shape import StaticShapeDecoder, compiled
 from omni_ray.models.qwen3_omni import OmniOptions, modules
 from omni_ray.models.qwen3_omni.talker import LARGEST_CHUNK
 from omni_ray.payload import Array, Payload
+from omni_ray.runtime.batcher import Batcher
+from omni_ray.runtime.device import Placement, as_array
+from omni_ray.runtime.pacing import PlaybackClock
+from omni_ray.runtime.streams import numbered
 from omni_ray.stages import Call, Chunks, Runtime
-from omni_ray.streams import numbered
 
 SAMPLE_RATE = 24_000
 CONTEXT = 11  # frames; the convolutions reach back ten, and the last is never finished
@@ -29,7 +29,7 @@ SHAPE_STEP = 12  # frames; compiled convolutions take multiples of this
 
 @dataclass
 class _Stream:
-    cache: Cache = field(default_factory=Cache)
+    cache: SequenceKVCache = field(default_factory=SequenceKVCache)
     recent: list[torch.Tensor] = field(default_factory=list)
     frames: int = 0
     samples: int = 0
@@ -43,9 +43,9 @@ class OmniVocoder:
         self._model = modules.load("vocoder", checkpoint, config, self._place)
         # ROCm cannot capture transposed convolutions.
         compiles = options.compiles_on(runtime) and not torch.version.hip
-        self._steps = FixedSteps(self._model.pre_transformer, self._place, compiles)
+        self._steps = StaticShapeDecoder(self._model.pre_transformer, self._place, compiles)
         self._compiled = compiled(self._convolve, self._place) if compiles else None
-        self._worker = Worker[tuple[_Stream, Array], Array](
+        self._worker = Batcher[tuple[_Stream, Array], Array](
             lambda batch: [self._decode(*item) for item in batch], runtime
         )
         longest = CONTEXT + LARGEST_CHUNK if compiles else 2
@@ -57,7 +57,7 @@ class OmniVocoder:
         # After a restart, the utterance is decoded again to rebuild the cache.
         first = call.consumed
         offset = call.emitted[-1]["utterance_offset"] if call.emitted else 0
-        stream, listener = _Stream(), Listener()
+        stream, listener = _Stream(), PlaybackClock()
         async for number, chunk in numbered(call.inputs, first):
             if chunk.need("begins", bool):
                 stream, first, offset = _Stream(), number, offset + stream.samples

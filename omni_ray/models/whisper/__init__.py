@@ -5,7 +5,7 @@ from typing import Literal
 from omni_ray.checkpoint import Checkpoint
 from omni_ray.config import Count, Settings, parse
 from omni_ray.models.base import Model
-from omni_ray.stages import STAGES, Hearing, ModelSpec, Runtime, Stage
+from omni_ray.stages import STAGES, AudioInputSpec, ModelSpec, Runtime, Stage
 
 SAMPLE_RATE = 16_000
 WINDOW_SECONDS = 30
@@ -18,6 +18,7 @@ class WhisperOptions(Settings):
 
 
 class Whisper(Model):
+    role = "asr"
     title = "a Whisper model"
     cpu_stages = STAGES
 
@@ -32,10 +33,10 @@ class Whisper(Model):
         # The vocabulary's size tells the three generations apart: English, 99 and 100.
         extra = self.checkpoint.json("config.json").get("vocab_size", 0) - 51_865
         languages = dict(list(LANGUAGES.items())[: 99 + extra if extra >= 0 else 1])
-        hearing = Hearing(
+        audio_input = AudioInputSpec(
             SAMPLE_RATE, WINDOW_SECONDS, languages, len(languages) > 1, times_words=True
         )
-        return ModelSpec(self.checkpoint.name, {"transcribe": ("encoder", "thinker")}, hearing)
+        return ModelSpec(self.checkpoint.name, {"transcribe": ("encoder", "thinker")}, audio_input)
 
     def weight_files(self) -> list[str]:
         return self.checkpoint.safetensors()
@@ -47,5 +48,5 @@ class Whisper(Model):
             return WhisperEncoder(self.checkpoint, self.options, runtime)
         from omni_ray.models.whisper.thinker import WhisperThinker
 
-        assert self.spec.hearing
-        return WhisperThinker(self.checkpoint, self.options, self.spec.hearing, runtime)
+        assert self.spec.audio_input
+        return WhisperThinker(self.checkpoint, self.options, self.spec.audio_input, runtime)

@@ -5,17 +5,17 @@ from contextlib import aclosing
 import numpy as np
 
 from omni_ray.checkpoint import Checkpoint
-from omni_ray.engines.onnx_graph import Inputs, new_graph
-from omni_ray.engines.weights import Weights
-from omni_ray.engines.worker import Worker
+from omni_ray.engines.onnx.graph import Inputs, new_graph
 from omni_ray.errors import BadPayload
 from omni_ray.media.mel import log_mel
 from omni_ray.models.whisper import SAMPLE_RATE, WINDOW_SECONDS, WhisperOptions
 from omni_ray.models.whisper.graphs import Half
 from omni_ray.models.whisper.padding import FRAME_SAMPLES, layout
 from omni_ray.payload import Array, Payload
+from omni_ray.runtime.batcher import Batcher
+from omni_ray.runtime.streams import in_order, numbered
 from omni_ray.stages import Call, Chunks, Runtime
-from omni_ray.streams import in_order, numbered
+from omni_ray.weights.safetensors import Weights
 
 WINDOW = WINDOW_SECONDS * SAMPLE_RATE
 
@@ -34,7 +34,7 @@ class WhisperEncoder:
             states = Half(graph, Weights(checkpoint), config, "encoder").states()
             self._session = graph.open(inputs, {"states": states}, runtime.threads)
         # One window already fills a CPU, so a batch would only delay its first member.
-        self._worker = Worker[Array, Payload](lambda clips: [*map(self._encode, clips)], runtime)
+        self._worker = Batcher[Array, Payload](lambda clips: [*map(self._encode, clips)], runtime)
         self._worker.warm_up(np.zeros(10 * SAMPLE_RATE, np.float32))
 
     async def run(self, call: Call) -> Chunks:

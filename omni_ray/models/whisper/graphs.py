@@ -5,16 +5,16 @@ from typing import Any
 
 import numpy as np
 
-from omni_ray.engines.onnx_graph import FUSED, Graph
-from omni_ray.engines.onnx_steps import Attention
-from omni_ray.engines.weights import Weights
+from omni_ray.engines.onnx.graph import FUSED, GraphBuilder
+from omni_ray.engines.onnx.steps import FusedAttention
 from omni_ray.payload import Array
+from omni_ray.weights.safetensors import Weights
 
 
 class Half:
     """The encoder or the decoder. Each public method returns the names of its results."""
 
-    def __init__(self, graph: Graph, weights: Weights, config: Mapping[str, Any], name: str):
+    def __init__(self, graph: GraphBuilder, weights: Weights, config: Mapping[str, Any], name: str):
         self._graph, self._weights, self._prefix = graph, weights, f"model.{name}."
         self._layers = [f"layers.{n}" for n in range(config[f"{name}_layers"])]
         self._multiply = graph.bulk_linear if name == "encoder" else graph.linear
@@ -43,7 +43,7 @@ class Half:
         both = self._graph.bulk_linear("states", *map(np.concatenate, zip(*parts, strict=True)))
         return self._graph.reshape(both, 0, -1, self._heads, self._head_size)
 
-    def step(self, own: Attention, heard: Attention) -> dict[str, str]:
+    def step(self, own: FusedAttention, heard: FusedAttention) -> dict[str, str]:
         """The final position's `logits`, and each layer's `queries` of the audio."""
         graph, op, x, queries = self._graph, self._graph.op, "embeddings", []
         for layer, at in enumerate(self._layers):

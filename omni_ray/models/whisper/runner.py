@@ -5,17 +5,17 @@ from collections.abc import Hashable, Mapping, Sequence
 import numpy as np
 
 from omni_ray.checkpoint import Checkpoint
-from omni_ray.engines.kv_cache import KVCache
-from omni_ray.engines.onnx_graph import Inputs, new_graph
-from omni_ray.engines.onnx_steps import Attention, Steps
+from omni_ray.engines.onnx.graph import Inputs, new_graph
+from omni_ray.engines.onnx.kv_cache import BatchKVCache
+from omni_ray.engines.onnx.steps import DecoderSession, FusedAttention
 from omni_ray.engines.prompt import Prompt
-from omni_ray.engines.weights import Weights
 from omni_ray.models.whisper.graphs import Half
 from omni_ray.models.whisper.padding import FRAMES
 from omni_ray.models.whisper.reading import Reading, log_sum
 from omni_ray.models.whisper.vocabulary import CONTEXT
 from omni_ray.models.whisper.words import SECONDS_PER_FRAME
 from omni_ray.payload import Array
+from omni_ray.weights.safetensors import Weights
 
 HIDDEN = -1e9
 
@@ -33,20 +33,23 @@ class WhisperRunner:
         named = checkpoint.optional_json("generation_config.json").get("alignment_heads")
         late = [(layer, head) for layer in range(layers // 2, layers) for head in range(heads)]
         self._aligners, self._heads = named or late, heads
-        self._own = KVCache(2 * layers, heads, self._head_size)
-        self._heard = KVCache(2 * layers, heads, self._head_size, least=FRAMES + CONTEXT // 2)
+        self._own = BatchKVCache(2 * layers, heads, self._head_size)
+        self._heard = BatchKVCache(2 * layers, heads, self._head_size, least=FRAMES + CONTEXT // 2)
         self._readings: dict[Hashable, Reading] = {}
         with new_graph(int8) as graph:
             memory = {"memory": Half(graph, weights, config, "decoder").memory()}
             self._memory = graph.open({"states": (np.float32, ["frames", width])}, memory, threads)
         with new_graph(int8) as graph:
-            both = Attention("own", self._own, heads), Attention("heard", self._heard, heads)
+            both = (
+                FusedAttention("own", self._own, heads),
+                FusedAttention("heard", self._heard, heads),
+            )
             inputs: Inputs = {
                 "embeddings": (np.float32, ["rows", "tokens", width]),
                 "bias": (np.float32, ["rows", 1, "tokens", "frames"]),
             }
             outputs = Half(graph, weights, config, "decoder").step(*both)
-            self._steps = Steps(graph, both, inputs, outputs, threads)
+            self._steps = DecoderSession(graph, both, inputs, outputs, threads)
 
     def recall(self, key: Hashable, prompt: Prompt) -> int:
         return 0  # every token attends to the audio, so none is the same twice

@@ -10,15 +10,19 @@ from omni_ray.models.whisper.reading import Window
 from omni_ray.models.whisper.vocabulary import Vocabulary
 from omni_ray.models.whisper.words import timed_words
 from omni_ray.payload import Payload
-from omni_ray.stages import Call, Chunks, Hearing, Runtime
-from omni_ray.streams import in_order, numbered
+from omni_ray.runtime.streams import in_order, numbered
+from omni_ray.stages import AudioInputSpec, Call, Chunks, Runtime
 
 
 class WhisperThinker:
     def __init__(
-        self, checkpoint: Checkpoint, options: WhisperOptions, hearing: Hearing, runtime: Runtime
+        self,
+        checkpoint: Checkpoint,
+        options: WhisperOptions,
+        audio_input: AudioInputSpec,
+        runtime: Runtime,
     ) -> None:
-        self._known = Vocabulary(checkpoint, hearing.languages)
+        self._known = Vocabulary(checkpoint, audio_input.languages)
         self._decoder = Decoder(checkpoint, self._known, options, runtime)
 
     async def run(self, call: Call) -> Chunks:

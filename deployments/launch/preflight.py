@@ -1,0 +1,144 @@
+"""Finds what is wrong with a Serve config before Ray starts, and downloads its models."""
+
+import socket
+from collections.abc import Sequence
+from difflib import get_close_matches
+from pathlib import Path
+from typing import Any
+
+from pydantic import BaseModel, ValidationError
+from ray.serve.config import AutoscalingConfig
+from ray.serve.schema import (
+    DeploymentSchema,
+    HTTPOptionsSchema,
+    RayActorOptionsSchema,
+    ServeApplicationSchema,
+    ServeDeploySchema,
+)
+
+from deployments.launch.layouts import IMPORT_PATHS, apply_layout, load
+from deployments.placement import matches
+from omni_ray.config import Args, explain, parse
+from omni_ray.errors import ConfigError
+from omni_ray.models import open_models, stages_of
+from omni_ray.models.base import Model
+from omni_ray.stages import STAGES
+from omni_ray.voices.store import VoiceStore
+
+
+def read_config(path: Path, http: dict[str, Any], layout: str | None = None) -> dict[str, Any]:
+    """`http` overrides the config's `http_options`. Unlike Serve's, our default is loopback."""
+    config = _checked(load(path), path)
+    if layout:
+        config = _checked(apply_layout(config, layout), Path(layout))
+    options = {"host": "127.0.0.1", "port": 8000, **config.get("http_options", {}), **http}
+    return {**config, "http_options": options}
+
+
+def _checked(config: Any, path: Path) -> dict[str, Any]:
+    if not isinstance(config, dict):
+        raise ConfigError(f"{path} is no Serve config: it needs an `applications` list")
+    try:
+        ServeDeploySchema.model_validate(config)
+    except ValidationError as error:
+        raise ConfigError(explain(error, path.name)) from None
+    _check_keys(config, ServeDeploySchema, "the config")
+    _check_keys(config.get("http_options", {}), HTTPOptionsSchema, "http_options")
+    for application in config["applications"]:
+        _check_keys(application, ServeApplicationSchema, "an application")
+        for entry in application.get("deployments") or ():
+            _check_keys(entry, DeploymentSchema, "a deployment")
+            _check_keys(
+                entry.get("ray_actor_options") or {}, RayActorOptionsSchema, "ray_actor_options"
+            )
+            _check_scaling(entry.get("autoscaling_config") or {}, entry["name"])
+    return config
+
+
+def _check_scaling(scaling: dict[str, Any], name: str) -> None:
+    _check_keys(scaling, AutoscalingConfig, "autoscaling_config")
+    # Without the policy, which only the cluster may be able to import.
+    given = {"max_replicas": 100} | {key: scaling[key] for key in scaling.keys() - {"policy"}}
+    try:
+        AutoscalingConfig.model_validate(given)
+    except ValidationError as error:
+        raise ConfigError(explain(error, f"{name}.autoscaling_config")) from None
+
+
+def prepare(config: dict[str, Any], here: bool = True) -> None:
+    """Unless it will run `here`, hardware and downloads are the cluster's business."""
+    if not config["applications"]:
+        raise ConfigError("the config has no applications")
+    if here:
+        _check_port(config["http_options"]["host"], int(config["http_options"]["port"]))
+    for application in config["applications"]:
+        if application["import_path"] not in IMPORT_PATHS:
+            continue
+        if here:
+            _check_labels(application)
+            _check_gpus(application, ())
+        args = parse(Args, application.get("args") or {}, "args")
+        models = open_models(args)
+        built = ["gateway", *stages_of(models)]
+        for entry in application.get("deployments") or ():
+            if entry["name"] not in built:
+                raise ConfigError(
+                    f"remove '{entry['name']}' from `deployments`: "
+                    f"these models need only {', '.join(built)}"
+                )
+        if here:
+            _check_gpus(application, models)
+            VoiceStore(args.voice_store)
+            for model in models:
+                for file in model.weight_files():
+                    model.checkpoint.path(file)
+                if model.watermark:
+                    model.watermark.file("generator")
+
+
+def _check_keys(values: dict[str, Any], schema: type[BaseModel], where: str) -> None:
+    """Serve ignores a key that it does not know."""
+    known = [field.alias or name for name, field in schema.model_fields.items()]
+    for key in values:
+        if key not in known:
+            near = "".join(f"; is it '{name}'?" for name in get_close_matches(str(key), known, 1))
+            raise ConfigError(f"'{key}' is not a key of {where}{near}")
+
+
+def _check_labels(application: dict[str, Any]) -> None:
+    for entry in application.get("deployments") or ():
+        options = entry.get("ray_actor_options") or {}
+        for key, value in (options.get("label_selector") or {}).items():
+            is_rays = key.startswith("ray.io/") or options.get("fallback_strategy")
+            if not is_rays and not matches({key: value}, {}):
+                raise ConfigError(
+                    f"the {entry['name']} needs a node labelled {key}={value}, and this machine "
+                    "has no labels; give a cluster's --address"
+                )
+
+
+def _check_gpus(application: dict[str, Any], models: Sequence[Model]) -> None:
+    """Ray would wait for them for ever, and only after the download."""
+    entries = {entry["name"]: entry for entry in application.get("deployments") or ()}
+    wanted = 0.0
+    for stage in STAGES:
+        entry = entries.get(stage, {})
+        own = {"num_gpus": max((model.gpus(stage) for model in models), default=0)}
+        each, replicas = (
+            (entry.get("ray_actor_options") or own).get("num_gpus"),
+            entry.get("num_replicas"),
+        )
+        wanted += float(each or 0) * (replicas if isinstance(replicas, int) else 1)
+    if wanted:
+        import torch
+
+        if wanted > (present := torch.cuda.device_count()) + 1e-6:
+            raise ConfigError(f"the config needs {wanted:g} GPUs, and this machine has {present}")
+
+
+def _check_port(host: str, port: int) -> None:
+    family = socket.AF_INET6 if ":" in host else socket.AF_INET
+    try:
+        socket.create_server((host, port), family=family).close()
+    except (OSError, OverflowError) as error:
+        raise ConfigError(f"cannot listen on {host}:{port}: {error}") from None

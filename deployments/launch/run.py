@@ -1,0 +1,142 @@
+"""`omni-ray serve`: `serve run` on a private Ray or a cluster, which says when it is ready."""
+
+import io
+import json
+import logging
+import os
+import re
+import signal
+import sys
+import tempfile
+import time
+from contextlib import redirect_stderr, redirect_stdout, suppress
+from pathlib import Path
+from typing import Any, TextIO
+
+import psutil
+import ray
+import yaml
+from ray import serve
+from ray.exceptions import AuthenticationError
+from ray.serve.scripts import run as serve_run
+
+from deployments.launch.layouts import find_config, merged
+from deployments.launch.preflight import prepare, read_config
+from deployments.placement import serve_details, shortages
+from omni_ray.errors import ConfigError
+from omni_ray.local_only import REAL_FOLDER
+
+
+def main(
+    name: str, http: dict[str, Any], layout: str | None, address: str | None, restart: bool
+) -> None:
+    logger = logging.getLogger("omni_ray")
+    logger.addHandler(logging.StreamHandler())
+    logger.setLevel(logging.INFO)
+    try:
+        config = read_config(find_config(name), http, layout)
+        prepare(config, here=not address)
+        logger.info("Loading the models")
+        _leave_namesakes()
+        _start(config, address, restart, sys.stderr)
+        options = config["http_options"]
+        print(f"Ready at http://{options['host']}:{options['port']}/v1", flush=True)
+        while not address:  # a cluster goes on without us
+            time.sleep(3600)
+    except ConfigError as error:
+        sys.exit(f"omni-ray: {error.message}")
+    except KeyboardInterrupt:
+        pass
+    finally:
+        _stop()
+
+
+def _leave_namesakes() -> None:
+    """Ray's workers import from the working folder first, and `deployments` is a common name."""
+    ours = Path(__file__).resolve().parents[2]
+    if Path.cwd() != ours and any(Path().glob("deployments*")):
+        os.environ[REAL_FOLDER] = str(Path.cwd())
+        os.chdir(ours)
+
+
+def _start(config: dict[str, Any], address: str | None, restart: bool, terminal: TextIO) -> None:
+    # Ray's start-up chatter, and its tracebacks around our own message, stay in its log files.
+    with redirect_stdout(io.StringIO()), redirect_stderr(io.StringIO()):
+        try:
+            ray.init(
+                address or "local",
+                namespace="serve",
+                include_dashboard=False,
+                logging_level=logging.ERROR,
+            )
+        except (ConnectionError, ValueError, AuthenticationError) as error:
+            raise ConfigError(f"cannot reach Ray at '{address}': {error}") from None
+        for number in (signal.SIGTERM, signal.SIGHUP):
+            signal.signal(number, signal.default_int_handler)
+        logging.getLogger("ray.serve").setLevel(logging.ERROR)
+        if address:
+            config = _as_successor(config, restart)
+        with tempfile.NamedTemporaryFile("w", suffix=".yaml") as file:
+            yaml.safe_dump(config, file, sort_keys=False)
+            serve_run.main([file.name, "--non-blocking"], standalone_mode=False)
+        said = {""}
+        notes: list[str] = []
+        while not _running(notes):
+            if reasons := [shortage.reason for shortage in shortages().values()]:
+                if not address:
+                    raise ConfigError("; ".join(reasons))
+                notes = [f"Waiting: {reason}" for reason in reasons]  # a node may yet join
+            for note in set(notes) - said:
+                print(note, file=terminal)
+            said.update(notes)
+            notes.clear()
+            time.sleep(0.25)
+
+
+def _as_successor(config: dict[str, Any], restart: bool) -> dict[str, Any]:
+    """Serve keeps its first address, and does nothing if a config has not changed."""
+    running, wanted = serve_details(), config["http_options"]
+    now = running.get("http_options") or wanted
+    if any(now.get(key, wanted[key]) != wanted[key] for key in ("host", "port")):
+        raise ConfigError(
+            f"Serve already listens on {now.get('host')}:{now.get('port')}; "
+            "use that address, or run `serve shutdown` first"
+        )
+    statuses = {name: app["status"] for name, app in running.get("applications", {}).items()}
+    afresh = {"runtime_env": {"env_vars": {"OMNI_RAY_RESTARTED": str(time.time())}}}
+    applications = [
+        merged(app, afresh)
+        if restart or statuses.get(app.get("name", "default")) == "DEPLOY_FAILED"
+        else app
+        for app in config["applications"]
+    ]
+    return config | {"applications": applications}
+
+
+def _running(notes: list[str]) -> bool:
+    """Whether every application runs. What a slow one waits for is added to `notes`."""
+    applications = serve.status().applications.values()
+    for application in applications:
+        messages = [deployment.message for deployment in application.deployments.values()]
+        if application.status == "DEPLOY_FAILED":
+            report = "\n".join([application.message, *messages]).strip()
+            ours = re.findall(r"omni_ray\.errors\.ConfigError: (.+)", report)
+            raise ConfigError(ours[-1] if ours else report)
+        notes += [message for message in messages if "Traceback" not in message]
+    return bool(applications) and all(app.status == "RUNNING" for app in applications)
+
+
+def _stop() -> None:
+    for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
+        signal.signal(number, signal.SIG_IGN)
+    started = psutil.Process().children(recursive=True)
+    with redirect_stdout(io.StringIO()), redirect_stderr(io.StringIO()):
+        ray.shutdown()
+    for process in started:  # a replica that is busy loading does not notice that Ray has gone
+        with suppress(psutil.NoSuchProcess):
+            process.kill()
+    psutil.wait_procs(started, timeout=2)
+
+
+if __name__ == "__main__":
+    main(**json.loads(sys.argv[1]))

@@ -1,0 +1,23 @@
+"""`omni-ray config`: a config in a layout, as plain YAML for `serve run` or KubeRay."""
+
+import json
+import sys
+
+import yaml
+
+from deployments.launch.layouts import find_config
+from deployments.launch.preflight import read_config
+from omni_ray.errors import ConfigError
+
+
+def rendered(name: str, layout: str | None) -> str:
+    # By way of JSON, so that shared parts are written out instead of becoming anchors.
+    config = json.loads(json.dumps(read_config(find_config(name), {}, layout), default=str))
+    return yaml.safe_dump(config, sort_keys=False)
+
+
+if __name__ == "__main__":
+    try:
+        print(rendered(**json.loads(sys.argv[1])), end="")
+    except ConfigError as error:
+        sys.exit(f"omni-ray: {error.message}")

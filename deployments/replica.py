@@ -1,0 +1,128 @@
+"""A replica of the encoder, thinker, talker or vocoder: a thin host for the registry's models."""
+
+import asyncio
+import os
+import uuid
+from collections.abc import AsyncGenerator, Sequence
+from contextlib import aclosing
+from dataclasses import dataclass
+from typing import Any
+
+import ray
+from ray import serve
+from ray.exceptions import RayError
+
+from deployments.scaling import BACKLOG
+from deployments.telemetry import RayMetrics, forward_logs
+from deployments.watchdog import end_replica, sweep_garbage, watch
+from omni_ray.errors import OmniError, ReferenceLost
+from omni_ray.models import load_stage
+from omni_ray.models.base import Model
+from omni_ray.payload import BULK, Payload, Reference
+from omni_ray.rpc.host import Host
+from omni_ray.rpc.protocol import CallInput, CallOutput, Start
+from omni_ray.runtime.threads import default_threads
+from omni_ray.stages import Runtime, StageName
+
+# Serve cannot send a second message to the replica that took a call, but its actor can run a
+# function, which finds the replica's state here. A process holds one replica.
+_hosts: list[Host] = []
+_parcels: dict[str, Payload] = {}
+
+
+@dataclass(frozen=True)
+class Parcel:
+    """A chunk whose bulk waits at the replica, for `collect`."""
+
+    chunk: Payload
+    key: str
+
+
+@dataclass(frozen=True)
+class Accepted:
+    """A call's first message. An actor's handle is slow to send, so each gateway gets it once."""
+
+    replica: str
+    actor: Any = None
+
+
+def feed(_: object, call_id: str, message: CallInput) -> None:
+    _hosts[-1].feed(call_id, message)
+
+
+def collect(_: object, key: str) -> Payload:
+    """As a task's result, the bulk belongs to the gateway and outlives this replica."""
+    return _parcels.pop(key)
+
+
+class StageReplica:
+    def __init__(self, stage: StageName, models: Sequence[Model], step_seconds: float) -> None:
+        forward_logs()
+        gpus = ray.get_runtime_context().get_assigned_resources().get("GPU", 0)
+        _show_only(ray.get_runtime_context().get_accelerator_ids().get("GPU", ()))
+        runtime = Runtime(stage, _threads(), RayMetrics(), gpus)
+        self._host = Host(runtime, load_stage(models, runtime), _fetch)
+        self._actor = ray.get_runtime_context().current_actor
+        self._name = serve.get_replica_context().replica_id.unique_id
+        self._backlog = runtime.activity.backlog()
+        _hosts.append(self._host)
+        watch(self._host, runtime, step_seconds)
+        sweep_garbage()
+
+    async def run(self, start: Start, known: frozenset[str]) -> AsyncGenerator[Any, None]:
+        """Yields `Accepted`, then the call's messages, and perhaps an error."""
+        try:
+            async with aclosing(self._host.run(start)) as messages:
+                await anext(messages)
+                yield Accepted(self._name, None if self._name in known else self._actor)
+                async for message in messages:
+                    yield _packed(message, start.timeout)
+        except OmniError as error:
+            if isinstance(broken := await self.report(), OmniError):  # not this call's fault
+                end_replica(broken.message)
+            yield error  # raised, it would be logged with the user's text in it
+
+    async def report(self) -> dict[str, Any] | OmniError:
+        try:
+            return self._host.health()
+        except OmniError as error:
+            return error
+
+    async def check_health(self) -> None:
+        self._host.health()
+
+    async def record_autoscaling_stats(self) -> dict[str, float]:
+        return {BACKLOG: self._backlog()}
+
+
+def _show_only(gpus: Sequence[str]) -> None:
+    """Ray sets one vendor's variable, or neither if an image says so, as vLLM's for ROCm may."""
+    for name in ("CUDA_VISIBLE_DEVICES", "HIP_VISIBLE_DEVICES"):
+        os.environ[name] = ",".join(gpus)
+
+
+def _packed(message: CallOutput, timeout: float) -> CallOutput | Parcel:
+    if not isinstance(message, Payload) or BULK not in message:
+        return message
+    key = uuid.uuid4().hex
+    _parcels[key] = message.bulk
+    asyncio.get_running_loop().call_later(timeout, _parcels.pop, key, None)  # if never collected
+    return Parcel(Payload(message, bulk=None), key)
+
+
+async def _fetch(reference: Reference) -> Payload:
+    assert isinstance(reference.handle, ray.ObjectRef)
+    try:
+        bulk: Payload = await reference.handle
+    except RayError as error:
+        raise ReferenceLost(f"a tensor was lost on its way ({type(error).__name__})") from None
+    return bulk
+
+
+def _threads() -> int:
+    """The CPUs that the replica reserved, or if it reserved under one, the node's."""
+    context = ray.get_runtime_context()
+    if (reserved := context.get_assigned_resources().get("CPU", 0)) >= 1:
+        return int(reserved)
+    (node,) = (node for node in ray.nodes() if node["NodeID"] == context.get_node_id())
+    return default_threads(node["Resources"].get("CPU", 1))

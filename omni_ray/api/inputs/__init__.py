@@ -1,0 +1,1 @@
+"""Requests on the way in: bodies, media and chat messages."""

@@ -1,0 +1,121 @@
+"""A request's media, however they came. All its clips draw on one allowance."""
+
+import asyncio
+import binascii
+import io
+from collections.abc import AsyncIterator, Generator, Iterator
+from concurrent.futures import Executor
+from contextlib import aclosing, asynccontextmanager, contextmanager
+from typing import IO, TypeVar
+
+from omni_ray.api.context import RequestContext
+from omni_ray.api.schemas import InlineAudio
+from omni_ray.api.schemas.chat import Url
+from omni_ray.errors import InvalidRequest, TooLarge
+from omni_ray.media.decode import decode
+from omni_ray.media.fetch import fetch
+from omni_ray.media.pictures import read_image, read_video
+from omni_ray.media.recording import Recording, scratch_file
+from omni_ray.media.windows import windows
+from omni_ray.payload import Payload
+from omni_ray.runtime.streams import off_loop
+from omni_ray.stages import AudioInputSpec, Chunks, MultimodalSpec
+
+T = TypeVar("T")
+MediaSource = IO[bytes] | InlineAudio | Url
+PIECE = 2**20
+URL_SAFE = bytes.maketrans(b"-_", b"+/")
+
+
+class MediaLoader:
+    def __init__(self, context: RequestContext, most_bytes: int | None = None) -> None:
+        self._context = context
+        self._args = context.service.args
+        usual = self._args.limits.audio_bytes
+        self._bytes_left = self._most_bytes = min(most_bytes or usual, usual)
+        self._seconds_left = self._args.limits.audio_seconds
+
+    async def recording(
+        self, source: MediaSource, param: str, audio_input: AudioInputSpec
+    ) -> Recording:
+        recording = Recording(audio_input.sample_rate)
+        self._context.resources.callback(recording.close)
+        async with self._file(source, param) as file:
+            await self._work(decode(file, recording, self._seconds_left))
+        self._seconds_left -= recording.seconds
+        return recording
+
+    async def whole(self, source: MediaSource, param: str) -> bytes:
+        async with self._file(source, param) as file:
+            file.seek(0)
+            return await asyncio.to_thread(file.read)
+
+    async def pictures(
+        self, source: MediaSource, param: str, multimodal: MultimodalSpec, moving: bool
+    ) -> Payload:
+        async with self._file(source, param) as file:
+            result = await self._work((read_video if moving else read_image)(file, multimodal))
+        assert result
+        return result
+
+    @asynccontextmanager
+    async def _file(self, source: MediaSource, param: str) -> AsyncIterator[IO[bytes]]:
+        with scratch_file() as file, blaming(param):
+            if isinstance(source, InlineAudio):
+                await self._work(self._unpack(source.data, file))
+            elif not isinstance(source, Url):
+                file = source
+            elif source.url[:5].lower() == "data:":
+                await self._work(self._unpack(source.url, file))
+            else:
+                hosts, seconds = self._args.media_hosts, self._args.limits.fetch_seconds
+                await fetch(source.url, file, hosts, self._bytes_left, seconds)
+            self._bytes_left -= file.seek(0, io.SEEK_END)
+            if self._bytes_left < 0:
+                raise self._too_large()
+            yield file
+
+    async def _work(self, steps: Generator[T, None, None]) -> T | None:
+        """Returns what the last step yields."""
+        result = None
+        async with aclosing(off_loop(steps, self._context.service.media_pool)) as running:
+            async for step in running:
+                result = step
+        return result
+
+    def _unpack(self, data: str, file: IO[bytes]) -> Generator[None, None, None]:
+        """Takes a `data:` prefix, line breaks, either alphabet, and missing padding."""
+        first = data.find(",", 0, 256) + 1 if data[:5].lower() == "data:" else 0
+        pending = b""
+        try:
+            for start in range(first, len(data), PIECE):
+                pending += data[start : start + PIECE].encode().translate(URL_SAFE, b" \t\r\n")
+                whole = len(pending) - len(pending) % 4
+                if start + PIECE >= len(data):
+                    pending += b"=" * (-len(pending) % 4)
+                    whole = len(pending)
+                file.write(binascii.a2b_base64(pending[:whole], strict_mode=True))
+                pending = pending[whole:]
+                if file.tell() > self._bytes_left:
+                    raise self._too_large()
+                yield
+        except binascii.Error:
+            raise InvalidRequest("the data is not valid base64") from None
+
+    def _too_large(self) -> TooLarge:
+        return TooLarge(f"the media are larger than the limit of {self._most_bytes} bytes")
+
+
+async def windows_of(recording: Recording, audio_input: AudioInputSpec, pool: Executor) -> Chunks:
+    async with aclosing(off_loop(windows(recording, audio_input.window_seconds), pool)) as found:
+        async for step in found:
+            for window in step:
+                yield window
+
+
+@contextmanager
+def blaming(param: str) -> Iterator[None]:
+    try:
+        yield
+    except (InvalidRequest, TooLarge) as error:
+        raise type(error)(f"{param}: {error.message}", param) from None

@@ -1,0 +1,1 @@
+"""Responses on the way out: audio files, event streams and subtitles."""

@@ -1,0 +1,58 @@
+"""Streamed responses. The status waits for the first item, so an early failure has its own."""
+
+import json
+from collections.abc import AsyncGenerator, Mapping
+from contextlib import aclosing
+from typing import Any
+
+from starlette.responses import Response
+from starlette.types import Receive, Scope, Send
+
+from omni_ray.api.context import RequestContext, error_body
+
+Event = Mapping[str, Any] | str
+Events = AsyncGenerator[Event, None]
+# The second keeps nginx from holding the stream back.
+UNBUFFERED = {"cache-control": "no-cache", "x-accel-buffering": "no"}
+
+
+class ByteStreamResponse(Response):
+    """A failure after the first bytes breaks the transfer."""
+
+    def __init__(self, body: AsyncGenerator[bytes, None], content_type: str) -> None:
+        self._body = body
+        self.status_code, self.media_type, self.background = 200, content_type, None
+        self.init_headers(UNBUFFERED)
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        async with aclosing(self._body) as body:
+            data = await anext(body, None)
+            await send({"type": "http.response.start", "status": 200, "headers": self.raw_headers})
+            while data is not None:
+                if data:
+                    await send({"type": "http.response.body", "body": data, "more_body": True})
+                data = await anext(body, None)
+        await send({"type": "http.response.body", "body": b""})
+
+
+def event_stream(
+    context: RequestContext, events: Events, error_type: str = "error"
+) -> ByteStreamResponse:
+    """Server-sent events. A failure after the first becomes the last."""
+
+    async def lines() -> AsyncGenerator[bytes, None]:
+        async with aclosing(events):
+            yield _line(await anext(events))
+            try:
+                async for event in events:
+                    yield _line(event)
+            except Exception as cause:
+                yield _line({"type": error_type, **error_body(context.fail(cause))})
+
+    return ByteStreamResponse(lines(), "text/event-stream")
+
+
+def _line(event: Event) -> bytes:
+    # ASCII only: some clients also split lines at U+2028.
+    data = event if isinstance(event, str) else json.dumps(event, separators=(",", ":"))
+    return f"data: {data}\n\n".encode()

@@ -1,0 +1,1 @@
+"""A session's items, and the prompt that they make."""

@@ -1,0 +1,1 @@
+"""The caller's audio: buffering, turn detection and transcripts."""

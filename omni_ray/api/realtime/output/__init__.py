@@ -1,0 +1,1 @@
+"""A session's responses: starting, streaming, barge-in and truncation."""

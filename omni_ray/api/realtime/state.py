@@ -1,0 +1,23 @@
+"""What the parts of one session have in common."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from omni_ray.api.realtime.conversation.history import History
+from omni_ray.api.realtime.settings import Settings
+from omni_ray.api.realtime.wire import Outbox
+from omni_ray.api.service import Service
+
+
+@dataclass
+class SessionState:
+    service: Service
+    settings: Settings
+    outbox: Outbox
+    history: History
+    clock: Callable[[], float]
+
+    @property
+    def multimodal(self) -> bool:
+        """Whether the chat model takes audio itself."""
+        return any(spec.multimodal for spec in self.service.pipeline.specs)

@@ -1,0 +1,64 @@
+"""What the server has, and whether it works."""
+
+import time
+from typing import Any
+
+from fastapi import APIRouter, Request
+from starlette.responses import JSONResponse
+
+from omni_ray.api.context import RequestContext
+from omni_ray.api.service import COMMON_MODEL
+from omni_ray.stages import ModelSpec, Task
+
+router = APIRouter()
+STARTED = int(time.time())
+
+
+@router.head("/health", include_in_schema=False)
+@router.get("/health", responses={503: {"description": "A stage cannot serve; see `stages`."}})
+async def health(request: Request) -> JSONResponse:
+    """Asks a replica of every stage."""
+    stages = await RequestContext.of(request).service.pipeline.health()
+    if down := [name for name, report in stages.items() if report["status"] != "ok"]:
+        body = {"status": "unavailable", "unavailable": down, "stages": stages}
+        return JSONResponse(body, 503, {"retry-after": "1"})
+    return JSONResponse({"status": "ok", "stages": stages})
+
+
+@router.get("/v1/models")
+async def list_models(request: Request) -> dict[str, Any]:
+    """The chat model is first, since some clients take the first that they see."""
+    specs = sorted(_specs(request), key=lambda spec: "chat" not in spec.routes)
+    return {"object": "list", "data": [_described(spec) for spec in specs]}
+
+
+@router.get("/v1/models/{name:path}")
+async def retrieve_model(request: Request, name: str) -> dict[str, Any]:
+    """OpenAI's names give the model that answers to them."""
+    service = RequestContext.of(request).service
+    if name and COMMON_MODEL.fullmatch(name):
+        for spec in service.pipeline.specs:
+            if _task_of(name) in spec.routes:
+                return _described(spec)
+    return _described(service.named(name))
+
+
+@router.get("/v1/audio/models")
+async def list_speech_models(request: Request) -> dict[str, Any]:
+    """For Open WebUI."""
+    return {"models": [{"id": spec.name} for spec in _specs(request) if "speak" in spec.routes]}
+
+
+def _specs(request: Request) -> tuple[ModelSpec, ...]:
+    return RequestContext.of(request).service.pipeline.specs
+
+
+def _task_of(name: str) -> Task:
+    if "whisper" in name or "transcribe" in name:
+        return "transcribe"
+    return "speak" if "tts" in name or "speaches" in name else "chat"
+
+
+def _described(spec: ModelSpec) -> dict[str, Any]:
+    common = {"id": spec.name, "object": "model", "created": STARTED, "owned_by": "omni-ray"}
+    return common | {"tasks": list(spec.routes)}

@@ -1,0 +1,62 @@
+"""/v1/realtime, and POST /v1/realtime/client_secrets"""
+
+import json
+import time
+from typing import Any
+
+from fastapi import APIRouter, Request, Response, WebSocket
+
+from omni_ray.api.auth import SECRET_KIND
+from omni_ray.api.context import RequestContext
+from omni_ray.api.inputs.body import read_json
+from omni_ray.api.openapi import gives, takes
+from omni_ray.api.realtime.connection import RealtimeConnection
+from omni_ray.api.realtime.input.turns import VoiceActivity
+from omni_ray.api.realtime.lookups import check_voice
+from omni_ray.api.realtime.session import Session
+from omni_ray.api.realtime.settings import Settings
+from omni_ray.api.realtime.wire import new_id, within
+from omni_ray.api.schemas.session import Secret, SecretRequest
+from omni_ray.errors import InvalidRequest, TooLarge
+from omni_ray.media.vad import Stream
+
+router = APIRouter()
+LONGEST_SECRET = 7000  # it travels in a header, and servers refuse a line of 8 KiB
+SWITCH = {"1": True, "true": True, "0": False, "false": False, "": False}
+
+
+@router.websocket("/v1/realtime")
+async def converse(socket: WebSocket) -> None:
+    context, query = RequestContext.of(socket), socket.query_params
+    asked: dict[str, Any] = {"model": query.get("model") or None}
+    if query.get("intent") == "transcription":
+        asked["type"] = "transcription"
+    if (duplex := SWITCH.get(query.get("duplex", "").lower())) is None:
+        raise InvalidRequest("duplex must be 1 or 0", "duplex")
+    settings = Settings(context.service, asked | json.loads(context.granted or "{}"), duplex)
+    session = Session(context.service, settings, lambda: VoiceActivity(Stream().probabilities))
+    await socket.accept("realtime" if "realtime" in socket.scope.get("subprotocols", ()) else None)
+    await RealtimeConnection(socket, context, session).serve()
+
+
+@router.post(
+    "/v1/realtime/client_secrets",
+    openapi_extra=takes({"application/json": SecretRequest}),
+    responses=gives([], Secret),
+    response_class=Response,
+)
+async def create_client_secret(request: Request) -> Response:
+    """A short-lived key for a browser. It opens the `/v1/realtime` socket, and nothing else."""
+    service = RequestContext.of(request).service
+    asked = await read_json(request, SecretRequest, service.args.limits.text_characters, empty=True)
+    with within("session"):
+        await check_voice(service, asked.session)
+        settings = Settings(service, asked.session)
+    expires_at = int(time.time()) + asked.expires_after.seconds
+    value = service.signer.seal(SECRET_KIND, json.dumps(settings.asked), expires_at)
+    if len(value) > LONGEST_SECRET:
+        problem = "the session is too long to fit in a secret; send it as `session.update`"
+        raise TooLarge(problem, "session")
+    secret = Secret(value=value, expires_at=expires_at, session=settings.shown(new_id("sess")))
+    headers = {"cache-control": "no-store"}
+    return Response(secret.model_dump_json(), headers=headers, media_type="application/json")

@@ -1,0 +1,69 @@
+"""/v1/audio/voices"""
+
+import asyncio
+import time
+from typing import Any
+
+from fastapi import APIRouter, Request
+from starlette.datastructures import UploadFile
+
+from omni_ray.api.auth import Authenticator
+from omni_ray.api.context import RequestContext
+from omni_ray.api.inputs.body import form_fields, read_form
+from omni_ray.api.openapi import takes
+from omni_ray.api.schemas.speech import VoiceFields, VoiceForm
+from omni_ray.errors import InvalidRequest, VoiceExists
+from omni_ray.media.samples import MOST_BYTES
+from omni_ray.stages import Sample
+from omni_ray.voices.resolution import DEFAULT, own_voice, read_clip, require_cloning, with_text
+from omni_ray.voices.store import StoredVoice, check_name
+
+router = APIRouter()
+
+
+@router.get("/v1/audio/voices")
+async def list_voices(request: Request) -> dict[str, Any]:
+    """`voices` are those that can speak, the default first."""
+    service = RequestContext.of(request).service
+    specs, stored = service.pipeline.specs, await asyncio.to_thread(service.voices.voices)
+    names = [voice for spec in specs for voice in spec.voices]
+    if any(spec.cloning for spec in specs):
+        names += sorted((voice.name for voice in stored), key=lambda name: name.lower() != DEFAULT)
+    return {
+        "voices": [{"id": name, "name": name} for name in dict.fromkeys(names)],
+        "uploaded_voices": [voice.model_dump() for voice in stored],
+    }
+
+
+@router.post("/v1/audio/voices", openapi_extra=takes({"multipart/form-data": VoiceForm}))
+async def create_voice(request: Request) -> dict[str, Any]:
+    """Store a voice, to be used by name."""
+    context = RequestContext.of(request)
+    service = context.service
+    Authenticator(service).check_origin(request.headers)
+    require_cloning(spec := service.pipeline.spec("speak"), "model")
+    if not request.headers.get("content-type", "").lower().startswith("multipart/form-data"):
+        raise InvalidRequest("send the voice as multipart/form-data")
+    form = await read_form(request, MOST_BYTES)
+    asked = form_fields(form, VoiceFields)
+    if own_voice(spec, name := check_name(asked.name.strip())):
+        raise VoiceExists(f"'{name}' is one of the model's own voices", "name")
+    if not isinstance(file := form.get("audio_sample"), UploadFile):
+        raise InvalidRequest("audio_sample must be a file", "audio_sample")
+    if await asyncio.to_thread(service.voices.count) >= (most := service.args.limits.voices):
+        raise InvalidRequest(f"the store holds its limit of {most} voices; delete one", "name")
+    clip = await read_clip(context, file.file, "audio_sample")
+    sample = await with_text(service, context.job(), Sample(clip, asked.ref_text.strip()))
+    assert sample
+    fields = asked.model_dump() | {"name": name, "ref_text": sample.text}
+    voice = StoredVoice(**fields, created_at=int(time.time()), file_size=len(clip))
+    await asyncio.to_thread(service.voices.add, voice, clip)
+    openai = {"id": name, "object": "audio.voice", "name": name, "created_at": voice.created_at}
+    return {"success": True, "voice": voice.model_dump(), **openai}
+
+
+@router.delete("/v1/audio/voices/{name:path}")
+async def delete_voice(request: Request, name: str) -> dict[str, Any]:
+    """Remove a stored voice and its clip."""
+    await asyncio.to_thread(RequestContext.of(request).service.voices.remove, name)
+    return {"success": True, "message": f"the voice '{name}' was deleted"}

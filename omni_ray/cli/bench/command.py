@@ -1,0 +1,106 @@
+"""The command: each task at each concurrency, saved as it goes."""
+
+import sys
+import time
+from argparse import Namespace
+from collections.abc import Sequence
+from functools import partial
+from itertools import cycle, islice
+from pathlib import Path
+from typing import Any
+from urllib.parse import urlsplit
+
+from tqdm import tqdm
+
+from omni_ray import __version__
+from omni_ray.cli import reference_models
+from omni_ray.cli.bench import material, report
+from omni_ray.cli.bench.live import live_call
+from omni_ray.cli.bench.load import Row, Run, attempt, run_clients, summarise
+from omni_ray.cli.bench.requests import Requests
+from omni_ray.cli.client import Client
+from omni_ray.errors import OmniError
+from omni_ray.media.raw import unpack
+
+USUAL_MODELS = {"speak": "tts-1", "transcribe": "whisper-1", "chat": "gpt-audio"}
+REQUESTS_A_CLIENT, FEWEST_REQUESTS = 4, 16
+JUDGED = 16  # replies in each row, as listening takes time
+
+
+def bench(args: Namespace) -> None:
+    client = Client(args.url, args.timeout)
+    clips = material.read_folder(args.audio) if args.audio else None
+    named = {"speak": args.speech_model, "transcribe": args.transcription_model}
+    named["chat"] = args.chat_model
+    listed = client.models()
+    models = {task: name or _model_for(task, listed) for task, name in named.items()}
+    requests = Requests(client, models, args.voice, args.sample_rate, args.max_tokens, args.extra)
+    folder = _new_folder(args.output)
+    kept = ("requests", "stagger", "listen", "voice", "sample_rate", "max_tokens", "extra")
+    settings = {"version": __version__, "models": models, **{k: vars(args)[k] for k in kept}}
+    host = urlsplit(args.url).netloc.rpartition("@")[2]  # without any password
+    settings |= {"server": host, "audio": args.audio and str(args.audio)}
+    rows: list[Row] = []
+    for task in dict.fromkeys(args.tasks):
+        send = partial(live_call, requests) if task == "realtime" else getattr(requests, task)
+        try:
+            items = material.spread(_items(task, clips), args.requests or FEWEST_REQUESTS)
+            problem = attempt(send, items[0]).error  # it also warms the server up
+        except OmniError as error:
+            problem = error.message
+        if problem:
+            print(f"Skipping {task}: {problem}", file=sys.stderr)
+            continue
+        for clients in args.concurrency:
+            # Whole rounds of the same items, so that rows can be compared.
+            rounds = -(-max(REQUESTS_A_CLIENT * clients, FEWEST_REQUESTS) // len(items))
+            count = args.requests or rounds * len(items)
+            chosen = list(islice(cycle(items), max(count, clients)))
+            with tqdm(total=len(chosen), desc=f"{task}, {clients} at once", leave=False) as bar:
+                run = run_clients(send, chosen, clients, args.stagger, args.listen, bar.update)
+            args.judge = args.judge and _judged(run)
+            rows.append(row := summarise(task, clients, run))
+            report.write(folder, rows, settings)
+            print(report.table(rows) if len(rows) == 1 else report.line(row), flush=True)
+            for problem, times in row.errors.items():
+                print(f"{times} failed: {problem}", file=sys.stderr)
+    if not rows:
+        raise OmniError("the server did none of the tasks")
+    print(f"Wrote results.md, results.json and results.png in {folder}", file=sys.stderr)
+
+
+def _model_for(task: str, listed: Sequence[dict[str, Any]]) -> str:
+    """omni-ray says what each model does. Most other servers have only one."""
+    able = [model for model in listed if task in (model.get("tasks") or ())] or listed
+    return str(able[0].get("id")) if len(able) == 1 else USUAL_MODELS[task]
+
+
+def _new_folder(folder: Path) -> Path:
+    folder.mkdir(parents=True, exist_ok=True)
+    if any(folder.glob("results.*")):  # an earlier run's
+        return _new_folder(folder / time.strftime("run-%Y%m%d-%H%M%S"))
+    return folder
+
+
+def _items(task: str, clips: list[material.Clip] | None) -> Sequence[Any]:
+    if task in ("speech", "chat"):
+        return material.SENTENCES if task == "speech" else material.STORIES
+    if clips is None:
+        return material.spoken(
+            material.SENTENCES if task == "transcription" else material.QUESTIONS
+        )
+    if task == "transcription":
+        return material.lasting(clips, material.CLIP_SECONDS)
+    return material.questions(clips)
+
+
+def _judged(run: Run) -> bool:
+    """Transcribes speech once the clock has stopped, with one model for every server."""
+    spoken = [outcome for outcome in run.served if outcome.pcm][:JUDGED]
+    try:
+        for outcome in tqdm(spoken, desc="listening", leave=False, disable=not spoken):
+            outcome.heard = reference_models.hear(unpack(bytes(outcome.pcm)), outcome.rate)
+    except OmniError as error:
+        print(f"Speech gets no WER: {error}", file=sys.stderr)
+        return False
+    return True

@@ -1,0 +1,71 @@
+"""`omni-ray verify`: does a server say what it is given, and hear what is said?
+
+If the server has only one of the two, a default model in this process does the other.
+"""
+
+import json
+import statistics
+import tempfile
+from collections.abc import Callable, Sequence
+from functools import partial
+from pathlib import Path
+from typing import TypeVar
+
+from omni_ray.cli import reference_models
+from omni_ray.cli.client import Client, Refused
+from omni_ray.errors import OmniError
+from omni_ray.media.raw import unpack
+from omni_ray.payload import Array
+from omni_ray.text.wer import error_rate
+
+In = TypeVar("In")
+Out = TypeVar("Out")
+SENTENCES = (
+    "Please close the window before you leave.",
+    "The children played in the garden until dinner.",
+    "We bought fresh bread at the market this morning.",
+    "My brother keeps his bicycle behind the house.",
+    "The train from the coast arrived a little early.",
+)
+RATE = 24_000
+ACCEPTABLE = 0.25
+
+
+def verify(client: Client, speech_model: str, voice: str, transcription_model: str) -> None:
+    waits: list[float] = []
+    refused: list[str] = []
+
+    def speak(text: str) -> Array:
+        pcm, wait = client.timed_speech(text, model=speech_model, voice=voice)
+        waits.append(wait)
+        return unpack(pcm)
+
+    def hear(audio: Array) -> str:
+        with tempfile.TemporaryDirectory() as folder:
+            (path := Path(folder, "speech.wav")).write_bytes(reference_models.wav(audio, RATE))
+            reply = client.transcribe(path, False, model=transcription_model)
+        return str(json.loads(reply)["text"])
+
+    def each(
+        role: str, theirs: Callable[[In], Out], ours: Callable[[In], Out], items: Sequence[In]
+    ) -> list[Out]:
+        try:
+            return [theirs(item) for item in items]
+        except Refused as error:
+            if refused:
+                raise
+            refused.append(role)
+            print(f"The server refused: {error}")
+            print(f"Using {reference_models.MODELS[role]} in this process instead.")
+            return [ours(item) for item in items]
+
+    sounds = each("tts", speak, partial(reference_models.speak, rate=RATE), SENTENCES)
+    heard = each("asr", hear, partial(reference_models.hear, rate=RATE), sounds)
+    for said, text in zip(SENTENCES, heard, strict=True):
+        print(f"said:  {said}\nheard: {text}")
+    errors = error_rate((said, text, "en") for said, text in zip(SENTENCES, heard, strict=True))
+    print(f"Word error rate: {errors:.1%}")
+    if waits:
+        print(f"First audio: {statistics.median(waits) * 1000:.0f} ms (median of {len(waits)})")
+    if errors > ACCEPTABLE:
+        raise OmniError(f"the word error rate is over {ACCEPTABLE:.0%}")

@@ -1,0 +1,46 @@
+"""Chooses and loads the engine for a decoder: vLLM, torch or ONNX Runtime."""
+
+from omni_ray.engines.base import DecoderSpec, Engine, EngineOptions
+from omni_ray.errors import ConfigError
+from omni_ray.runtime import Runtime
+
+
+def load_engine(decoder: DecoderSpec, options: EngineOptions, runtime: Runtime) -> Engine:
+    # Imported here so that the gateway can read EngineOptions without any of them.
+    from omni_ray.engines.onnx.decoder_graph import unsupported
+    from omni_ray.engines.scheduler import Runner, Scheduler
+
+    obstacle = "it runs only on the CPU" if runtime.gpus else unsupported(decoder.config)
+    if options.precision not in (None, "int8", "float32"):
+        obstacle = obstacle or f"it has no {options.precision}"
+    usual = "vllm" if runtime.gpus or options.engine_args else "torch" if obstacle else "onnx"
+    runner: Runner
+    match options.engine or usual:
+        case "vllm":
+            return _vllm(decoder, options, runtime)
+        case "torch":
+            from omni_ray.engines.torch.runner import torch_runner
+
+            runner = torch_runner(decoder, options, runtime)
+        case _ if obstacle:
+            raise ConfigError(f"the onnx engine cannot run '{decoder.checkpoint.name}': {obstacle}")
+        case _:
+            from omni_ray.engines.onnx.runner import OnnxRunner
+
+            runner = OnnxRunner(decoder, options, runtime)
+    return Scheduler(runner, runtime, options.max_batch or 16)
+
+
+def _vllm(decoder: DecoderSpec, options: EngineOptions, runtime: Runtime) -> Engine:
+    if options.parallel_gpus > runtime.gpus:
+        raise ConfigError(
+            f"engine_args ask for {options.parallel_gpus} GPUs, "
+            f"and the {runtime.stage}'s `num_gpus` is {runtime.gpus:g}"
+        )
+    try:
+        from omni_ray.engines.vllm.engine import VllmEngine
+    except ModuleNotFoundError as error:
+        if error.name != "vllm":
+            raise
+        raise ConfigError("install omni-ray[vllm], or set `engine: torch`") from None
+    return VllmEngine(decoder, options, runtime)

@@ -1,0 +1,102 @@
+"""Writes the common decoder (RMS norm, rotary attention, gated MLP) as a fused ONNX graph."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from omni_ray.engines.onnx.graph import FUSED, GraphBuilder
+from omni_ray.engines.onnx.steps import FusedAttention
+from omni_ray.payload import Array
+from omni_ray.weights.safetensors import Weights
+
+# Architectures that differ only in their biases, and in whether they norm queries and keys.
+ARCHITECTURES = ("llama", "mistral", "qwen2", "qwen3")
+
+
+def unsupported(config: Mapping[str, Any]) -> str | None:
+    """Why this graph would not compute the model, if it would not."""
+    rope = config.get("rope_parameters") or config.get("rope_scaling") or {}
+    if config.get("model_type") not in ARCHITECTURES:
+        return f"it runs only {', '.join(ARCHITECTURES)}"
+    if config.get("quantization_config"):
+        return "its weights are already quantised"
+    if config.get("hidden_act", "silu") != "silu":
+        return "its activation is not SiLU"
+    if config.get("sliding_window") and config.get("use_sliding_window", True):
+        return "it uses a sliding window"
+    if rope.get("rope_type", rope.get("type", "default")) in ("dynamic", "longrope"):
+        return "its rotary frequencies change with length"
+    head = config.get("head_dim") or config["hidden_size"] // config["num_attention_heads"]
+    if head % 16:
+        return "its head size is not a multiple of 16"
+    return None
+
+
+@dataclass(frozen=True)
+class Shape:
+    layers: int
+    width: int
+    heads: int
+    kv_heads: int
+    head_size: int
+    epsilon: float
+    biased: frozenset[str]  # the projections that have a bias
+    norms_heads: bool
+    output_head: str
+
+
+class DecoderGraph:
+    def __init__(
+        self, graph: GraphBuilder, weights: Weights, shape: Shape, attention: FusedAttention
+    ) -> None:
+        self._graph = graph
+        self._weights = weights
+        self._shape = shape
+        self._attention = attention
+
+    def logits(self, angles: Array, rope_scale: float) -> str:
+        """Of each row's final position, from `embeddings`."""
+        graph = self._graph
+        rotary = [graph.tensor((f(angles) * rope_scale).astype("f4")) for f in (np.cos, np.sin)]
+        stream = "embeddings"
+        for layer in range(self._shape.layers):
+            at = f"model.layers.{layer}"
+            qkv = self._project(self._norm(stream, f"{at}.input_layernorm"), f"{at}.self_attn")
+            attended = self._attention.add_to(graph, layer, qkv, rotary)
+            stream = graph.op("Add", stream, self._linear(attended, f"{at}.self_attn.o_proj"))
+            normed = self._norm(stream, f"{at}.post_attention_layernorm")
+            stream = graph.op("Add", stream, self._mlp(normed, f"{at}.mlp"))
+        final = graph.op("Gather", stream, graph.indices(-1), axis=1)
+        return self._linear(self._norm(final, "model.norm"), self._shape.output_head)
+
+    def _project(self, x: str, at: str) -> list[str]:
+        q, k, v = (f"{at}.{name}_proj" for name in "qkv")
+        if not self._shape.norms_heads:
+            return [self._linear(x, q, k, v)]
+        return [
+            self._norm_heads(self._linear(x, q), f"{at}.q_norm"),
+            self._norm_heads(self._linear(x, k), f"{at}.k_norm"),
+            self._linear(x, v),
+        ]
+
+    def _mlp(self, x: str, at: str) -> str:
+        op = self._graph.op
+        gate = op("QuickGelu", self._linear(x, f"{at}.gate_proj"), domain=FUSED, alpha=1.0)
+        return self._linear(op("Mul", gate, self._linear(x, f"{at}.up_proj")), f"{at}.down_proj")
+
+    def _norm(self, x: str, at: str) -> str:
+        scale = self._graph.tensor(self._weights[f"{at}.weight"])
+        return self._graph.op("SimplifiedLayerNormalization", x, scale, epsilon=self._shape.epsilon)
+
+    def _norm_heads(self, x: str, at: str) -> str:
+        heads = self._graph.reshape(x, 0, 0, -1, self._shape.head_size)
+        return self._graph.reshape(self._norm(heads, at), 0, 0, -1)
+
+    def _linear(self, x: str, *names: str) -> str:
+        """Several projections of one input run as one."""
+        weight, bias = np.concatenate([self._weights[f"{name}.weight"] for name in names]), None
+        if names[0].rpartition(".")[2] in self._shape.biased:
+            bias = np.concatenate([self._weights[f"{name}.bias"] for name in names])
+        return self._graph.linear(x, weight, bias)

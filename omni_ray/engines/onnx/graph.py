@@ -1,0 +1,138 @@
+"""Writes ONNX graphs from a checkpoint's own tensors. That takes seconds, and needs no export."""
+
+import tempfile
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from functools import cache
+from pathlib import Path
+from typing import Any, BinaryIO
+
+import numpy as np
+import onnx
+import onnxruntime as ort
+from onnx import TensorProto, helper
+
+from omni_ray.engines.onnx.session import open_session
+from omni_ray.payload import Array
+
+BLOCK = 64  # weights and activations share one scale for this many values
+FUSED = "com.microsoft"
+Inputs = Mapping[str, tuple[type, Sequence[int | str]]]  # each one's type and shape
+
+
+@contextmanager
+def new_graph(int8: bool) -> Iterator["GraphBuilder"]:
+    with (
+        tempfile.TemporaryDirectory(prefix="omni-ray-") as folder,
+        Path(folder, "weights").open("wb") as data,
+    ):
+        yield GraphBuilder(int8, data)
+
+
+class GraphBuilder:
+    """Each method adds nodes, and returns the name of their result."""
+
+    def __init__(self, int8: bool, data: BinaryIO) -> None:
+        self._int8 = int8
+        self._data = data  # tensors go beside the graph, as protobuf stops at 2 GB
+        self._nodes: list[onnx.NodeProto] = []
+        self._tensors: list[TensorProto] = []
+
+    def op(self, kind: str, *inputs: str, also: Sequence[str] = (), **attributes: Any) -> str:
+        """`also` names the node's further outputs."""
+        output = f"{kind}.{len(self._nodes)}"
+        self._nodes.append(helper.make_node(kind, inputs, [output, *also], **attributes))
+        return output
+
+    def linear(self, x: str, weight: Array, bias: Array | None = None) -> str:
+        if self._int8:
+            y = self.op(
+                "MatMulNBits",
+                x,
+                *map(self.tensor, _quantise(weight, BLOCK)),
+                domain=FUSED,
+                N=weight.shape[0],
+                K=weight.shape[1],
+                bits=8,
+                block_size=BLOCK,
+                accuracy_level=4,  # int8 activations too
+            )
+        else:
+            y = self.op("MatMul", x, self.tensor(weight.T))
+        return y if bias is None else self.op("Add", y, self.tensor(bias))
+
+    def bulk_linear(self, x: str, weight: Array, bias: Array) -> str:
+        """For many rows of one request. In int8 it is twice as fast, and a row has one scale."""
+        if not self._int8:
+            return self.linear(x, weight, bias)
+        stored, scales = _quantise(weight, weight.shape[1])
+        peaks = self.op("ReduceMax", self.op("Abs", x), self.indices([-1]))
+        peaks = self.op("Add", peaks, self.tensor(np.full(1, 1e-12, np.float32)))
+        parts = [stored[:, 0].T, scales[:, 0], np.full(len(weight), 128, np.uint8)]
+        if _signed_is_exact():
+            parts = [(parts[0] - 128).view(np.int8), parts[1]]
+        evened = self.op("Div", x, peaks)
+        y = self.op("DynamicQuantizeMatMul", evened, *map(self.tensor, parts), domain=FUSED)
+        return self.op("Add", self.op("Mul", y, peaks), self.tensor(bias))
+
+    def reshape(self, x: str, *shape: int) -> str:
+        return self.op("Reshape", x, self.indices(shape))
+
+    def indices(self, values: int | Sequence[int]) -> str:
+        name = f"tensor.{len(self._tensors)}"
+        self._tensors.append(onnx.numpy_helper.from_array(np.array(values, np.int64), name))
+        return name
+
+    def tensor(self, array: Array) -> str:
+        tensor = TensorProto(
+            name=f"tensor.{len(self._tensors)}",
+            dims=array.shape,
+            data_type=helper.np_dtype_to_tensor_dtype(array.dtype),
+            data_location=TensorProto.EXTERNAL,
+        )
+        self._data.write(bytes(-self._data.tell() % 64))
+        file = Path(self._data.name).name
+        place = {"location": file, "offset": self._data.tell(), "length": array.nbytes}
+        for key, value in place.items():
+            tensor.external_data.add(key=key, value=str(value))
+        self._data.write(array.tobytes())
+        self._tensors.append(tensor)
+        return tensor.name
+
+    def open(
+        self, inputs: Inputs, outputs: Mapping[str, str], threads: int
+    ) -> ort.InferenceSession:
+        """`outputs` gives float results their public names."""
+        info, code = helper.make_tensor_value_info, helper.np_dtype_to_tensor_dtype
+        renames = [helper.make_node("Identity", [v], [k]) for k, v in outputs.items() if k != v]
+        graph = helper.make_graph(
+            self._nodes + renames,
+            "model",
+            [info(name, code(np.dtype(kind)), shape) for name, (kind, shape) in inputs.items()],
+            [info(name, TensorProto.FLOAT, None) for name in outputs],
+            self._tensors,
+        )
+        opsets = [helper.make_opsetid("", 21), helper.make_opsetid(FUSED, 1)]
+        path = Path(self._data.name).with_name("model.onnx")
+        onnx.save(helper.make_model(graph, opset_imports=opsets, ir_version=10), path)
+        self._data.flush()
+        return open_session(str(path), threads)
+
+
+@cache
+def _signed_is_exact() -> bool:
+    """Signed weights are the fast ones, but their products overflow on x86 without VNNI."""
+    with new_graph(int8=True) as graph:
+        parts: list[Array] = [np.full((64, 64), 127, np.int8), np.ones(64, np.float32)]
+        y = graph.op("DynamicQuantizeMatMul", "x", *map(graph.tensor, parts), domain=FUSED)
+        session = graph.open({"x": (np.float32, [64, 64])}, {"y": y}, threads=1)
+    return np.allclose(session.run(None, {"x": np.ones((64, 64), np.float32)}), 64 * 127)
+
+
+def _quantise(weight: Array, block: int) -> tuple[Array, Array]:
+    """Symmetric int8 blocks, stored around 128, and their scales."""
+    blocks = np.pad(weight, [(0, 0), (0, -weight.shape[1] % block)]).reshape(len(weight), -1, block)
+    scales = np.maximum(np.abs(blocks).max(axis=2), 1e-12) / 127
+    blocks /= scales[..., None]
+    blocks += 128.5  # the cast rounds down
+    return blocks.astype(np.uint8), scales

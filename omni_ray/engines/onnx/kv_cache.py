@@ -1,0 +1,60 @@
+"""Keys and values for a batch, in the one block that fused attention wants."""
+
+from collections.abc import Hashable
+
+import numpy as np
+
+from omni_ray.payload import Array
+
+STEP = 256  # capacity grows by this many tokens
+
+
+class BatchKVCache:
+    """`block` is [caches, rows, heads, capacity, head size]. Rows in use come first."""
+
+    def __init__(self, caches: int, heads: int, head_size: int, least: int = STEP) -> None:
+        self.block: Array = np.zeros((caches, 1, heads, least, head_size), np.float32)
+        self.keys: list[Hashable] = []
+        self.lengths: list[int] = []
+        self._least = least
+
+    def row(self, key: Hashable) -> int:
+        if key not in self.keys:
+            self.keys.append(key)
+            self.lengths.append(0)
+        return self.keys.index(key)
+
+    def fill(self, key: Hashable, held: Array) -> None:
+        """Start a row with `[caches, heads, tokens, head size]`."""
+        row, length = self.row(key), held.shape[2]
+        self.reserve(length)
+        self.block[:, row, :, :length], self.lengths[row] = held, length
+
+    def reserve(self, length: int) -> None:
+        """Make room for every row to hold this many tokens. May replace `block`."""
+        _, rows, _, capacity, _ = self.block.shape
+        if len(self.keys) > rows or length > capacity:
+            if len(self.keys) > rows:
+                rows = 1 << (len(self.keys) - 1).bit_length()
+            self._resize(rows, max(capacity, -(-length // STEP) * STEP))
+
+    def release(self, key: Hashable) -> None:
+        if key not in self.keys:
+            return
+        row = self.keys.index(key)
+        last_key, last_length = self.keys.pop(), self.lengths.pop()
+        if row < len(self.keys):
+            self.keys[row], self.lengths[row] = last_key, last_length
+            self.block[:, row, :, :last_length] = self.block[:, len(self.keys), :, :last_length]
+        # Give back what one long conversation took.
+        needed = (max(self.lengths, default=0) // STEP + 1) * STEP
+        if self.block.shape[3] > 2 * max(needed, self._least):
+            self._resize(max(len(self.keys), 1), max(needed, self._least))
+
+    def _resize(self, rows: int, capacity: int) -> None:
+        caches, _, heads, _, head_size = self.block.shape
+        block = np.zeros((caches, rows, heads, capacity, head_size), np.float32)
+        for row, length in enumerate(self.lengths):
+            if length:
+                block[:, row, :, :length] = self.block[:, row, :, :length]
+        self.block = block

@@ -1,0 +1,101 @@
+"""The CPU engine for common decoders."""
+
+from collections.abc import Hashable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+from transformers import CONFIG_MAPPING
+from transformers.modeling_rope_utils import ROPE_INIT_FUNCTIONS
+
+from omni_ray.engines.base import DecoderSpec, EngineOptions
+from omni_ray.engines.onnx.decoder_graph import DecoderGraph, Shape
+from omni_ray.engines.onnx.graph import Inputs, new_graph
+from omni_ray.engines.onnx.kv_cache import STEP, BatchKVCache
+from omni_ray.engines.onnx.steps import DecoderSession, FusedAttention
+from omni_ray.engines.prefix_cache import PrefixCache
+from omni_ray.engines.prompt import Prompt
+from omni_ray.payload import Array
+from omni_ray.runtime import Runtime
+from omni_ray.weights.safetensors import Weights
+
+
+class OnnxRunner:
+    prefill_tokens = 128
+
+    def __init__(self, decoder: DecoderSpec, options: EngineOptions, runtime: Runtime) -> None:
+        config: Any = CONFIG_MAPPING[decoder.config["model_type"]].from_dict(dict(decoder.config))
+        shape = _shape(config)
+        weights = Weights(decoder.checkpoint, decoder.names)
+        self.context: int = min(options.context, config.max_position_embeddings)
+        self._embeddings = weights.stored("model.embed_tokens.weight")
+        self.vocabulary = len(self._embeddings)
+        frequencies, rope_scale = _rotary(config, shape.head_size)
+        angles = np.outer(np.arange(self.context + STEP, dtype=np.float32), frequencies)
+        self._cache = BatchKVCache(2 * shape.layers, shape.kv_heads, shape.head_size)
+        int8 = options.precision != "float32"
+        attention = FusedAttention("own", self._cache, shape.heads, even=int8)
+        with new_graph(int8) as graph:
+            logits = DecoderGraph(graph, weights, shape, attention).logits(angles, rope_scale)
+            inputs: Inputs = {"embeddings": (np.float32, ["rows", "tokens", shape.width])}
+            self._steps = DecoderSession(
+                graph, [attention], inputs, {"logits": logits}, runtime.threads
+            )
+        self._prefixes = PrefixCache[Array](options.prefix_tokens)
+
+    def recall(self, key: Hashable, prompt: Prompt) -> int:
+        count, held = self._prefixes.find(prompt)
+        if held is not None:
+            self._cache.fill(key, held[:, :, :count])
+        return count
+
+    def prefill(self, key: Hashable, prompt: Prompt, tokens: Sequence[int]) -> Array:
+        row, embeddings = self._cache.row(key), self._embed([tokens])
+        start = self._cache.lengths[row]
+        for where, media in prompt.media_within(start, len(tokens)):
+            embeddings[0, where] = media
+        logits: Array = self._steps.run(key, [len(tokens)], {"embeddings": embeddings})[0][0]
+        if start < len(prompt.tokens) <= start + len(tokens):
+            self._prefixes.keep(prompt, lambda count: self._cache.block[:, row, :, :count].copy())
+        return logits
+
+    def decode(self, tokens: Mapping[Hashable, int]) -> Sequence[Array]:
+        span = self._steps.span(list(tokens))
+        inputs = {"embeddings": self._embed([[tokens.get(key, 0)] for key in span])}
+        (logits,) = self._steps.run(span[0], [key in tokens for key in span], inputs)
+        return [logits[span.index(key)] for key in tokens]
+
+    def release(self, key: Hashable) -> None:
+        self._cache.release(key)
+
+    def _embed(self, tokens: Sequence[Sequence[int]]) -> Array:
+        embeddings: Array = self._embeddings[np.array(tokens)].astype(np.float32)
+        return embeddings
+
+
+def _shape(config: Any) -> Shape:
+    values = config.to_dict()
+    biased = {"q_proj", "k_proj", "v_proj"} if config.model_type == "qwen2" else set()
+    if values.get("attention_bias"):
+        biased |= {"q_proj", "k_proj", "v_proj", "o_proj"}
+    if values.get("mlp_bias"):
+        biased |= {"gate_proj", "up_proj", "down_proj"}
+    return Shape(
+        layers=config.num_hidden_layers,
+        width=config.hidden_size,
+        heads=config.num_attention_heads,
+        kv_heads=config.num_key_value_heads,
+        head_size=values.get("head_dim") or config.hidden_size // config.num_attention_heads,
+        epsilon=config.rms_norm_eps,
+        biased=frozenset(biased),
+        norms_heads=config.model_type == "qwen3",
+        output_head="model.embed_tokens" if config.tie_word_embeddings else "lm_head",
+    )
+
+
+def _rotary(config: Any, head_size: int) -> tuple[Array, float]:
+    rope = config.rope_parameters
+    if rope["rope_type"] == "default":
+        steps = np.arange(0, head_size, 2, dtype=np.float32) / head_size
+        return 1 / np.float32(rope["rope_theta"]) ** steps, 1.0
+    frequencies, scale = ROPE_INIT_FUNCTIONS[rope["rope_type"]](config)
+    return frequencies.numpy(), scale

@@ -1,0 +1,125 @@
+"""A decoder graph with its caches. A step for the whole batch is one ONNX Runtime call."""
+
+from collections.abc import Hashable, Mapping, Sequence
+
+import numpy as np
+import onnxruntime as ort
+
+from omni_ray.engines.onnx.graph import FUSED, GraphBuilder, Inputs
+from omni_ray.engines.onnx.kv_cache import BatchKVCache
+from omni_ray.payload import Array
+
+
+class FusedAttention:
+    """Fused attention that appends to a cache in place. `name` tells a graph's caches apart."""
+
+    def __init__(self, name: str, cache: BatchKVCache, heads: int, even: bool = False) -> None:
+        """One token alone takes a kernel that rounds differently, which int8 magnifies.
+
+        With `even`, every step has a blank token after its own. Tokens that are read as a prompt
+        then give the very logits that they gave one by one, and a resumed reply is unchanged.
+        """
+        self.name, self.cache, self._heads = name, cache, heads
+        self.blanks = int(even)
+
+    def add_to(
+        self,
+        graph: GraphBuilder,
+        layer: int,
+        qkv: list[str],
+        rotary: Sequence[str] = (),
+        bias: str = "",
+    ) -> str:
+        name, pair = self.name, (2 * layer, 2 * layer + 1)
+        if self.blanks:
+            qkv = [graph.op("Pad", x, graph.indices([0, 0, 0, 0, 1, 0])) for x in qkv]
+        attended = graph.op(
+            "GroupQueryAttention",
+            *[*qkv, "", ""][:3],
+            *(f"{name}.past.{n}" for n in pair),
+            *(f"{name}.last", f"{name}.longest", *(rotary or ("", "")), "", bias, *[""] * 5, "fed"),
+            also=[f"{name}.present.{n}" for n in pair],
+            domain=FUSED,
+            num_heads=self._heads,
+            kv_num_heads=self.cache.block.shape[2],
+            do_rotary=int(bool(rotary)),
+        )
+        if not self.blanks:
+            return attended
+        return graph.op("Slice", attended, *(graph.indices([n]) for n in (0, -1, 1)))
+
+    def inputs(self) -> Inputs:
+        name, (caches, _, heads, _, size) = self.name, self.cache.block.shape
+        past = np.float32, ("rows", heads, f"{name}.capacity", size)
+        counts: Inputs = {f"{name}.last": (np.int32, ["rows"]), f"{name}.longest": (np.int32, [])}
+        return {**counts, **{f"{name}.past.{n}": past for n in range(caches)}}
+
+    def outputs(self) -> dict[str, str]:
+        return {(name := f"{self.name}.present.{n}"): name for n in range(len(self.cache.block))}
+
+
+class DecoderSession:
+    """Its graph reads `embeddings`, and `fed`, which says how many of a row's tokens are real.
+
+    All the caches have the same keys. Only the first grows.
+    """
+
+    def __init__(
+        self,
+        graph: GraphBuilder,
+        attentions: Sequence[FusedAttention],
+        inputs: Inputs,
+        outputs: Mapping[str, str],
+        threads: int,
+    ) -> None:
+        self._attentions = attentions
+        self._cache = attentions[0].cache
+        self._results = list(outputs)
+        inputs = {**inputs, "fed": (np.int32, ["rows"])}
+        for attention in attentions:
+            inputs, outputs = {**inputs, **attention.inputs()}, {**outputs, **attention.outputs()}
+        self._session = graph.open(inputs, outputs, threads)
+        self._bound: tuple[object, ort.IOBinding] | None = None
+
+    def span(self, keys: Sequence[Hashable]) -> list[Hashable]:
+        """The keys of a step for these. One in between, whose prompt is half read, idles."""
+        rows = [self._cache.row(key) for key in keys]
+        return self._cache.keys[min(rows) : max(rows) + 1]
+
+    def run(self, first: Hashable, fed: Sequence[int], inputs: Mapping[str, Array]) -> list[Array]:
+        """Runs the rows from `first` on. Returns the graph's outputs."""
+        rows = slice(row := self._cache.row(first), row + len(fed))
+        counts = np.array(fed, np.int32)
+        blanks = self._attentions[0].blanks
+        attended = np.where(counts > 0, counts + blanks, 0).astype(np.int32)
+        values = {**inputs, "fed": attended}
+        for attention in self._attentions:
+            before = np.array(attention.cache.lengths[rows], np.int32)
+            attention.cache.reserve(longest := int(before.max()) + max(fed) + blanks)
+            values[f"{attention.name}.last"] = before + attended - 1
+            values[f"{attention.name}.longest"] = np.array(longest, np.int32)
+        binding = self._bind_caches(rows)
+        for name, value in values.items():
+            binding.bind_cpu_input(name, value)
+        for name in self._results:
+            binding.bind_output(name)
+        self._session.run_with_iobinding(binding)
+        self._cache.lengths[rows] = (self._cache.lengths[rows] + counts).tolist()
+        outputs = binding.get_outputs_as_ortvaluevector()
+        return [outputs[n].numpy().copy() for n in range(len(self._results))]
+
+    def _bind_caches(self, rows: slice) -> ort.IOBinding:
+        """Past and present are the same memory, so attention appends in place."""
+        blocks = {attention.name: attention.cache.block[:, rows] for attention in self._attentions}
+        place = [(views.ctypes.data, views.shape, views.strides) for views in blocks.values()]
+        if self._bound is None or self._bound[0] != place:
+            binding = self._session.io_binding()
+            for name in self._results:  # outputs come back in the order of their first binding
+                binding.bind_output(name)
+            for name, views in blocks.items():
+                for n, view in enumerate(views):
+                    memory = ("cpu", 0, np.float32, view.shape, view.ctypes.data)
+                    binding.bind_input(f"{name}.past.{n}", *memory)
+                    binding.bind_output(f"{name}.present.{n}", *memory)
+            self._bound = place, binding
+        return self._bound[1]

@@ -1,0 +1,1 @@
+"""The torch engine: transformers models with our own attention and KV caches."""

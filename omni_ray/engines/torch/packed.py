@@ -1,0 +1,126 @@
+"""Runs unlike requests through a transformers decoder as one row, with no padding.
+
+Every layer but attention treats tokens one by one, so the requests share those. Attention is
+ours: it gives each request its own cache.
+"""
+
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import Any
+
+import numpy as np
+import torch
+from torch.nn.functional import scaled_dot_product_attention as attention
+from transformers import AttentionInterface
+
+from omni_ray.payload import Array
+
+ATTENTION = "omni_ray_packed"
+QUERY_BLOCK = 256  # so that memory grows with a prompt's length, and not with its square
+
+
+class SequenceKVCache:
+    """One request's keys and values. A step that fails leaves it as it was."""
+
+    def __init__(self) -> None:
+        self.length = 0
+        self.layers: dict[int, torch.Tensor] = {}
+
+    def prefix(self, length: int) -> "SequenceKVCache":
+        copy = SequenceKVCache()
+        copy.length = length
+        copy.layers = {layer: held[:, :, :length].clone() for layer, held in self.layers.items()}
+        return copy
+
+    def extended(self, layer: int, new: torch.Tensor) -> torch.Tensor:
+        """Both are `[2, heads, tokens, size]`."""
+        end, held = self.length + new.shape[2], self.layers.get(layer, new[:, :, :0])
+        if held.shape[2] < end:
+            larger = new.new_empty(*new.shape[:2], end + max(end // 4, 16), new.shape[3])
+            larger[:, :, : self.length] = held[:, :, : self.length]
+            held = self.layers[layer] = larger
+        held[:, :, self.length : end] = new
+        return held[:, :, :end]
+
+
+def run_packed(
+    model: Any,
+    caches: Sequence[SequenceKVCache],
+    rows: Sequence[torch.Tensor],
+    positions: Array | None = None,
+) -> torch.Tensor:
+    """Append each request's rows to its cache. Returns each one's last hidden state."""
+    return torch.stack([states[-1] for states in packed_states(model, caches, rows, positions)])
+
+
+def packed_states(
+    model: Any,
+    caches: Sequence[SequenceKVCache],
+    rows: Sequence[torch.Tensor],
+    positions: Array | None = None,
+) -> Sequence[torch.Tensor]:
+    """The same, with the hidden state of every row."""
+    counts, device = [len(part) for part in rows], rows[0].device
+    spans = list(zip(caches, counts, strict=True))
+    if positions is None:
+        positions = np.array([cache.length + n for cache, count in spans for n in range(count)])
+    hidden: torch.Tensor = model(
+        inputs_embeds=torch.cat(list(rows))[None],
+        position_ids=torch.tensor(positions, device=device).unsqueeze(-2),
+        use_cache=False,
+        attend=partial(_attend, spans),
+    ).last_hidden_state
+    for cache, count in spans:
+        cache.length += count
+    return torch.split(hidden[0], counts)
+
+
+def _attend(
+    spans: Sequence[tuple[SequenceKVCache, int]],
+    layer: int,
+    query: torch.Tensor,
+    fresh: torch.Tensor,
+    scaling: float,
+    sliding_window: int | None,
+) -> torch.Tensor:
+    counts = [count for _, count in spans]
+    queries, pairs = query.split(counts, dim=2), fresh[:, 0].split(counts, dim=2)
+    outputs = []
+    for (cache, count), asking, new in zip(spans, queries, pairs, strict=True):
+        held = cache.extended(layer, new)
+        if count == 1:
+            keys, values = held[:, :, -(sliding_window or 0) :].chunk(2)
+            outputs.append(attention(asking, keys, values, scale=scaling, enable_gqa=True))
+            continue
+        # With a mask, the kernels that need little memory cannot share keys among heads.
+        held = held.repeat_interleave(query.shape[1] // new.shape[1], dim=1)
+        end = cache.length
+        for block in asking.split(QUERY_BLOCK, dim=2):
+            start, end = end, end + block.shape[2]
+            places = torch.arange(end, device=query.device)
+            mask = places <= places[start:, None]
+            if sliding_window:
+                mask &= places > places[start:, None] - sliding_window
+            keys, values = held[:, :, :end].chunk(2)
+            outputs.append(attention(block, keys, values, mask, scale=scaling))
+    return torch.cat(outputs, dim=2)
+
+
+def _ours(
+    module: Any,
+    query: torch.Tensor,
+    key: torch.Tensor,
+    value: torch.Tensor,
+    attention_mask: None,
+    *,
+    attend: Callable[..., torch.Tensor],
+    scaling: float,
+    sliding_window: int | None = None,
+    **_: Any,
+) -> tuple[torch.Tensor, None]:
+    """Hands attention to the `attend` that the model was called with."""
+    result = attend(module.layer_idx, query, torch.stack([key, value]), scaling, sliding_window)
+    return result.transpose(1, 2), None
+
+
+AttentionInterface.register(ATTENTION, _ours)

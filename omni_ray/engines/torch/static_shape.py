@@ -1,0 +1,149 @@
+"""Steps of a transformers decoder in a few fixed shapes, which a GPU can replay as graphs.
+
+All keys and values are in one pool, so the step's only moving parts are small tables of slots.
+"""
+
+import weakref
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+import torch
+from torch.nn.functional import pad, scaled_dot_product_attention
+
+from omni_ray.engines.torch.packed import ATTENTION, SequenceKVCache
+from omni_ray.payload import Array
+from omni_ray.runtime.device import Placement
+
+FIRST_POOL = 1024  # slots; it doubles when it is full
+SHORTEST_SPAN = 32
+
+
+def compiled(
+    function: Callable[..., torch.Tensor], place: Placement
+) -> Callable[..., torch.Tensor]:
+    """As one graph, or not at all. Sizes are fixed unless a caller marks them."""
+    mode = "reduce-overhead" if place.device.type == "cuda" else None
+    options: dict[str, Any] = {"fullgraph": True, "dynamic": False, "isolate_recompiles": True}
+    graph = torch.compile(function, mode=mode, **options)
+    return lambda *arguments: graph(*arguments).clone()  # the next replay overwrites the result
+
+
+@dataclass
+class _Slots:
+    first: int = 0  # the position of the first; a sliding window lets go of earlier ones
+    numbers: list[int] = field(default_factory=list)
+
+
+class StaticShapeDecoder:
+    def __init__(self, model: Any, place: Placement, compiles: bool) -> None:
+        model.set_attn_implementation(ATTENTION)
+        self._model, self._place, self._compiles = model, place, compiles
+        config, attention = model.config, model.layers[0].self_attn
+        windows = [getattr(layer.self_attn, "sliding_window", None) for layer in model.layers]
+        self._window: int | None = max(windows) if all(windows) else None  # type: ignore[type-var]
+        empty = torch.zeros(2, 1, config.num_key_value_heads, attention.head_dim)
+        self._pool = [empty.to(place.device, place.dtype) for _ in model.layers]
+        self._free: list[int] = []  # slot 0 takes the padding's writes
+        self._slots = weakref.WeakKeyDictionary[SequenceKVCache, _Slots]()
+        self._step: Callable[..., torch.Tensor] = self._forward
+        if compiles:
+            self._step = compiled(self._forward, place)
+
+    def run(
+        self, caches: Sequence[SequenceKVCache], rows: torch.Tensor, positions: Array | None = None
+    ) -> torch.Tensor:
+        """Append `[requests, tokens, width]`, and return their hidden states.
+
+        `positions` is `[3, requests]`, for one token each. A cache cannot go back to `run_packed`.
+        """
+        batch, count = rows.shape[:2]
+        slots = [self._reserve(cache, count) for cache in caches]
+        held = np.array([c.length - own.first for c, own in zip(caches, slots, strict=True)])
+        spare = 0 if batch == 1 and count > 1 else self._size(batch, 2) - batch
+        tokens = self._size(count, 1)
+        table = np.zeros((batch + spare, self._size(held.max() + tokens, SHORTEST_SPAN)), np.int64)
+        for row, own in enumerate(slots):
+            table[row, : held[row] + count] = own.numbers[: held[row] + count]
+        starts = np.array([cache.length for cache in caches]) if positions is None else positions
+        places = np.pad(starts, [(0, 0)] * (starts.ndim - 1) + [(0, spare)])[..., None]
+        inputs = [
+            pad(rows, (0, 0, 0, tokens - count, 0, spare)).contiguous(),
+            *map(self._place.exact, (places + np.arange(tokens), np.pad(held, (0, spare)), table)),
+        ]
+        hidden = self._replayed(*inputs) if self._compiles else self._step(*inputs, self._pool)
+        for cache in caches:
+            cache.length += count
+        return hidden[:batch, :count]
+
+    def _size(self, size: int, least: int) -> int:
+        return max(least, 1 << int(size - 1).bit_length()) if self._compiles else int(size)
+
+    def _replayed(self, *inputs: torch.Tensor) -> torch.Tensor:
+        """One compilation serves every size. A GPU then records a graph for each."""
+        for tensor, dimensions in zip(inputs, [(0, 1), (-2, -1), (0,), (0, 1)], strict=True):
+            for dimension in (d % tensor.ndim for d in dimensions if tensor.shape[d] > 1):
+                torch._dynamo.maybe_mark_dynamic(tensor, dimension)
+        # The usual loop over experts depends on the data. This way suits only a few tokens.
+        config = self._model.config
+        usual, config._experts_implementation = config._experts_implementation, "batched_mm"
+        try:
+            return self._step(*inputs, self._pool)
+        finally:
+            config._experts_implementation = usual
+
+    def _forward(
+        self,
+        rows: torch.Tensor,
+        positions: torch.Tensor,
+        held: torch.Tensor,
+        table: torch.Tensor,
+        pool: list[torch.Tensor],
+    ) -> torch.Tensor:
+        columns = held[:, None] + torch.arange(rows.shape[1], device=rows.device)
+        written = table.gather(1, columns)
+        ages = columns[:, None, :, None] - torch.arange(table.shape[1], device=rows.device)
+
+        def attend(
+            layer: int, query: torch.Tensor, new: torch.Tensor, scale: float, window: int | None
+        ) -> torch.Tensor:
+            pool[layer][:, written] = new.transpose(2, 3)
+            keys, values = pool[layer][:, table].transpose(2, 3)
+            # Heads that share their keys go in as more queries, so the keys are not repeated.
+            sharing = query.shape[1] // keys.shape[1]
+            mask = ((ages >= 0) & (ages < window) if window else ages >= 0).repeat(1, 1, sharing, 1)
+            grouped = query.unflatten(1, (-1, sharing)).flatten(2, 3)
+            result = scaled_dot_product_attention(grouped, keys, values, mask, scale=scale)
+            return result.reshape(query.shape)
+
+        hidden: torch.Tensor = self._model(
+            inputs_embeds=rows, position_ids=positions, use_cache=False, attend=attend
+        ).last_hidden_state
+        return hidden
+
+    def _reserve(self, cache: SequenceKVCache, count: int) -> _Slots:
+        if (own := self._slots.get(cache)) is None:
+            own = _Slots(0, self._take(cache.length))
+            weakref.finalize(cache, self._free.extend, own.numbers)
+            for layer, held in cache.layers.items():
+                self._pool[layer][:, own.numbers] = held[:, :, : cache.length].transpose(1, 2)
+            self._slots[cache] = own
+            cache.layers.clear()
+        if self._window and (stale := cache.length - self._window - own.first) > 0:
+            self._free.extend(own.numbers[:stale])
+            del own.numbers[:stale]
+            own.first += stale
+        own.numbers.extend(self._take(cache.length + count - own.first - len(own.numbers)))
+        return own
+
+    def _take(self, count: int) -> list[int]:
+        while len(self._free) < count:
+            size = self._pool[0].shape[1]
+            larger = max(2 * size, FIRST_POOL)
+            for layer, held in enumerate(self._pool):
+                self._pool[layer] = grown = pad(held, (0, 0, 0, 0, 0, larger - size))
+                torch._dynamo.maybe_mark_dynamic(grown, 1)
+                torch._dynamo.mark_static_address(grown, guard=False)  # or each replay copies it
+            self._free.extend(range(size, larger))
+        return [self._free.pop() for _ in range(count)]

@@ -1,0 +1,240 @@
+"""The GPU engine: vLLM, through its public interfaces only."""
+
+import asyncio
+import os
+import tempfile
+import threading
+import time
+import uuid
+from collections.abc import AsyncGenerator, Iterator, Sequence
+from contextlib import aclosing, contextmanager, suppress
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from vllm import AsyncEngineArgs, SamplingParams
+from vllm.config import KVTransferConfig
+from vllm.sampling_params import RequestOutputKind
+from vllm.v1.engine.async_llm import AsyncLLM
+from vllm.v1.metrics.loggers import StatLoggerBase
+
+from omni_ray.checkpoint import SHARD_INDEX, TOKENIZER_FILES
+from omni_ray.engines.base import DecoderSpec, EngineOptions
+from omni_ray.engines.prompt import Prompt
+from omni_ray.engines.sampling import GREEDY_BELOW, Sampling, rng_at
+from omni_ray.engines.vllm.inputs import engine_input
+from omni_ray.errors import ConfigError, StageFailed
+from omni_ray.payload import Array
+from omni_ray.runtime import Runtime
+from omni_ray.runtime.metrics import BATCH_SIZE, COMPUTE_TIME, QUEUE_TIME
+from omni_ray.runtime.pacing import TokenBundler
+from omni_ray.runtime.streams import take
+
+FILES = (
+    *TOKENIZER_FILES,
+    SHARD_INDEX,
+    "preprocessor_config.json",
+    "video_preprocessor_config.json",
+    "processor_config.json",
+)
+GPU_MEMORY = 0.9
+STATES_SECONDS = 60
+
+
+class VllmEngine:
+    """vLLM gets a loop of its own, so that it can be warmed up before anything is served."""
+
+    def __init__(self, decoder: DecoderSpec, options: EngineOptions, runtime: Runtime) -> None:
+        self._decoder, self._runtime = decoder, runtime
+        self._requests = 0
+        self._scratch = tempfile.TemporaryDirectory(prefix="omni-ray-")
+        if decoder.takes_media:
+            # A GPU would get vLLM's newer model runner. Our media path is tested on the other.
+            os.environ.setdefault("VLLM_USE_V2_MODEL_RUNNER", "0")
+        try:
+            arguments = AsyncEngineArgs(**engine_arguments(decoder, options, runtime))
+        except TypeError as error:
+            raise ConfigError(f"engine_args: {error}") from None
+        self._loop = asyncio.new_event_loop()
+        threading.Thread(target=self._loop.run_forever, daemon=True, name="vllm").start()
+        asyncio.run_coroutine_threadsafe(self._start(arguments), self._loop).result()
+        self.context: int = self._llm.model_config.max_model_len
+        self.vocabulary: int = self._llm.model_config.get_vocab_size()
+
+    async def generate(
+        self, prompt: Prompt, sampling: Sampling, emitted: Sequence[int] = ()
+    ) -> AsyncGenerator[list[int], None]:
+        loop = asyncio.get_running_loop()
+        inbox: asyncio.Queue[list[int] | Exception | None] = asyncio.Queue()
+
+        def deliver(item: list[int] | Exception | None) -> None:
+            with suppress(RuntimeError):  # the loop has closed, so nobody is listening
+                loop.call_soon_threadsafe(inbox.put_nowait, item)
+
+        async def run() -> None:
+            bundler = TokenBundler(deliver)
+            try:
+                with self._working():
+                    if prompt.wants_states:
+                        prompt.states = await self._states(prompt)
+                    if not sampling.complete(emitted):
+                        async with aclosing(self._tokens(prompt, sampling, emitted)) as steps:
+                            async for tokens in steps:
+                                bundler.add(tokens)
+                                self._runtime.activity.stepping(self, True)
+                ending = None
+            except Exception as error:  # handed to the request that caused it
+                ending = error
+            bundler.flush()
+            deliver(ending)
+
+        running = asyncio.run_coroutine_threadsafe(run(), self._loop)
+        try:
+            while (tokens := await take(inbox)) is not None:
+                yield tokens
+        finally:
+            running.cancel()  # vLLM aborts a request whose reader is cancelled
+
+    def check_health(self) -> None:
+        if self._llm.errored:
+            raise StageFailed(f"the {self._runtime.stage}'s vLLM engine has died")
+
+    @contextmanager
+    def _working(self) -> Iterator[None]:
+        """vLLM counts as stuck if it has requests, and none of them gets a token."""
+        activity = self._runtime.activity
+        self._requests += 1
+        if self._requests == 1:
+            activity.stepping(self, True)
+        try:
+            with activity.job():
+                yield
+        finally:
+            self._requests -= 1
+            if not self._requests:
+                activity.stepping(self, False)
+
+    async def _start(self, arguments: Any) -> None:
+        # It binds to whichever loop is running when it is made.
+        stats = [lambda *_: _Stats(self._runtime)]
+        self._llm: Any = AsyncLLM.from_engine_args(arguments, stat_loggers=stats)
+        async for _ in self._tokens(Prompt([0, 0]), Sampling(max_tokens=2), ()):
+            pass
+
+    async def _tokens(
+        self, prompt: Prompt, sampling: Sampling, emitted: Sequence[int], **extra: Any
+    ) -> AsyncGenerator[list[int], None]:
+        seed = rng_at(sampling.seed, self._runtime.stage, len(emitted)).integers(2**63)
+        parameters = SamplingParams(
+            max_tokens=sampling.max_tokens - len(emitted),
+            seed=int(seed),
+            temperature=0 if sampling.temperature < GREEDY_BELOW else sampling.temperature,
+            top_p=max(sampling.top_p, 1e-6),
+            top_k=max(sampling.top_k, 0),
+            min_p=sampling.min_p,
+            presence_penalty=sampling.presence_penalty,
+            frequency_penalty=sampling.frequency_penalty,
+            repetition_penalty=sampling.repetition_penalty,
+            logit_bias=dict(sampling.logit_bias) or None,
+            stop_token_ids=list(sampling.stop_tokens),
+            ignore_eos=True,
+            detokenize=False,
+            output_kind=RequestOutputKind.DELTA,
+            extra_args=extra or None,
+        )
+        dtype = self._llm.model_config.dtype
+        fed = await asyncio.to_thread(engine_input, prompt, emitted, self._decoder.sees, dtype)
+        async with aclosing(self._llm.generate(fed, parameters, uuid.uuid4().hex)) as outputs:
+            async for output in outputs:
+                if tokens := list(output.outputs[0].token_ids):
+                    yield tokens
+                if (reason := output.outputs[0].finish_reason) not in (None, "stop", "length"):
+                    raise StageFailed(f"vLLM ended the request with '{reason}'")
+
+    async def _states(self, prompt: Prompt) -> Array:
+        """They come only when a request ends, so one reads the prompt and stops.
+
+        The real request then finds that prompt in vLLM's prefix cache.
+        """
+        path = Path(self._scratch.name, f"{uuid.uuid4().hex}.npy")
+        asked = {"kv_transfer_params": {"states_path": str(path)}}
+        try:
+            async for _ in self._tokens(prompt, Sampling(max_tokens=1), (), **asked):
+                pass
+            return await asyncio.to_thread(_collect, path)
+        finally:  # if we were cancelled, the file may be yet to come
+            self._loop.call_later(STATES_SECONDS, path.unlink, True)
+
+
+def _collect(path: Path) -> Array:
+    deadline = time.monotonic() + STATES_SECONDS
+    while not path.exists():
+        if time.monotonic() > deadline:
+            raise StageFailed("vLLM did not give the prompt's hidden states")
+        time.sleep(0.002)
+    states: Array = np.load(path)
+    path.unlink()
+    return states
+
+
+def engine_arguments(
+    decoder: DecoderSpec, options: EngineOptions, runtime: Runtime
+) -> dict[str, Any]:
+    checkpoint = decoder.checkpoint
+    if options.precision == "int8":
+        raise ConfigError("for int8 on vllm, use a quantised checkpoint")
+    config = decoder.config.get("text_config") or decoder.config
+    arguments: dict[str, Any] = {
+        "model": str(checkpoint.gather([*FILES, *checkpoint.safetensors()])),
+        "dtype": options.precision or "auto",
+        "max_model_len": min(options.context, config.get("max_position_embeddings", 2**31)),
+        "max_num_seqs": options.max_batch,
+        "generation_config": "vllm",  # the model's defaults are already in each request
+        "enable_prompt_embeds": decoder.takes_media and not decoder.sees,
+        **decoder.vllm_args,
+    }
+    if not options.prefix_tokens:
+        arguments["enable_prefix_caching"] = False
+    if runtime.gpus:
+        arguments["gpu_memory_utilization"] = GPU_MEMORY * runtime.gpu_memory
+    if options.parallel_gpus:
+        arguments["distributed_executor_backend"] = "mp"  # on the GPUs that Serve reserved
+    if decoder.state_layer is not None:
+        if options.engine_args.get("pipeline_parallel_size", 1) > 1:
+            raise ConfigError("hidden states cannot be had with pipeline_parallel_size; use tensor")
+        layers = {"eagle_aux_hidden_state_layer_ids": [decoder.state_layer]}
+        arguments["speculative_config"] = {
+            "method": "extract_hidden_states",
+            "num_speculative_tokens": 1,
+            "draft_model_config": {"hf_config": layers},
+        }
+        arguments["scheduler_cls"] = "omni_ray.engines.vllm.hidden_states.NoDrafts"
+        arguments["async_scheduling"] = False  # which would schedule drafts unseen
+        arguments["kv_transfer_config"] = KVTransferConfig(
+            kv_connector="StatesConnector",
+            kv_connector_module_path="omni_ray.engines.vllm.hidden_states",
+            kv_role="kv_producer",
+        )
+    return arguments | options.engine_args
+
+
+class _Stats(StatLoggerBase):
+    """vLLM's steps, as our metrics."""
+
+    def __init__(self, runtime: Runtime) -> None:
+        self._runtime = runtime
+        self._busy_since: float | None = None
+
+    def record(self, scheduler_stats: Any, iteration_stats: Any, *_: Any, **__: Any) -> None:
+        record, stage = self._runtime.metrics.record, self._runtime.stage
+        if scheduler_stats:
+            if self._busy_since:
+                record(COMPUTE_TIME, time.monotonic() - self._busy_since, stage=stage)
+            if running := scheduler_stats.num_running_reqs:
+                record(BATCH_SIZE, running, stage=stage)
+            self._busy_since = time.monotonic() if running else None
+        for request in iteration_stats.finished_requests if iteration_stats else ():
+            record(QUEUE_TIME, max(request.queued_time, 0), stage=stage)
+
+    def log_engine_initialized(self) -> None:
+        pass

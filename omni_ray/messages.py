@@ -1,0 +1,254 @@
+"""The typed messages between the gateway and the stages. Each is a `Payload` underneath.
+
+    task        gateway      encoder       thinker          talker       vocoder
+    transcribe  AudioInput   EncodedMedia  TranscriptChunk
+    chat        MediaInput   EncodedMedia  ReplyChunk       TalkerChunk  AudioChunk
+    speak       TextInput                                   TalkerChunk  AudioChunk
+    duplex      DuplexInput  Chunk         DuplexText       TalkerChunk  DuplexAudio
+
+Each column is what that stage sends. A family subclasses a chunk to add what only its own next
+stage reads.
+"""
+
+from collections.abc import AsyncGenerator, Mapping, Sequence
+from typing import Any, Literal, NotRequired, TypedDict, TypeVar
+
+from omni_ray.payload import Array, Message, Payload
+
+StageName = Literal["encoder", "thinker", "talker", "vocoder"]
+Task = Literal["transcribe", "chat", "speak", "duplex"]
+MediaKind = Literal["audio", "image", "video"]
+FinishReason = Literal["stop", "length", "tool_calls"]
+T = TypeVar("T")
+Stream = AsyncGenerator[T, None]
+Chunks = Stream[Payload]
+
+
+# A conversation, in the dicts that a Hugging Face chat template takes.
+
+
+class ContentPart(TypedDict):
+    """Text, or the place of the request's next media input."""
+
+    type: Literal["text"] | MediaKind
+    text: NotRequired[str]
+
+
+class ChatMessage(TypedDict):
+    role: str
+    content: str | list[ContentPart]
+    tool_calls: NotRequired[list[dict[str, Any]]]
+    tool_call_id: NotRequired[str]
+
+
+class Conversation(TypedDict):
+    messages: list[ChatMessage]
+    tools: NotRequired[list[dict[str, Any]]]
+    must_call: NotRequired[str | bool]  # a tool's name, or True for any
+
+
+# Options: what one stage is told about a request, once.
+
+
+class TranscribeOptions(Message):
+    language: str | None = None  # a code; None detects it
+    prompt: str = ""
+    temperature: float = 0.0
+    translate: bool = False
+    words: bool = False  # whether to time each word
+
+
+class SamplingOptions(Message):
+    """None leaves the model's default."""
+
+    temperature: float | None = None
+    top_p: float | None = None
+    top_k: int | None = None
+    min_p: float | None = None
+    presence_penalty: float | None = None
+    frequency_penalty: float | None = None
+    repetition_penalty: float | None = None
+
+
+class ChatOptions(Message):
+    conversation: Conversation
+    sampling: SamplingOptions | None = None
+    max_tokens: int | None = None
+    logit_bias: Sequence[tuple[int, float]] = ()
+    stop: Sequence[str] = ()
+    leave_room: bool = False  # refuse a prompt that leaves the reply little of the context
+    spoken: bool = False  # the model's own talker reads the reply
+
+
+class DuplexOptions(Message):
+    instructions: str = ""
+    spoken: bool = False
+
+
+class TalkerOptions(Message):
+    voice: str = ""
+    speed: float = 1.0
+    words: bool = False  # whether to time each word
+    ref_text: str = ""  # what a cloned voice's clip says
+    instructions: str = ""  # how to speak
+    live: bool = False  # the text is still being generated
+
+
+class VocoderOptions(Message):
+    voice: str = ""
+
+
+# Inputs: what the gateway streams to the first stage of a route.
+
+
+class TextInput(Message):
+    """The next piece of a text to speak. It may be cut anywhere."""
+
+    text: str
+
+
+class AudioInput(Message):
+    """Mono float32 samples: a window of a recording, or a chat's clip."""
+
+    kind: Literal["audio"] = "audio"
+    audio: Array
+    sample_rate: int
+    start: float = 0.0  # seconds into the recording
+
+
+class FramesInput(Message):
+    kind: Literal["image", "video"]
+    frames: Array  # [frames, height, width, 3] bytes
+    seconds_per_frame: float = 0.0
+
+
+MediaInput = AudioInput | FramesInput
+
+
+def media_input(fields: Mapping[str, Any]) -> MediaInput:
+    is_audio = fields.get("kind", "audio") == "audio"
+    return AudioInput.of(fields) if is_audio else FramesInput.of(fields)
+
+
+class VoiceClip(Message):
+    """A voice to clone, as the bytes of an audio file."""
+
+    clip: bytes
+
+
+class DuplexInput(AudioInput):
+    """One unit of a duplex conversation: `DuplexSpec.unit_seconds` of the caller's audio."""
+
+    frames: Array | None = None  # an image
+    text: str | None = None  # typed by the caller
+    hush: bool = False  # the model must end its turn
+
+
+# Chunks: what a stage streams back.
+
+
+class Chunk(Message):
+    """One delta of a stage's output. Large tensors go in `bulk`, for the next stage alone."""
+
+    offset: int = 0  # must be given: where it starts, in the stream's own unit, rising strictly
+    turn: int | None = None  # the host fills in the request's
+    # This many inputs, counted from the first, are never needed again. The gateway then forgets
+    # them, and every earlier chunk.
+    consumed: int | None = None
+    ends: bool = False  # it ends an utterance
+    # The family's own dataclass, for a replica that takes the call over. It comes back in
+    # `Call.emitted`, and reaches neither the next stage nor the client.
+    resume: Payload | None = None
+
+
+class EncodedMedia(Chunk):
+    """The encoder's features for one media input."""
+
+    kind: MediaKind = "audio"
+    start: float = 0.0
+    seconds: float = 0.0
+    bulk: Payload
+
+
+class Embeddings(Message):
+    """The usual bulk of `EncodedMedia`: rows that replace tokens in a language model's prompt."""
+
+    rows: Array
+
+
+class VoiceFeatures(Chunk):
+    """The encoder's features of a `VoiceClip`, for one later stage. See `Call.voice`."""
+
+    to: StageName
+
+
+class WordTime(Message):
+    """In seconds from the start of the recording, or of the spoken stream."""
+
+    word: str
+    start: float
+    end: float
+    tokens: Sequence[int] = ()
+
+
+class TranscriptChunk(Chunk):
+    """The thinker's transcript of one window. It begins with a space if its script has them."""
+
+    text: str
+    tokens: Sequence[int] = ()
+    language: str | None = None
+    start: float = 0.0
+    end: float = 0.0
+    words: Sequence[WordTime] | None = None  # when asked for
+    logprob: float = 0.0  # the mean of its tokens'
+    no_speech: float = 0.0  # a probability
+
+
+class ToolInvocation(Message):
+    name: str
+    arguments: str = "{}"  # JSON
+
+
+class ReplyChunk(Chunk):
+    """The thinker's next tokens of a chat reply. `offset` counts the tokens before them."""
+
+    text: str
+    tokens: Sequence[int] = ()
+    # Only the last chunk has these.
+    finish_reason: FinishReason | None = None
+    prompt_tokens: int = 0
+    tool_calls: Sequence[ToolInvocation] | None = None
+
+
+class DuplexText(ReplyChunk):
+    """The thinker's answer to one `DuplexInput`. While it listens, there is no `reply`."""
+
+    unit: int  # the input's number
+    reply: int | None = None  # the number of the model's turn; `ends` ends it
+    segment: int | None = None  # the unit whose text this one's audio will say
+
+
+class TalkerChunk(Chunk):
+    """What a talker sends its vocoder: a `CodesChunk`, or a subclass with latents in `bulk`."""
+
+    words: Sequence[WordTime] | None = None  # that it says
+
+
+class CodesChunk(TalkerChunk):
+    codes: Array  # discrete speech tokens: [frames], or [frames, codebooks]
+
+
+class AudioChunk(Chunk):
+    """The vocoder's mono float32 samples. A word comes no later than its audio."""
+
+    audio: Array
+    sample_rate: int
+    words: Sequence[WordTime] | None = None
+
+
+class DuplexAudio(AudioChunk):
+    """The audio for one `DuplexText`, whose numbers it repeats."""
+
+    unit: int
+    reply: int | None = None
+    segment: int | None = None

@@ -1,0 +1,150 @@
+"""Writes a chat reply, token by token, on any engine."""
+
+import asyncio
+from collections.abc import Collection, Sequence
+from contextlib import aclosing
+from typing import Any
+
+from tokenizers.decoders import DecodeStream
+
+from omni_ray.checkpoint import Checkpoint
+from omni_ray.engines.base import Engine
+from omni_ray.engines.prompt import Prompt
+from omni_ray.engines.sampling import Sampling
+from omni_ray.errors import ContextTooLong, InvalidRequest
+from omni_ray.messages import ChatOptions, ReplyChunk, Stream, ToolInvocation
+from omni_ray.models.common.prompt_builder import PromptBuilder, RenderedPrompt
+from omni_ray.stages import Call
+from omni_ray.text.reply import CALL_OPENERS, ReplyParser
+
+# OpenAI's default of 1 makes small models ramble.
+TEMPERATURE = 0.7
+REPLY_SHARE = 4  # `leave_room` keeps one part in so many of the context free
+MODEL_DEFAULTS = ("temperature", "top_p", "top_k", "min_p", "repetition_penalty")
+
+
+class GeneratedChunk(ReplyChunk):
+    """A reply's chunk, with what an omni thinker needs to feed its talker."""
+
+    shown: int  # the tokens so far whose text has all been given out
+    complete: bool = False  # the engine will give no more
+
+
+class ChatGenerator:
+    def __init__(
+        self,
+        checkpoint: Checkpoint,
+        prompter: PromptBuilder,
+        engine: Engine,
+        ends: Collection[int] = (),
+    ) -> None:
+        self.prompter, self.engine = prompter, engine
+        generation = checkpoint.optional_json("generation_config.json")
+        self._defaults = {"temperature": TEMPERATURE} | {
+            key: generation[key] for key in MODEL_DEFAULTS if generation.get(key) is not None
+        }
+        named = [
+            source.get("eos_token_id") for source in (generation, checkpoint.json("config.json"))
+        ]
+        self.stop_tokens = _flatten([*named, *ends, prompter.tokenizer.eos_token_id])
+        self._tokenizer = prompter.tokenizer.backend_tokenizer
+        self._hidden = self.stop_tokens | {
+            number
+            for number, token in self._tokenizer.get_added_tokens_decoder().items()
+            if token.special and token.content not in CALL_OPENERS
+        }
+
+    async def render(self, call: Call) -> RenderedPrompt:
+        return await asyncio.to_thread(
+            lambda: self.prompter.build(ChatOptions.of(call.request).conversation)
+        )
+
+    async def write(
+        self, call: Call, rendered: RenderedPrompt, prompt: Prompt
+    ) -> Stream[GeneratedChunk]:
+        """Generate the tokens that follow `call.emitted`, as text and tool calls."""
+        options = ChatOptions.of(call.request)
+        emitted = [ReplyChunk.of(chunk) for chunk in call.emitted]
+        if emitted and emitted[-1].finish_reason:
+            return
+        sampling = self._sampling(options, call.seed, len(prompt.tokens))
+        reply = _Reply(self._tokenizer, self._hidden, rendered, options.stop)
+        for chunk in emitted:
+            reply.add(chunk.tokens)
+        if not reply.reader.stopped:
+            steps = self.engine.generate(prompt, sampling, tuple(reply.tokens))
+            async with aclosing(steps):
+                async for tokens in steps:
+                    offset, text = len(reply.tokens), reply.add(tokens)
+                    yield GeneratedChunk(
+                        offset=offset,
+                        text=text,
+                        tokens=reply.tokens[offset:],
+                        shown=reply.shown,
+                        complete=sampling.complete(reply.tokens),
+                    )
+                    if reply.reader.stopped:
+                        break
+        rest, calls = reply.reader.finish()
+        stopped = reply.reader.stopped or reply.tokens[-1] in self.stop_tokens
+        yield GeneratedChunk(
+            offset=len(reply.tokens),
+            text=rest,
+            tokens=(),
+            complete=sampling.complete(reply.tokens),
+            shown=reply.shown if calls or reply.reader.stopped else len(reply.tokens),
+            tool_calls=[ToolInvocation(name=it.name, arguments=it.arguments) for it in calls]
+            or None,
+            finish_reason="tool_calls" if calls else "stop" if stopped else "length",
+            prompt_tokens=len(prompt.tokens),
+        )
+
+    def _sampling(self, options: ChatOptions, seed: int, prompt_tokens: int) -> Sampling:
+        context, vocabulary = self.engine.context, self.engine.vocabulary
+        most = context if options.max_tokens is None else options.max_tokens
+        # A caller that can shorten its prompt would rather do that than have the reply cut.
+        room = min(most, context // REPLY_SHARE) if options.leave_room else 1
+        if prompt_tokens + max(room, 1) > context:
+            problem = f"the messages are {prompt_tokens} tokens; the model's context is {context}"
+            raise ContextTooLong(problem, "messages")
+        bias = dict(options.logit_bias)
+        if any(not 0 <= token < vocabulary for token in bias):
+            raise InvalidRequest(f"the model's tokens are 0 to {vocabulary - 1}", "logit_bias")
+        return Sampling(
+            max_tokens=min(most, context - prompt_tokens),
+            seed=seed,
+            logit_bias=bias,
+            stop_tokens=self.stop_tokens,
+            **{**self._defaults, **(options.sampling or {})},
+        )
+
+
+class _Reply:
+    def __init__(
+        self, tokenizer: Any, hidden: frozenset[int], rendered: RenderedPrompt, stops: Sequence[str]
+    ) -> None:
+        self.tokens: list[int] = []
+        self.shown = 0
+        self.reader = ReplyParser(stops, rendered.tools)
+        self.reader.feed(rendered.prefill)
+        self._tokenizer = tokenizer
+        self._hidden = hidden
+        self._decoder = DecodeStream(skip_special_tokens=False)
+
+    def add(self, tokens: Sequence[int]) -> str:
+        """Append tokens, up to any stop string. Returns the text that may now be shown."""
+        text = ""
+        for token in tokens:
+            self.tokens.append(token)
+            if token not in self._hidden:
+                text += self.reader.feed(self._decoder.step(self._tokenizer, token) or "")
+            if self.reader.stopped:
+                break
+            if not self.reader.holding:
+                self.shown = len(self.tokens)
+        return text
+
+
+def _flatten(tokens: list[int | list[int] | None]) -> frozenset[int]:
+    lists = ([token] if isinstance(token, int) else token or [] for token in tokens)
+    return frozenset(token for listed in lists for token in listed)

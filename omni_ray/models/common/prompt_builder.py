@@ -1,0 +1,74 @@
+"""A conversation, as the tokens that the model's own template makes of it."""
+
+import json
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from jinja2 import TemplateError
+from transformers import AutoTokenizer
+
+from omni_ray.checkpoint import TOKENIZER_FILES, Checkpoint
+from omni_ray.errors import InvalidRequest
+from omni_ray.messages import Conversation
+from omni_ray.text.reply import CALL_OPENERS
+from omni_ray.text.tokens import SafeTokenizer
+
+
+@dataclass(frozen=True)
+class RenderedPrompt:
+    tokens: list[int]
+    tools: frozenset[str]
+    prefill: str  # the start of the reply, written for the model to force a tool call
+
+
+class PromptBuilder:
+    def __init__(
+        self,
+        checkpoint: Checkpoint,
+        templates: Mapping[str, str],
+        kind: Any = AutoTokenizer,
+        **switches: bool,
+    ):
+        """`kind` is the tokenizer's class, and `switches` are variables for the template."""
+        folder = checkpoint.gather(TOKENIZER_FILES)
+        self.tokenizer: Any = kind.from_pretrained(folder, trust_remote_code=False)
+        self.safe = SafeTokenizer(self.tokenizer.backend_tokenizer)
+        self._templates = templates
+        self._switches = switches
+        self.build({"messages": [{"role": "user", "content": "Hello"}]})  # compiles the template
+
+    def build(self, conversation: Conversation | str) -> RenderedPrompt:
+        """Apply the chat template. A string is the conversation as it travels, in JSON."""
+        values: Any = json.loads(conversation) if isinstance(conversation, str) else conversation
+        tools = frozenset(tool["function"]["name"] for tool in values.get("tools") or ())
+        template = self._templates.get("tool_use" if tools else "default")
+        template = template or self._templates["default"]
+        prefill = _forced_call(template, values.get("must_call"))
+
+        def render(values: dict[str, Any]) -> str:
+            text: str = self.tokenizer.apply_chat_template(
+                values["messages"],
+                tools=values.get("tools") or None,
+                chat_template=template,
+                add_generation_prompt=True,
+                tokenize=False,
+                **self._switches,
+            )
+            return text + prefill
+
+        try:
+            return RenderedPrompt(self.safe.templated(render, values), tools, prefill)
+        except (TemplateError, TypeError, ValueError) as error:
+            problem = f"the model's chat template refuses these messages: {error}"
+            raise InvalidRequest(problem, "messages") from None
+
+
+def _forced_call(template: str, must_call: str | bool | None) -> str:
+    """`must_call` is a tool's name, or True for any."""
+    if not must_call:
+        return ""
+    starts = {"<tool_call>": "<tool_call>\n", "[TOOL_CALLS]": "[TOOL_CALLS] ["}
+    opener = next((opener for opener in CALL_OPENERS if opener in template), "")
+    start = starts.get(opener, f"{opener}[" if opener == "<|tool_call|>" else "") + '{"name": "'
+    return start if must_call is True else f'{start}{must_call}",'

@@ -1,0 +1,6 @@
+"""One request's route through the stages."""
+
+from omni_ray.pipeline.job import Job, Span, Voice
+from omni_ray.pipeline.routing import HEALTH_SECONDS, Options, Pipeline
+
+__all__ = ["HEALTH_SECONDS", "Job", "Options", "Pipeline", "Span", "Voice"]

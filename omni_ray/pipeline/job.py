@@ -1,0 +1,39 @@
+"""What a request carries through every stage: its id, seed, timings and voice."""
+
+import secrets
+import uuid
+from dataclasses import dataclass, field
+
+from omni_ray.stages import Sample
+
+
+@dataclass
+class Span:
+    """The timing of one stage call, on the monotonic clock: first input, first output and end."""
+
+    stage: str
+    task: str
+    start: float
+    first: float | None = None
+    end: float | None = None
+
+
+@dataclass(frozen=True)
+class Job:
+    """What all the stage calls of one request share."""
+
+    id: str = field(default_factory=lambda: uuid.uuid4().hex)
+    seed: int = field(default_factory=lambda: secrets.randbits(63))
+    turn: int = 0
+    spans: list[Span] = field(default_factory=list, compare=False)  # filled as it runs
+
+
+@dataclass(frozen=True)
+class Voice:
+    """The voice to speak in, and how to speak."""
+
+    name: str
+    speed: float = 1.0
+    words: bool = False  # whether to time each word
+    sample: Sample | None = None  # for a model that clones
+    instructions: str = ""

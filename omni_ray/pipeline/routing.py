@@ -1,0 +1,244 @@
+"""`Pipeline`: chains the stage calls of each task, so that the stages of a request overlap."""
+
+import asyncio
+import time
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import aclosing
+from dataclasses import replace
+from functools import partial
+from typing import Any, TypeVar
+
+from omni_ray.errors import InvalidRequest, OmniError
+from omni_ray.messages import (
+    AudioChunk,
+    DuplexAudio,
+    DuplexText,
+    ReplyChunk,
+    Stream,
+    TalkerOptions,
+    TextInput,
+    TranscriptChunk,
+    VocoderOptions,
+    VoiceClip,
+    VoiceFeatures,
+)
+from omni_ray.payload import Message, Payload
+from omni_ray.pipeline.conditioning import Conditioning
+from omni_ray.pipeline.empty_audio import check_reply_has_audio, check_speech_has_audio
+from omni_ray.pipeline.job import Job, Span, Voice
+from omni_ray.rpc.caller import CallTarget, StageCaller
+from omni_ray.rpc.protocol import Source, StageClient
+from omni_ray.runtime.metrics import Metrics, NoMetrics
+from omni_ray.runtime.streams import merge, stream_of, until_none
+from omni_ray.stages import ROLES, ModelSpec, StageName, Task
+
+HEALTH_SECONDS = 5
+Options = Mapping[str, Any]  # a message from `omni_ray.messages`, or a mapping of its fields
+StageOptions = Mapping[StageName, Options]
+T = TypeVar("T")
+Out = TypeVar("Out", bound=Message)
+Text = TypeVar("Text", bound=ReplyChunk)
+Audio = TypeVar("Audio", bound=AudioChunk)
+
+
+class Pipeline:
+    """Routes requests through stages, on Ray or in this process. Closing a stream cancels it."""
+
+    def __init__(
+        self,
+        specs: Sequence[ModelSpec],
+        stages: Mapping[StageName, StageClient],
+        timeout: float = 120,
+        metrics: Metrics | None = None,
+    ) -> None:
+        """A call fails after `timeout` seconds without progress."""
+        self.specs = tuple(specs)
+        self.stages = stages
+        self._timeout = timeout
+        self._metrics = metrics or NoMetrics()
+        self._quarantines = {stage: asyncio.Lock() for stage in stages}
+
+    def spec(self, task: Task, param: str = "model") -> ModelSpec:
+        """The model that does this task. If there is none, the request's `param` is at fault."""
+        for spec in self.specs:
+            if task in spec.routes:
+                return spec
+        raise InvalidRequest(
+            f"this server cannot {task}: its config has no `{ROLES[task]}` model", param
+        )
+
+    def transcribe(self, job: Job, windows: Source, options: Options) -> Stream[TranscriptChunk]:
+        """Transcribe a stream of `AudioInput`, with `TranscribeOptions`."""
+        stages: StageOptions = {"encoder": {}, "thinker": options}
+        return self._route("transcribe", job, windows, stages, TranscriptChunk)
+
+    def speak(self, job: Job, text: Source, voice: Voice, live: bool = False) -> Stream[AudioChunk]:
+        """Speak a stream of `TextInput`. `live` says that the text is still being generated."""
+        stages: StageOptions = {"thinker": {}, **_speech_options(voice, live)}
+        conditioning = self._conditioning(job, voice)
+
+        def speak(text: Source) -> Stream[AudioChunk]:
+            return self._route("speak", job, text, stages, AudioChunk, conditioning)
+
+        if "thinker" in self.spec("speak").routes["speak"]:
+            return check_speech_has_audio(text, speak)
+        return speak(text)
+
+    def chat(
+        self, job: Job, options: Options, voice: Voice | None = None, media: Sequence[Options] = ()
+    ) -> Stream[ReplyChunk | AudioChunk]:
+        """Generate a reply, with `ChatOptions`. With a voice, its audio comes between its text.
+
+        `media` is each `MediaInput` of a multimodal model's conversation, in order.
+        """
+        stages: dict[StageName, Options] = {"encoder": {}} if media else {}
+        stages["thinker"] = options
+        inputs = stream_of(media)
+        if voice and "talker" in self.spec("chat").routes["chat"]:
+            return check_reply_has_audio(
+                self._with_own_talker("chat", job, inputs, stages, voice, ReplyChunk, AudioChunk)
+            )
+        reply = self._route("chat", job, inputs, stages, ReplyChunk)
+        if not voice:
+            return reply
+        return self._with_speech(reply, _text_of, partial(self.speak, job, voice=voice, live=True))
+
+    def converse(
+        self, job: Job, units: Source, options: Options, voice: Voice | None
+    ) -> Stream[DuplexText | DuplexAudio]:
+        """Hold a duplex conversation, with `DuplexOptions`, for as long as `DuplexInput` comes."""
+        stages: StageOptions = {"encoder": {}, "thinker": options}
+        if voice:
+            return self._with_own_talker(
+                "duplex", job, units, stages, voice, DuplexText, DuplexAudio
+            )
+        return self._route("duplex", job, units, stages, DuplexText)
+
+    async def health(self) -> dict[StageName, dict[str, Any]]:
+        """Ask one replica of every stage."""
+        reports = await asyncio.gather(*map(_stage_health, self.stages.values()))
+        return dict(zip(self.stages, reports, strict=True))
+
+    def _with_own_talker(
+        self,
+        task: Task,
+        job: Job,
+        source: Source,
+        stages: StageOptions,
+        voice: Voice,
+        text_type: type[Text],
+        audio_type: type[Audio],
+    ) -> Stream[Text | Audio]:
+        """An omni model's reply, whose talker reads the thinker's states instead of its text."""
+        conditioning = self._conditioning(job, voice)
+        thinking: StageOptions = {**stages, "thinker": {**stages["thinker"], "spoken": True}}
+        reply = self._route(task, job, source, thinking, text_type, conditioning)
+
+        def speak(states: Source) -> Stream[Audio]:
+            return self._route(task, job, states, _speech_options(voice), audio_type, conditioning)
+
+        return self._with_speech(reply, _states_of, speak)
+
+    def _with_speech(
+        self,
+        reply: Stream[Text],
+        talker_input: Callable[[ReplyChunk], Payload | None],
+        speak: Callable[[Source], Stream[Audio]],
+    ) -> Stream[Text | Audio]:
+        """Send a reply to the client and to the talker at once, and merge in its audio."""
+        # Unbounded, so that text never waits for speech. A reply's length bounds it.
+        unspoken: asyncio.Queue[Payload | None] = asyncio.Queue()
+
+        async def text() -> Stream[Text]:
+            async with aclosing(reply):
+                # Once text has gone out, it is too late for an error status.
+                for stage in self.spec("speak").routes["speak"]:
+                    await self.stages[stage].check()
+                async for chunk in reply:
+                    if part := talker_input(chunk):
+                        unspoken.put_nowait(part)
+                    yield chunk
+            unspoken.put_nowait(None)
+
+        return merge(text(), speak(until_none(unspoken)))
+
+    def _conditioning(self, job: Job, voice: Voice) -> Conditioning | None:
+        if not voice.sample:
+            return None
+        clips = [VoiceClip(clip=voice.sample.clip)]
+        return Conditioning(
+            lambda: self._route("speak", job, stream_of(clips), {"encoder": {}}, VoiceFeatures)
+        )
+
+    def _route(
+        self,
+        task: Task,
+        job: Job,
+        source: Source,
+        options: StageOptions,
+        output_type: type[Out],
+        conditioning: Conditioning | None = None,
+    ) -> Stream[Out]:
+        """Chain a call to each stage of the task's route that has an entry in `options`."""
+
+        def caller(stage: StageName, inputs: Source) -> StageCaller:
+            if conditioning and stage != "encoder":
+                inputs = conditioning.before(inputs, stage)
+            request = Payload(options[stage], task=task, seed=job.seed, turn=job.turn)
+            client, quarantine = self.stages[stage], self._quarantines[stage]
+            return StageCaller(
+                CallTarget(
+                    stage, client, job.id, request, self._timeout, quarantine, self._metrics
+                ),
+                inputs,
+            )
+
+        *earlier, last = (stage for stage in self.spec(task).routes[task] if stage in options)
+        for stage in earlier:
+            source = _timed(caller(stage, source), Span(stage, task, 0), job, Payload)
+        return _timed(caller(last, source), Span(last, task, 0), job, output_type.of)
+
+
+async def _timed(
+    caller: StageCaller, span: Span, job: Job, parse: Callable[[Payload], T]
+) -> Stream[T]:
+    def begin() -> None:
+        span.start = time.monotonic()
+        job.spans.append(span)
+
+    try:
+        async with aclosing(caller.chunks(begin)) as chunks:
+            async for chunk in chunks:
+                span.first = span.first or time.monotonic()
+                yield parse(chunk)
+    finally:
+        span.end = time.monotonic()
+
+
+def _text_of(chunk: ReplyChunk) -> TextInput | None:
+    return TextInput(text=chunk.text) if chunk.text else None
+
+
+def _states_of(chunk: ReplyChunk) -> Payload | None:
+    if isinstance(chunk, DuplexText) and chunk.reply is None:  # the model is listening
+        return None
+    return Payload(chunk, text=None, tokens=None, tool_calls=None)
+
+
+def _speech_options(voice: Voice, live: bool = False) -> StageOptions:
+    talker = TalkerOptions(voice=voice.name, speed=voice.speed, words=voice.words)
+    if voice.sample:
+        talker = replace(
+            talker, ref_text=voice.sample.text, instructions=voice.instructions, live=live
+        )
+    return {"talker": talker, "vocoder": VocoderOptions(voice=voice.name)}
+
+
+async def _stage_health(stage: StageClient) -> dict[str, Any]:
+    try:
+        async with asyncio.timeout(HEALTH_SECONDS):
+            return {"status": "ok", **await stage.health()}
+    except TimeoutError:
+        return {"status": "unavailable", "reason": f"no replica answered in {HEALTH_SECONDS} s"}
+    except OmniError as error:
+        return {"status": "unavailable", "reason": error.message}

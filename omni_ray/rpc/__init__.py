@@ -1,0 +1,1 @@
+"""A stage call. The gateway runs `caller`, a replica runs `host`, and `protocol` is between."""

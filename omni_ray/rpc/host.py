@@ -1,0 +1,75 @@
+"""Runs calls on the models of one stage. A replica is a Host behind a transport."""
+
+import asyncio
+import logging
+import time
+from collections.abc import AsyncGenerator, Mapping
+from contextlib import aclosing
+from typing import Any
+
+from omni_ray.errors import OmniError, StageFailed
+from omni_ray.payload import Payload
+from omni_ray.rpc.mailbox import Fetch, Mailbox
+from omni_ray.rpc.protocol import Ack, CallInput, CallOutput, Start
+from omni_ray.runtime.streams import background, take
+from omni_ray.stages import Call, Runtime, Stage
+
+logger = logging.getLogger(__name__)
+Outbox = asyncio.Queue[CallOutput | Exception | None]
+
+
+class Host:
+    def __init__(self, runtime: Runtime, models: Mapping[str, Stage], fetch: Fetch) -> None:
+        """`models` has one entry a task. `fetch` opens a reference or raises ReferenceLost."""
+        self.runtime = runtime
+        self._models = models
+        self._fetch = fetch
+        self._mailboxes: dict[str, Mailbox] = {}
+
+    async def run(self, start: Start) -> AsyncGenerator[CallOutput, None]:
+        """The first message is `Taken(0)`. From then on, the call can be fed."""
+        stage, started, outcome = self.runtime.stage, time.monotonic(), "cancelled"
+        outbox = Outbox()
+        outbox.put_nowait(Ack(0))
+        mailbox = self._mailboxes[start.call_id] = Mailbox(start, outbox.put_nowait, self._fetch)
+        try:
+            async with background(self._produce(start, mailbox, outbox), outbox.put_nowait):
+                while (message := await take(outbox)) is not None:
+                    yield message
+            outcome = "ok"
+        except OmniError as error:
+            outcome = error.code
+            raise
+        except Exception as error:
+            outcome = StageFailed.code
+            logger.exception("request=%s stage=%s raised", start.request_id, stage)
+            raise StageFailed(f"the {stage} failed with {type(error).__name__}") from error
+        finally:
+            mailbox.close()
+            if self._mailboxes.get(start.call_id) is mailbox:  # a rerouted call can come twice
+                del self._mailboxes[start.call_id]
+            seconds = time.monotonic() - started
+            logger.info("request=%s stage=%s %s %.3fs", start.request_id, stage, outcome, seconds)
+
+    def feed(self, call_id: str, feed: CallInput) -> None:
+        if mailbox := self._mailboxes.get(call_id):
+            mailbox.deliver(feed)
+
+    def health(self) -> dict[str, Any]:
+        for model in self._models.values():
+            model.check_health()
+        runtime = self.runtime
+        return {"calls": len(self._mailboxes), "threads": runtime.threads, "gpus": runtime.gpus}
+
+    async def _produce(self, start: Start, mailbox: Mailbox, outbox: Outbox) -> None:
+        request = start.request
+        model = self._models[request.need("task", str)]
+        async with (
+            aclosing(mailbox.inputs()) as inputs,
+            aclosing(model.run(Call(request, inputs, start.emitted))) as chunks,
+        ):
+            async for fields in chunks:
+                chunk = Payload({"turn": request.need("turn", int), **fields})
+                outbox.put_nowait(chunk)
+                await mailbox.sent(chunk)
+        outbox.put_nowait(None)

@@ -1,0 +1,19 @@
+"""What a stage runs on: its `Runtime`, batching, pacing, threads, metrics and async helpers."""
+
+from dataclasses import dataclass, field
+
+from omni_ray.messages import StageName
+from omni_ray.runtime.activity import Activity
+from omni_ray.runtime.metrics import Metrics, NoMetrics
+
+
+@dataclass(frozen=True)
+class Runtime:
+    """The resources that a replica gives each model that it hosts."""
+
+    stage: StageName
+    threads: int
+    metrics: Metrics = field(default_factory=NoMetrics)
+    gpus: float = 0  # that the replica reserved
+    gpu_memory: float = 1  # the share of each that one model may fill
+    activity: Activity = field(default_factory=Activity, compare=False)

@@ -1,0 +1,1 @@
+"""Voices: the store of uploaded ones, and resolving a request's voice."""

@@ -1,0 +1,1 @@
+"""Strict loading of weights: a missing, misshapen or unexpected tensor is a config error."""

@@ -1,0 +1,163 @@
+"""Random orders of events and results. The ledger checks each event as it comes."""
+
+import base64
+import json
+
+import numpy as np
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from hypothesis.stateful import RuleBasedStateMachine, initialize, invariant, precondition, rule
+
+from omni_ray.api.realtime.jobs import Hear
+from omni_ray.api.schemas.events import EVENTS
+from omni_ray.errors import ContextTooLong, StageLost
+from tests.api.realtime.ledger import heard, message
+from tests.api.realtime.machine import WITH_TOOLS, Machine, ending
+from tests.api.realtime.test_turns import OMNI
+
+PICK = st.integers(0, 99)
+
+
+class Orders(RuleBasedStateMachine):
+    @initialize(spec=st.sampled_from([WITH_TOOLS, OMNI]))
+    def begin(self, spec):
+        self.it = Machine(spec, buffer_seconds=3)
+        self.runs = []  # a run's audio has its place here as its level
+        self.stale = set()
+        self.owners = {}
+        self.checked = 0
+
+    @rule(seconds=st.sampled_from([0.04, 0.3, 1.2]))
+    def talk(self, seconds):
+        interrupts = (self.rules_in_force() or {}).get("interrupt_response")
+        spoken = [run for run in self.it.session.runs if getattr(run.work, "voice", None)]
+        events = self.it.talk(seconds)
+        if interrupts and any(event["type"].endswith("speech_started") for event in events):
+            self.stale.update(spoken)
+
+    def rules_in_force(self):
+        shown = [event["session"] for event in self.it.events if "session" in event]
+        return shown[-1]["audio"]["input"]["turn_detection"]
+
+    @rule(seconds=st.sampled_from([0.2, 0.7]))
+    def hush(self, seconds):
+        self.it.now += seconds
+        self.it.hush(seconds)
+
+    @rule(text=st.sampled_from(["Hello.", ""]))
+    def whole_turn(self, text):
+        self.talk(0.3)
+        self.hush(0.7)
+        while runs := self.it.runs(Hear):
+            self.it.give(runs[0], {"text": text}, end=True)
+
+    @rule(kind=st.sampled_from(["commit", "clear"]))
+    def buffer(self, kind):
+        self.it.send(f"input_audio_buffer.{kind}")
+
+    @rule(
+        change=st.sampled_from(
+            [
+                *(heard(turn_detection={"interrupt_response": on}) for on in (True, False)),
+                *(heard(turn_detection={"create_response": on}) for on in (True, False)),
+                *({"output_modalities": [kind]} for kind in ("text", "audio")),
+                *({"type": kind} for kind in ("transcription", "realtime")),
+                heard(turn_detection=None),
+            ]
+        )
+    )
+    def update(self, change):
+        self.it.send("session.update", session=change)
+
+    @rule()
+    def write(self):
+        self.it.write("Typed.")
+
+    @rule(outside=st.booleans(), kind=st.sampled_from(["text", "audio", "read"]))
+    def respond(self, outside, kind):
+        fields = {"output_modalities": [kind]}
+        if kind == "read":
+            fields = {"instructions": "Read the text aloud.", "input": [message("Read.")]}
+        self.it.respond(conversation="none" if outside else "auto", **fields)
+
+    @rule(pick=st.none() | PICK)
+    def cancel(self, pick):
+        ids = list(self.it.replies)
+        self.it.send("response.cancel", response_id=ids[pick % len(ids)] if ids and pick else None)
+
+    @precondition(lambda self: self.it.order)
+    @rule(kind=st.sampled_from(["truncate", "delete", "retrieve"]), pick=PICK, ms=PICK)
+    def edit(self, kind, pick, ms):
+        item_id = self.it.order[-1 - pick % len(self.it.order)]
+        self.it.send(f"conversation.item.{kind}", item_id=item_id, audio_end_ms=ms)
+
+    @precondition(lambda self: any(not run.ended for run in self.runs))
+    @rule(pick=PICK, result=st.sampled_from(["more"] * 4 + ["end", "call", "lost", "long"]))
+    def result(self, pick, result):
+        """Work that was stopped may still deliver, as it can in a race."""
+        going = [run for run in self.runs if not run.ended]
+        run = going[-1 - pick % len(going)]
+        errors = {"lost": StageLost("lost"), "long": ContextTooLong("long")}
+        calls = [{"name": "f", "arguments": "{}"}] if result == "call" else None
+        chunks = [{"text": " word"} if result == "more" else ending(tool_calls=calls)]
+        if result == "more" and getattr(run.work, "voice", None):
+            audio = np.full(2400, (self.runs.index(run) + 1) / 32768, np.float32)
+            chunks.append({"audio": audio, "sample_rate": 24_000})
+        if result in errors:
+            self.it.give(run, error=errors[result])
+        else:
+            self.it.give(run, *chunks, end=result != "more")
+
+    @invariant()
+    def no_audio_is_stale(self):
+        for event in self.it.events[self.checked :]:
+            if event["type"] == "response.output_audio.delta":
+                (level,) = set(np.frombuffer(base64.b64decode(event["delta"]), "<i2"))
+                assert self.runs[level - 1] not in self.stale
+                assert self.owners.setdefault(event["response_id"], level) == level
+        self.checked = len(self.it.events)
+        listed = self.it.session.runs
+        assert not self.stale.intersection(listed)
+        self.stale.update(run for run in self.runs if not run.ended and run not in listed)
+        self.runs += [run for run in listed if run not in self.runs]
+
+    @invariant()
+    def speech_never_interleaves(self):
+        assert sum(bool(r.audio and not r.done) for r in self.it.replies.values()) <= 1
+
+    def teardown(self):
+        if not hasattr(self, "it"):
+            return
+        self.it.send("input_audio_buffer.clear")
+        while runs := self.it.session.runs:
+            self.it.give(runs[0], ending(), end=True)
+        assert len(self.it.of("response.done")) == len(self.it.replies)
+        for item_id in self.it.order:
+            assert self.it.retrieved(item_id)["status"] != "in_progress"
+
+
+TestOrders = Orders.TestCase
+TestOrders.settings = settings(max_examples=150, stateful_step_count=50)
+
+NAMES = (
+    "session response item input audio output content type role id item_id text tools "
+    "tool_choice format voice turn_detection transcription truncation audio_end_ms model"
+)
+KEYS = st.sampled_from(NAMES.split())
+WORDS = st.sampled_from(["", "AAAA", "user", "message", "input_audio", "none", "audio/pcmu"])
+VALUES = st.recursive(
+    st.none() | st.booleans() | st.integers() | st.floats() | WORDS,
+    lambda inner: st.lists(inner, max_size=2) | st.dictionaries(KEYS, inner, max_size=4),
+)
+
+
+@settings(max_examples=400)
+@given(
+    st.lists(st.tuples(st.sampled_from(list(EVENTS)), st.dictionaries(KEYS, VALUES)), max_size=4)
+)
+def test_no_event_breaks_a_session(events):
+    machine = Machine()
+    for kind, fields in events:
+        machine.raw(json.dumps(fields | {"type": kind}).encode())
+    assert all(error["type"] == "invalid_request_error" for error in machine.errors)
+    assert machine.write("Still here.")[0]["type"] == "conversation.item.added"

@@ -1,0 +1,126 @@
+from dataclasses import replace
+
+import pytest
+
+from tests.api.realtime.ledger import heard, message
+from tests.api.realtime.machine import Machine
+from tests.scripted import SPEC
+
+TOOL = {"type": "function", "name": "weather", "parameters": {"type": "object", "default": None}}
+
+
+def only(*tasks):
+    return replace(SPEC, routes={task: SPEC.routes[task] for task in tasks})
+
+
+def test_a_session_starts_with_vad_transcripts_and_speech():
+    machine = Machine()
+    assert machine.types == ["session.created"]
+    session = machine.events[0]["session"]
+    assert (session["type"], session["output_modalities"]) == ("realtime", ["audio"])
+    given = session["audio"]["input"]
+    assert given["format"] == {"type": "audio/pcm", "rate": 24_000}
+    assert given["turn_detection"]["type"] == "server_vad"
+    assert given["turn_detection"]["interrupt_response"] is True
+    assert given["transcription"] == {"model": "scripted"}
+
+
+def test_an_absent_field_is_kept_and_null_switches_off():
+    machine = Machine()
+    usual = machine.events[0]["session"]
+    machine.update(
+        instructions="Be brief.", tools=[TOOL], **heard(turn_detection={"threshold": 0.7})
+    )
+    session = machine.update(**heard(turn_detection={"type": "semantic_vad"}, transcription=None))
+    rules = session["audio"]["input"]["turn_detection"]
+    assert (rules["type"], rules["threshold"]) == ("semantic_vad", 0.7)
+    assert session["audio"]["input"]["transcription"] is None
+    assert session["instructions"] == "Be brief."
+    assert session["tools"][0]["parameters"] == TOOL["parameters"]
+    session = machine.update(instructions=None, **heard(turn_detection=None))
+    assert session["audio"]["input"]["turn_detection"] is None
+    assert session["instructions"] == usual["instructions"]
+    assert machine.update(unknown={"a": 1}) == session
+    on_again = machine.update(**heard(turn_detection={"type": "server_vad"}))
+    assert on_again["audio"]["input"]["turn_detection"] == usual["audio"]["input"]["turn_detection"]
+
+
+def test_what_was_echoed_can_be_sent_back():
+    machine = Machine()
+    output = {"voice": {"id": "marin"}, "speed": 1.25, "format": {"type": "audio/pcma"}}
+    session = machine.update(
+        model="gpt-realtime",
+        max_output_tokens=9,
+        tracing="auto",
+        tools=[TOOL],
+        tool_choice={"type": "function", "name": "weather"},
+        truncation={"type": "retention_ratio", "retention_ratio": 0.7},
+        audio={"output": output, "input": {"noise_reduction": {"type": "far_field"}}},
+    )
+    assert session["audio"]["output"] == output | {"voice": "marin"}
+    assert machine.update(**session) == session
+    assert machine.update(max_output_tokens="inf") == session | {"max_output_tokens": "inf"}
+
+
+@pytest.mark.parametrize(
+    ("change", "param"),
+    [
+        ({"model": "nonsense"}, "model"),
+        ({"type": "other"}, "type"),
+        ({"input_audio_format": "g711_ulaw"}, "input_audio_format"),
+        ({"audio": {"output": {"voice": "nobody"}}}, "audio.output.voice"),
+        ({"audio": {"output": {"speed": 9}}}, "audio.output.speed"),
+        (heard(format={"type": "audio/pcm", "rate": 16_000}), "audio.input.format.rate"),
+        (heard(format={"type": "audio/opus"}), "audio.input.format.type"),
+        (heard(turn_detection={"threshold": 2}), "audio.input.turn_detection.threshold"),
+        (heard(transcription={"language": "xx"}), "audio.input.transcription.language"),
+        ({"tools": [TOOL]}, "tools"),
+        ({"tools": [{"type": "mcp", "name": "x"}]}, "tools[0].type"),
+        ({"tool_choice": "required"}, "tool_choice"),
+        ({"max_output_tokens": 0}, "max_output_tokens"),
+        ({"instructions": "x" * 1001}, "instructions"),
+    ],
+)
+def test_a_bad_update_names_its_field_and_changes_nothing(change, param):
+    machine = Machine(SPEC, text_characters=1000)
+    error = machine.update(**{"instructions": "New.", **change})
+    assert error["param"] == f"session.{param}"
+    assert machine.update() == machine.events[0]["session"]
+
+
+@pytest.mark.parametrize("model", ["gpt-realtime-whisper", "gpt-live-transcribe"])
+def test_clients_that_commit_by_themselves_get_no_vad(model):
+    def rules(session):
+        return session["audio"]["input"]["turn_detection"]
+
+    machine = Machine(asked={"type": "transcription"})
+    assert rules(machine.events[0]["session"])
+    assert rules(machine.update(**heard(transcription={"model": model}))) is None
+    assert rules(machine.update(**heard(turn_detection={"type": "server_vad"})))
+    assert rules(Machine().update(**heard(transcription={"model": model})))
+
+
+def test_a_server_with_only_asr_transcribes():
+    machine = Machine(only("transcribe"))
+    assert machine.events[0]["session"]["type"] == "transcription"
+    assert machine.turn("Hello.")[-1]["transcript"] == "Hello."
+    assert "no responses" in machine.respond()[0]["error"]["message"]
+    machine.update(type="realtime")
+    assert "`llm`" in machine.respond(input=[message("Hi")])[0]["error"]["message"]
+    assert not machine.replies
+
+
+def test_a_server_with_only_an_llm_writes():
+    machine = Machine(only("chat"))
+    assert "`asr`" in machine.talk()[0]["error"]["message"]
+    assert "`tts`" in machine.update(output_modalities=["audio"])["message"]
+    machine.write("Hi")
+    machine.respond()
+    assert machine.answering.work.voice is None
+
+
+def test_a_server_with_only_tts_reads():
+    machine = Machine(only("speak"))
+    machine.write("What is two and two?")
+    machine.respond()
+    assert machine.session.runs[0].work.text == "What is two and two?"

@@ -1,0 +1,122 @@
+"""The real vLLM engine on the CPU. `make test-vllm` builds its environment."""
+
+import asyncio
+import json
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import aclosing, contextmanager, suppress
+
+import psutil
+import pytest
+
+from omni_ray.config import Args
+from omni_ray.in_process import load_pipeline
+from omni_ray.pipeline import Job
+from omni_ray.runtime.metrics import BATCH_SIZE
+from omni_ray.runtime.streams import stream_of
+from tests.e2e.servers import serve_run
+from tests.scripted import collect
+from tests.support import LLM, Recorder, error_of, serving, until
+from tests.tiny.requests import CONVERSATIONS, OPTIONS, ask, assert_same, sound
+
+pytestmark = pytest.mark.timeout(1200)
+VLLM = {
+    "engine": "vllm",
+    "precision": "float32",
+    "context": 1024,
+    "engine_args": {"enforce_eager": True},
+}
+
+
+def engines():
+    children = psutil.Process().children(recursive=True)
+    return [child for child in children if child.is_running() and "EngineCor" in child.name()]
+
+
+@contextmanager
+def on_vllm(role, folder, metrics=None, **options):
+    before = set(psutil.Process().children(recursive=True))
+    try:
+        yield load_pipeline(Args(**{role: {"model": str(folder), **options, **VLLM}}), metrics)
+    finally:
+        for process in set(engines()) - before:
+            with suppress(psutil.NoSuchProcess):
+                process.kill()
+
+
+@pytest.mark.smoke
+def test_smollm2_through_the_server(tmp_path):
+    with serve_run(tmp_path, args={"llm": {"model": LLM, **VLLM}}) as server:
+        answer = server.ask("What is the capital of France?", max_tokens=40).choices[0]
+        assert ("Paris" in answer.message.content, answer.finish_reason) == (True, "stop")
+        stories = [
+            server.ask("Tell a story.", temperature=1, seed=s, max_tokens=8) for s in (1, 1, 2)
+        ]
+        a, b, c = (story.choices[0].message.content for story in stories)
+        assert a == b != c
+        long = {"messages": [{"role": "user", "content": "word " * 1100}]}
+        assert error_of(server.http.post("/v1/chat/completions", json=long)) == (400, "messages")
+
+
+async def test_a_cancelled_request_is_aborted_and_a_dead_engine_fails_the_health_check():
+    metrics = Recorder()
+    with on_vllm("llm", LLM, metrics) as pipeline, serving(pipeline) as server:
+        conversation = '{"messages": [{"role": "user", "content": "Hi"}]}'
+        endless = {"conversation": conversation, "logit_bias": [(17, 100)], "max_tokens": 900}
+        async with aclosing(pipeline.chat(Job(), endless)) as chunks:
+            assert (await anext(chunks))["text"].startswith("!")
+        server.ask("Hi", max_tokens=5, logit_bias={"17": 100})
+        steps = metrics.values(BATCH_SIZE)
+        assert len(steps) < 100
+        assert steps[-1] == 1
+
+        (engine,) = engines()
+        engine.kill()
+        until(lambda: server.http.get("/health").status_code == 503)
+        assert "vLLM engine has died" in server.http.get("/health").text
+
+
+@pytest.mark.parametrize("layout", ["makers", "transformers"])
+async def test_qwen3_asr_equals_the_torch_engine(tiny_asr, layout):
+    async def transcripts(pipeline):
+        cases = [(900, {}), (20_079, {"language": "de"}), (150_123, {"prompt": "Names"})]
+        windows = ((stream_of([{"audio": sound(n), "sample_rate": 16_000}]), o) for n, o in cases)
+        done = await asyncio.gather(
+            *(collect(pipeline.transcribe(Job(), *case)) for case in windows)
+        )
+        return [chunk["tokens"] for (chunk,) in done]
+
+    folder = tiny_asr.folders[layout]
+    reference = load_pipeline(
+        Args(asr={"model": str(folder), "engine": "torch", "precision": "float32"})
+    )
+    with on_vllm("asr", folder) as pipeline:
+        assert await transcripts(pipeline) == await transcripts(reference)
+
+
+def test_qwen3_omni_sees_hears_and_speaks_as_the_torch_engine_does(tiny_omni, omni_answers):
+    """Those answers are transformers', which the torch engine equals."""
+    with on_vllm("omni", tiny_omni.folder, **OPTIONS) as pipeline, serving(pipeline) as server:
+        for name in CONVERSATIONS:
+            assert_same(ask(server, name), omni_answers[name])
+        with ThreadPoolExecutor(5) as pool:
+            answers = pool.map(lambda name: ask(server, name), CONVERSATIONS)
+        for name, answer in zip(CONVERSATIONS, answers, strict=True):
+            assert_same(answer, omni_answers[name])
+
+
+async def test_qwen3_omni_bursts_of_prompts_do_not_change_a_running_reply(tiny_omni):
+    async def reply(text, tokens, delay=0.0):
+        await asyncio.sleep(delay)
+        conversation = json.dumps({"messages": [{"role": "user", "content": text}]})
+        options = {
+            "conversation": conversation,
+            "max_tokens": tokens,
+            "sampling": {"temperature": 0},
+        }
+        return "".join(chunk["text"] for chunk in await collect(pipeline.chat(Job(), options)))
+
+    with on_vllm("omni", tiny_omni.folder, **OPTIONS) as pipeline:
+        alone = await reply("Good morning.", 60)
+        for _ in range(20):
+            burst = (reply(f"Request {n}", 1, 0.02) for n in range(4))
+            assert (await asyncio.gather(reply("Good morning.", 60), *burst))[0] == alone

@@ -1,0 +1,72 @@
+from itertools import accumulate
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from omni_ray.payload import Payload
+from omni_ray.runtime.pacing import LONGEST_HOLD, PlaybackClock, TokenBundler, head_start
+
+
+class Clock:
+    now = 100.0
+
+    def __call__(self):
+        return self.now
+
+
+def test_a_stream_about_to_run_dry_goes_before_a_new_one_and_that_before_one_far_ahead():
+    clock = Clock()
+    low, new, ahead = (PlaybackClock(clock) for _ in range(3))
+    low.give(1)
+    ahead.give(5)
+    clock.now += 0.8
+    assert low.due < new.due < ahead.due
+
+
+def test_playback_starts_again_after_a_gap():
+    listener = PlaybackClock(clock := Clock())
+    listener.give(1)
+    listener.give(1)
+    assert listener.due == 102
+    clock.now = 110
+    listener.give(1)
+    assert listener.due == 111
+
+
+@given(st.lists(st.floats(0.001, 0.3), min_size=1, max_size=200))
+def test_bundles_keep_every_token_and_hold_none_past_the_next_step_after_the_limit(steps):
+    clock, bundles = Clock(), []
+    bundler, times = TokenBundler(bundles.append, clock), list(accumulate(steps))
+    for token, clock.now in enumerate(times):
+        bundler.add([token])
+    bundler.flush()
+    assert bundles[0] == [0]
+    assert [token for bundle in bundles for token in bundle] == list(range(len(steps)))
+    for bundle in bundles:
+        assert len(bundle) == 1 or times[bundle[-2]] - times[bundle[0]] <= LONGEST_HOLD
+
+
+@pytest.mark.parametrize(("step", "most"), [(0.005, 30), (0.2, 200)])
+def test_only_quick_tokens_share_messages(step, most):
+    clock, bundles = Clock(), []
+    bundler = TokenBundler(bundles.append, clock)
+    for token in range(200):
+        clock.now += step
+        bundler.add([token])
+    assert most / 2 < len(bundles) <= most
+
+
+@pytest.mark.parametrize("count", [0, 1, 2, 4])
+@pytest.mark.parametrize("needed", [False, True])
+async def test_a_head_start_delays_only_the_first_chunk_and_loses_none(count, needed):
+    made = []
+
+    async def chunks():
+        for number in range(count):
+            made.append(number)
+            yield Payload(number=number)
+
+    seen = [(chunk["number"], len(made)) async for chunk in head_start(chunks(), lambda _: needed)]
+    ahead = min(1 + needed, count)
+    assert seen == [(number, max(number + 1, ahead)) for number in range(count)]
