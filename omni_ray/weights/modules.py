@@ -1,6 +1,6 @@
-"""Fills a torch module from its own tensors in a checkpoint, straight onto its device."""
+"""Loads a torch module strictly, straight onto its device. Every loader shares `check_tensors`."""
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
 import torch
@@ -9,21 +9,45 @@ from torch.nn.modules.module import register_module_parameter_registration_hook
 from omni_ray.checkpoint import Checkpoint
 from omni_ray.errors import ConfigError
 from omni_ray.runtime.device import Placement
-from omni_ray.weights.safetensors import Weights
+from omni_ray.weights.safetensors import Weights, missing_tensors, unknown_tensors
+
+
+def check_tensors(
+    source: str,
+    expected: Mapping[str, torch.Tensor],
+    stored: set[str],
+    shape_of: Callable[[str], Sequence[int]],
+    is_unexpected: Callable[[str], bool],
+    stored_name: Callable[[str], str] = str,
+) -> None:
+    """Raise a ConfigError if a source has a missing, unexpected or misshapen tensor.
+
+    `expected` and `shape_of` use the module's names, which `stored_name` turns into the source's.
+    `is_unexpected` judges each stored tensor that is left over.
+    """
+    needed = set(map(stored_name, expected))
+    if missing := needed - stored:
+        raise missing_tensors(source, missing)
+    if unexpected := list(filter(is_unexpected, stored - needed)):
+        raise unknown_tensors(source, unexpected)
+    for name, tensor in expected.items():
+        if (shape := list(shape_of(name))) != list(tensor.shape):
+            problem = f"{name} is {shape}, and its config says {list(tensor.shape)}"
+            raise ConfigError(f"in '{source}', {problem}")
 
 
 def skeleton(build: Callable[[], Any]) -> Any:
-    """A module whose parameters take no memory. Its computed buffers are real."""
+    """Build a module with its parameters on the meta device. Its computed buffers are real."""
 
-    def emptied(module: object, name: str, parameter: torch.nn.Parameter) -> Any:
+    def to_meta(module: object, name: str, parameter: torch.nn.Parameter) -> Any:
         return parameter if parameter.is_meta else torch.nn.Parameter(parameter.to("meta"))
 
-    with register_module_parameter_registration_hook(emptied):
+    with register_module_parameter_registration_hook(to_meta):
         return build().eval()
 
 
 def stored_parts(name: str, tensor: torch.Tensor) -> Iterator[tuple[str, torch.Tensor]]:
-    """A parameter as views, by their names on disk. Experts are stored one by one."""
+    """Split a parameter into views, named as on disk, where MoE experts are stored one by one."""
     parent, _, leaf = name.rpartition(".")
     if not parent.endswith(".experts"):
         yield name, tensor
@@ -34,27 +58,48 @@ def stored_parts(name: str, tensor: torch.Tensor) -> Iterator[tuple[str, torch.T
             yield f"{parent}.{number}.{kind}.weight", part
 
 
-def require_all(module: torch.nn.Module, weights: Weights) -> None:
-    parameters = module.named_parameters()
-    weights.require(stored for name, p in parameters for stored, _ in stored_parts(name, p))
+def require_all(
+    module: torch.nn.Module, weights: Weights, unused: Sequence[str] | None = None
+) -> None:
+    """Check a module's parameters against safetensors. See `load_module` for `unused`."""
+    children = tuple(weights.stored_name(f"{name}.") for name, _ in module.named_children())
+    own_prefixes = weights.stored_name("") or children
+    known = set(map(weights.stored_name, module.state_dict()))  # with buffers and tied weights
+
+    def is_unexpected(name: str) -> bool:
+        if unused is None or name in known or not name.startswith(own_prefixes):
+            return False
+        return not any(part in name for part in unused)
+
+    def shape_of(name: str) -> Any:
+        return weights.sliced(name).get_shape()
+
+    expected = dict(part for pair in module.named_parameters() for part in stored_parts(*pair))
+    check_tensors(
+        weights.model, expected, weights.stored_names, shape_of, is_unexpected, weights.stored_name
+    )
 
 
 @torch.no_grad()
 def load_module(
-    build: Callable[[], Any], checkpoint: Checkpoint, names: Mapping[str, str], place: Placement
+    build: Callable[[], Any],
+    checkpoint: Checkpoint,
+    names: Mapping[str, str],
+    place: Placement,
+    unused: Sequence[str] | None = None,
 ) -> Any:
+    """Load a module from safetensors, one tensor at a time. `names` is as for `Weights`.
+
+    With `unused`, a leftover tensor under the module's own prefixes is an error, unless its name
+    contains one of those strings.
+    """
     module, weights = skeleton(build), Weights(checkpoint, names, "pt")
-    require_all(module, weights)
+    require_all(module, weights, unused)
     loaded = {}
     for name, empty in module.named_parameters():
         tensor = torch.empty(empty.shape, device=place.device, dtype=place.dtype)
-        for stored, view in stored_parts(name, tensor):
-            if (source := weights.stored(stored)).shape != view.shape:
-                problem = (
-                    f"{stored} is {list(source.shape)}, and its config says {list(view.shape)}"
-                )
-                raise ConfigError(f"in '{checkpoint.name}', {problem}")
-            view.copy_(source)
+        for part, view in stored_parts(name, tensor):
+            view.copy_(weights.stored(part))
         loaded[id(empty)] = torch.nn.Parameter(tensor, requires_grad=False)
     for name, empty in list(module.named_parameters(remove_duplicate=False)):  # tied ones too
         parent, _, leaf = name.rpartition(".")

@@ -1,4 +1,4 @@
-"""Fills a module from a file that torch pickled. Nothing in the file is run."""
+"""Loads a torch module strictly from a pickled file (.pt, .pth), without running any code in it."""
 
 from collections.abc import Callable, Mapping
 from pathlib import Path
@@ -8,10 +8,9 @@ import torch
 
 from omni_ray.errors import ConfigError
 from omni_ray.runtime.device import Placement
-from omni_ray.weights.modules import skeleton
-from omni_ray.weights.safetensors import missing_tensors, unknown_tensors
+from omni_ray.weights.modules import check_tensors, skeleton
 
-# A weight that is stored as a length and a direction, in torch's two spellings.
+# Weight norm's suffixes, magnitude to direction, in torch's old and new spellings.
 NORMED = {
     ".weight_g": ".weight_v",
     ".parametrizations.weight.original0": ".parametrizations.weight.original1",
@@ -32,7 +31,7 @@ def read_pickle(path: Path) -> Mapping[str, Any]:
 
 
 def fold_weight_norms(stored: Mapping[str, Any], prefix: str = "") -> Tensors:
-    """Without the prefix, where they have it, and with weight norms multiplied out."""
+    """Strip `prefix` from the names, and fold each weight norm into a plain weight."""
     tensors = {name.removeprefix(prefix): tensor for name, tensor in stored.items()}
     for name in list(tensors):
         for length, direction in NORMED.items():
@@ -56,17 +55,16 @@ def load_tensors(
     place: Placement,
     unused: tuple[str, ...] = (),
 ) -> Any:
-    """Every tensor must have its place, unless its name ends as one of the `unused`."""
+    """Load a module's state dict. A leftover tensor is an error, unless it ends with `unused`."""
     module = skeleton(build)
-    wanted = module.state_dict()
-    if missing := wanted.keys() - tensors.keys():
-        raise missing_tensors(source, missing)
-    if extra := [name for name in tensors if name not in wanted and not name.endswith(unused)]:
-        raise unknown_tensors(source, extra)
-    for name, empty in wanted.items():
-        if (shape := tensors[name].shape) != empty.shape:
-            problem = f"{name} is {list(shape)}, and its config says {list(empty.shape)}"
-            raise ConfigError(f"in '{source}', {problem}")
-    placed = {name: tensors[name].to(place.device, place.dtype) for name in wanted}
+    expected = module.state_dict()
+    check_tensors(
+        source,
+        expected,
+        set(tensors),
+        shape_of=lambda name: tensors[name].shape,
+        is_unexpected=lambda name: not name.endswith(unused),
+    )
+    placed = {name: tensors[name].to(place.device, place.dtype) for name in expected}
     module.load_state_dict(placed, assign=True)
     return module.requires_grad_(False).to(place.device)

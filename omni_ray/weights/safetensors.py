@@ -13,51 +13,54 @@ from omni_ray.payload import Array
 
 
 class Weights:
+    """A checkpoint's tensors by name. Indexing gives float32 arrays."""
+
     def __init__(
         self, checkpoint: Checkpoint, names: Mapping[str, str] | None = None, framework: str = "np"
     ) -> None:
-        """`names` turns the prefix of a name that is asked for into the one that is stored."""
+        """`names` maps prefixes of the caller's tensor names to prefixes in the checkpoint."""
         self.model = checkpoint.name
         self._checkpoint = checkpoint
         self._names = names or {}
         self._framework = framework
         self._opened: dict[str, Any] = {}
-        self._homes: dict[str, str]
+        self._shards: dict[str, str]
         if (files := checkpoint.safetensors()) == ["model.safetensors"]:
-            self._homes = dict.fromkeys(self._open(files[0]).keys(), files[0])
+            self._shards = dict.fromkeys(self._open(files[0]).keys(), files[0])
         else:
-            self._homes = checkpoint.json(SHARD_INDEX)["weight_map"]
+            self._shards = checkpoint.json(SHARD_INDEX)["weight_map"]
 
     @property
     def stored_names(self) -> set[str]:
-        return set(self._homes)
+        return set(self._shards)
 
     def __contains__(self, name: str) -> bool:
-        return self._on_disk(name) in self._homes
+        return self.stored_name(name) in self._shards
 
     def __getitem__(self, name: str) -> Array:
         tensor: Array = self.stored(name).astype(np.float32, copy=False)
         return tensor
 
     def stored(self, name: str) -> Any:
-        """The tensor in the type that it was saved in."""
-        return self._file(name).get_tensor(self._on_disk(name))
+        """The tensor in the dtype that it was saved in."""
+        return self._file(name).get_tensor(self.stored_name(name))
 
     def sliced(self, name: str) -> Any:
         """The tensor, to be read from its file a few rows at a time."""
-        return self._file(name).get_slice(self._on_disk(name))
+        return self._file(name).get_slice(self.stored_name(name))
 
     def require(self, names: Iterable[str]) -> None:
-        if missing := [self._on_disk(name) for name in names if name not in self]:
+        if missing := [self.stored_name(name) for name in names if name not in self]:
             raise missing_tensors(self.model, missing)
 
-    def _on_disk(self, name: str) -> str:
+    def stored_name(self, name: str) -> str:
+        """The checkpoint's name for a tensor."""
         prefix = next((prefix for prefix in self._names if name.startswith(prefix)), None)
         return name if prefix is None else self._names[prefix] + name.removeprefix(prefix)
 
     def _file(self, name: str) -> Any:
         self.require([name])
-        return self._open(self._homes[self._on_disk(name)])
+        return self._open(self._shards[self.stored_name(name)])
 
     def _open(self, file: str) -> Any:
         if file not in self._opened:
@@ -69,13 +72,15 @@ class Weights:
 
 
 def missing_tensors(model: str, names: Iterable[str]) -> ConfigError:
-    return ConfigError(f"'{model}' lacks the tensor {_some(names)}")
+    return ConfigError(f"'{model}' lacks the tensor {_summary(names)}")
 
 
 def unknown_tensors(model: str, names: Iterable[str]) -> ConfigError:
-    return ConfigError(f"'{model}' has a tensor that its config has no place for: {_some(names)}")
+    return ConfigError(
+        f"'{model}' has a tensor that its config has no place for: {_summary(names)}"
+    )
 
 
-def _some(names: Iterable[str]) -> str:
+def _summary(names: Iterable[str]) -> str:
     first, *others = sorted(names)
     return f"{first} and {len(others)} more" if others else first
