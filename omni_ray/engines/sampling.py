@@ -1,4 +1,4 @@
-"""Choosing a token. The draw depends only on the seed, the stage and the position."""
+"""Token sampling. The randomness depends only on the seed, the stage and the position."""
 
 import zlib
 from collections.abc import Mapping, Sequence
@@ -12,12 +12,14 @@ GREEDY_BELOW = 1e-4
 
 
 def rng_at(seed: int, stage: str, position: int) -> np.random.Generator:
-    """The same numbers on any replica, so a resumed stream goes on as it would have."""
+    """The rng for one position. It is the same on any replica, so a resumed stream is unchanged."""
     return np.random.default_rng([seed % 2**64, zlib.crc32(stage.encode()), position])
 
 
 @dataclass(frozen=True)
 class Sampling:
+    """One request's sampling parameters, which mean what they do in vLLM."""
+
     max_tokens: int
     seed: int = 0
     temperature: float = 1.0
@@ -37,17 +39,18 @@ class Sampling:
 def sample(
     logits: Array, sampling: Sampling, prompt: Sequence[int], output: Sequence[int], stage: str
 ) -> int:
+    """Sample the token that follows `output`."""
     scores = _penalise(logits.astype(np.float32), sampling, prompt, output)
     if sampling.temperature < GREEDY_BELOW:
         return int(scores.argmax())
     weights = np.exp((scores - scores.max()) / np.float32(sampling.temperature))
-    weights[weights < _floor(weights, sampling)] = 0
+    weights[weights < _min_weight(weights, sampling)] = 0
     return sample_index(weights, rng_at(sampling.seed, stage, len(output)))
 
 
 def sample_index(weights: Array, random: np.random.Generator) -> int:
-    """Draws by weight. Unlike a walk along their sum, it withstands small errors in them."""
-    # In float32, one time in eight million is zero, and then any token would win.
+    """Sample by weight with an exponential race, which rounding errors upset less than a CDF."""
+    # In float32, one variate in eight million is zero, and then any token would win.
     return int((weights / (random.standard_exponential(len(weights)) + 1e-300)).argmax())
 
 
@@ -58,13 +61,24 @@ def softmax(logits: Array) -> Array:
 
 
 def top_k_top_p(weights: Array, top_p: float, top_k: int, least: int = 1) -> Array:
-    """Keeps the likeliest. Unlike in `Sampling`, `top_p` is a share of all the chances."""
+    """Zero all but the likeliest probabilities, of which at least `least` stay.
+
+    This is the speech models' variant. Unlike in `sample`, `top_p` is a share of the mass before
+    the top-k cut, and a token that ties with the last one kept is dropped.
+    """
     best = np.argpartition(weights, -min(top_k, len(weights)))[-top_k:]
     best = best[np.argsort(-weights[best], kind="stable")]
-    best = best[: max(least, int(np.searchsorted(np.cumsum(weights[best]), top_p)) + 1)]
+    best = best[: max(least, _nucleus_size(weights[best], top_p, renormalise=False))]
     kept = np.zeros_like(weights)
     kept[best] = weights[best]
     return kept
+
+
+def _nucleus_size(ranked: Array, top_p: float, renormalise: bool) -> int:
+    """The top-p rule: how many of these descending weights it takes to reach that mass."""
+    mass = np.cumsum(ranked, dtype=np.float64)
+    target = top_p * mass[-1] if renormalise else top_p
+    return min(int(np.searchsorted(mass, target)) + 1, len(ranked))
 
 
 def _penalise(
@@ -74,20 +88,19 @@ def _penalise(
         seen = np.unique(np.array([*prompt, *output], int))
         scores[seen] = np.where(scores[seen] > 0, scores[seen] / penalty, scores[seen] * penalty)
     if output and (sampling.presence_penalty or sampling.frequency_penalty):
-        said, counts = np.unique(output, return_counts=True)
-        scores[said] -= sampling.presence_penalty + sampling.frequency_penalty * counts
+        tokens, counts = np.unique(output, return_counts=True)
+        scores[tokens] -= sampling.presence_penalty + sampling.frequency_penalty * counts
     if bias := sampling.logit_bias:
         scores[list(bias)] += list(bias.values())
     return scores
 
 
-def _floor(weights: Array, sampling: Sampling) -> float:
-    """The least weight that may be drawn. The best token's is 1."""
+def _min_weight(weights: Array, sampling: Sampling) -> float:
+    """The least weight that top-k, top-p and min-p allow. The best token's is 1."""
     if sampling.top_k <= 0 and sampling.top_p >= 1:
         return sampling.min_p
     ranked = np.sort(weights)[::-1]
     if sampling.top_k > 0:
         ranked = ranked[: sampling.top_k]
-    mass = np.cumsum(ranked, dtype=np.float64)
-    last = min(int(np.searchsorted(mass, sampling.top_p * mass[-1])), len(ranked) - 1)
-    return max(float(ranked[last]), sampling.min_p)
+    size = _nucleus_size(ranked, sampling.top_p, renormalise=True)
+    return max(float(ranked[size - 1]), sampling.min_p)

@@ -7,7 +7,7 @@ import pytest
 import torch
 
 from omni_ray.engines.sampling import Sampling, sample
-from omni_ray.models.qwen3_omni.codes import drawn
+from omni_ray.engines.torch.sampling import sample_on_device
 from omni_ray.runtime.batcher import Batcher
 from omni_ray.stages import Runtime
 
@@ -64,10 +64,12 @@ async def test_lanes_run_side_by_side():
     assert set(await asyncio.gather(worker.submit(0), worker.submit(0))) == {0, 1}
 
 
-def test_the_predictors_draw_follows_top_p():
+def test_sampling_on_the_device_follows_top_p():
     exponentials = np.random.default_rng(0).standard_exponential((3000, 4))
     logits = torch.tensor(np.log([0.1, 0.5, 0.05, 0.35])).expand(3000, 4)
-    counts = drawn(logits, torch.tensor(exponentials)).bincount(minlength=4) / 3000
+    counts = (
+        sample_on_device(logits, torch.tensor(exponentials), 50, 0.8).bincount(minlength=4) / 3000
+    )
     assert counts.tolist() == pytest.approx([0, 0.588, 0, 0.412], abs=0.03)
 
 

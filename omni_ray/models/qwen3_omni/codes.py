@@ -10,6 +10,7 @@ import torch
 from omni_ray.engines.prompt import text_positions
 from omni_ray.engines.sampling import Sampling, rng_at, sample
 from omni_ray.engines.torch.packed import SequenceKVCache, run_packed
+from omni_ray.engines.torch.sampling import sample_on_device
 from omni_ray.engines.torch.static_shape import StaticShapeDecoder
 from omni_ray.payload import Array, Payload
 from omni_ray.runtime.device import Placement, as_array
@@ -90,7 +91,11 @@ class CodeWriter:
             fed = self._tables[number](codes[-1])[:, None]
             logits = head(self._predictor_steps.run(caches, fed)[:, -1]).float()
             sampled = self._first.temperature > 0
-            codes.append(drawn(logits, draws[:, number]) if sampled else logits.argmax(dim=1))
+            codes.append(
+                sample_on_device(logits, draws[:, number], TOP_K, PREDICTOR_TOP_P)
+                if sampled
+                else logits.argmax(dim=1)
+            )
         return torch.stack(codes, dim=1)
 
     def _unread(self, utterance: Utterance) -> tuple[torch.Tensor, Array]:
@@ -144,12 +149,3 @@ class CodeWriter:
     def _sounds(self, frames: Sequence[Frame]) -> torch.Tensor:
         books = self._place.exact(frames).T
         return torch.stack([table(b) for table, b in zip(self._tables, books, strict=True)]).sum(0)
-
-
-def drawn(logits: torch.Tensor, exponentials: torch.Tensor) -> torch.Tensor:
-    """The race of `sampling.sample`, with the predictor's settings, for each row."""
-    best, codes = logits.topk(min(TOP_K, logits.shape[1]))
-    chances = best.softmax(dim=1)
-    chances = chances * (chances.cumsum(dim=1) - chances < PREDICTOR_TOP_P)
-    winners = (chances / (exponentials.gather(1, codes) + 1e-20)).argmax(dim=1, keepdim=True)
-    return codes.gather(1, winners)[:, 0]
