@@ -1,4 +1,4 @@
-"""One request: its id, its clock, and the files and streams that end with it."""
+"""The request context, and the JSON body of an error."""
 
 import logging
 import time
@@ -21,12 +21,14 @@ ERROR_TYPES = {401: "authentication_error", 429: "rate_limit_error"}
 
 @dataclass
 class RequestContext:
+    """One request's id, clock and metrics, and the files and streams that close with it."""
+
     service: Service
     id: str
     started: float = field(default_factory=time.monotonic)
     resources: AsyncExitStack = field(default_factory=AsyncExitStack)
     outcome: str = "ok"
-    granted: str | None = None  # what its client secret holds
+    granted: str | None = None  # the session settings in a socket's client secret, as JSON
     _counted: Exception | None = None
 
     @staticmethod
@@ -41,15 +43,15 @@ class RequestContext:
     def job(self, seed: int | None = None) -> Job:
         return Job(self.id) if seed is None else Job(self.id, seed)
 
-    def first_audio(self, endpoint: str) -> None:
+    def record_first_audio(self, endpoint: str) -> None:
         self.service.metrics.record(FIRST_AUDIO, self.elapsed, endpoint=endpoint)
 
-    def handled_audio(self, endpoint: str, seconds: float) -> None:
+    def record_real_time_factor(self, endpoint: str, seconds: float) -> None:
         if seconds:
             self.service.metrics.record(REAL_TIME_FACTOR, self.elapsed / seconds, endpoint=endpoint)
 
     def fail(self, cause: Exception) -> OmniError:
-        """Count a failure, and give the error that the client may see."""
+        """Count a failure, and return the error that the client may see."""
         if isinstance(cause, OmniError):
             error = cause
         else:
@@ -58,13 +60,14 @@ class RequestContext:
             logger.error("request=%s raised %s\n%s", self.id, type(cause).__name__, frames)
             error = OmniError(f"internal error; the log has it under the request id {self.id}")
         self.outcome = error.code
-        if error is not self._counted:  # a run's failure can also end its session
+        if error is not self._counted:  # a Realtime job's failure can also end its session
             self.service.metrics.record(ERRORS, 1, code=error.code)
         self._counted = error
         return error
 
 
 def error_body(error: OmniError) -> dict[str, Any]:
+    """An error in OpenAI's shape."""
     usual = "server_error" if error.status >= 500 else "invalid_request_error"
     kind = ERROR_TYPES.get(error.status, usual)
     detail = {"message": error.message, "type": kind, "param": error.param, "code": error.code}

@@ -1,4 +1,4 @@
-"""What every route shares, and the names that clients may use for it."""
+"""`Service`: the pipeline, config and stores that every route shares."""
 
 import re
 from collections.abc import Sequence
@@ -13,6 +13,7 @@ from omni_ray.pipeline import Pipeline
 from omni_ray.runtime.metrics import Metrics, NoMetrics
 from omni_ray.runtime.threads import default_threads
 from omni_ray.stages import ModelSpec, Task
+from omni_ray.voices.resolution import VoiceResolver
 from omni_ray.voices.store import VoiceStore
 
 # What clients written for OpenAI or for speaches send. Each means "the one that you serve".
@@ -28,6 +29,8 @@ def _media_pool() -> ThreadPoolExecutor:
 
 @dataclass(frozen=True)
 class Service:
+    """The state of one gateway replica."""
+
     pipeline: Pipeline
     args: Args
     signer: Signer
@@ -35,13 +38,17 @@ class Service:
     metrics: Metrics = field(default_factory=NoMetrics)
     # Decoding has its own threads, so that a long file never delays a reply's encoding.
     media_pool: ThreadPoolExecutor = field(default_factory=_media_pool)
-    transcripts: dict[bytes, str] = field(default_factory=dict)  # of voices' clips, by digest
 
     @cached_property
     def voices(self) -> VoiceStore:
         return VoiceStore(self.args.voice_store)
 
+    @cached_property
+    def voice_resolver(self) -> VoiceResolver:
+        return VoiceResolver(self.pipeline, self.voices, self.media_pool)
+
     def model(self, task: Task, name: str) -> ModelSpec:
+        """The model for a task, provided that a request's `model` field stands for it."""
         spec = self.pipeline.spec(task)
         if name not in (spec.name, *spec.aliases) and not COMMON_MODEL.fullmatch(name.strip()):
             other = self.named(name)
@@ -49,6 +56,7 @@ class Service:
         return spec
 
     def named(self, name: str) -> ModelSpec:
+        """The served model that has this name or alias."""
         for spec in self.pipeline.specs:
             if name in (spec.name, *spec.aliases):
                 return spec

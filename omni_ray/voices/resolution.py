@@ -1,21 +1,21 @@
-"""The voice that a request names, or brings as a clip."""
+"""Voice resolution: turns the name or clip in a request into a voice that the model can use."""
 
 import asyncio
 import hashlib
 import re
-from contextlib import aclosing, closing
+from concurrent.futures import Executor
 from dataclasses import replace
+from typing import Any
 
-from omni_ray.api.context import RequestContext
-from omni_ray.api.inputs.media import MediaLoader, MediaSource, blaming, windows_of
-from omni_ray.api.routes.transcription import joined_text
-from omni_ray.api.schemas.speech import LONGEST_SAMPLE_TEXT
-from omni_ray.api.service import Service
+from cachetools import LRUCache
+
 from omni_ray.errors import InvalidRequest
 from omni_ray.media import samples
-from omni_ray.media.recording import Recording
-from omni_ray.pipeline import Job, Voice
+from omni_ray.messages import TranscribeOptions
+from omni_ray.pipeline import Job, Pipeline, Voice
+from omni_ray.pipeline.transcripts import collect_text, transcribe_audio
 from omni_ray.stages import ModelSpec, Sample
+from omni_ray.voices.store import VoiceStore
 
 # What clients written for OpenAI or for speaches send. Each means "your default".
 COMMON_VOICE = re.compile(
@@ -23,47 +23,86 @@ COMMON_VOICE = re.compile(
     "|[ab][fm]_[a-z]+"
 )
 DEFAULT = "default"
+LONGEST_SAMPLE_TEXT = 1000  # characters; nobody says more in 30 s
 TRANSCRIPTS_KEPT = 256
 
 
+class VoiceResolver:
+    """Looks voices up by name, and transcribes their clips. An error blames the field `param`."""
+
+    def __init__(self, pipeline: Pipeline, store: VoiceStore, pool: Executor) -> None:
+        self._pipeline = pipeline
+        self._store = store
+        self._pool = pool
+        self._transcripts = LRUCache[bytes, str](TRANSCRIPTS_KEPT)  # by the clip's digest
+
+    async def resolve(self, job: Job, voice: Voice, param: str) -> Voice:
+        """Complete a voice that has only the name that a client sent."""
+        name, sample = await self.lookup(voice.name, param)
+        if sample:
+            sample = await self.with_transcript(job, sample)
+        return replace(voice, name=name, sample=sample)
+
+    async def lookup(self, name: str, param: str) -> tuple[str, Sample | None]:
+        """A voice's exact name, and its sample if the model clones.
+
+        The model's own voices come first, then stored ones, then the default.
+        """
+        spec = self._pipeline.spec("speak")
+        means_default = COMMON_VOICE.fullmatch(name.lower())
+        if not own_voice(spec, name) and (spec.cloning or not means_default):
+            if stored := await self._stored(name, param):
+                return stored
+            if means_default and not spec.voices:
+                if stored := await self._stored(DEFAULT, param):
+                    return stored
+                raise InvalidRequest(
+                    f"'{spec.name}' has no voice of its own. Send `ref_audio`, or store a voice "
+                    f"named '{DEFAULT}' with POST /v1/audio/voices, or set the model's `voice` in "
+                    "the config",
+                    param,
+                )
+        name = fixed_voice(spec, name, param)
+        return name, spec.cloning.samples[name] if spec.cloning else None
+
+    async def with_transcript(self, job: Job, sample: Sample) -> Sample:
+        """Fill in what the clip says, if the model wants that and an ASR model is served."""
+        pipeline = self._pipeline
+        cloning = pipeline.spec("speak").cloning
+        audio_input = next((spec.audio_input for spec in pipeline.specs if spec.audio_input), None)
+        if sample.text or not (cloning and cloning.reads_text and audio_input):
+            return sample
+        digest = hashlib.sha256(sample.clip).digest()
+        if (text := self._transcripts.get(digest)) is None:
+            rate, max_seconds = audio_input.sample_rate, samples.LONGEST + samples.PADDING
+            audio = await asyncio.to_thread(samples.decoded, sample.clip, rate, max_seconds)
+            chunks = transcribe_audio(pipeline, job, audio, rate, TranscribeOptions(), self._pool)
+            text = (await collect_text(chunks))[:LONGEST_SAMPLE_TEXT]
+            self._transcripts[digest] = text
+        return replace(sample, text=text)
+
+    async def _stored(self, name: str, param: str) -> tuple[str, Sample] | None:
+        found = await asyncio.to_thread(self._store.get, name)
+        if not found:
+            return None
+        require_cloning(self._pipeline.spec("speak"), param)
+        voice, clip = found
+        return voice.name, Sample(clip, voice.ref_text)
+
+
 def own_voice(spec: ModelSpec, name: str) -> str | None:
+    """The model's built-in voice of this name, in any case."""
     return next((voice for voice in spec.voices if voice.lower() == name.lower()), None)
 
 
 def fixed_voice(spec: ModelSpec, name: str, param: str) -> str:
-    """One of the model's own."""
+    """The built-in voice that a name stands for. The store is not asked."""
     if voice := own_voice(spec, name):
         return voice
     if spec.voices and COMMON_VOICE.fullmatch(name.lower()):
         return spec.voices[0]
-    some = f"lists {', '.join(spec.voices[:10])}" if not spec.cloning else "lists them"
-    raise InvalidRequest(f"there is no voice '{name}'; /v1/audio/voices {some}", param)
-
-
-async def named_voice(service: Service, name: str, param: str) -> tuple[str, Sample | None]:
-    """The model's own voices come first, then stored ones, then the default."""
-    spec, store = service.pipeline.spec("speak"), service.voices
-    common = bool(COMMON_VOICE.fullmatch(name.lower()))
-    if not own_voice(spec, name) and (spec.cloning or not common):
-        fallback = [DEFAULT] * (common and not spec.voices)
-        for candidate in filter(None, [name, *fallback]):
-            if found := await asyncio.to_thread(store.get, candidate):
-                require_cloning(spec, param)
-                return found[0].name, Sample(found[1], found[0].ref_text)
-        if fallback:
-            raise InvalidRequest(
-                f"'{spec.name}' has no voice of its own. Send `ref_audio`, or store a voice named "
-                f"'{DEFAULT}' with POST /v1/audio/voices, or set the model's `voice` in the config",
-                param,
-            )
-    name = fixed_voice(spec, name, param)
-    return name, spec.cloning.samples[name] if spec.cloning else None
-
-
-async def cast(service: Service, job: Job, voice: Voice, param: str) -> Voice:
-    """A voice that has only the name that a client gave, made ready to speak."""
-    name, sample = await named_voice(service, voice.name, param)
-    return replace(voice, name=name, sample=await with_text(service, job, sample))
+    listed = "them" if spec.cloning else ", ".join(spec.voices[:10])
+    raise InvalidRequest(f"there is no voice '{name}'; /v1/audio/voices lists {listed}", param)
 
 
 def require_cloning(spec: ModelSpec, param: str) -> None:
@@ -71,31 +110,9 @@ def require_cloning(spec: ModelSpec, param: str) -> None:
         raise InvalidRequest(f"'{spec.name}' cannot clone a voice", param)
 
 
-async def read_clip(context: RequestContext, source: MediaSource, param: str) -> bytes:
-    clip = await MediaLoader(context, samples.MOST_BYTES).whole(source, param)
-    with blaming(param):
-        loop, pool = asyncio.get_running_loop(), context.service.media_pool
-        await loop.run_in_executor(pool, samples.check_clip, clip)
-    return clip
+async def named_voice(service: Any, name: str, param: str) -> Any:
+    return await service.voice_resolver.lookup(name, param)
 
 
-async def with_text(service: Service, job: Job, sample: Sample | None) -> Sample | None:
-    """Fills in what the clip says, if the model wants that and another can hear it."""
-    cloning = service.pipeline.spec("speak").cloning
-    audio_input = next(
-        (spec.audio_input for spec in service.pipeline.specs if spec.audio_input), None
-    )
-    if not sample or sample.text or not (cloning and cloning.reads_text and audio_input):
-        return sample
-    known, key = service.transcripts, hashlib.sha256(sample.clip).digest()
-    if (text := known.pop(key, None)) is None:
-        with closing(Recording(rate := audio_input.sample_rate)) as recording:
-            longest = samples.LONGEST + samples.PADDING
-            recording.append(await asyncio.to_thread(samples.decoded, sample.clip, rate, longest))
-            windows = windows_of(recording, audio_input, service.media_pool)
-            async with aclosing(service.pipeline.transcribe(job, windows, {})) as chunks:
-                text = joined_text([window async for window in chunks])[:LONGEST_SAMPLE_TEXT]
-    known[key] = text
-    if len(known) > TRANSCRIPTS_KEPT:
-        del known[next(iter(known))]
-    return replace(sample, text=text)
+async def cast(service: Any, job: Job, voice: Voice, param: str) -> Any:
+    return await service.voice_resolver.resolve(job, voice, param)

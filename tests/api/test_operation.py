@@ -126,7 +126,7 @@ def test_a_stage_that_never_answers_is_a_503():
         await asyncio.Event().wait()
         yield
 
-    with serving(Stages(patience=0.3, talker=hung).pipeline) as server:
+    with serving(Stages(timeout=0.3, talker=hung).pipeline) as server:
         response = server.http.post(SPEECH, json=ONE)
     assert (response.status_code, response.headers["retry-after"]) == (503, "1")
 

@@ -1,4 +1,4 @@
-"""A chat's audio and pictures: as they are for a model with senses, or else as text."""
+"""A chat's audio, images and video: decoded for a multimodal model, or else transcribed."""
 
 import asyncio
 import math
@@ -7,75 +7,81 @@ from contextlib import aclosing
 from dataclasses import dataclass
 
 from omni_ray.api.context import RequestContext
-from omni_ray.api.inputs.media import MediaLoader, MediaSource, windows_of
-from omni_ray.api.routes.transcription import joined_text
+from omni_ray.api.inputs.media import MediaLoader, MediaSource
 from omni_ray.errors import ContextTooLong, InvalidRequest
 from omni_ray.media.recording import Recording
-from omni_ray.payload import Payload
+from omni_ray.messages import AudioInput, FramesInput, MediaInput, MediaKind, TranscribeOptions
+from omni_ray.pipeline.transcripts import collect_text, windows_of
 from omni_ray.runtime.streams import in_order, stream_of
-from omni_ray.stages import ModelSpec
+from omni_ray.stages import ModelSpec, MultimodalSpec
 
 CLIPS_AT_ONCE = 4
 
 
 @dataclass(frozen=True)
 class Attachment:
-    kind: str  # audio, image or video
+    """A media part of a message, not yet read. `param` is its path in the request."""
+
+    kind: MediaKind
     source: MediaSource
     param: str
 
 
-async def sensed(
-    context: RequestContext, attached: Sequence[Attachment], spec: ModelSpec
-) -> list[Payload]:
-    """What cannot fit the model's context is refused here, before any model works on it."""
+async def load_media(
+    context: RequestContext, attachments: Sequence[Attachment], spec: ModelSpec
+) -> list[MediaInput]:
+    """Decode the attachments. What cannot fit the context is refused before any model runs."""
     multimodal = spec.multimodal
     assert multimodal and spec.audio_input
-    clips, media, tokens = MediaLoader(context), [], 0.0
+    loader = MediaLoader(context)
+    media: list[MediaInput] = []
+    tokens = 0.0
 
     def spend(more: float, param: str) -> None:
         nonlocal tokens
-        if (tokens := tokens + more) > multimodal.context:
-            problem = (
-                f"the media need {tokens:.0f} tokens; the model's context is {multimodal.context}"
-            )
+        tokens += more
+        if tokens > (limit := multimodal.context):
+            problem = f"the media need {tokens:.0f} tokens; the model's context is {limit}"
             raise ContextTooLong(problem, param)
 
-    for item in attached:
+    for item in attachments:
         if item.kind == "audio":
-            recording = await clips.recording(item.source, item.param, spec.audio_input)
+            recording = await loader.recording(item.source, item.param, spec.audio_input)
             spend(recording.seconds * multimodal.audio_tokens_per_second, item.param)
             audio = await asyncio.to_thread(recording.read, 0, recording.samples)
-            media.append(Payload(audio=audio, sample_rate=recording.sample_rate))
+            media.append(AudioInput(audio=audio, sample_rate=recording.sample_rate))
         else:
-            media.append(
-                await clips.pictures(item.source, item.param, multimodal, item.kind == "video")
+            frames = await loader.pictures(
+                item.source, item.param, multimodal, item.kind == "video"
             )
-            frames, height, width, _ = media[-1].array("frames").shape
-            steps = math.ceil(frames / multimodal.frames_per_token)
-            spend(
-                steps * height * width / (multimodal.pixels_per_token or multimodal.unit**2),
-                item.param,
-            )
+            spend(_frame_tokens(frames, multimodal), item.param)
+            media.append(frames)
     return media
 
 
-async def transcribed(context: RequestContext, attached: Sequence[Attachment]) -> list[str]:
+def _frame_tokens(media: FramesInput, multimodal: MultimodalSpec) -> float:
+    count, height, width, _ = media.frames.shape
+    steps = math.ceil(count / multimodal.frames_per_token)
+    return float(steps * height * width / (multimodal.pixels_per_token or multimodal.unit**2))
+
+
+async def transcribe_attachments(
+    context: RequestContext, attachments: Sequence[Attachment]
+) -> list[str]:
+    """The text of each audio attachment, for a text-only model. Any other kind is refused."""
     pipeline = context.service.pipeline
-    for item in attached:
+    for item in attachments:
         if item.kind != "audio":
             raise InvalidRequest(f"{item.param}: the served models take no {item.kind}", item.param)
-    audio_input = pipeline.spec("transcribe", param=attached[0].param).audio_input
+    audio_input = pipeline.spec("transcribe", param=attachments[0].param).audio_input
     assert audio_input
-    clips = MediaLoader(context)
-    # All are decoded first, so that a bad one is found before any model works.
-    recordings = [await clips.recording(item.source, item.param, audio_input) for item in attached]
+    loader = MediaLoader(context)
+    # All are decoded first, so that a bad one is found before any model runs.
+    recordings = [await loader.recording(a.source, a.param, audio_input) for a in attachments]
 
     async def transcribe(recording: Recording) -> str:
         windows = windows_of(recording, audio_input, context.service.media_pool)
-        chunks = pipeline.transcribe(context.job(), windows, {})
-        async with aclosing(chunks):
-            return joined_text([window async for window in chunks])
+        return await collect_text(pipeline.transcribe(context.job(), windows, TranscribeOptions()))
 
     async with aclosing(in_order(stream_of(recordings), transcribe, CLIPS_AT_ONCE)) as texts:
         return [text async for text in texts]

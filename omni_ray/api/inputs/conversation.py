@@ -4,55 +4,74 @@ import json
 import secrets
 from collections.abc import Sequence
 from contextlib import suppress
-from typing import Any
+from typing import Any, TypedDict
 
 import pydantic_core
 
 from omni_ray.api.context import RequestContext
-from omni_ray.api.inputs.attachments import Attachment, sensed, transcribed
+from omni_ray.api.inputs.attachments import Attachment, load_media, transcribe_attachments
 from omni_ray.api.inputs.body import check_length
-from omni_ray.api.schemas.chat import ChatRequest, Message, Part, Tool, ToolCall
+from omni_ray.api.schemas.chat import (
+    ChatCompletionContentPart,
+    ChatCompletionMessageParam,
+    ChatRequest,
+    Tool,
+    ToolCall,
+)
 from omni_ray.errors import InvalidRequest, TooLarge
-from omni_ray.payload import Payload
+from omni_ray.messages import ChatMessage, ContentPart, Conversation, MediaInput, MediaKind
 from omni_ray.stages import ModelSpec
 
-KINDS = {"input_audio": "audio", "audio_url": "audio", "image_url": "image", "video_url": "video"}
+KINDS: dict[str, MediaKind] = {
+    "input_audio": "audio",
+    "audio_url": "audio",
+    "image_url": "image",
+    "video_url": "video",
+}
 Piece = str | Attachment
 
 
+class ToolFields(TypedDict, total=False):
+    """The keys of a `Conversation` that describe its tools."""
+
+    tools: list[dict[str, Any]]
+    must_call: str | bool
+
+
 async def conversation_of(
-    context: RequestContext, asked: ChatRequest, spec: ModelSpec
-) -> tuple[str, list[Payload]]:
-    """The conversation as JSON, and its media. For a model without senses, audio becomes text."""
+    context: RequestContext, body: ChatRequest, spec: ModelSpec
+) -> tuple[Conversation, list[MediaInput]]:
+    """The conversation and its media. For a text-only model, audio is transcribed into it."""
     limits = context.service.args.limits
-    tools = tool_fields(asked.tools, asked.tool_choice, spec)
-    if any(message.tool_calls or message.role == "tool" for message in asked.messages):
+    tools = tool_fields(body.tools, body.tool_choice, spec)
+    if any(message.tool_calls or message.role == "tool" for message in body.messages):
         require_tools(spec, "messages")
-    contents = [_pieces(context, m, f"messages[{n}]") for n, m in enumerate(asked.messages)]
+    contents = [_pieces(context, m, f"messages[{n}]") for n, m in enumerate(body.messages)]
     pieces = [piece for content in contents for piece in content]
-    calls = [call.function.arguments for message in asked.messages for call in message.tool_calls]
+    calls = [call.function.arguments for message in body.messages for call in message.tool_calls]
     texts = [*(piece for piece in pieces if isinstance(piece, str)), *calls]
     size = sum(map(len, texts)) + (len(json.dumps(tools, ensure_ascii=False)) if tools else 0)
     check_length(size, limits.text_characters, "messages")
-    attached = [piece for piece in pieces if isinstance(piece, Attachment)]
-    if len(attached) > limits.media_parts:
+    attachments = [piece for piece in pieces if isinstance(piece, Attachment)]
+    if len(attachments) > limits.media_parts:
         raise TooLarge(
-            f"{len(attached)} media parts; the limit is {limits.media_parts}", "messages"
+            f"{len(attachments)} media parts; the limit is {limits.media_parts}", "messages"
         )
     media = []
     if spec.multimodal:
-        media = await sensed(context, attached, spec)
-    elif attached:
-        heard = iter(await transcribed(context, attached))
-        contents = [[p if isinstance(p, str) else next(heard) for p in c] for c in contents]
-    messages = [_message(*pair) for pair in zip(asked.messages, contents, strict=True)]
-    return json.dumps({"messages": messages, **tools}), media
+        media = await load_media(context, attachments, spec)
+    elif attachments:
+        transcripts = iter(await transcribe_attachments(context, attachments))
+        contents = [[p if isinstance(p, str) else next(transcripts) for p in c] for c in contents]
+    messages = [_message(*pair) for pair in zip(body.messages, contents, strict=True)]
+    return {"messages": messages, **tools}, media
 
 
-def tool_fields(tools: Sequence[Tool], choice: str | Tool, spec: ModelSpec) -> dict[str, Any]:
+def tool_fields(tools: Sequence[Tool], choice: str | Tool, spec: ModelSpec) -> ToolFields:
+    """Check `tools` and `tool_choice`. The result is empty if no tool may be called."""
     names = [tool.function.name for tool in tools]
     must_call = choice.function.name if isinstance(choice, Tool) else choice == "required"
-    if must_call and not (names if must_call is True else must_call in names):
+    if (must_call and not names) or (isinstance(must_call, str) and must_call not in names):
         raise InvalidRequest("tool_choice asks for a tool that is not in tools", "tool_choice")
     if not names or choice == "none":
         return {}
@@ -66,11 +85,13 @@ def require_tools(spec: ModelSpec, param: str) -> None:
 
 
 def new_call_id() -> str:
-    """Nine letters and digits: Mistral's templates accept no other."""
+    """A tool call's id, of nine letters and digits: Mistral's templates accept no other."""
     return secrets.token_hex(5)[:9]
 
 
-def _pieces(context: RequestContext, message: Message, param: str) -> list[Piece]:
+def _pieces(
+    context: RequestContext, message: ChatCompletionMessageParam, param: str
+) -> list[Piece]:
     pieces = [_piece(p, f"{param}.content[{n}]") for n, p in enumerate(message.content or ())]
     if (earlier := message.audio) and not any(pieces):
         if earlier.transcript is not None:
@@ -81,7 +102,7 @@ def _pieces(context: RequestContext, message: Message, param: str) -> list[Piece
     return pieces
 
 
-def _piece(part: Part, param: str) -> Piece:
+def _piece(part: ChatCompletionContentPart, param: str) -> Piece:
     if part.type not in ("text", "refusal", *KINDS):
         problem = f"{param} is of type '{part.type}'; known are text, {', '.join(KINDS)}"
         raise InvalidRequest(problem, f"{param}.type")
@@ -92,15 +113,17 @@ def _piece(part: Part, param: str) -> Piece:
     return Attachment(KINDS[part.type], value, f"{param}.{part.type}")
 
 
-def _message(message: Message, pieces: list[Piece]) -> dict[str, Any]:
-    content: Any = "\n".join(piece for piece in pieces if isinstance(piece, str) and piece)
+def _message(message: ChatCompletionMessageParam, pieces: list[Piece]) -> ChatMessage:
+    content: str | list[ContentPart]
     if any(isinstance(piece, Attachment) for piece in pieces):
         content = [
             {"type": "text", "text": piece} if isinstance(piece, str) else {"type": piece.kind}
             for piece in pieces
         ]
+    else:
+        content = "\n".join(piece for piece in pieces if isinstance(piece, str) and piece)
     role = "system" if message.role == "developer" else message.role
-    plain: dict[str, Any] = {"role": role, "content": content}
+    plain = ChatMessage(role=role, content=content)
     if message.tool_calls:
         plain["tool_calls"] = [plain_call(call) for call in message.tool_calls]
     if message.tool_call_id:
@@ -109,6 +132,7 @@ def _message(message: Message, pieces: list[Piece]) -> dict[str, Any]:
 
 
 def plain_call(call: ToolCall) -> dict[str, Any]:
+    """A tool call, as the dict that a chat template takes."""
     plain = call.model_dump()
     with suppress(ValueError):  # templates want an object, but can print a string
         plain["function"]["arguments"] = pydantic_core.from_json(call.function.arguments)

@@ -1,10 +1,9 @@
-"""A request's media, however they came. All its clips draw on one allowance."""
+"""Loads a request's media from an upload, base64 or a URL."""
 
 import asyncio
 import binascii
 import io
 from collections.abc import AsyncIterator, Generator, Iterator
-from concurrent.futures import Executor
 from contextlib import aclosing, asynccontextmanager, contextmanager
 from typing import IO, TypeVar
 
@@ -16,10 +15,10 @@ from omni_ray.media.decode import decode
 from omni_ray.media.fetch import fetch
 from omni_ray.media.pictures import read_image, read_video
 from omni_ray.media.recording import Recording, scratch_file
-from omni_ray.media.windows import windows
-from omni_ray.payload import Payload
+from omni_ray.messages import FramesInput
+from omni_ray.pipeline.transcripts import windows_of as windows_of
 from omni_ray.runtime.streams import off_loop
-from omni_ray.stages import AudioInputSpec, Chunks, MultimodalSpec
+from omni_ray.stages import AudioInputSpec, MultimodalSpec
 
 T = TypeVar("T")
 MediaSource = IO[bytes] | InlineAudio | Url
@@ -28,11 +27,13 @@ URL_SAFE = bytes.maketrans(b"-_", b"+/")
 
 
 class MediaLoader:
-    def __init__(self, context: RequestContext, most_bytes: int | None = None) -> None:
+    """Decodes media off the event loop. All that it loads share one byte and duration limit."""
+
+    def __init__(self, context: RequestContext, max_bytes: int | None = None) -> None:
         self._context = context
         self._args = context.service.args
-        usual = self._args.limits.audio_bytes
-        self._bytes_left = self._most_bytes = min(most_bytes or usual, usual)
+        limit = self._args.limits.audio_bytes
+        self._bytes_left = self._max_bytes = min(max_bytes or limit, limit)
         self._seconds_left = self._args.limits.audio_seconds
 
     async def recording(
@@ -41,20 +42,22 @@ class MediaLoader:
         recording = Recording(audio_input.sample_rate)
         self._context.resources.callback(recording.close)
         async with self._file(source, param) as file:
-            await self._work(decode(file, recording, self._seconds_left))
+            await self._run_steps(decode(file, recording, self._seconds_left))
         self._seconds_left -= recording.seconds
         return recording
 
-    async def whole(self, source: MediaSource, param: str) -> bytes:
+    async def read_bytes(self, source: MediaSource, param: str) -> bytes:
         async with self._file(source, param) as file:
             file.seek(0)
             return await asyncio.to_thread(file.read)
 
     async def pictures(
         self, source: MediaSource, param: str, multimodal: MultimodalSpec, moving: bool
-    ) -> Payload:
+    ) -> FramesInput:
+        """The frames of a video if `moving`, or else of an image."""
+        read = read_video if moving else read_image
         async with self._file(source, param) as file:
-            result = await self._work((read_video if moving else read_image)(file, multimodal))
+            result = await self._run_steps(read(file, multimodal))
         assert result
         return result
 
@@ -62,11 +65,11 @@ class MediaLoader:
     async def _file(self, source: MediaSource, param: str) -> AsyncIterator[IO[bytes]]:
         with scratch_file() as file, blaming(param):
             if isinstance(source, InlineAudio):
-                await self._work(self._unpack(source.data, file))
+                await self._run_steps(self._decode_base64(source.data, file))
             elif not isinstance(source, Url):
                 file = source
             elif source.url[:5].lower() == "data:":
-                await self._work(self._unpack(source.url, file))
+                await self._run_steps(self._decode_base64(source.url, file))
             else:
                 hosts, seconds = self._args.media_hosts, self._args.limits.fetch_seconds
                 await fetch(source.url, file, hosts, self._bytes_left, seconds)
@@ -75,27 +78,27 @@ class MediaLoader:
                 raise self._too_large()
             yield file
 
-    async def _work(self, steps: Generator[T, None, None]) -> T | None:
-        """Returns what the last step yields."""
+    async def _run_steps(self, steps: Generator[T, None, None]) -> T | None:
+        """Run a blocking generator in the media pool, and return the last thing it yields."""
         result = None
         async with aclosing(off_loop(steps, self._context.service.media_pool)) as running:
             async for step in running:
                 result = step
         return result
 
-    def _unpack(self, data: str, file: IO[bytes]) -> Generator[None, None, None]:
-        """Takes a `data:` prefix, line breaks, either alphabet, and missing padding."""
+    def _decode_base64(self, data: str, file: IO[bytes]) -> Generator[None, None, None]:
+        """Decode base64, with any `data:` prefix, line breaks, alphabet or missing padding."""
         first = data.find(",", 0, 256) + 1 if data[:5].lower() == "data:" else 0
         pending = b""
         try:
             for start in range(first, len(data), PIECE):
                 pending += data[start : start + PIECE].encode().translate(URL_SAFE, b" \t\r\n")
-                whole = len(pending) - len(pending) % 4
+                aligned = len(pending) - len(pending) % 4
                 if start + PIECE >= len(data):
                     pending += b"=" * (-len(pending) % 4)
-                    whole = len(pending)
-                file.write(binascii.a2b_base64(pending[:whole], strict_mode=True))
-                pending = pending[whole:]
+                    aligned = len(pending)
+                file.write(binascii.a2b_base64(pending[:aligned], strict_mode=True))
+                pending = pending[aligned:]
                 if file.tell() > self._bytes_left:
                     raise self._too_large()
                 yield
@@ -103,18 +106,12 @@ class MediaLoader:
             raise InvalidRequest("the data is not valid base64") from None
 
     def _too_large(self) -> TooLarge:
-        return TooLarge(f"the media are larger than the limit of {self._most_bytes} bytes")
-
-
-async def windows_of(recording: Recording, audio_input: AudioInputSpec, pool: Executor) -> Chunks:
-    async with aclosing(off_loop(windows(recording, audio_input.window_seconds), pool)) as found:
-        async for step in found:
-            for window in step:
-                yield window
+        return TooLarge(f"the media are larger than the limit of {self._max_bytes} bytes")
 
 
 @contextmanager
 def blaming(param: str) -> Iterator[None]:
+    """Name the request's field `param` in any client error that the block raises."""
     try:
         yield
     except (InvalidRequest, TooLarge) as error:

@@ -1,16 +1,16 @@
-"""The vocoder's chunks, as the bytes of one file."""
+"""Encodes the vocoder's chunks as one audio file."""
 
 import asyncio
 from typing import IO
 
 from omni_ray.api.context import RequestContext
+from omni_ray.api.outputs.tempo import TempoTail
 from omni_ray.media.encode import FORMATS, SAMPLE_RATE, AudioWriter, FormatName, Pipe
-from omni_ray.media.tempo import Tempo
-from omni_ray.payload import Payload
+from omni_ray.messages import AudioChunk
 
 
 class AudioOutputStream:
-    """With a `file`, the audio goes there. Without, each call returns its new bytes."""
+    """A response's audio and its metrics. Each call returns its new bytes, or writes to `file`."""
 
     def __init__(
         self,
@@ -19,34 +19,27 @@ class AudioOutputStream:
         name: FormatName,
         rate: int = SAMPLE_RATE,
         file: IO[bytes] | None = None,
-        speed: float = 1.0,
     ) -> None:
         self.seconds = 0.0
         self._context = context
         self._endpoint = endpoint
         self._compresses = bool(FORMATS[name].codec)
-        self._speed = speed
-        self._tempo: Tempo | None = None
         self._pipe = Pipe()
         self._writer = AudioWriter(file or self._pipe, name, rate)
 
-    async def add(self, chunk: Payload) -> bytes:
-        audio, rate = chunk.array("audio"), chunk.need("sample_rate", int)
-        if self._speed != 1:
-            self._tempo = self._tempo or Tempo(self._speed, rate)
-            audio = await asyncio.to_thread(self._tempo.feed, audio)
+    async def add(self, chunk: AudioChunk) -> bytes:
         if self._compresses:
-            await asyncio.to_thread(self._writer.write, audio, rate)
+            await asyncio.to_thread(self._writer.write, chunk.audio, chunk.sample_rate)
         else:
-            self._writer.write(audio, rate)
-        if len(audio) and not self.seconds:
-            self._context.first_audio(self._endpoint)
-        self.seconds += len(audio) / rate
+            self._writer.write(chunk.audio, chunk.sample_rate)
+        if isinstance(chunk, TempoTail):  # like the codec's own tail: uncounted, sent by `finish`
+            return b""
+        if len(chunk.audio) and not self.seconds:
+            self._context.record_first_audio(self._endpoint)
+        self.seconds += len(chunk.audio) / chunk.sample_rate
         return self._pipe.drain()
 
     async def finish(self) -> bytes:
-        if self._tempo:
-            await asyncio.to_thread(self._writer.write, self._tempo.feed(None), self._tempo.rate)
         await asyncio.to_thread(self._writer.finish)
-        self._context.handled_audio(self._endpoint, self.seconds)
+        self._context.record_real_time_factor(self._endpoint, self.seconds)
         return self._pipe.drain()

@@ -10,8 +10,8 @@ from starlette.types import Receive, Scope, Send
 
 from omni_ray.api.context import RequestContext, error_body
 
-Event = Mapping[str, Any] | str
-Events = AsyncGenerator[Event, None]
+ServerSentEvent = Mapping[str, Any] | str
+Events = AsyncGenerator[ServerSentEvent, None]
 # The second keeps nginx from holding the stream back.
 UNBUFFERED = {"cache-control": "no-cache", "x-accel-buffering": "no"}
 
@@ -52,7 +52,7 @@ def event_stream(
     return ByteStreamResponse(lines(), "text/event-stream")
 
 
-def _line(event: Event) -> bytes:
+def _line(event: ServerSentEvent) -> bytes:
     # ASCII only: some clients also split lines at U+2028.
     data = event if isinstance(event, str) else json.dumps(event, separators=(",", ":"))
     return f"data: {data}\n\n".encode()

@@ -1,37 +1,40 @@
-"""A transcript as timed segments, and those as subtitles."""
+"""Cuts a transcript into timed segments, and formats them as SRT or WebVTT subtitles."""
 
 import html
 import zlib
 from collections.abc import Iterator, Sequence
 
 from omni_ray.api.schemas.transcription import Segment
-from omni_ray.payload import Payload
+from omni_ray.messages import TranscriptChunk, WordTime
 from omni_ray.text.clauses import CLOSERS, PAUSES, STOPS, WIDE_PAUSES, WIDE_STOPS
 from omni_ray.text.spoken import is_abbreviation
 
-# Two lines of a subtitle, and a time that the eye can hold them.
+# A segment fits two lines of a subtitle, is shown briefly, and ends at a pause.
 LONGEST_TEXT, LONGEST_SECONDS, PAUSE_SECONDS = 84, 8.0, 1.0
 
 
-def segments_of(windows: Sequence[Payload], temperature: float) -> list[Segment]:
+def segments_of(windows: Sequence[TranscriptChunk], temperature: float) -> list[Segment]:
+    """The `segments` of a `verbose_json` transcript."""
     segments: list[Segment] = []
     for window in windows:
-        if not (whole := window.need("text", str).strip().encode()):
+        if not (utf8 := window.text.strip().encode()):
             continue
         # A model that cannot time its words gives one segment a window.
-        words = window.option("words", tuple, ()) or [Payload(window, word=window["text"])]
+        words = window.words or [
+            WordTime(word=window.text, start=window.start, end=window.end, tokens=window.tokens)
+        ]
         for group in _sentences(words):
             segment = Segment(
                 id=len(segments),
-                seek=round(window["start"] * 100),
-                start=round(group[0]["start"], 3),
-                end=round(group[-1]["end"], 3),
-                text="".join(word["word"] for word in group),
-                tokens=[token for word in group for token in word["tokens"]],
+                seek=round(window.start * 100),
+                start=round(group[0].start, 3),
+                end=round(group[-1].end, 3),
+                text="".join(word.word for word in group),
+                tokens=[token for word in group for token in word.tokens],
                 temperature=temperature,
-                avg_logprob=window.option("logprob", float, 0.0),
-                compression_ratio=len(whole) / len(zlib.compress(whole)),
-                no_speech_prob=window.option("no_speech", float, 0.0),
+                avg_logprob=window.logprob,
+                compression_ratio=len(utf8) / len(zlib.compress(utf8)),
+                no_speech_prob=window.no_speech,
             )
             segments.append(segment)
     return segments
@@ -49,8 +52,8 @@ def vtt(segments: Sequence[Segment]) -> str:
     return "WEBVTT\n\n" + "".join(cues)
 
 
-def _sentences(words: Sequence[Payload]) -> Iterator[list[Payload]]:
-    group: list[Payload] = []
+def _sentences(words: Sequence[WordTime]) -> Iterator[list[WordTime]]:
+    group: list[WordTime] = []
     for word in words:
         if group and _breaks(group, word):
             yield group
@@ -59,17 +62,18 @@ def _sentences(words: Sequence[Payload]) -> Iterator[list[Payload]]:
     yield group
 
 
-def _breaks(group: list[Payload], following: Payload) -> bool:
-    if not following["word"].strip() or group[-1]["end"] <= group[0]["start"]:
+def _breaks(group: list[WordTime], following: WordTime) -> bool:
+    """Whether `following` begins a new segment."""
+    if not following.word.strip() or group[-1].end <= group[0].start:
         return False  # a cue needs text and time
-    last = group[-1]["word"].strip().rstrip(CLOSERS) or " "
-    length = sum(len(word["word"]) for word in group)
+    last = group[-1].word.strip().rstrip(CLOSERS) or " "
+    length = sum(len(word.word) for word in group)
     return bool(
         (last[-1] in STOPS + WIDE_STOPS and not is_abbreviation(last))
         or (last[-1] in PAUSES + WIDE_PAUSES and length > LONGEST_TEXT // 2)
-        or length + len(following["word"]) > LONGEST_TEXT
-        or following["start"] - group[-1]["end"] > PAUSE_SECONDS
-        or following["end"] - group[0]["start"] > LONGEST_SECONDS
+        or length + len(following.word) > LONGEST_TEXT
+        or following.start - group[-1].end > PAUSE_SECONDS
+        or following.end - group[0].start > LONGEST_SECONDS
     )
 
 

@@ -1,4 +1,4 @@
-"""POST /v1/chat/completions"""
+"""The chat route: POST /v1/chat/completions."""
 
 import asyncio
 import base64
@@ -27,22 +27,12 @@ from omni_ray.api.schemas.chat import (
     Usage,
 )
 from omni_ray.media.encode import FormatName
-from omni_ray.payload import Payload
+from omni_ray.messages import AudioChunk, ChatOptions, ReplyChunk, SamplingOptions, Stream
 from omni_ray.pipeline import Voice
-from omni_ray.stages import Chunks
-from omni_ray.voices.resolution import cast
 
 router = APIRouter()
 AUDIO_ID_SECONDS = 7 * 24 * 3600
-SAMPLING = {
-    "temperature",
-    "top_p",
-    "top_k",
-    "min_p",
-    "presence_penalty",
-    "frequency_penalty",
-    "repetition_penalty",
-}
+SAMPLING = set(SamplingOptions.__annotations__)  # the request's fields have the same names
 
 
 @router.post(
@@ -56,76 +46,80 @@ async def create_chat_completion(request: Request) -> Response:
     context = RequestContext.of(request)
     service = context.service
     limits = service.args.limits
-    asked = await read_json(request, ChatRequest, limits.text_characters, limits.audio_bytes)
-    spec = service.model("chat", asked.model)
+    body = await read_json(request, ChatRequest, limits.text_characters, limits.audio_bytes)
+    spec = service.model("chat", body.model)
     voice = None
-    if "audio" in asked.modalities:
-        given = {"audio.voice": asked.audio.voice, "voice": asked.voice, "speaker": asked.speaker}
-        param = next((param for param, name in given.items() if name), "audio.voice")
+    if "audio" in body.modalities:
+        names = {"audio.voice": body.audio.voice, "voice": body.voice, "speaker": body.speaker}
+        param = next((param for param, name in names.items() if name), "audio.voice")
         service.pipeline.spec("speak", "modalities")
-        voice = await cast(service, context.job(), Voice(given[param]), param)
-    conversation, media = await conversation_of(context, asked, spec)
-    options = {
-        "conversation": conversation,
-        "sampling": asked.model_dump(include=SAMPLING),
-        "max_tokens": asked.max_completion_tokens or asked.max_tokens,
-        "logit_bias": list(asked.logit_bias.items()),
-        "stop": asked.stop,
-    }
-    chunks = service.pipeline.chat(context.job(asked.seed), options, voice, media)
+        voice = await service.voice_resolver.resolve(context.job(), Voice(names[param]), param)
+    conversation, media = await conversation_of(context, body, spec)
+    options = ChatOptions(
+        conversation=conversation,
+        sampling=SamplingOptions.of(body.model_dump(include=SAMPLING)),
+        max_tokens=body.max_completion_tokens or body.max_tokens,
+        logit_bias=list(body.logit_bias.items()),
+        stop=body.stop,
+    )
+    chunks = service.pipeline.chat(context.job(body.seed), options, voice, media)
     await context.resources.enter_async_context(aclosing(chunks))
-    answer = _Answer(context, asked, spec.name)
-    if asked.stream:
-        return event_stream(context, answer.events(chunks))
-    return Response(await answer.whole(chunks), media_type="application/json")
+    writer = _CompletionWriter(context, body, spec.name)
+    if body.stream:
+        return event_stream(context, writer.events(chunks))
+    return Response(await writer.whole(chunks), media_type="application/json")
 
 
-class _Answer:
-    def __init__(self, context: RequestContext, asked: ChatRequest, model: str) -> None:
+class _CompletionWriter:
+    """Turns the pipeline's chunks into a chat completion, whole or as server-sent events."""
+
+    def __init__(self, context: RequestContext, body: ChatRequest, model: str) -> None:
         self._context = context
-        self._asked = asked
-        self._head: dict[str, Any]
-        self._head = {
+        self._body = body
+        self._envelope: dict[str, Any] = {
             "id": f"chatcmpl-{uuid.uuid4().hex}",
             "created": int(time.time()),
             "model": model,
         }
         self._parts: list[str] = []
-        self._last = Payload()
+        self._last = ReplyChunk(text="")  # the last has the usage and the tool calls
         self._file = io.BytesIO()
         self._unsent = b""
-        self._playback = None
-        if "audio" in asked.modalities:
-            chosen = asked.audio.format or ("pcm" if asked.stream else "wav")
+        self._audio = None
+        if "audio" in body.modalities:
+            chosen = body.audio.format or ("pcm" if body.stream else "wav")
             name: FormatName = "pcm" if chosen == "pcm16" else chosen
-            self._playback = AudioOutputStream(
-                context, "chat", name, file=None if asked.stream else self._file
+            self._audio = AudioOutputStream(
+                context, "chat", name, file=None if body.stream else self._file
             )
 
-    async def whole(self, chunks: Chunks) -> str:
+    async def whole(self, chunks: Stream[ReplyChunk | AudioChunk]) -> str:
         async for chunk in chunks:
             await self._delta(chunk)
         text, calls = "".join(self._parts), self._calls()
         reply = Reply(content=None if calls and not text else text, tool_calls=calls or None)
-        if self._playback and self._spoke:
-            await self._playback.finish()
+        if self._audio and self._has_speech:
+            await self._audio.finish()
             data = await asyncio.to_thread(base64.b64encode, self._file.getvalue())
             reply.content = None
             reply.audio = ReplyAudio(data=data.decode(), transcript=text, **self._audio_id())
-        choice = Choice(message=reply, finish_reason=self._last["finish_reason"])
-        return ChatCompletion(**self._head, choices=[choice], usage=self._usage()).model_dump_json()
+        assert self._last.finish_reason
+        choice = Choice(message=reply, finish_reason=self._last.finish_reason)
+        return ChatCompletion(
+            **self._envelope, choices=[choice], usage=self._usage()
+        ).model_dump_json()
 
-    async def events(self, chunks: Chunks) -> Events:
+    async def events(self, chunks: Stream[ReplyChunk | AudioChunk]) -> Events:
         opening: dict[str, Any] | None = {"role": "assistant", "refusal": None}
         async for chunk in chunks:
             delta = await self._delta(chunk)
             if opening:
-                yield self._event(opening | {"content": None if self._playback else ""})
+                yield self._event(opening | {"content": None if self._audio else ""})
                 opening = None
             if delta:
                 yield self._event(delta)
-        if self._playback and self._spoke:
-            rest = self._unsent + await self._playback.finish()
+        if self._audio and self._has_speech:
+            rest = self._unsent + await self._audio.finish()
             audio = self._audio_id()
             # The id holds the transcript, so it cannot come sooner. Clients wait for the expiry.
             last = {"id": audio["id"], "transcript": "", "data": base64.b64encode(rest).decode()}
@@ -133,39 +127,42 @@ class _Answer:
             yield self._event({"audio": {"expires_at": audio["expires_at"]}})
         for index, call in enumerate(self._calls()):
             yield self._event({"tool_calls": [{"index": index, **call.model_dump()}]})
-        yield self._event({}, self._last["finish_reason"])
-        if self._asked.stream_options.include_usage:
+        yield self._event({}, self._last.finish_reason)
+        if self._body.stream_options.include_usage:
             yield self._event({}) | {"choices": [], "usage": self._usage().model_dump()}
         yield "[DONE]"
 
-    async def _delta(self, chunk: Payload) -> dict[str, Any] | None:
-        if self._playback and "audio" in chunk:
+    async def _delta(self, chunk: ReplyChunk | AudioChunk) -> dict[str, Any] | None:
+        if isinstance(chunk, AudioChunk):
+            assert self._audio
             # Clients join the base64 text, and each piece must also be whole samples.
-            data = self._unsent + await self._playback.add(chunk)
-            whole = len(data) - len(data) % 6
-            self._unsent = data[whole:]
-            return {"audio": {"data": base64.b64encode(data[:whole]).decode()}} if whole else None
+            data = self._unsent + await self._audio.add(chunk)
+            size = len(data) - len(data) % 6
+            self._unsent = data[size:]
+            return {"audio": {"data": base64.b64encode(data[:size]).decode()}} if size else None
         self._last = chunk
-        if not (text := chunk.need("text", str)):
+        if not (text := chunk.text):
             return None
         self._parts.append(text)
-        return {"audio": {"transcript": text}} if self._playback else {"content": text}
+        return {"audio": {"transcript": text}} if self._audio else {"content": text}
 
     @property
-    def _spoke(self) -> bool:
+    def _has_speech(self) -> bool:
         """A reply that only calls tools has no audio."""
-        return bool(self._parts) or "tool_calls" not in self._last
+        return bool(self._parts) or self._last.tool_calls is None
 
     def _event(self, delta: dict[str, Any], finish_reason: str | None = None) -> dict[str, Any]:
         choice = {"index": 0, "delta": delta, "logprobs": None, "finish_reason": finish_reason}
-        event = {**self._head, "object": "chat.completion.chunk", "choices": [choice]}
-        return event | ({"usage": None} if self._asked.stream_options.include_usage else {})
+        event = {**self._envelope, "object": "chat.completion.chunk", "choices": [choice]}
+        return event | ({"usage": None} if self._body.stream_options.include_usage else {})
 
     def _calls(self) -> list[ToolCall]:
-        calls = self._last.option("tool_calls", tuple, ())
+        calls = self._last.tool_calls or ()
         return [
-            ToolCall(id=new_call_id(), function=FunctionCall(**call))
-            for call in (calls if self._asked.parallel_tool_calls else calls[:1])
+            ToolCall(
+                id=new_call_id(), function=FunctionCall(name=call.name, arguments=call.arguments)
+            )
+            for call in (calls if self._body.parallel_tool_calls else calls[:1])
         ]
 
     def _audio_id(self) -> dict[str, Any]:
@@ -174,5 +171,5 @@ class _Answer:
         return {"id": sealed, "expires_at": expires_at}
 
     def _usage(self) -> Usage:
-        read, written = self._last.need("prompt_tokens", int), self._last.need("offset", int)
-        return Usage(prompt_tokens=read, completion_tokens=written, total_tokens=read + written)
+        prompt, output = self._last.prompt_tokens, self._last.offset
+        return Usage(prompt_tokens=prompt, completion_tokens=output, total_tokens=prompt + output)

@@ -1,11 +1,11 @@
-"""POST /v1/audio/transcriptions and /v1/audio/translations"""
+"""The speech-to-text routes: POST /v1/audio/transcriptions and /v1/audio/translations."""
 
 import asyncio
 import math
 import time
 from collections.abc import Callable, Sequence
 from contextlib import aclosing
-from typing import Any, Literal
+from typing import Any
 
 from fastapi import APIRouter, Request, Response
 from starlette.datastructures import UploadFile
@@ -13,8 +13,8 @@ from starlette.responses import PlainTextResponse
 
 from omni_ray.api.context import RequestContext
 from omni_ray.api.inputs.body import check_length, form_fields, read_form, read_json
-from omni_ray.api.inputs.languages import language_code
-from omni_ray.api.inputs.media import MediaLoader, MediaSource, windows_of
+from omni_ray.api.inputs.media import MediaLoader, MediaSource
+from omni_ray.api.inputs.transcription import thinker_options
 from omni_ray.api.openapi import gives, takes
 from omni_ray.api.outputs.streaming import Events, event_stream
 from omni_ray.api.outputs.subtitles import segments_of, srt, vtt
@@ -26,14 +26,14 @@ from omni_ray.api.schemas.transcription import (
     TranscriptionForm,
     TranscriptionJson,
     TranscriptionOptions,
-    Word,
+    TranscriptionTask,
+    TranscriptionWord,
 )
 from omni_ray.errors import InvalidRequest
-from omni_ray.payload import Payload
-from omni_ray.stages import AudioInputSpec, Chunks
+from omni_ray.messages import Stream, TranscriptChunk
+from omni_ray.pipeline.transcripts import joined_text, windows_of
 
 router = APIRouter()
-Task = Literal["transcribe", "translate"]
 DOCS: dict[str, Any] = {
     "openapi_extra": takes(
         {"multipart/form-data": TranscriptionForm, "application/json": TranscriptionJson}
@@ -46,24 +46,24 @@ DOCS: dict[str, Any] = {
 @router.post("/v1/audio/transcriptions", **DOCS)
 async def create_transcription(request: Request) -> Response:
     """Write down speech in its own language."""
-    return await _answer(request, "transcribe")
+    return await _transcribe(request, "transcribe")
 
 
 @router.post("/v1/audio/translations", **DOCS)
 async def create_translation(request: Request) -> Response:
     """Write down speech in English. `language` is the one that is spoken."""
-    return await _answer(request, "translate")
+    return await _transcribe(request, "translate")
 
 
-async def _answer(request: Request, task: Task) -> Response:
+async def _transcribe(request: Request, task: TranscriptionTask) -> Response:
     context = RequestContext.of(request)
     service = context.service
     service.pipeline.spec("transcribe")  # refuse before the upload is read
-    asked, audio = await _read(request)
-    audio_input = service.model("transcribe", asked.model).audio_input
+    body, audio = await _read_body(request)
+    audio_input = service.model("transcribe", body.model).audio_input
     assert audio_input
-    options = thinker_options(asked, audio_input, task)
-    check_length(len(options["prompt"]), service.args.limits.text_characters, "prompt")
+    options = thinker_options(body, audio_input, task)
+    check_length(len(options.prompt), service.args.limits.text_characters, "prompt")
     param = "input_audio.data" if isinstance(audio, InlineAudio) else "file"
     recording = await MediaLoader(context).recording(audio, param, audio_input)
     job = context.job()
@@ -73,21 +73,21 @@ async def _answer(request: Request, task: Task) -> Response:
     await context.resources.enter_async_context(aclosing(chunks))
 
     def finished() -> None:
-        context.handled_audio("transcription", recording.seconds)
+        context.record_real_time_factor("transcription", recording.seconds)
 
-    if asked.stream:
+    if body.stream:
         return event_stream(context, _events(chunks, finished))
     windows = [window async for window in chunks]
     finished()
-    codes = (source["language"] for source in (*windows, options) if source.get("language"))
-    language = audio_input.languages.get(next(codes, ""), "unknown")
-    response = await asyncio.to_thread(_response, asked, task, windows, language, recording.seconds)
+    code = next((window.language for window in windows if window.language), options.language)
+    language = audio_input.languages.get(code or "", "unknown")
+    response = await asyncio.to_thread(_response, body, task, windows, language, recording.seconds)
     spans = timeline(job.spans, context.started, time.monotonic())
     response.headers["server-timing"] = server_timing(spans)
     return response
 
 
-async def _read(request: Request) -> tuple[TranscriptionOptions, MediaSource]:
+async def _read_body(request: Request) -> tuple[TranscriptionOptions, MediaSource]:
     content_type = request.headers.get("content-type", "").lower()
     if content_type.startswith("application/json"):
         limits = RequestContext.of(request).service.args.limits
@@ -103,68 +103,40 @@ async def _read(request: Request) -> tuple[TranscriptionOptions, MediaSource]:
     return form_fields(form, TranscriptionOptions), file.file
 
 
-def thinker_options(
-    asked: TranscriptionOptions, audio_input: AudioInputSpec, task: Task
-) -> dict[str, Any]:
-    if task == "translate" and not audio_input.translates:
-        raise InvalidRequest("the served model cannot translate", "model")
-    timed = asked.response_format in ("verbose_json", "srt", "vtt")
-    if asked.stream and timed:
-        raise InvalidRequest("a stream has only text: use json or text", "response_format")
-    if "word" in asked.timestamp_granularities and asked.response_format != "verbose_json":
-        raise InvalidRequest("word times need verbose_json", "timestamp_granularities")
-    if "word" in asked.timestamp_granularities and not audio_input.times_words:
-        raise InvalidRequest("the served model cannot time its words", "timestamp_granularities")
-    listed = {language_code(name, audio_input.languages, "languages") for name in asked.languages}
-    language = language_code(asked.language, audio_input.languages, "language")
-    return {
-        "language": language or (listed.pop() if len(listed) == 1 else None),
-        "prompt": " ".join(filter(None, [asked.prompt, ", ".join(asked.keywords)])),
-        "temperature": asked.temperature,
-        "translate": task == "translate",
-        "words": timed,
-    }
-
-
-async def _events(chunks: Chunks, finished: Callable[[], None]) -> Events:
+async def _events(chunks: Stream[TranscriptChunk], finished: Callable[[], None]) -> Events:
     parts: list[str] = []
     async for chunk in chunks:
-        if text := chunk.need("text", str).rstrip():
+        if text := chunk.text.rstrip():
             parts.append(text if parts else text.lstrip())
             yield {"type": "transcript.text.delta", "delta": parts[-1]}
     finished()
     yield {"type": "transcript.text.done", "text": "".join(parts)}
 
 
-def joined_text(windows: Sequence[Payload]) -> str:
-    """A window begins with a space if its script has them."""
-    return "".join(window.need("text", str).rstrip() for window in windows).lstrip()
-
-
 def _response(
-    asked: TranscriptionOptions,
-    task: Task,
-    windows: Sequence[Payload],
+    body: TranscriptionOptions,
+    task: TranscriptionTask,
+    windows: Sequence[TranscriptChunk],
     language: str,
     seconds: float,
 ) -> Response:
     transcript = Transcript(text=joined_text(windows), usage=Duration(seconds=math.ceil(seconds)))
-    match asked.response_format:
+    match body.response_format:
         case "text":
             return PlainTextResponse(transcript.text)
         case "srt":
-            return PlainTextResponse(srt(segments_of(windows, asked.temperature)))
+            return PlainTextResponse(srt(segments_of(windows, body.temperature)))
         case "vtt":
-            return Response(vtt(segments_of(windows, asked.temperature)), media_type="text/vtt")
+            return Response(vtt(segments_of(windows, body.temperature)), media_type="text/vtt")
         case "verbose_json":
             transcript.task, transcript.language = task, language
             transcript.duration = round(seconds, 3)
-            transcript.segments = segments_of(windows, asked.temperature)
-    if "word" in asked.timestamp_granularities:
+            transcript.segments = segments_of(windows, body.temperature)
+    if "word" in body.timestamp_granularities:
         transcript.words = [
-            Word(word=text, start=round(word["start"], 3), end=round(word["end"], 3))
+            TranscriptionWord(word=text, start=round(word.start, 3), end=round(word.end, 3))
             for window in windows
-            for word in window.option("words", tuple, ())
-            if (text := word["word"].strip())
+            for word in window.words or ()
+            if (text := word.word.strip())
         ]
     return Response(transcript.model_dump_json(exclude_none=True), media_type="application/json")

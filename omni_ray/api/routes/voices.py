@@ -1,4 +1,4 @@
-"""/v1/audio/voices"""
+"""The routes that list, store and delete voices: /v1/audio/voices."""
 
 import asyncio
 import time
@@ -10,12 +10,13 @@ from starlette.datastructures import UploadFile
 from omni_ray.api.auth import Authenticator
 from omni_ray.api.context import RequestContext
 from omni_ray.api.inputs.body import form_fields, read_form
+from omni_ray.api.inputs.voices import read_clip
 from omni_ray.api.openapi import takes
 from omni_ray.api.schemas.speech import VoiceFields, VoiceForm
 from omni_ray.errors import InvalidRequest, VoiceExists
 from omni_ray.media.samples import MOST_BYTES
 from omni_ray.stages import Sample
-from omni_ray.voices.resolution import DEFAULT, own_voice, read_clip, require_cloning, with_text
+from omni_ray.voices.resolution import DEFAULT, own_voice, require_cloning
 from omni_ray.voices.store import StoredVoice, check_name
 
 router = APIRouter()
@@ -41,21 +42,23 @@ async def create_voice(request: Request) -> dict[str, Any]:
     context = RequestContext.of(request)
     service = context.service
     Authenticator(service).check_origin(request.headers)
-    require_cloning(spec := service.pipeline.spec("speak"), "model")
+    spec = service.pipeline.spec("speak")
+    require_cloning(spec, "model")
     if not request.headers.get("content-type", "").lower().startswith("multipart/form-data"):
         raise InvalidRequest("send the voice as multipart/form-data")
     form = await read_form(request, MOST_BYTES)
-    asked = form_fields(form, VoiceFields)
-    if own_voice(spec, name := check_name(asked.name.strip())):
+    body = form_fields(form, VoiceFields)
+    name = check_name(body.name.strip())
+    if own_voice(spec, name):
         raise VoiceExists(f"'{name}' is one of the model's own voices", "name")
     if not isinstance(file := form.get("audio_sample"), UploadFile):
         raise InvalidRequest("audio_sample must be a file", "audio_sample")
-    if await asyncio.to_thread(service.voices.count) >= (most := service.args.limits.voices):
-        raise InvalidRequest(f"the store holds its limit of {most} voices; delete one", "name")
+    if await asyncio.to_thread(service.voices.count) >= (limit := service.args.limits.voices):
+        raise InvalidRequest(f"the store holds its limit of {limit} voices; delete one", "name")
     clip = await read_clip(context, file.file, "audio_sample")
-    sample = await with_text(service, context.job(), Sample(clip, asked.ref_text.strip()))
-    assert sample
-    fields = asked.model_dump() | {"name": name, "ref_text": sample.text}
+    sample = Sample(clip, body.ref_text.strip())
+    sample = await service.voice_resolver.with_transcript(context.job(), sample)
+    fields = body.model_dump() | {"name": name, "ref_text": sample.text}
     voice = StoredVoice(**fields, created_at=int(time.time()), file_size=len(clip))
     await asyncio.to_thread(service.voices.add, voice, clip)
     openai = {"id": name, "object": "audio.voice", "name": name, "created_at": voice.created_at}

@@ -1,3 +1,5 @@
+"""Bodies of /v1/chat/completions."""
+
 from typing import Annotated, Any, Literal
 
 from pydantic import BaseModel, BeforeValidator, Field
@@ -14,7 +16,7 @@ class Url(Fields):
     url: str = Field(description="A `data:` URL, or an address on one of the `media_hosts`.")
 
 
-Link = Annotated[
+MediaUrl = Annotated[
     Url | None,
     BeforeValidator(
         lambda value: {"url": value} if isinstance(value, str) else value,
@@ -23,14 +25,14 @@ Link = Annotated[
 ]
 
 
-class Part(Fields):
+class ChatCompletionContentPart(Fields):
     type: Short = Field(description="The name of the field that it fills.", examples=["text"])
     text: str | None = None
     refusal: str | None = None
     input_audio: InlineAudio | None = None
-    audio_url: Link = None
-    image_url: Link = None
-    video_url: Link = None
+    audio_url: MediaUrl = None
+    image_url: MediaUrl = None
+    video_url: MediaUrl = None
 
 
 class FunctionCall(Fields):
@@ -49,13 +51,13 @@ class EarlierAudio(Fields):
     transcript: str | None = None
 
 
-class Message(Fields):
+class ChatCompletionMessageParam(Fields):
     role: Literal["system", "developer", "user", "assistant", "tool"]
     content: Annotated[
-        list[Part] | None,
+        list[ChatCompletionContentPart] | None,
         BeforeValidator(
             lambda value: [{"type": "text", "text": value}] if isinstance(value, str) else value,
-            json_schema_input_type=str | list[Part] | None,
+            json_schema_input_type=str | list[ChatCompletionContentPart] | None,
         ),
     ] = None
     audio: EarlierAudio | None = None
@@ -88,7 +90,7 @@ class ResponseFormat(Fields):
 
 
 class ChatRequest(Fields):
-    messages: list[Message] = Field(min_length=1)
+    messages: list[ChatCompletionMessageParam] = Field(min_length=1)
     model: ModelName = ""
     modalities: list[Literal["text", "audio"]] = ["text"]
     audio: AudioOutput = AudioOutput()

@@ -1,11 +1,13 @@
+"""Bodies of /v1/audio/speech and /v1/audio/voices."""
+
 from typing import Annotated, Literal
 
 from pydantic import Field
 
 from omni_ray.api.schemas import Fields, ModelName, Seed, Short, VoiceName
 from omni_ray.media.encode import SAMPLE_RATE, FormatName
+from omni_ray.voices.resolution import LONGEST_SAMPLE_TEXT
 
-LONGEST_SAMPLE_TEXT = 1000  # nobody says more in 30 s
 SampleText = Annotated[
     str, Field(max_length=LONGEST_SAMPLE_TEXT, description="What the clip says, word for word.")
 ]

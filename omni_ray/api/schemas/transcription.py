@@ -1,8 +1,12 @@
+"""Bodies of /v1/audio/transcriptions and /v1/audio/translations."""
+
 from typing import Literal
 
 from pydantic import BaseModel, Field
 
 from omni_ray.api.schemas import Fields, InlineAudio, ModelName, Short
+
+TranscriptionTask = Literal["transcribe", "translate"]
 
 
 class TranscriptionOptions(Fields):
@@ -27,7 +31,7 @@ class TranscriptionJson(TranscriptionOptions):
     input_audio: InlineAudio
 
 
-class Word(BaseModel):
+class TranscriptionWord(BaseModel):
     word: str
     start: float
     end: float
@@ -56,8 +60,8 @@ class Transcript(BaseModel):
 
     text: str
     usage: Duration
-    task: Literal["transcribe", "translate"] | None = None
+    task: TranscriptionTask | None = None
     language: str | None = None
     duration: float | None = None
     segments: list[Segment] | None = None
-    words: list[Word] | None = None
+    words: list[TranscriptionWord] | None = None

@@ -1,0 +1,16 @@
+"""Reads and checks the clip of a voice to clone."""
+
+import asyncio
+
+from omni_ray.api.context import RequestContext
+from omni_ray.api.inputs.media import MediaLoader, MediaSource, blaming
+from omni_ray.media import samples
+
+
+async def read_clip(context: RequestContext, source: MediaSource, param: str) -> bytes:
+    """The clip's file, as it was sent."""
+    clip = await MediaLoader(context, samples.MOST_BYTES).read_bytes(source, param)
+    with blaming(param):
+        loop, pool = asyncio.get_running_loop(), context.service.media_pool
+        await loop.run_in_executor(pool, samples.check_clip, clip)
+    return clip
