@@ -1,4 +1,4 @@
-"""Images and video, as RGB frames of a size that a model takes."""
+"""Decodes images and video into RGB frames of a size that a model takes."""
 
 import math
 import warnings
@@ -11,19 +11,19 @@ from PIL import Image, ImageOps
 
 from omni_ray.errors import InvalidRequest, TooLarge
 from omni_ray.media.decode import opened
-from omni_ray.payload import Payload
+from omni_ray.messages import FramesInput
 from omni_ray.stages import MultimodalSpec
 
 IMAGE_FORMATS = ("JPEG", "PNG", "WEBP", "GIF", "BMP", "TIFF", "AVIF")
 MOST_PIXELS = 2**26  # before scaling; 8192 by 8192
 MOST_FRAMES = 60 * 3600
 FEWEST_FRAMES = 4
-# Steps yield None until the last, which yields the result.
-Steps = Generator[Payload | None, None, None]
+# A reader yields None between short steps of work, and then its result.
+PictureSteps = Generator[FramesInput | None, None, None]
 
 
 def fitted(width: int, height: int, unit: int, pixels: tuple[int, int]) -> tuple[int, int]:
-    """Whole units on each side, an area within the budget, and nearly the same shape."""
+    """The size to scale to: multiples of `unit`, an area within `pixels`, and nearly this shape."""
     least, most = pixels
     sides = [round(side / unit) for side in (width, height)]
     area = sides[0] * sides[1] * unit**2
@@ -37,7 +37,8 @@ def fitted(width: int, height: int, unit: int, pixels: tuple[int, int]) -> tuple
     return across, down
 
 
-def read_image(file: IO[bytes], multimodal: MultimodalSpec) -> Steps:
+def read_image(file: IO[bytes], multimodal: MultimodalSpec) -> PictureSteps:
+    """One upright frame. Transparency becomes white."""
     file.seek(0)
     try:
         with (
@@ -59,45 +60,40 @@ def read_image(file: IO[bytes], multimodal: MultimodalSpec) -> Steps:
         raise InvalidRequest(
             f"the file is damaged, or is none of {', '.join(IMAGE_FORMATS)}"
         ) from None
-    yield Payload(kind="image", frames=frame[None])
+    yield FramesInput(kind="image", frames=frame[None])
 
 
-def read_video(file: IO[bytes], multimodal: MultimodalSpec) -> Steps:
+def read_video(file: IO[bytes], multimodal: MultimodalSpec) -> PictureSteps:
     """Frames at even steps through the whole video. Its sound track is not used."""
     total, seconds = 0, 0.0
     with opened(file) as container:
         track = _track(container)
         for packet in container.demux(track):
-            total += bool(packet.size) and not packet.is_discard
+            if packet.size and not packet.is_discard:
+                total += 1
             seconds += float((packet.duration or 0) * (packet.time_base or 0))
             if total > MOST_FRAMES:
                 raise TooLarge(f"the video has more than {MOST_FRAMES} frames")
             if total % 1000 == 0:
                 yield None
         seconds = seconds or total / float(track.guessed_rate or 25)
-    count = int(
-        min(
-            max(seconds * multimodal.video_fps + 1e-6, FEWEST_FRAMES),
-            multimodal.video_frames,
-            total,
-        )
-    )
+    count = max(int(seconds * multimodal.video_fps + 1e-6), FEWEST_FRAMES)
+    count = min(count, multimodal.video_frames, total)
     count = max(count - count % multimodal.frames_per_token, 1)
-    wanted, frames, size = {n * total // count for n in range(count)}, [], None
+    wanted = {n * total // count for n in range(count)}
+    frames, size = [], None
     with opened(file) as container:
         for number, frame in enumerate(container.decode(_track(container))):
             if number in wanted:
                 picture = frame.to_image().rotate(frame.rotation, expand=True)
-                size = size or fitted(
-                    picture.width, picture.height, multimodal.unit, multimodal.video_pixels
-                )
+                size = size or fitted(*picture.size, multimodal.unit, multimodal.video_pixels)
                 frames.append(np.asarray(picture.resize(size, Image.Resampling.BICUBIC)))
             if len(frames) == count:
                 break
             yield None
     if not frames:
         raise InvalidRequest("the file holds no video")
-    yield Payload(kind="video", frames=np.stack(frames), seconds_per_frame=seconds / count)
+    yield FramesInput(kind="video", frames=np.stack(frames), seconds_per_frame=seconds / count)
 
 
 def _track(container: Any) -> Any:

@@ -6,39 +6,40 @@ import numpy as np
 
 from omni_ray.media import vad
 from omni_ray.media.recording import Recording
-from omni_ray.payload import Array, Payload
+from omni_ray.messages import AudioInput
+from omni_ray.payload import Array
 
-# Anything that may be speech is kept, provided that some of it surely is.
+# VAD thresholds. Anything that may be speech is kept, provided that some of it surely is.
 MAYBE, SURELY = 0.2, 0.5
-# In frames of 32 ms.
+# In VAD frames of 32 ms.
 MARGIN, LONG_PAUSE, PHRASE_PAUSE, SHORTEST_SPEECH = 25, 94, 6, 3
 FAR_QUIETER, MOST_GAIN = 2.5, 100
-Span = tuple[int, int]
+FrameSpan = tuple[int, int]
 
 
-def windows(recording: Recording, seconds: float) -> Generator[list[Payload], None, None]:
-    """Each step looks at one window's length of audio, and gives the windows that it found."""
+def windows(recording: Recording, seconds: float) -> Generator[list[AudioInput], None, None]:
+    """Each step scans `seconds` of audio, and yields its windows at the recording's own rate."""
     rate = recording.sample_rate
-    assert rate == vad.SAMPLE_RATE
-    size, position = int(seconds * rate), 0
-    while position < recording.samples:
+    size, position, final = int(seconds * rate), 0, not recording.samples
+    whole_frames = vad.samples_in(size * vad.SAMPLE_RATE // (vad.FRAME * rate), rate)
+    while not final:
         final = position + size >= recording.samples
-        audio = recording.read(position, size if final else size - size % vad.FRAME)
-        speech = vad.speech_probabilities(audio)
+        audio = recording.read(position, size if final else whole_frames)
+        speech = vad.speech_probabilities(audio, rate)
         spans, done = plan(speech, final)
-        yield [
-            Payload(
-                audio=_evened(audio[start * vad.FRAME : end * vad.FRAME], speech[start:end]),
-                sample_rate=rate,
-                start=(position + start * vad.FRAME) / rate,
+        found = []
+        for start, end in spans:
+            first, last = vad.samples_in(start, rate), vad.samples_in(end, rate)
+            window = _normalise_loudness(audio[first:last], speech[start:end], rate)
+            found.append(
+                AudioInput(audio=window, sample_rate=rate, start=(position + first) / rate)
             )
-            for start, end in spans
-        ]
-        position += done * vad.FRAME
+        yield found
+        position += vad.samples_in(done, rate)
 
 
-def plan(speech: Array, final: bool) -> tuple[list[Span], int]:
-    """The spans to transcribe, and the frame from which to look again."""
+def plan(speech: Array, final: bool) -> tuple[list[FrameSpan], int]:
+    """From speech probabilities: the spans to transcribe, and the frame to scan on from."""
     frames = len(speech)
     groups = _joined(_runs(speech > MAYBE), LONG_PAUSE)
     done = frames
@@ -57,23 +58,24 @@ def plan(speech: Array, final: bool) -> tuple[list[Span], int]:
     ], done
 
 
-def _evened(audio: Array, speech: Array) -> Array:
-    """Raises phrases that are far quieter than the rest. Models take those for background."""
+def _normalise_loudness(audio: Array, speech: Array, rate: int) -> Array:
+    """Also raises phrases that are far quieter than the rest. Models take those for background."""
     phrases = [run for run in _joined(_runs(speech > SURELY), PHRASE_PAUSE) if run[1] - run[0] > 8]
-    audio, loudest = audio - audio.mean(), vad.level(audio)
-    places, gains = list[int](), list[float]()
+    audio, loudest = audio - audio.mean(), vad.level(audio, rate)
+    frames, gains = list[int](), list[float]()
     for start, end in phrases:
-        level = vad.level(audio[start * vad.FRAME : end * vad.FRAME])
+        level = vad.level(audio[vad.samples_in(start, rate) : vad.samples_in(end, rate)], rate)
         gain = loudest / max(level, loudest / MOST_GAIN, vad.SILENT_LEVEL)
-        places += [(start - PHRASE_PAUSE // 2) * vad.FRAME, (end + 1) * vad.FRAME]
+        frames += [start - PHRASE_PAUSE // 2, end + 1]
         gains += [gain if gain > FAR_QUIETER else 1.0] * 2
     if max(gains, default=1) > 1:
-        audio = audio * np.interp(np.arange(len(audio)), places, gains).astype(np.float32)
-    return vad.levelled(audio)
+        edges = [vad.samples_in(frame, rate) for frame in frames]
+        audio = audio * np.interp(np.arange(len(audio)), edges, gains).astype(np.float32)
+    return vad.levelled(audio, rate=rate)
 
 
-def _joined(runs: list[Span], pause: int) -> list[Span]:
-    joined: list[Span] = []
+def _joined(runs: list[FrameSpan], pause: int) -> list[FrameSpan]:
+    joined: list[FrameSpan] = []
     for start, end in runs:
         if joined and start - joined[-1][1] < pause:
             start = joined.pop()[0]
@@ -91,6 +93,6 @@ def _best_pause(speech: Array) -> int:
     return first + int(later.argmin())
 
 
-def _runs(flags: Array) -> list[Span]:
+def _runs(flags: Array) -> list[FrameSpan]:
     edges = np.flatnonzero(np.diff(flags, prepend=False, append=False)).tolist()
     return list(zip(edges[::2], edges[1::2], strict=True))

@@ -14,11 +14,13 @@ from omni_ray.stages import MultimodalSpec
 from tests.support import encoded, tone
 from tests.tiny.requests import frames, image_file, video_file
 
-SENSES = MultimodalSpec(1000, 13, 32, 2, (1024, 2**20), (1024, 2**14), video_fps=2, video_frames=8)
+MULTIMODAL = MultimodalSpec(
+    1000, 13, 32, 2, (1024, 2**20), (1024, 2**14), video_fps=2, video_frames=8
+)
 
 
 def read(reader, data):
-    return list(reader(io.BytesIO(data), SENSES))[-1]
+    return list(reader(io.BytesIO(data), MULTIMODAL))[-1]
 
 
 @given(st.integers(1, 9000), st.integers(1, 9000), st.sampled_from([4096, 2**17, 2**20]))
@@ -33,11 +35,14 @@ def test_a_size_fits_its_budget_and_is_the_one_that_transformers_picks(width, he
 def test_a_photo_is_turned_upright_and_transparency_is_white():
     exif = Image.Exif()
     exif[0x0112] = 6
-    assert read(read_image, image_file(frames(1, 64, 96)[0], "JPEG", exif=exif))[
-        "frames"
-    ].shape == (1, 96, 64, 3)
-    assert (read(read_image, image_file(np.zeros((32, 32, 4), "u1")))["frames"] == 255).all()
-    assert (read(read_image, image_file(np.full((32, 32), 0x8000, "u2")))["frames"] == 128).all()
+    assert read(read_image, image_file(frames(1, 64, 96)[0], "JPEG", exif=exif)).frames.shape == (
+        1,
+        96,
+        64,
+        3,
+    )
+    assert (read(read_image, image_file(np.zeros((32, 32, 4), "u1"))).frames == 255).all()
+    assert (read(read_image, image_file(np.full((32, 32), 0x8000, "u2"))).frames == 128).all()
 
 
 def test_a_small_file_of_a_huge_picture_is_refused():
@@ -52,8 +57,8 @@ def test_a_small_file_of_a_huge_picture_is_refused():
 def test_video_is_sampled_evenly(count, fps, picked):
     numbered = np.arange(count, dtype="u1")[:, None, None, None] * np.ones((32, 32, 3), "u1")
     video = read(read_video, video_file(numbered, fps))
-    assert video["frames"][:, 0, 0, 0].tolist() == list(picked)
-    assert video["seconds_per_frame"] == pytest.approx(count / fps / len(picked))
+    assert video.frames[:, 0, 0, 0].tolist() == list(picked)
+    assert video.seconds_per_frame == pytest.approx(count / fps / len(picked))
 
 
 FILES = [
@@ -70,10 +75,10 @@ FILES = [
 @given(st.dictionaries(st.integers(0, 10**6), st.integers(0, 255), max_size=8))
 def test_a_damaged_file_is_read_or_refused_by_name(number, damage):
     reader, data = FILES[number][0], bytearray(FILES[number][1])
-    for place, value in damage.items():
-        data[place % (100 if place % 2 else len(data))] = value
+    for position, value in damage.items():
+        data[position % (100 if position % 2 else len(data))] = value
     try:
-        assert read(reader, bytes(data))["frames"].shape[-1] == 3
+        assert read(reader, bytes(data)).frames.shape[-1] == 3
     except (InvalidRequest, TooLarge) as error:
         assert error.message.startswith("the ")
 
