@@ -1,4 +1,4 @@
-"""The interface of a token loop, and the choice of one."""
+"""The `Engine` interface, its options, and the description of the decoder that it runs."""
 
 from collections.abc import AsyncGenerator, Callable, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -17,13 +17,15 @@ Precision = Literal["int8", "float32", "bfloat16", "float16"]
 
 
 class EngineOptions(Settings):
+    """A language model's options in the config."""
+
     engine: Literal["onnx", "torch", "vllm"] | None = None
-    engine_args: dict[str, Any] = {}  # for vLLM, as they are
+    engine_args: dict[str, Any] = {}  # passed to vLLM unchanged
     precision: Precision | None = None
     context: Count = 8192  # or the model's own, if that is less
     max_batch: Count | None = None
-    prefix_tokens: Annotated[int, Field(ge=0, strict=True)] = 4096  # of earlier prompts, kept
-    compile: StrictBool | None = None  # torch's steps; by default, on a GPU
+    prefix_tokens: Annotated[int, Field(ge=0, strict=True)] = 4096  # the prefix cache's size
+    compile: StrictBool | None = None  # torch.compile and CUDA graphs; by default, on a GPU
 
     @model_validator(mode="after")
     def _check_engine_args(self) -> Self:
@@ -36,7 +38,7 @@ class EngineOptions(Settings):
 
     @property
     def parallel_gpus(self) -> int:
-        """The GPUs that the model is spread over, or 0 if it is not."""
+        """The GPUs that tensor and pipeline parallelism need, or 0 without them."""
         size = self.engine_args.get
         gpus: int = size("tensor_parallel_size", 1) * size("pipeline_parallel_size", 1)
         return gpus if gpus > 1 else 0
@@ -56,15 +58,17 @@ class DecoderSpec:
 
     checkpoint: Checkpoint
     config: Mapping[str, Any]
-    names: Mapping[str, str] = field(default_factory=dict)  # a plain model's prefixes, as stored
+    names: Mapping[str, str] = field(default_factory=dict)  # tensor prefixes; see `Weights`
     build: Callable[[], Any] | None = None  # a module with `model` and `lm_head`, for a part
     takes_media: bool = False
-    sees: bool = False  # its positions have three axes
-    state_layer: int | None = None  # a prompt's states are the input of this layer
+    mrope: bool = False  # its positions have three axes: time, height and width
+    state_layer: int | None = None  # `Prompt.states` are the input of this layer
     vllm_args: Mapping[str, Any] = field(default_factory=dict)
 
 
 class Engine(Protocol):
+    """Generates tokens for many requests at once."""
+
     context: int
     vocabulary: int
 
@@ -73,7 +77,7 @@ class Engine(Protocol):
     ) -> AsyncGenerator[list[int], None]:
         """Yield the tokens that follow `emitted`, a stop token included, as they are ready.
 
-        Closing the generator ends the work.
+        Closing the generator aborts the request.
         """
 
     def check_health(self) -> None: ...

@@ -6,16 +6,17 @@ from omni_ray.runtime import Runtime
 
 
 def load_engine(decoder: DecoderSpec, options: EngineOptions, runtime: Runtime) -> Engine:
-    # Imported here so that the gateway can read EngineOptions without any of them.
+    """Load the engine that the options name, or the best one for this device and model."""
+    # Back ends are imported late, so that a process loads only the one that it runs.
     from omni_ray.engines.onnx.decoder_graph import unsupported
     from omni_ray.engines.scheduler import Runner, Scheduler
 
     obstacle = "it runs only on the CPU" if runtime.gpus else unsupported(decoder.config)
     if options.precision not in (None, "int8", "float32"):
         obstacle = obstacle or f"it has no {options.precision}"
-    usual = "vllm" if runtime.gpus or options.engine_args else "torch" if obstacle else "onnx"
+    default = "vllm" if runtime.gpus or options.engine_args else "torch" if obstacle else "onnx"
     runner: Runner
-    match options.engine or usual:
+    match options.engine or default:
         case "vllm":
             return _vllm(decoder, options, runtime)
         case "torch":

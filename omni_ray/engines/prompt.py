@@ -1,4 +1,4 @@
-"""What a token loop reads before it writes: tokens, some of which stand for media."""
+"""An engine's prompt: tokens, some of which are placeholders for media embeddings."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -18,7 +18,7 @@ class MediaEmbeddings:
 
     start: int
     rows: Array
-    places: Array | None = None  # `[3, rows]`: time, height and width. None counts on, as text.
+    positions: Array | None = None  # M-RoPE's `[3, rows]`; None numbers them as text
 
 
 @dataclass(eq=False)
@@ -26,7 +26,7 @@ class Prompt:
     tokens: Sequence[int]
     media: Sequence[MediaEmbeddings] = ()
     wants_states: bool = False
-    # One row a token, from the decoder's `state_layer`. Set before the first token is yielded.
+    # Hidden states from the decoder's `state_layer`, set before the first token is yielded.
     states: Array | None = None
 
     def media_within(self, start: int, count: int) -> Iterator[tuple[slice, Array]]:
@@ -39,12 +39,12 @@ class Prompt:
                 yield slice(first - start, after - start), rows
 
     def positions(self) -> Array:
-        """`[3, tokens]`. Whatever follows a picture counts on from its highest position."""
+        """M-RoPE positions, `[3, tokens]`. What follows an image continues from its highest."""
         parts, done, following = [], 0, 0.0
         for media in self.media:
-            if media.places is not None:
+            if media.positions is not None:
                 parts.append(text_positions(following, media.start - done))
-                parts.append(following + media.start - done + media.places)
+                parts.append(following + media.start - done + media.positions)
                 done, following = media.start + len(media.rows), float(parts[-1].max()) + 1
         parts.append(text_positions(following, len(self.tokens) - done))
         return np.concatenate(parts, axis=1, dtype=np.float32)

@@ -1,14 +1,14 @@
-"""Continuous batching: requests join and leave between any two steps."""
+"""The token loop, with continuous batching and chunked prefill, over any `Runner`."""
 
-import asyncio
 import queue
 import threading
 import time
 from collections.abc import AsyncGenerator, Callable, Hashable, Mapping, Sequence
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack, aclosing
 from dataclasses import dataclass, field
 from typing import Protocol
 
+from omni_ray.engines.channel import Delivery, TokenChannel
 from omni_ray.engines.prompt import Prompt
 from omni_ray.engines.sampling import Sampling, sample
 from omni_ray.errors import StageFailed
@@ -17,18 +17,16 @@ from omni_ray.runtime import Runtime
 from omni_ray.runtime.metrics import BATCH_SIZE, COMPUTE_TIME, QUEUE_TIME
 from omni_ray.runtime.pacing import TokenBundler
 
-Delivery = list[int] | Exception | None
-
 
 class Runner(Protocol):
-    """A model with one cache for each key. Only the scheduler's thread calls it."""
+    """A model with one KV cache for each key. Only the scheduler's thread calls it."""
 
     context: int
     vocabulary: int
-    prefill_tokens: int  # a long prompt is read in pieces, so that running streams keep moving
+    prefill_tokens: int  # the chunk size of a prefill, so that running streams keep moving
 
     def recall(self, key: Hashable, prompt: Prompt) -> int:
-        """Start a cache with what is known of the prompt's beginning. Returns how many tokens."""
+        """Start a KV cache from the prefix cache. Returns how many tokens were found there."""
 
     def prefill(self, key: Hashable, prompt: Prompt, tokens: Sequence[int]) -> Array:
         """Append a prompt's next tokens to one cache, new or not. Returns the last logits."""
@@ -45,10 +43,10 @@ class _Sequence:
     prompt: Prompt
     output: list[int]
     sampling: Sampling
-    deliver: Callable[[Delivery], None]  # None ends the stream
-    read: int = 0
+    deliver: Callable[[Delivery], None]
+    prefilled: int = 0  # tokens
     decoding: bool = False
-    over: bool = False
+    finished: bool = False
     queued: float = field(default_factory=time.monotonic)
 
     def __post_init__(self) -> None:
@@ -57,6 +55,8 @@ class _Sequence:
 
 
 class Scheduler:
+    """An `Engine` whose thread alternates one prefill chunk with one batched decode step."""
+
     def __init__(
         self, runner: Runner, runtime: Runtime, max_batch: int, trial: Prompt | None = None
     ) -> None:
@@ -75,30 +75,18 @@ class Scheduler:
     async def generate(
         self, prompt: Prompt, sampling: Sampling, emitted: Sequence[int] = ()
     ) -> AsyncGenerator[list[int], None]:
-        loop = asyncio.get_running_loop()
-        inbox: asyncio.Queue[Delivery] = asyncio.Queue()
-
-        def deliver(item: Delivery) -> None:
-            with suppress(RuntimeError):  # the loop has closed, so nobody is listening
-                loop.call_soon_threadsafe(inbox.put_nowait, item)
-
-        sequence = _Sequence(prompt, list(emitted), sampling, deliver)
+        channel = TokenChannel()
+        sequence = _Sequence(prompt, list(emitted), sampling, channel.deliver)
         if sampling.complete(emitted):
             return
         sequence.job.enter_context(self._runtime.activity.job())
         self._waiting.put(sequence)
         try:
-            while True:
-                items = [await inbox.get()]
-                items += [inbox.get_nowait() for _ in range(inbox.qsize())]
-                if tokens := [token for item in items if isinstance(item, list) for token in item]:
+            async with aclosing(channel.read()) as steps:
+                async for tokens in steps:
                     yield tokens
-                if isinstance(items[-1], Exception):
-                    raise items[-1]
-                if items[-1] is None:
-                    return
         finally:
-            sequence.over = True
+            sequence.finished = True
 
     def check_health(self) -> None:
         if not self._thread.is_alive():
@@ -114,13 +102,13 @@ class Scheduler:
     def _loop(self) -> None:
         while True:
             self._admit()
-            if reading := [s for s in self._running if not s.decoding]:
-                self._step(self._prefill, reading[:1])
-            if decoding := [s for s in self._running if s.decoding and not s.over]:
+            if prefilling := [s for s in self._running if not s.decoding]:
+                self._step(self._prefill, prefilling[:1])
+            if decoding := [s for s in self._running if s.decoding and not s.finished]:
                 self._step(self._decode, decoding)
 
     def _admit(self) -> None:
-        for sequence in [s for s in self._running if s.over]:
+        for sequence in [s for s in self._running if s.finished]:
             self._running.remove(sequence)
             self._runner.release(sequence)
             sequence.job.close()
@@ -128,7 +116,7 @@ class Scheduler:
             if self._running and self._waiting.empty():
                 return
             sequence = self._waiting.get()
-            if sequence.over:
+            if sequence.finished:
                 sequence.job.close()
             else:
                 self._running.append(sequence)
@@ -150,12 +138,13 @@ class Scheduler:
     def _prefill(self, batch: list[_Sequence]) -> None:
         (sequence,) = batch
         size = self._runner.prefill_tokens
-        sequence.read = sequence.read or self._runner.recall(sequence, sequence.prompt)
-        unread = [*sequence.prompt.tokens, *sequence.output][sequence.read :]
-        size -= len(unread) == size + 1  # one token alone is rounded differently
-        logits = self._runner.prefill(sequence, sequence.prompt, unread[:size])
-        sequence.read += size
-        if len(unread) <= size:
+        sequence.prefilled = sequence.prefilled or self._runner.recall(sequence, sequence.prompt)
+        pending = [*sequence.prompt.tokens, *sequence.output][sequence.prefilled :]
+        if len(pending) == size + 1:
+            size -= 1  # a last chunk of one token would be rounded differently
+        logits = self._runner.prefill(sequence, sequence.prompt, pending[:size])
+        sequence.prefilled += size
+        if len(pending) <= size:
             sequence.decoding = True
             self._emit(sequence, logits)
 
@@ -177,7 +166,7 @@ class Scheduler:
             self._end(sequence, None)
 
     def _end(self, sequence: _Sequence, error: Exception | None) -> None:
-        if not sequence.over:
-            sequence.over = True
+        if not sequence.finished:
+            sequence.finished = True
             sequence.bundler.flush()
             sequence.deliver(error)

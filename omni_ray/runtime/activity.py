@@ -7,7 +7,7 @@ from contextlib import contextmanager
 
 
 class Activity:
-    """Safe on any thread. A stream that waits for its input, or for its client, has no job here."""
+    """Counts jobs and times steps, on any thread. A stream that waits on a peer has no job."""
 
     def __init__(self, clock: Callable[[], float] = time.monotonic) -> None:
         self._clock = clock
@@ -19,7 +19,7 @@ class Activity:
 
     @contextmanager
     def job(self) -> Iterator[None]:
-        """Work that a model is doing, or that waits for one."""
+        """Count work that is running on a model, or queued for one."""
         self._count(1)
         try:
             yield
@@ -28,7 +28,7 @@ class Activity:
 
     @contextmanager
     def step(self) -> Iterator[None]:
-        """One run of a model."""
+        """Time one forward pass, so that a stuck one shows in `longest_step`."""
         self.stepping(key := object(), True)
         try:
             yield
@@ -48,13 +48,13 @@ class Activity:
             return max((self._clock() - began for began in self._steps.values()), default=0)
 
     def backlog(self) -> Callable[[], float]:
-        """A meter. Each reading is the mean number of jobs since the one before."""
+        """Make a meter. Each call of it gives the mean number of jobs since the call before."""
         before = self._count(0)
 
         def read() -> float:
             nonlocal before
-            (then, old), before = before, self._count(0)
-            now, new = before
+            then, old = before
+            now, new = before = self._count(0)
             return (new - old) / (now - then) if now > then else self._jobs
 
         return read

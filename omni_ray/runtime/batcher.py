@@ -1,4 +1,4 @@
-"""A thread that runs a model for many requests: the most urgent first, in batches."""
+"""Dynamic batching: runs a model for many requests on its own thread, earliest deadline first."""
 
 import asyncio
 import threading
@@ -26,7 +26,7 @@ class _Job(Generic[In, Out]):
 
 
 class Batcher(Generic[In, Out]):
-    """Never waits to fill a batch: a batch is what piled up during the one before."""
+    """Batches whatever queued up during the previous batch. It never waits to fill one."""
 
     def __init__(
         self,
@@ -35,7 +35,7 @@ class Batcher(Generic[In, Out]):
         max_batch: int = 1,
         lanes: int = 1,
     ) -> None:
-        """So many batches run side by side as there are `lanes`, if `run` allows that."""
+        """`lanes` is the number of threads. With more than one, `run` must be thread-safe."""
         self._run = run
         self._runtime = runtime
         self._max_batch = max_batch
@@ -54,7 +54,7 @@ class Batcher(Generic[In, Out]):
             return await asyncio.wrap_future(self._enqueue(item, kind, due))
 
     def warm_up(self, item: In) -> Out:
-        """Run an item on the worker's own thread, whose pools and buffers start cold."""
+        """Run an item on the batcher's own thread, whose pools and buffers start cold."""
         return self._enqueue(item, None, None).result()
 
     def check_health(self) -> None:
@@ -96,7 +96,7 @@ class Batcher(Generic[In, Out]):
     def _execute(self, batch: list[_Job[In, Out]]) -> None:
         try:
             results = list(zip(batch, self._run([job.item for job in batch]), strict=True))
-        except Exception as error:  # handed to the request that caused it
+        except Exception as error:  # retry each alone, so that only its own request fails
             if len(batch) == 1:
                 batch[0].result.set_exception(error)
             else:

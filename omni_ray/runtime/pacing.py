@@ -1,21 +1,22 @@
-"""When a stream's next piece is needed, and when it is worth a message."""
+"""Pacing of streams: playback deadlines, a head start against gaps, and bundling of tokens."""
 
 import time
 from collections.abc import Callable, Sequence
 from contextlib import aclosing
+from typing import TypeVar
 
-from omni_ray.messages import Chunks
-from omni_ray.payload import Payload
+from omni_ray.messages import Stream
 
-# A stream that is silent so far can wait unheard, while one that is playing cannot.
+# The deadline of a stream's first audio. A late start is less audible than a gap.
 UNHEARD_SECONDS = 0.75
 # A message between processes costs about as much as a small model's token.
 HELD_SHARE, LONGEST_HOLD = 0.25, 0.1
 Clock = Callable[[], float]
+T = TypeVar("T")
 
 
 class PlaybackClock:
-    """Plays a stream from its first audio on. `due` is for a Worker."""
+    """Estimates when a client's audio buffer runs dry. `due` is that deadline, for a `Batcher`."""
 
     def __init__(self, clock: Clock = time.monotonic) -> None:
         self._clock = clock
@@ -26,10 +27,11 @@ class PlaybackClock:
         return self._clock() + UNHEARD_SECONDS if self._runs_dry is None else self._runs_dry
 
     def give(self, seconds: float) -> None:
+        """Count audio that was sent to the client."""
         self._runs_dry = max(self._runs_dry or 0, self._clock()) + seconds
 
 
-async def head_start(chunks: Chunks, needed: Callable[[Payload], bool]) -> Chunks:
+async def head_start(chunks: Stream[T], needed: Callable[[T], bool]) -> Stream[T]:
     """Holds the first chunk until the second is ready, if `needed`. A late start beats a gap."""
     async with aclosing(chunks):
         if (first := await anext(chunks, None)) is None:
@@ -43,7 +45,7 @@ async def head_start(chunks: Chunks, needed: Callable[[Payload], bool]) -> Chunk
 
 
 class TokenBundler:
-    """The first tokens go at once. Later ones wait for company, for a share of the reply's age."""
+    """Coalesces tokens into fewer messages, holding them for a share of the reply's age at most."""
 
     def __init__(self, send: Callable[[list[int]], object], clock: Clock = time.monotonic) -> None:
         self._send, self._clock = send, clock

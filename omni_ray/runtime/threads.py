@@ -16,7 +16,7 @@ NICENESS = 5
 
 
 def default_threads(cpus: float = MOST) -> int:
-    """One a physical core, within `cpus` and the cores that this process may use."""
+    """One thread for each physical core, within `cpus` and the cores that this process may use."""
     limits = [int(cpus), MOST]
     if psutil.LINUX:
         limits.append(len(psutil.Process().cpu_affinity()))
@@ -26,7 +26,7 @@ def default_threads(cpus: float = MOST) -> int:
 
 
 def at_low_priority(load: Callable[[], T]) -> T:
-    """Load models so that the threads which they start give way to those that carry messages.
+    """Run `load` on a niced thread, so that the model's threads yield to those that do I/O.
 
     Otherwise a finished chunk waits for a core while the next one is made. Only Linux has a
     priority for each thread.

@@ -12,10 +12,12 @@ from omni_ray.stages import Runtime, Stage
 # AudioSeal takes 16 or 24 kHz, and never resamples. With one rate, a detector need not guess.
 SAMPLE_RATE = 24_000
 BITS = 16
-Part = Literal["generator", "detector"]
+AudioSealPart = Literal["generator", "detector"]
 
 
 class Watermark:
+    """The configured AudioSeal checkpoint. `around` wraps a vocoder in it."""
+
     def __init__(self, config: WatermarkConfig, where: str = "args.watermark") -> None:
         self.message = config.message
         self._where = where
@@ -24,7 +26,7 @@ class Watermark:
         except ConfigError as error:
             raise ConfigError(f"{where}: {error.message}") from None
 
-    def file(self, part: Part) -> Path:
+    def file(self, part: AudioSealPart) -> Path:
         if not find_spec("audioseal"):
             raise ConfigError("watermarks need AudioSeal: install omni-ray[watermark]")
         try:

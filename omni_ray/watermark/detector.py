@@ -1,4 +1,4 @@
-"""Looks for the mark in a file."""
+"""Detects AudioSeal's watermark in an audio file."""
 
 import math
 from contextlib import closing
@@ -18,14 +18,17 @@ WINDOW = 30 * SAMPLE_RATE  # so that memory does not grow with the file
 
 @torch.inference_mode()
 def detect(path: Path, file: IO[bytes]) -> tuple[float, int]:
-    place = Placement(torch.device("cpu"), torch.float32)
-    detector, marked, votes = load("detector", path, place), 0, torch.zeros(BITS)
+    """The share of the samples that are watermarked, and the message that they carry."""
+    placement = Placement(torch.device("cpu"), torch.float32)
+    detector = load("detector", path, placement)
+    marked, votes = 0, torch.zeros(BITS)
     with closing(Recording(SAMPLE_RATE)) as recording:
         for _ in decode(file, recording, math.inf):
             pass
         for start in range(0, recording.samples, WINDOW):
-            audio = place.floats(recording.read(start, WINDOW))
-            chances, bits = detector(audio[None, None])
-            marked += int((chances[0, 1] > 0.5).sum())
+            audio = placement.floats(recording.read(start, WINDOW))
+            probs, bits = detector(audio[None, None])
+            marked += int((probs[0, 1] > 0.5).sum())
             votes += bits[0].logit(1e-6) * len(audio)
-    return marked / max(recording.samples, 1), int("".join(str(int(v > 0)) for v in votes), 2)
+    digits = "".join("1" if vote > 0 else "0" for vote in votes)
+    return marked / max(recording.samples, 1), int(digits, 2)

@@ -1,7 +1,7 @@
-"""Marks a stream piece by piece, as AudioSeal would mark it whole.
+"""Watermarks a stream piece by piece, with the same result as AudioSeal on the whole clip.
 
-All that it remembers is a payload, which goes out with each chunk. So any replica can go on from
-any chunk, although AudioSeal's memory reaches back to the start.
+AudioSeal's state reaches back to the start of the stream. All of it is in a `MarkerState` that
+goes out with each chunk, so any replica can resume from any chunk.
 """
 
 import math
@@ -15,6 +15,7 @@ import torch
 from omni_ray.payload import Array, Payload
 from omni_ray.runtime.device import Placement, as_array
 from omni_ray.watermark import BITS, SAMPLE_RATE
+from omni_ray.watermark.messages import MarkerState
 from omni_ray.watermark.weights import load
 
 FRAME = 320  # AudioSeal loses audio that is not in whole frames
@@ -23,24 +24,28 @@ NOTHING = np.zeros(0, np.float32)
 
 
 class Marker:
-    """For one thread at a time."""
+    """AudioSeal's streaming generator. It is not thread-safe."""
 
     def __init__(self, path: Path, message: int, place: Placement) -> None:
-        self._model, self._place = load("generator", path, place), place
+        self._model, self._placement = load("generator", path, place), place
         self._message = place.exact([[int(bit) for bit in f"{message:0{BITS}b}"]])
         # The model's own `streaming()` reaches only one of these.
         self._layers = [m for m in self._model.modules() if hasattr(m, "streaming_forever")]
 
-    def mark(self, state: Payload, audio: Array, rate: int, last: bool) -> tuple[Payload, Array]:
-        """An empty state begins a stream. Until the `last` piece, under 30 ms are held back."""
-        context, audio = _resampled(state.get("context"), audio, rate, last)
-        audio = np.concatenate([state.get("held", NOTHING), audio])
+    def mark(
+        self, state: Payload, audio: Array, rate: int, last: bool
+    ) -> tuple[MarkerState, Array]:
+        """Watermark a piece. An empty state begins a stream. Until `last`, under 30 ms are held."""
+        state = MarkerState.of(state)
+        context, audio = _resampled(state.context, audio, rate, last)
+        audio = np.concatenate([NOTHING if state.held is None else state.held, audio])
         ready = len(audio) if last else len(audio) - len(audio) % FRAME
-        layers, marked = state.get("layers", ()), NOTHING
+        layers, marked = state.layers, NOTHING
         if ready:
             layers, marked = self._run(layers, np.pad(audio[:ready], (0, -ready % FRAME)))
-        state = Payload() if last else Payload(context=context, held=audio[ready:], layers=layers)
-        return state, marked[:ready]
+        if last:
+            return MarkerState(), marked[:ready]
+        return MarkerState(context=context, held=audio[ready:], layers=layers), marked[:ready]
 
     @torch.inference_mode()
     def _run(self, states: Any, audio: Array) -> tuple[Any, Array]:
@@ -48,9 +53,9 @@ class Marker:
             layer.streaming_forever(1)
         for layer, state in zip(self._layers, states, strict=False):
             for name, value in state.items():
-                value = self._place.floats(value) if isinstance(value, np.ndarray) else value
+                value = self._placement.floats(value) if isinstance(value, np.ndarray) else value
                 setattr(layer._streaming_state, name, value)
-        marked = self._model(self._place.floats(audio)[None, None], message=self._message)
+        marked = self._model(self._placement.floats(audio)[None, None], message=self._message)
         states = [
             {
                 name: as_array(value).copy() if isinstance(value, torch.Tensor) else value
@@ -62,7 +67,7 @@ class Marker:
 
 
 def _resampled(context: Array | None, audio: Array, rate: int, last: bool) -> tuple[Array, Array]:
-    """soxr's own stream cannot be saved, so each piece is resampled between its neighbours."""
+    """Resample a piece between its neighbours, since soxr's own stream cannot be saved."""
     if rate == SAMPLE_RATE:
         return NOTHING, audio
     period = rate // math.gcd(rate, SAMPLE_RATE)  # after which the two clocks meet again

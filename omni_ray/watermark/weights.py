@@ -1,4 +1,4 @@
-"""AudioSeal's networks, filled from its files. Its own loader would run any code in them."""
+"""Loads AudioSeal's networks safely. Its own loader would run any code in their files."""
 
 import os
 from pathlib import Path
@@ -8,12 +8,12 @@ import torch
 
 from omni_ray.errors import ConfigError
 from omni_ray.runtime.device import Placement
-from omni_ray.watermark import Part
+from omni_ray.watermark import AudioSealPart
 from omni_ray.weights.modules import skeleton
 from omni_ray.weights.pickles import fold_weight_norms, load_tensors, read_pickle
 
 
-class _Inert:
+class _PickleStub:
     """Stands in for each class that a file names. They hold only its training settings."""
 
     def __init__(self, *_: object) -> None:
@@ -23,27 +23,30 @@ class _Inert:
         self.state = state
 
 
-def _network(part: Part) -> Any:
-    """With random weights, as the package's own card describes it."""
+def _network(part: AudioSealPart) -> Any:
+    """Build a network with random weights, from the package's own model card."""
     os.environ.setdefault("NO_TORCH_COMPILE", "1")  # or it compiles in the middle of a request
     from audioseal import builder, loader
     from omegaconf import OmegaConf
 
-    marks = part == "generator"
-    card: Any = loader.load_local_model_config(f"audioseal_{'wm' if marks else part}_streaming")
-    kind: Any = builder.AudioSealWMConfig if marks else builder.AudioSealDetectorConfig
+    is_generator = part == "generator"
+    card: Any = loader.load_local_model_config(
+        f"audioseal_{'wm' if is_generator else part}_streaming"
+    )
+    kind: Any = builder.AudioSealWMConfig if is_generator else builder.AudioSealDetectorConfig
     settings: Any = OmegaConf.to_container(card)
     config = loader.AudioSeal.parse_config(settings, kind)
-    return builder.create_generator(config) if marks else builder.create_detector(config)
+    return builder.create_generator(config) if is_generator else builder.create_detector(config)
 
 
-def load(part: Part, path: Path, place: Placement) -> Any:
+def load(part: AudioSealPart, path: Path, place: Placement) -> Any:
+    """Load the generator or the detector strictly."""
     try:
-        named = torch.serialization.get_unsafe_globals_in_checkpoint(path)
-    except Exception:  # `unpickled` says what is wrong with it
-        named = []
-    stand_ins: Any = [(_stand_in(name), name) for name in named]
-    with torch.serialization.safe_globals(stand_ins):
+        unsafe = torch.serialization.get_unsafe_globals_in_checkpoint(path)
+    except Exception:  # `read_pickle` says what is wrong with it
+        unsafe = []
+    stubs: Any = [(_stub(name), name) for name in unsafe]
+    with torch.serialization.safe_globals(stubs):
         content = read_pickle(path)
     if _plain(_plain(content.get("xp.cfg", {}), "_content").get("normalizer"), "_val"):
         raise ConfigError(f"{path.name} wants AudioSeal's normalizer, which cannot stream")
@@ -60,11 +63,11 @@ def _unwrapped(name: str) -> str:
     return name.replace(".inner_conv.", ".")
 
 
-def _stand_in(name: str) -> Any:
-    """torch fills only a real dict with items."""
-    return (lambda *_: {}) if name.endswith("dict") else type("Inert", (_Inert,), {})
+def _stub(name: str) -> Any:
+    """A harmless stub for a pickled global. torch fills only a real dict with items."""
+    return (lambda *_: {}) if name.endswith("dict") else type("Inert", (_PickleStub,), {})
 
 
 def _plain(setting: Any, field: str) -> Any:
-    """What one of OmegaConf's nodes held."""
-    return setting.state.get(field, {}) if isinstance(setting, _Inert) else setting
+    """The value that a stubbed OmegaConf node held."""
+    return setting.state.get(field, {}) if isinstance(setting, _PickleStub) else setting

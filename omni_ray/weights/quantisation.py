@@ -4,6 +4,7 @@ import torch
 
 
 def quantise(module: torch.nn.Module) -> None:
+    """Replace every linear layer with an `Int8Linear`, in place."""
     for parent in list(module.modules()):
         for name, child in parent.named_children():
             if type(child) is torch.nn.Linear:
@@ -11,7 +12,7 @@ def quantise(module: torch.nn.Module) -> None:
 
 
 class Int8Linear(torch.nn.Module):
-    """Each row of the input has its own scale, so no request changes another's result."""
+    """An int8 linear layer. Each input row has its own scale, so no request affects another."""
 
     def __init__(self, linear: torch.nn.Linear) -> None:
         super().__init__()

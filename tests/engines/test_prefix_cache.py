@@ -17,8 +17,8 @@ prompts = st.lists(st.integers(0, 1), min_size=1, max_size=12)
 def test_what_is_found_is_a_prefix_and_with_room_the_longest(history, room):
     prefixes = PrefixCache(room)
     for number, prompt in enumerate(history):
-        count, held = prefixes.find(Prompt(prompt))
-        assert (held or [])[:count] == prompt[:count]
+        count, cached = prefixes.find(Prompt(prompt))
+        assert (cached or [])[:count] == prompt[:count]
         assert count <= min(room, len(prompt) - 1)
         if room == 1000:
             shared = (
@@ -31,7 +31,7 @@ def test_what_is_found_is_a_prefix_and_with_room_the_longest(history, room):
         prefixes.keep(Prompt(prompt), lambda count, prompt=prompt: prompt[:count])
 
 
-def test_the_prompt_used_longest_ago_makes_room():
+def test_the_least_recently_used_prompt_is_evicted():
     prefixes = PrefixCache(20)
     for token in (1, 2, 1, 3):
         prefixes.keep(Prompt([token] * 10), str)
@@ -47,7 +47,7 @@ def test_nothing_from_a_clip_on_is_shared():
 
 
 @pytest.mark.parametrize("kind", ["onnx", "torch"])
-async def test_a_later_turn_reads_only_what_is_new_and_answers_alike(tmp_path, kind):
+async def test_a_later_turn_prefills_only_what_is_new_and_answers_alike(tmp_path, kind):
     """The default engine has real weights, in int8."""
     tiny("llama", tmp_path)
     model, precision = (LLM, "int8") if kind == "onnx" else (tmp_path, "float32")

@@ -14,7 +14,9 @@ from hypothesis import strategies as st
 from omni_ray.config import Args
 from omni_ray.errors import ConfigError
 from omni_ray.in_process import load_pipeline
+from omni_ray.messages import AudioInput
 from omni_ray.models import open_models
+from omni_ray.models.qwen3_omni.messages import OmniCodes
 from omni_ray.models.qwen3_omni.modules import PREFIXES
 from omni_ray.models.qwen3_omni.talker import FRAMES_PER_TOKEN, SPARE_FRAMES
 from omni_ray.payload import Payload
@@ -70,9 +72,9 @@ class Watched:
         self.stage, self.gate, self.chunks, self.calls = stage, gate, [], 0
         self.check = stage.check
 
-    def connect(self, opening):
+    def connect(self, start):
         self.calls += 1
-        connection = self.stage.connect(opening)
+        connection = self.stage.connect(start)
         connection.messages = lambda real=connection.messages: self.watch(real())
         return connection
 
@@ -100,9 +102,9 @@ def chat(pipeline, name, seed=0, **options):
     for message in CONVERSATIONS[name]:
         parts = message["content"] if isinstance(message["content"], list) else []
         for part in (part for part in parts if "data" in part):
-            heard = {"audio": part["data"], "sample_rate": 16_000}
-            seen = {"kind": "video", "frames": part["data"], "seconds_per_frame": 0.5}
-            media.append(heard if part["type"] == "audio" else seen)
+            audio = {"audio": part["data"], "sample_rate": 16_000}
+            video = {"kind": "video", "frames": part["data"], "seconds_per_frame": 0.5}
+            media.append(audio if part["type"] == "audio" else video)
         plain = [{key: value for key, value in part.items() if key != "data"} for part in parts]
         messages.append(message | {"content": plain or message["content"]})
     options = {"conversation": json.dumps({"messages": messages}), **GREEDY, **options}
@@ -181,8 +183,8 @@ async def test_qwen3_omni_does_not_speak_a_stop_string(omni, omni_answers):
     assert (
         text_of(await collect(chat(rewired(omni, thinker=thinker), "text", stop=[stop]))) == shown
     )
-    said = sum(len(chunk["embeddings"]) for chunk in thinker.chunks)
-    assert 0 < said <= TOKENS - 2
+    spoken_tokens = sum(len(chunk["embeddings"]) for chunk in thinker.chunks)
+    assert 0 < spoken_tokens <= TOKENS - 2
 
 
 @pytest.mark.parametrize("stage", STAGES)
@@ -207,9 +209,9 @@ def vocoder(tiny_omni):
 def test_qwen3_omni_streamed_code2wav_equals_whole(tiny_omni, vocoder, sizes):
     codes = np.random.default_rng(0).integers(0, CODES, (sum(sizes), BOOKS))
     pieces = np.split(codes, np.cumsum(sizes)[:-1])
-    inputs = stream_of(Payload(codes=piece, begins=n == 0) for n, piece in enumerate(pieces))
+    inputs = stream_of(OmniCodes(codes=piece, begins=n == 0) for n, piece in enumerate(pieces))
     chunks = asyncio.run(collect(vocoder.run(Call(Payload(), inputs))))
-    assert all(a["offset"] + len(a["audio"]) == b["offset"] for a, b in pairwise(chunks))
+    assert all(a.offset + len(a.audio) == b.offset for a, b in pairwise(chunks))
     np.testing.assert_allclose(audio_of(chunks), tiny_omni.whole(codes), atol=1e-4, rtol=0)
 
 
@@ -217,7 +219,7 @@ async def test_qwen3_omni_gives_each_clip_of_a_batch_its_own_rows(tiny_omni):
     encoder = open_models(args(tiny_omni.folder))[0].load(Runtime("encoder", 1))
     clips = [sound(length) for length in [*range(800, 33_000, 1237), 16_000, 128_000, 128_160]]
     chunks = await asyncio.gather(
-        *(encoder.encode(Payload(audio=c, sample_rate=16_000)) for c in clips)
+        *(encoder.encode(AudioInput(audio=c, sample_rate=16_000)) for c in clips)
     )
     for clip, chunk in zip(clips, chunks, strict=True):
         inputs = tiny_omni.inputs([user(("audio", clip))])
@@ -254,7 +256,7 @@ async def test_qwen3_omni_speaks_a_long_text_in_passages_and_resumes(tiny_omni, 
         rewired(omni, talker=talker).speak(Job(), stream_of(text), Voice("ethan"))
     )
     assert sum(chunk["begins"] for chunk in talker.chunks) >= 3
-    assert all(a["offset"] + len(a["audio"]) == b["offset"] for a, b in pairwise(whole))
+    assert all(a.offset + len(a.audio) == b.offset for a, b in pairwise(whole))
     mortals = {name: Mortal(omni.stages[name], [2, 1 + 2 * n]) for n, name in enumerate(STAGES[1:])}
     resumed = await collect(rewired(omni, **mortals).speak(Job(), stream_of(text), Voice("ethan")))
     np.testing.assert_allclose(audio_of(resumed), audio_of(whole), atol=1e-4, rtol=0)
@@ -277,8 +279,8 @@ def test_qwen3_omni_speech_route(server):
 async def test_qwen3_omni_transcribes_by_asking(omni, tiny_omni):
     window = stream_of([{"audio": (audio := sound(8000)), "sample_rate": 16_000}])
     (chunk,) = await collect(omni.transcribe(Job(), window, {"language": "fr"}))
-    asked = user(("audio", audio), ("text", "Transcribe the French audio into text."))
-    assert chunk["text"].startswith(" " + tiny_omni.answer(tiny_omni.inputs([asked]), 4)[0])
+    message = user(("audio", audio), ("text", "Transcribe the French audio into text."))
+    assert chunk["text"].startswith(" " + tiny_omni.answer(tiny_omni.inputs([message]), 4)[0])
 
 
 def test_qwen3_omni_pixel_budgets_are_separate(tiny_omni):
@@ -357,6 +359,6 @@ def test_qwen3_omni_runs_in_bfloat16(tiny_omni, omni_answers):
     assert audio.std() == pytest.approx(omni_answers["mixed"][2].std(), rel=0.2)
 
 
-def test_qwen3_omni_long_prompts_are_read_in_blocks(server, omni_answers, monkeypatch):
+def test_qwen3_omni_long_prompts_are_prefilled_in_blocks(server, omni_answers, monkeypatch):
     monkeypatch.setattr("omni_ray.engines.torch.packed.QUERY_BLOCK", 7)
     assert_same(ask(server, "mixed"), omni_answers["mixed"])

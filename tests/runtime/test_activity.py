@@ -25,8 +25,8 @@ def test_the_backlog_is_a_mean_over_time():
 
 async def test_queued_and_running_jobs_count():
     runtime, go = Runtime("vocoder", 1), threading.Event()
-    worker = Batcher(lambda batch: [go.wait()], runtime)
-    jobs = asyncio.gather(*map(worker.submit, range(3)))
+    batcher = Batcher(lambda batch: [go.wait()], runtime)
+    jobs = asyncio.gather(*map(batcher.submit, range(3)))
     await asyncio.sleep(0)
     assert round(runtime.activity.backlog()(), 3) == 3
     go.set()

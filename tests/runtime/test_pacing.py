@@ -25,13 +25,13 @@ def test_a_stream_about_to_run_dry_goes_before_a_new_one_and_that_before_one_far
 
 
 def test_playback_starts_again_after_a_gap():
-    listener = PlaybackClock(clock := Clock())
-    listener.give(1)
-    listener.give(1)
-    assert listener.due == 102
+    playback = PlaybackClock(clock := Clock())
+    playback.give(1)
+    playback.give(1)
+    assert playback.due == 102
     clock.now = 110
-    listener.give(1)
-    assert listener.due == 111
+    playback.give(1)
+    assert playback.due == 111
 
 
 @given(st.lists(st.floats(0.001, 0.3), min_size=1, max_size=200))

@@ -13,6 +13,7 @@ from omni_ray.cli import main
 from omni_ray.config import Args, WatermarkConfig, parse
 from omni_ray.errors import ConfigError
 from omni_ray.in_process import load_pipeline
+from omni_ray.messages import DuplexAudio
 from omni_ray.payload import Payload
 from omni_ray.pipeline import Job, Pipeline, Voice
 from omni_ray.runtime.streams import numbered, stream_of
@@ -105,6 +106,25 @@ async def test_watermark_holds_nothing_back_where_an_utterance_ends(stage):
     first, second = await collect(stage.run(Call(Payload(), stream_of(inputs))))
     assert len(first["audio"]) == 1000
     np.testing.assert_array_equal(first["audio"], second["audio"])
+
+
+@pytest.mark.parametrize("own_state", [Payload(step=3), "any value", None])
+async def test_a_plain_vocoder_gets_its_own_keys_and_resume_state_back(setting, own_state):
+    script = Script(echo)
+    stage = Watermark(WatermarkConfig(**setting)).around(script, Runtime("vocoder", 2))
+    inputs = [Payload(audio=sound(1000), sample_rate=24_000, phase=7, resume=own_state)] * 2
+    whole = await collect(stage.run(Call(Payload(), stream_of(inputs))))
+    rest = await collect(stage.run(Call(Payload(), stream_of(inputs[1:]), [Payload(whole[0])])))
+    (emitted,) = script.calls[1].emitted
+    assert (emitted["phase"], emitted["consumed"], emitted.get("resume")) == (7, 1, own_state)
+    np.testing.assert_array_equal(joined(rest), joined(whole[1:]))
+
+
+async def test_the_watermarks_last_chunk_in_duplex_belongs_to_the_last_unit(stage):
+    unit = DuplexAudio(audio=sound(1000), sample_rate=24_000, unit=4, reply=1, segment=3)
+    _, last = await collect(stage.run(Call(Payload(task="duplex"), stream_of([unit]))))
+    last = DuplexAudio.of(Payload(last))
+    assert (last.unit, last.reply, last.segment, last.ends, len(last.audio)) == (4, 1, 3, True, 40)
 
 
 async def speak(pipeline, voice, text="Hello, and good morning."):

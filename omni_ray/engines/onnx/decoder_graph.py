@@ -36,6 +36,8 @@ def unsupported(config: Mapping[str, Any]) -> str | None:
 
 @dataclass(frozen=True)
 class Shape:
+    """The decoder's sizes and variant."""
+
     layers: int
     width: int
     heads: int
@@ -48,6 +50,8 @@ class Shape:
 
 
 class DecoderGraph:
+    """Adds a decoder's layers to a graph."""
+
     def __init__(
         self, graph: GraphBuilder, weights: Weights, shape: Shape, attention: FusedAttention
     ) -> None:
@@ -57,42 +61,48 @@ class DecoderGraph:
         self._attention = attention
 
     def logits(self, angles: Array, rope_scale: float) -> str:
-        """Of each row's final position, from `embeddings`."""
+        """The logits of each row's last position, computed from the input `embeddings`."""
         graph = self._graph
         rotary = [graph.tensor((f(angles) * rope_scale).astype("f4")) for f in (np.cos, np.sin)]
-        stream = "embeddings"
+        residual = "embeddings"
         for layer in range(self._shape.layers):
-            at = f"model.layers.{layer}"
-            qkv = self._project(self._norm(stream, f"{at}.input_layernorm"), f"{at}.self_attn")
+            prefix = f"model.layers.{layer}"
+            qkv = self._project(
+                self._norm(residual, f"{prefix}.input_layernorm"), f"{prefix}.self_attn"
+            )
             attended = self._attention.add_to(graph, layer, qkv, rotary)
-            stream = graph.op("Add", stream, self._linear(attended, f"{at}.self_attn.o_proj"))
-            normed = self._norm(stream, f"{at}.post_attention_layernorm")
-            stream = graph.op("Add", stream, self._mlp(normed, f"{at}.mlp"))
-        final = graph.op("Gather", stream, graph.indices(-1), axis=1)
+            residual = graph.op(
+                "Add", residual, self._linear(attended, f"{prefix}.self_attn.o_proj")
+            )
+            normed = self._norm(residual, f"{prefix}.post_attention_layernorm")
+            residual = graph.op("Add", residual, self._mlp(normed, f"{prefix}.mlp"))
+        final = graph.op("Gather", residual, graph.indices(-1), axis=1)
         return self._linear(self._norm(final, "model.norm"), self._shape.output_head)
 
-    def _project(self, x: str, at: str) -> list[str]:
-        q, k, v = (f"{at}.{name}_proj" for name in "qkv")
+    def _project(self, x: str, prefix: str) -> list[str]:
+        q, k, v = (f"{prefix}.{name}_proj" for name in "qkv")
         if not self._shape.norms_heads:
             return [self._linear(x, q, k, v)]
         return [
-            self._norm_heads(self._linear(x, q), f"{at}.q_norm"),
-            self._norm_heads(self._linear(x, k), f"{at}.k_norm"),
+            self._norm_heads(self._linear(x, q), f"{prefix}.q_norm"),
+            self._norm_heads(self._linear(x, k), f"{prefix}.k_norm"),
             self._linear(x, v),
         ]
 
-    def _mlp(self, x: str, at: str) -> str:
+    def _mlp(self, x: str, prefix: str) -> str:
         op = self._graph.op
-        gate = op("QuickGelu", self._linear(x, f"{at}.gate_proj"), domain=FUSED, alpha=1.0)
-        return self._linear(op("Mul", gate, self._linear(x, f"{at}.up_proj")), f"{at}.down_proj")
+        gate = op("QuickGelu", self._linear(x, f"{prefix}.gate_proj"), domain=FUSED, alpha=1.0)
+        return self._linear(
+            op("Mul", gate, self._linear(x, f"{prefix}.up_proj")), f"{prefix}.down_proj"
+        )
 
-    def _norm(self, x: str, at: str) -> str:
-        scale = self._graph.tensor(self._weights[f"{at}.weight"])
+    def _norm(self, x: str, prefix: str) -> str:
+        scale = self._graph.tensor(self._weights[f"{prefix}.weight"])
         return self._graph.op("SimplifiedLayerNormalization", x, scale, epsilon=self._shape.epsilon)
 
-    def _norm_heads(self, x: str, at: str) -> str:
+    def _norm_heads(self, x: str, prefix: str) -> str:
         heads = self._graph.reshape(x, 0, 0, -1, self._shape.head_size)
-        return self._graph.reshape(self._norm(heads, at), 0, 0, -1)
+        return self._graph.reshape(self._norm(heads, prefix), 0, 0, -1)
 
     def _linear(self, x: str, *names: str) -> str:
         """Several projections of one input run as one."""

@@ -30,7 +30,7 @@ def new_graph(int8: bool) -> Iterator["GraphBuilder"]:
 
 
 class GraphBuilder:
-    """Each method adds nodes, and returns the name of their result."""
+    """Builds an ONNX graph. Each method adds nodes, and returns the name of their result."""
 
     def __init__(self, int8: bool, data: BinaryIO) -> None:
         self._int8 = int8
@@ -62,7 +62,7 @@ class GraphBuilder:
         return y if bias is None else self.op("Add", y, self.tensor(bias))
 
     def bulk_linear(self, x: str, weight: Array, bias: Array) -> str:
-        """For many rows of one request. In int8 it is twice as fast, and a row has one scale."""
+        """`linear` for many rows of one request. In int8, one scale a row doubles its speed."""
         if not self._int8:
             return self.linear(x, weight, bias)
         stored, scales = _quantise(weight, weight.shape[1])
@@ -71,8 +71,8 @@ class GraphBuilder:
         parts = [stored[:, 0].T, scales[:, 0], np.full(len(weight), 128, np.uint8)]
         if _signed_is_exact():
             parts = [(parts[0] - 128).view(np.int8), parts[1]]
-        evened = self.op("Div", x, peaks)
-        y = self.op("DynamicQuantizeMatMul", evened, *map(self.tensor, parts), domain=FUSED)
+        scaled = self.op("Div", x, peaks)
+        y = self.op("DynamicQuantizeMatMul", scaled, *map(self.tensor, parts), domain=FUSED)
         return self.op("Add", self.op("Mul", y, peaks), self.tensor(bias))
 
     def reshape(self, x: str, *shape: int) -> str:
@@ -92,8 +92,8 @@ class GraphBuilder:
         )
         self._data.write(bytes(-self._data.tell() % 64))
         file = Path(self._data.name).name
-        place = {"location": file, "offset": self._data.tell(), "length": array.nbytes}
-        for key, value in place.items():
+        location = {"location": file, "offset": self._data.tell(), "length": array.nbytes}
+        for key, value in location.items():
             tensor.external_data.add(key=key, value=str(value))
         self._data.write(array.tobytes())
         self._tensors.append(tensor)
@@ -102,7 +102,7 @@ class GraphBuilder:
     def open(
         self, inputs: Inputs, outputs: Mapping[str, str], threads: int
     ) -> ort.InferenceSession:
-        """`outputs` gives float results their public names."""
+        """Save the graph and open a session. `outputs` gives float results their names."""
         info, code = helper.make_tensor_value_info, helper.np_dtype_to_tensor_dtype
         renames = [helper.make_node("Identity", [v], [k]) for k, v in outputs.items() if k != v]
         graph = helper.make_graph(

@@ -1,4 +1,4 @@
-"""Keys and values for a batch, in the one block that fused attention wants."""
+"""The ONNX engine's KV cache: the whole batch in the one block that fused attention needs."""
 
 from collections.abc import Hashable
 
@@ -10,13 +10,13 @@ STEP = 256  # capacity grows by this many tokens
 
 
 class BatchKVCache:
-    """`block` is [caches, rows, heads, capacity, head size]. Rows in use come first."""
+    """A KV `block` of [caches, rows, heads, capacity, head size]. Rows in use come first."""
 
     def __init__(self, caches: int, heads: int, head_size: int, least: int = STEP) -> None:
         self.block: Array = np.zeros((caches, 1, heads, least, head_size), np.float32)
         self.keys: list[Hashable] = []
         self.lengths: list[int] = []
-        self._least = least
+        self._min_capacity = least
 
     def row(self, key: Hashable) -> int:
         if key not in self.keys:
@@ -28,7 +28,8 @@ class BatchKVCache:
         """Start a row with `[caches, heads, tokens, head size]`."""
         row, length = self.row(key), held.shape[2]
         self.reserve(length)
-        self.block[:, row, :, :length], self.lengths[row] = held, length
+        self.block[:, row, :, :length] = held
+        self.lengths[row] = length
 
     def reserve(self, length: int) -> None:
         """Make room for every row to hold this many tokens. May replace `block`."""
@@ -48,8 +49,8 @@ class BatchKVCache:
             self.block[:, row, :, :last_length] = self.block[:, len(self.keys), :, :last_length]
         # Give back what one long conversation took.
         needed = (max(self.lengths, default=0) // STEP + 1) * STEP
-        if self.block.shape[3] > 2 * max(needed, self._least):
-            self._resize(max(len(self.keys), 1), max(needed, self._least))
+        if self.block.shape[3] > 2 * max(needed, self._min_capacity):
+            self._resize(max(len(self.keys), 1), max(needed, self._min_capacity))
 
     def _resize(self, rows: int, capacity: int) -> None:
         caches, _, heads, _, head_size = self.block.shape

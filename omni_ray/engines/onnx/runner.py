@@ -1,4 +1,4 @@
-"""The CPU engine for common decoders."""
+"""The scheduler's `Runner` on ONNX Runtime, for common decoders on the CPU."""
 
 from collections.abc import Hashable, Mapping, Sequence
 from typing import Any
@@ -20,6 +20,8 @@ from omni_ray.weights.safetensors import Weights
 
 
 class OnnxRunner:
+    """Builds a decoder's fused graph, and runs its prefill and decode steps."""
+
     prefill_tokens = 128
 
     def __init__(self, decoder: DecoderSpec, options: EngineOptions, runtime: Runtime) -> None:
@@ -37,15 +39,15 @@ class OnnxRunner:
         with new_graph(int8) as graph:
             logits = DecoderGraph(graph, weights, shape, attention).logits(angles, rope_scale)
             inputs: Inputs = {"embeddings": (np.float32, ["rows", "tokens", shape.width])}
-            self._steps = DecoderSession(
+            self._session = DecoderSession(
                 graph, [attention], inputs, {"logits": logits}, runtime.threads
             )
-        self._prefixes = PrefixCache[Array](options.prefix_tokens)
+        self._prefix_cache = PrefixCache[Array](options.prefix_tokens)
 
     def recall(self, key: Hashable, prompt: Prompt) -> int:
-        count, held = self._prefixes.find(prompt)
-        if held is not None:
-            self._cache.fill(key, held[:, :, :count])
+        count, kv = self._prefix_cache.find(prompt)
+        if kv is not None:
+            self._cache.fill(key, kv[:, :, :count])
         return count
 
     def prefill(self, key: Hashable, prompt: Prompt, tokens: Sequence[int]) -> Array:
@@ -53,15 +55,18 @@ class OnnxRunner:
         start = self._cache.lengths[row]
         for where, media in prompt.media_within(start, len(tokens)):
             embeddings[0, where] = media
-        logits: Array = self._steps.run(key, [len(tokens)], {"embeddings": embeddings})[0][0]
+        logits: Array = self._session.run(key, [len(tokens)], {"embeddings": embeddings})[0][0]
         if start < len(prompt.tokens) <= start + len(tokens):
-            self._prefixes.keep(prompt, lambda count: self._cache.block[:, row, :, :count].copy())
+            self._prefix_cache.keep(
+                prompt, lambda count: self._cache.block[:, row, :, :count].copy()
+            )
         return logits
 
     def decode(self, tokens: Mapping[Hashable, int]) -> Sequence[Array]:
-        span = self._steps.span(list(tokens))
+        span = self._session.span(list(tokens))
         inputs = {"embeddings": self._embed([[tokens.get(key, 0)] for key in span])}
-        (logits,) = self._steps.run(span[0], [key in tokens for key in span], inputs)
+        counts = [1 if key in tokens else 0 for key in span]
+        (logits,) = self._session.run(span[0], counts, inputs)
         return [logits[span.index(key)] for key in tokens]
 
     def release(self, key: Hashable) -> None:

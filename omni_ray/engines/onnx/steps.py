@@ -1,4 +1,4 @@
-"""A decoder graph with its caches. A step for the whole batch is one ONNX Runtime call."""
+"""Runs a decoder graph over its KV caches. A step for the whole batch is one ONNX Runtime call."""
 
 from collections.abc import Hashable, Mapping, Sequence
 
@@ -11,16 +11,16 @@ from omni_ray.payload import Array
 
 
 class FusedAttention:
-    """Fused attention that appends to a cache in place. `name` tells a graph's caches apart."""
+    """Fused attention that appends to a cache in addresses. `name` tells a graph's caches apart."""
 
     def __init__(self, name: str, cache: BatchKVCache, heads: int, even: bool = False) -> None:
-        """One token alone takes a kernel that rounds differently, which int8 magnifies.
+        """With `even`, every step has a padding token after its own.
 
-        With `even`, every step has a blank token after its own. Tokens that are read as a prompt
-        then give the very logits that they gave one by one, and a resumed reply is unchanged.
+        One token alone takes a kernel that rounds differently, which int8 magnifies. With the
+        padding, prefill gives the very logits that decode gave, so a resumed reply is unchanged.
         """
         self.name, self.cache, self._heads = name, cache, heads
-        self.blanks = int(even)
+        self.blanks = 1 if even else 0
 
     def add_to(
         self,
@@ -59,8 +59,9 @@ class FusedAttention:
 
 
 class DecoderSession:
-    """Its graph reads `embeddings`, and `fed`, which says how many of a row's tokens are real.
+    """An ONNX Runtime session of a decoder, bound to its KV caches.
 
+    The graph's input `fed` says how many of a row's tokens are real.
     All the caches have the same keys. Only the first grows.
     """
 
@@ -82,20 +83,22 @@ class DecoderSession:
         self._bound: tuple[object, ort.IOBinding] | None = None
 
     def span(self, keys: Sequence[Hashable]) -> list[Hashable]:
-        """The keys of a step for these. One in between, whose prompt is half read, idles."""
+        """The keys of the contiguous rows that cover these. One in mid-prefill among them idles."""
         rows = [self._cache.row(key) for key in keys]
         return self._cache.keys[min(rows) : max(rows) + 1]
 
     def run(self, first: Hashable, fed: Sequence[int], inputs: Mapping[str, Array]) -> list[Array]:
         """Runs the rows from `first` on. Returns the graph's outputs."""
-        rows = slice(row := self._cache.row(first), row + len(fed))
+        row = self._cache.row(first)
+        rows = slice(row, row + len(fed))
         counts = np.array(fed, np.int32)
         blanks = self._attentions[0].blanks
         attended = np.where(counts > 0, counts + blanks, 0).astype(np.int32)
         values = {**inputs, "fed": attended}
         for attention in self._attentions:
             before = np.array(attention.cache.lengths[rows], np.int32)
-            attention.cache.reserve(longest := int(before.max()) + max(fed) + blanks)
+            longest = int(before.max()) + max(fed) + blanks
+            attention.cache.reserve(longest)
             values[f"{attention.name}.last"] = before + attended - 1
             values[f"{attention.name}.longest"] = np.array(longest, np.int32)
         binding = self._bind_caches(rows)
@@ -109,10 +112,10 @@ class DecoderSession:
         return [outputs[n].numpy().copy() for n in range(len(self._results))]
 
     def _bind_caches(self, rows: slice) -> ort.IOBinding:
-        """Past and present are the same memory, so attention appends in place."""
+        """Past and present are the same memory, so attention appends in addresses."""
         blocks = {attention.name: attention.cache.block[:, rows] for attention in self._attentions}
-        place = [(views.ctypes.data, views.shape, views.strides) for views in blocks.values()]
-        if self._bound is None or self._bound[0] != place:
+        addresses = [(views.ctypes.data, views.shape, views.strides) for views in blocks.values()]
+        if self._bound is None or self._bound[0] != addresses:
             binding = self._session.io_binding()
             for name in self._results:  # outputs come back in the order of their first binding
                 binding.bind_output(name)
@@ -121,5 +124,5 @@ class DecoderSession:
                     memory = ("cpu", 0, np.float32, view.shape, view.ctypes.data)
                     binding.bind_input(f"{name}.past.{n}", *memory)
                     binding.bind_output(f"{name}.present.{n}", *memory)
-            self._bound = place, binding
+            self._bound = addresses, binding
         return self._bound[1]

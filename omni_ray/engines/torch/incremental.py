@@ -1,13 +1,22 @@
-"""A decoder that its streams feed by hand. They keep their own caches, and share each step."""
+"""Incremental decoding: callers add input between tokens, and their steps are batched.
+
+`Scheduler` needs the whole prompt first, and owns the loop. A talker or a duplex model gets its
+input while it generates, so here the caller owns the loop and the KV cache.
+"""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
-from itertools import groupby
 from typing import Any, Generic, TypeVar
 
+import numpy as np
 import torch
 
-from omni_ray.engines.torch.packed import ATTENTION, SequenceKVCache, packed_states
+from omni_ray.engines.torch.packed import (
+    ATTENTION,
+    SequenceKVCache,
+    packed_states,
+    rollback_on_error,
+)
 from omni_ray.engines.torch.static_shape import StaticShapeDecoder
 from omni_ray.payload import Array
 from omni_ray.runtime import Runtime
@@ -20,7 +29,7 @@ Choose = Callable[[Array], int]
 
 @dataclass(eq=False)
 class DecodeContext(Generic[Row]):
-    """What one stream has said to the model. `unread` goes in with its next step."""
+    """One stream's KV cache, and the `unread` input that goes in with its next step."""
 
     unread: list[Row] = field(default_factory=list)
     cache: SequenceKVCache = field(default_factory=SequenceKVCache)
@@ -34,10 +43,12 @@ class _Step(Generic[Row]):
     cache: SequenceKVCache
     rows: Sequence[Row]
     choose: Choose | None
-    states: int
+    states: int  # how many of the last rows' hidden states to return
 
 
 class IncrementalDecoder(Generic[Row]):
+    """Batches the steps of many streams. A `Row` is whatever `embed` turns into one embedding."""
+
     def __init__(
         self,
         body: Any,
@@ -50,16 +61,16 @@ class IncrementalDecoder(Generic[Row]):
     ) -> None:
         body.set_attn_implementation(ATTENTION)
         self._body, self._head, self._embed = body, head, embed
-        self._fixed = StaticShapeDecoder(body, place, True) if compiles else None
-        # A long prompt is read in pieces, so that running streams keep moving.
-        self._piece = 128 if place.device.type == "cpu" else 512
-        self._worker = Batcher(self._run, runtime, max_batch)
+        self._static = StaticShapeDecoder(body, place, True) if compiles else None
+        # Chunked prefill, so that running streams keep moving.
+        self._chunk_rows = 128 if place.device.type == "cpu" else 512
+        self._batcher = Batcher(self._run, runtime, max_batch)
 
     def warm_up(self, row: Row) -> None:
         cache = SequenceKVCache()
         for count in (2, 1, 3):  # a prompt, a token, and several
-            self._worker.warm_up(_Step(cache, [row] * count, lambda _: 0, 1))
-        if self._fixed:  # several rows for several streams is a graph of its own
+            self._batcher.warm_up(_Step(cache, [row] * count, lambda _: 0, 1))
+        if self._static:  # several rows for several streams is a graph of its own
             other = SequenceKVCache()
             for caches in ([other], [cache, other]):
                 self._run([_Step(each, [row] * 3, None, 0) for each in caches])
@@ -71,25 +82,29 @@ class IncrementalDecoder(Generic[Row]):
         states: int = 0,
         due: float | None = None,
     ) -> tuple[int, list[Array]]:
-        """The choice among the next logits, and the hidden states of so many last rows."""
-        kept: list[Array] = []
+        """Run the unread rows. Returns the chosen token, and the last `states` hidden states."""
+        collected: list[Array] = []
         while True:
-            rows, context.unread = context.unread[: self._piece], context.unread[self._piece :]
+            rows, context.unread = (
+                context.unread[: self._chunk_rows],
+                context.unread[self._chunk_rows :],
+            )
             wanted = min(max(states - len(context.unread), 0), len(rows))
             step = _Step(context.cache, rows, None if context.unread else choose, wanted)
-            token, hidden = await self._worker.submit(step, due=due)
-            kept += hidden
+            token, hidden = await self._batcher.submit(step, due=due)
+            collected += hidden
             if not context.unread:
-                return token, kept
+                return token, collected
 
     def check_health(self) -> None:
-        self._worker.check_health()
+        self._batcher.check_health()
 
     @torch.inference_mode()
     def _run(self, batch: list[_Step[Row]]) -> list[tuple[int, list[Array]]]:
-        lengths = [step.cache.length for step in batch]
-        try:
-            hidden = self._read(batch)
+        caches = [step.cache for step in batch]
+        with rollback_on_error(caches):
+            rows = [self._embed(step.rows) for step in batch]
+            hidden = extend_caches(self._body, self._static, caches, rows)
             logits = as_array(self._head(torch.stack([states[-1] for states in hidden])))
             return [
                 (
@@ -98,23 +113,30 @@ class IncrementalDecoder(Generic[Row]):
                 )
                 for step, states, row in zip(batch, hidden, logits, strict=True)
             ]
-        except Exception:  # the worker tries each again alone
-            for step, length in zip(batch, lengths, strict=True):
-                step.cache.length = length
-            raise
 
-    def _read(self, batch: list[_Step[Row]]) -> list[torch.Tensor]:
-        def shape(step: _Step[Row]) -> int:
-            """Zero for those that are packed, and otherwise the rows of a fixed step."""
-            return len(step.rows) if self._fixed and step.cache.length else 0
 
-        hidden: dict[SequenceKVCache, torch.Tensor] = {}
-        for count, steps in [
-            (n, [*alike]) for n, alike in groupby(sorted(batch, key=shape), shape)
-        ]:
-            caches, rows = [step.cache for step in steps], [self._embed(s.rows) for s in steps]
-            if self._fixed and count:
-                hidden.update(zip(caches, self._fixed.run(caches, torch.stack(rows)), strict=True))
-            else:
-                hidden.update(zip(caches, packed_states(self._body, caches, rows), strict=True))
-        return [hidden[step.cache] for step in batch]
+def extend_caches(
+    model: Any,
+    static: StaticShapeDecoder | None,
+    caches: Sequence[SequenceKVCache],
+    rows: Sequence[torch.Tensor],
+    positions: Sequence[Array] = (),
+) -> list[torch.Tensor]:
+    """Append each request's rows to its KV cache, and return their hidden states.
+
+    Prompts have any length, so they are packed. Later rows take a static-shape step, if there
+    is one, with the other requests that add as many.
+    """
+    groups: dict[int, list[int]] = {}  # requests by their rows in a static step; 0 is packed
+    for number, cache in enumerate(caches):
+        groups.setdefault(len(rows[number]) if static and cache.length else 0, []).append(number)
+    hidden: dict[int, torch.Tensor] = {}
+    for count, group in sorted(groups.items()):
+        own_caches, own_rows = [caches[n] for n in group], [rows[n] for n in group]
+        joined = np.concatenate([positions[n] for n in group], axis=1) if positions else None
+        if static and count:
+            states = list(static.run(own_caches, torch.stack(own_rows), joined))
+        else:
+            states = list(packed_states(model, own_caches, own_rows, joined))
+        hidden.update(zip(group, states, strict=True))
+    return [hidden[number] for number in range(len(caches))]

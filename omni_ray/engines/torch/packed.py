@@ -1,10 +1,11 @@
-"""Runs unlike requests through a transformers decoder as one row, with no padding.
+"""Packed batches: requests of any lengths go through a transformers decoder as one sequence.
 
-Every layer but attention treats tokens one by one, so the requests share those. Attention is
-ours: it gives each request its own cache.
+Every layer but attention treats tokens one by one, so no padding is needed. Our attention
+function gives each request its own KV cache.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from functools import partial
 from typing import Any
 
@@ -20,7 +21,7 @@ QUERY_BLOCK = 256  # so that memory grows with a prompt's length, and not with i
 
 
 class SequenceKVCache:
-    """One request's keys and values. A step that fails leaves it as it was."""
+    """One request's KV cache. A forward pass that fails leaves its `length` as it was."""
 
     def __init__(self) -> None:
         self.length = 0
@@ -29,18 +30,30 @@ class SequenceKVCache:
     def prefix(self, length: int) -> "SequenceKVCache":
         copy = SequenceKVCache()
         copy.length = length
-        copy.layers = {layer: held[:, :, :length].clone() for layer, held in self.layers.items()}
+        copy.layers = {layer: kv[:, :, :length].clone() for layer, kv in self.layers.items()}
         return copy
 
     def extended(self, layer: int, new: torch.Tensor) -> torch.Tensor:
-        """Both are `[2, heads, tokens, size]`."""
-        end, held = self.length + new.shape[2], self.layers.get(layer, new[:, :, :0])
-        if held.shape[2] < end:
+        """Append to a layer's KV, and return all of it. Both are `[2, heads, tokens, size]`."""
+        end, kv = self.length + new.shape[2], self.layers.get(layer, new[:, :, :0])
+        if kv.shape[2] < end:
             larger = new.new_empty(*new.shape[:2], end + max(end // 4, 16), new.shape[3])
-            larger[:, :, : self.length] = held[:, :, : self.length]
-            held = self.layers[layer] = larger
-        held[:, :, self.length : end] = new
-        return held[:, :, :end]
+            larger[:, :, : self.length] = kv[:, :, : self.length]
+            kv = self.layers[layer] = larger
+        kv[:, :, self.length : end] = new
+        return kv[:, :, :end]
+
+
+@contextmanager
+def rollback_on_error(caches: Sequence[SequenceKVCache]) -> Iterator[None]:
+    """Undo a batch's step if any part of it fails, since `Batcher` retries each request alone."""
+    lengths = [cache.length for cache in caches]
+    try:
+        yield
+    except Exception:
+        for cache, length in zip(caches, lengths, strict=True):
+            cache.length = length
+        raise
 
 
 def run_packed(
@@ -59,7 +72,7 @@ def packed_states(
     rows: Sequence[torch.Tensor],
     positions: Array | None = None,
 ) -> Sequence[torch.Tensor]:
-    """The same, with the hidden state of every row."""
+    """Like `run_packed`, but returns the hidden state of every row."""
     counts, device = [len(part) for part in rows], rows[0].device
     spans = list(zip(caches, counts, strict=True))
     if positions is None:
@@ -79,34 +92,34 @@ def _attend(
     spans: Sequence[tuple[SequenceKVCache, int]],
     layer: int,
     query: torch.Tensor,
-    fresh: torch.Tensor,
+    new_kv: torch.Tensor,
     scaling: float,
     sliding_window: int | None,
 ) -> torch.Tensor:
     counts = [count for _, count in spans]
-    queries, pairs = query.split(counts, dim=2), fresh[:, 0].split(counts, dim=2)
+    queries, pairs = query.split(counts, dim=2), new_kv[:, 0].split(counts, dim=2)
     outputs = []
-    for (cache, count), asking, new in zip(spans, queries, pairs, strict=True):
-        held = cache.extended(layer, new)
+    for (cache, count), own_query, new in zip(spans, queries, pairs, strict=True):
+        kv = cache.extended(layer, new)
         if count == 1:
-            keys, values = held[:, :, -(sliding_window or 0) :].chunk(2)
-            outputs.append(attention(asking, keys, values, scale=scaling, enable_gqa=True))
+            keys, values = kv[:, :, -(sliding_window or 0) :].chunk(2)
+            outputs.append(attention(own_query, keys, values, scale=scaling, enable_gqa=True))
             continue
         # With a mask, the kernels that need little memory cannot share keys among heads.
-        held = held.repeat_interleave(query.shape[1] // new.shape[1], dim=1)
+        kv = kv.repeat_interleave(query.shape[1] // new.shape[1], dim=1)
         end = cache.length
-        for block in asking.split(QUERY_BLOCK, dim=2):
+        for block in own_query.split(QUERY_BLOCK, dim=2):
             start, end = end, end + block.shape[2]
-            places = torch.arange(end, device=query.device)
-            mask = places <= places[start:, None]
+            columns = torch.arange(end, device=query.device)
+            mask = columns <= columns[start:, None]
             if sliding_window:
-                mask &= places > places[start:, None] - sliding_window
-            keys, values = held[:, :, :end].chunk(2)
+                mask &= columns > columns[start:, None] - sliding_window
+            keys, values = kv[:, :, :end].chunk(2)
             outputs.append(attention(block, keys, values, mask, scale=scaling))
     return torch.cat(outputs, dim=2)
 
 
-def _ours(
+def _delegate_attention(
     module: Any,
     query: torch.Tensor,
     key: torch.Tensor,
@@ -118,9 +131,9 @@ def _ours(
     sliding_window: int | None = None,
     **_: Any,
 ) -> tuple[torch.Tensor, None]:
-    """Hands attention to the `attend` that the model was called with."""
+    """The attention function that transformers calls. It defers to the forward pass's `attend`."""
     result = attend(module.layer_idx, query, torch.stack([key, value]), scaling, sliding_window)
     return result.transpose(1, 2), None
 
 
-AttentionInterface.register(ATTENTION, _ours)
+AttentionInterface.register(ATTENTION, _delegate_attention)

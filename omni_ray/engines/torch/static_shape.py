@@ -1,6 +1,7 @@
-"""Steps of a transformers decoder in a few fixed shapes, which a GPU can replay as graphs.
+"""Static-shape decode steps over a KV pool, for torch.compile and CUDA graph capture.
 
-All keys and values are in one pool, so the step's only moving parts are small tables of slots.
+A CUDA graph needs fixed addresses, which a KV cache for each request would not have. With one
+pool, only small tables of slots change from step to step.
 """
 
 import weakref
@@ -23,7 +24,7 @@ SHORTEST_SPAN = 32
 def compiled(
     function: Callable[..., torch.Tensor], place: Placement
 ) -> Callable[..., torch.Tensor]:
-    """As one graph, or not at all. Sizes are fixed unless a caller marks them."""
+    """Compile as one graph, or raise. Sizes are static unless a caller marks them dynamic."""
     mode = "reduce-overhead" if place.device.type == "cuda" else None
     options: dict[str, Any] = {"fullgraph": True, "dynamic": False, "isolate_recompiles": True}
     graph = torch.compile(function, mode=mode, **options)
@@ -37,9 +38,11 @@ class _Slots:
 
 
 class StaticShapeDecoder:
+    """Runs a transformers decoder on the pool. If it compiles, sizes round up to powers of two."""
+
     def __init__(self, model: Any, place: Placement, compiles: bool) -> None:
         model.set_attn_implementation(ATTENTION)
-        self._model, self._place, self._compiles = model, place, compiles
+        self._model, self._placement, self._compiles = model, place, compiles
         config, attention = model.config, model.layers[0].self_attn
         windows = [getattr(layer.self_attn, "sliding_window", None) for layer in model.layers]
         self._window: int | None = max(windows) if all(windows) else None  # type: ignore[type-var]
@@ -56,52 +59,53 @@ class StaticShapeDecoder:
     ) -> torch.Tensor:
         """Append `[requests, tokens, width]`, and return their hidden states.
 
-        `positions` is `[3, requests]`, for one token each. A cache cannot go back to `run_packed`.
+        `positions` is `[3, requests]`, for one token each. A cache moves into the pool for good.
         """
         batch, count = rows.shape[:2]
         slots = [self._reserve(cache, count) for cache in caches]
-        held = np.array([c.length - own.first for c, own in zip(caches, slots, strict=True)])
-        spare = 0 if batch == 1 and count > 1 else self._size(batch, 2) - batch
-        tokens = self._size(count, 1)
-        table = np.zeros((batch + spare, self._size(held.max() + tokens, SHORTEST_SPAN)), np.int64)
+        lengths = np.array([c.length - own.first for c, own in zip(caches, slots, strict=True)])
+        padding = 0 if batch == 1 and count > 1 else self._bucket(batch, 2) - batch
+        tokens = self._bucket(count, 1)
+        table = np.zeros(
+            (batch + padding, self._bucket(lengths.max() + tokens, SHORTEST_SPAN)), np.int64
+        )
         for row, own in enumerate(slots):
-            table[row, : held[row] + count] = own.numbers[: held[row] + count]
+            table[row, : lengths[row] + count] = own.numbers[: lengths[row] + count]
         starts = np.array([cache.length for cache in caches]) if positions is None else positions
-        places = np.pad(starts, [(0, 0)] * (starts.ndim - 1) + [(0, spare)])[..., None]
-        inputs = [
-            pad(rows, (0, 0, 0, tokens - count, 0, spare)).contiguous(),
-            *map(self._place.exact, (places + np.arange(tokens), np.pad(held, (0, spare)), table)),
-        ]
-        hidden = self._replayed(*inputs) if self._compiles else self._step(*inputs, self._pool)
+        starts = np.pad(starts, [(0, 0)] * (starts.ndim - 1) + [(0, padding)])[..., None]
+        indices = starts + np.arange(tokens), np.pad(lengths, (0, padding)), table
+        padded = pad(rows, (0, 0, 0, tokens - count, 0, padding)).contiguous()
+        inputs = [padded, *map(self._placement.exact, indices)]
+        hidden = self._run_compiled(*inputs) if self._compiles else self._step(*inputs, self._pool)
         for cache in caches:
             cache.length += count
         return hidden[:batch, :count]
 
-    def _size(self, size: int, least: int) -> int:
+    def _bucket(self, size: int, least: int) -> int:
         return max(least, 1 << int(size - 1).bit_length()) if self._compiles else int(size)
 
-    def _replayed(self, *inputs: torch.Tensor) -> torch.Tensor:
-        """One compilation serves every size. A GPU then records a graph for each."""
+    def _run_compiled(self, *inputs: torch.Tensor) -> torch.Tensor:
+        """Run the compiled step. One compilation serves every size, each with its CUDA graph."""
         for tensor, dimensions in zip(inputs, [(0, 1), (-2, -1), (0,), (0, 1)], strict=True):
             for dimension in (d % tensor.ndim for d in dimensions if tensor.shape[d] > 1):
                 torch._dynamo.maybe_mark_dynamic(tensor, dimension)
-        # The usual loop over experts depends on the data. This way suits only a few tokens.
+        # The default loop over experts depends on the data. `batched_mm` suits only a few tokens.
         config = self._model.config
-        usual, config._experts_implementation = config._experts_implementation, "batched_mm"
+        default, config._experts_implementation = config._experts_implementation, "batched_mm"
         try:
             return self._step(*inputs, self._pool)
         finally:
-            config._experts_implementation = usual
+            config._experts_implementation = default
 
     def _forward(
         self,
         rows: torch.Tensor,
         positions: torch.Tensor,
-        held: torch.Tensor,
+        lengths: torch.Tensor,
         table: torch.Tensor,
         pool: list[torch.Tensor],
     ) -> torch.Tensor:
-        columns = held[:, None] + torch.arange(rows.shape[1], device=rows.device)
+        columns = lengths[:, None] + torch.arange(rows.shape[1], device=rows.device)
         written = table.gather(1, columns)
         ages = columns[:, None, :, None] - torch.arange(table.shape[1], device=rows.device)
 
@@ -124,25 +128,25 @@ class StaticShapeDecoder:
 
     def _reserve(self, cache: SequenceKVCache, count: int) -> _Slots:
         if (own := self._slots.get(cache)) is None:
-            own = _Slots(0, self._take(cache.length))
+            own = _Slots(0, self._allocate(cache.length))
             weakref.finalize(cache, self._free.extend, own.numbers)
-            for layer, held in cache.layers.items():
-                self._pool[layer][:, own.numbers] = held[:, :, : cache.length].transpose(1, 2)
+            for layer, kv in cache.layers.items():
+                self._pool[layer][:, own.numbers] = kv[:, :, : cache.length].transpose(1, 2)
             self._slots[cache] = own
             cache.layers.clear()
         if self._window and (stale := cache.length - self._window - own.first) > 0:
             self._free.extend(own.numbers[:stale])
             del own.numbers[:stale]
             own.first += stale
-        own.numbers.extend(self._take(cache.length + count - own.first - len(own.numbers)))
+        own.numbers.extend(self._allocate(cache.length + count - own.first - len(own.numbers)))
         return own
 
-    def _take(self, count: int) -> list[int]:
+    def _allocate(self, count: int) -> list[int]:
         while len(self._free) < count:
             size = self._pool[0].shape[1]
             larger = max(2 * size, FIRST_POOL)
-            for layer, held in enumerate(self._pool):
-                self._pool[layer] = grown = pad(held, (0, 0, 0, 0, 0, larger - size))
+            for layer, kv in enumerate(self._pool):
+                self._pool[layer] = grown = pad(kv, (0, 0, 0, 0, 0, larger - size))
                 torch._dynamo.maybe_mark_dynamic(grown, 1)
                 torch._dynamo.mark_static_address(grown, guard=False)  # or each replay copies it
             self._free.extend(range(size, larger))

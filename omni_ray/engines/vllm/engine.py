@@ -1,4 +1,4 @@
-"""The GPU engine: vLLM, through its public interfaces only."""
+"""The `Engine` interface over vLLM's `AsyncLLM`. `__init__.py` lists the internals that it uses."""
 
 import asyncio
 import os
@@ -7,7 +7,7 @@ import threading
 import time
 import uuid
 from collections.abc import AsyncGenerator, Iterator, Sequence
-from contextlib import aclosing, contextmanager, suppress
+from contextlib import aclosing, contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -20,6 +20,7 @@ from vllm.v1.metrics.loggers import StatLoggerBase
 
 from omni_ray.checkpoint import SHARD_INDEX, TOKENIZER_FILES
 from omni_ray.engines.base import DecoderSpec, EngineOptions
+from omni_ray.engines.channel import TokenChannel
 from omni_ray.engines.prompt import Prompt
 from omni_ray.engines.sampling import GREEDY_BELOW, Sampling, rng_at
 from omni_ray.engines.vllm.inputs import engine_input
@@ -28,7 +29,6 @@ from omni_ray.payload import Array
 from omni_ray.runtime import Runtime
 from omni_ray.runtime.metrics import BATCH_SIZE, COMPUTE_TIME, QUEUE_TIME
 from omni_ray.runtime.pacing import TokenBundler
-from omni_ray.runtime.streams import take
 
 FILES = (
     *TOKENIZER_FILES,
@@ -42,7 +42,7 @@ STATES_SECONDS = 60
 
 
 class VllmEngine:
-    """vLLM gets a loop of its own, so that it can be warmed up before anything is served."""
+    """Runs vLLM on an event loop of its own, so that it can warm up before anything is served."""
 
     def __init__(self, decoder: DecoderSpec, options: EngineOptions, runtime: Runtime) -> None:
         self._decoder, self._runtime = decoder, runtime
@@ -64,15 +64,10 @@ class VllmEngine:
     async def generate(
         self, prompt: Prompt, sampling: Sampling, emitted: Sequence[int] = ()
     ) -> AsyncGenerator[list[int], None]:
-        loop = asyncio.get_running_loop()
-        inbox: asyncio.Queue[list[int] | Exception | None] = asyncio.Queue()
-
-        def deliver(item: list[int] | Exception | None) -> None:
-            with suppress(RuntimeError):  # the loop has closed, so nobody is listening
-                loop.call_soon_threadsafe(inbox.put_nowait, item)
+        channel = TokenChannel()
 
         async def run() -> None:
-            bundler = TokenBundler(deliver)
+            bundler = TokenBundler(channel.deliver)
             try:
                 with self._working():
                     if prompt.wants_states:
@@ -86,12 +81,13 @@ class VllmEngine:
             except Exception as error:  # handed to the request that caused it
                 ending = error
             bundler.flush()
-            deliver(ending)
+            channel.deliver(ending)
 
         running = asyncio.run_coroutine_threadsafe(run(), self._loop)
         try:
-            while (tokens := await take(inbox)) is not None:
-                yield tokens
+            async with aclosing(channel.read()) as steps:
+                async for tokens in steps:
+                    yield tokens
         finally:
             running.cancel()  # vLLM aborts a request whose reader is cancelled
 
@@ -101,7 +97,7 @@ class VllmEngine:
 
     @contextmanager
     def _working(self) -> Iterator[None]:
-        """vLLM counts as stuck if it has requests, and none of them gets a token."""
+        """Count a request. vLLM is stuck if it has some, and none of them gets a token."""
         activity = self._runtime.activity
         self._requests += 1
         if self._requests == 1:
@@ -115,8 +111,8 @@ class VllmEngine:
                 activity.stepping(self, False)
 
     async def _start(self, arguments: Any) -> None:
-        # It binds to whichever loop is running when it is made.
-        stats = [lambda *_: _Stats(self._runtime)]
+        # AsyncLLM binds to whichever loop is running when it is made.
+        stats = [lambda *_: _VllmStatLogger(self._runtime)]
         self._llm: Any = AsyncLLM.from_engine_args(arguments, stat_loggers=stats)
         async for _ in self._tokens(Prompt([0, 0]), Sampling(max_tokens=2), ()):
             pass
@@ -143,8 +139,8 @@ class VllmEngine:
             extra_args=extra or None,
         )
         dtype = self._llm.model_config.dtype
-        fed = await asyncio.to_thread(engine_input, prompt, emitted, self._decoder.sees, dtype)
-        async with aclosing(self._llm.generate(fed, parameters, uuid.uuid4().hex)) as outputs:
+        inputs = await asyncio.to_thread(engine_input, prompt, emitted, self._decoder.mrope, dtype)
+        async with aclosing(self._llm.generate(inputs, parameters, uuid.uuid4().hex)) as outputs:
             async for output in outputs:
                 if tokens := list(output.outputs[0].token_ids):
                     yield tokens
@@ -152,21 +148,21 @@ class VllmEngine:
                     raise StageFailed(f"vLLM ended the request with '{reason}'")
 
     async def _states(self, prompt: Prompt) -> Array:
-        """They come only when a request ends, so one reads the prompt and stops.
+        """The prompt's hidden states, from a request that only prefills.
 
-        The real request then finds that prompt in vLLM's prefix cache.
+        vLLM gives them when a request ends. The real request then hits its prefix cache.
         """
         path = Path(self._scratch.name, f"{uuid.uuid4().hex}.npy")
-        asked = {"kv_transfer_params": {"states_path": str(path)}}
+        extra = {"kv_transfer_params": {"states_path": str(path)}}
         try:
-            async for _ in self._tokens(prompt, Sampling(max_tokens=1), (), **asked):
+            async for _ in self._tokens(prompt, Sampling(max_tokens=1), (), **extra):
                 pass
-            return await asyncio.to_thread(_collect, path)
+            return await asyncio.to_thread(_wait_for_states, path)
         finally:  # if we were cancelled, the file may be yet to come
             self._loop.call_later(STATES_SECONDS, path.unlink, True)
 
 
-def _collect(path: Path) -> Array:
+def _wait_for_states(path: Path) -> Array:
     deadline = time.monotonic() + STATES_SECONDS
     while not path.exists():
         if time.monotonic() > deadline:
@@ -180,6 +176,7 @@ def _collect(path: Path) -> Array:
 def engine_arguments(
     decoder: DecoderSpec, options: EngineOptions, runtime: Runtime
 ) -> dict[str, Any]:
+    """The arguments for `AsyncEngineArgs`. The config's `engine_args` override ours."""
     checkpoint = decoder.checkpoint
     if options.precision == "int8":
         raise ConfigError("for int8 on vllm, use a quantised checkpoint")
@@ -190,7 +187,7 @@ def engine_arguments(
         "max_model_len": min(options.context, config.get("max_position_embeddings", 2**31)),
         "max_num_seqs": options.max_batch,
         "generation_config": "vllm",  # the model's defaults are already in each request
-        "enable_prompt_embeds": decoder.takes_media and not decoder.sees,
+        "enable_prompt_embeds": decoder.takes_media and not decoder.mrope,
         **decoder.vllm_args,
     }
     if not options.prefix_tokens:
@@ -218,8 +215,8 @@ def engine_arguments(
     return arguments | options.engine_args
 
 
-class _Stats(StatLoggerBase):
-    """vLLM's steps, as our metrics."""
+class _VllmStatLogger(StatLoggerBase):
+    """A vLLM stat logger that records our metrics."""
 
     def __init__(self, runtime: Runtime) -> None:
         self._runtime = runtime

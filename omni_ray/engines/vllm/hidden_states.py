@@ -20,10 +20,10 @@ from vllm.v1.kv_cache_interface import HiddenStateCacheSpec
 
 
 class NoDrafts(Scheduler):
-    """Extraction poses as speculative decoding, with drafts that are no guesses.
+    """A vLLM scheduler that drops the dummy drafts of hidden-state extraction.
 
-    Checking them doubles each step's tokens. On a CPU it also gives a running request wrong
-    tokens when several prompts join its batch.
+    Extraction poses as speculative decoding. Verifying its drafts doubles each step's tokens, and
+    on a CPU gives a running request wrong tokens when several prompts join its batch.
     """
 
     def update_draft_token_ids(self, draft_token_ids: Any) -> None:
@@ -31,17 +31,19 @@ class NoDrafts(Scheduler):
 
 
 @dataclass
-class _Saves(KVConnectorMetadata):
+class _PendingSaves(KVConnectorMetadata):
     by_request: dict[str, tuple[str, list[int], int]] = field(default_factory=dict)
 
 
 class StatesConnector(KVConnectorBase_V1, SupportsHMA):
+    """Saves a finished request's hidden states to its `states_path`."""
+
     def __init__(self, vllm_config: Any, role: Any, kv_cache_config: Any) -> None:
         super().__init__(vllm_config, role, kv_cache_config)
         groups = kv_cache_config.kv_cache_groups
         own = [n for n, g in enumerate(groups) if isinstance(g.kv_cache_spec, HiddenStateCacheSpec)]
         self._group = own[0] if own else 0
-        self._saves = _Saves()
+        self._saves = _PendingSaves()
         self._cache: Any = None
 
     @classmethod
@@ -61,8 +63,8 @@ class StatesConnector(KVConnectorBase_V1, SupportsHMA):
     def request_finished(self, request: Any, block_ids: list[int]) -> tuple[bool, None]:
         return self.request_finished_all_groups(request, (block_ids,))
 
-    def build_connector_meta(self, scheduler_output: Any) -> _Saves:
-        saves, self._saves = self._saves, _Saves()
+    def build_connector_meta(self, scheduler_output: Any) -> _PendingSaves:
+        saves, self._saves = self._saves, _PendingSaves()
         return saves
 
     def get_num_new_matched_tokens(
@@ -75,12 +77,12 @@ class StatesConnector(KVConnectorBase_V1, SupportsHMA):
     def register_kv_caches(self, kv_caches: dict[str, Any]) -> None:
         (self._cache,) = (cache for name, cache in kv_caches.items() if "cache_only" in name)
 
-    def bind_connector_metadata(self, connector_metadata: _Saves) -> None:
+    def bind_connector_metadata(self, connector_metadata: _PendingSaves) -> None:
         super().bind_connector_metadata(connector_metadata)
         self._saves.by_request |= connector_metadata.by_request
 
     def get_finished(self, finished_req_ids: set[str]) -> tuple[set[str], None]:
-        saves, self._saves = self._saves.by_request, _Saves()
+        saves, self._saves = self._saves.by_request, _PendingSaves()
         for path, blocks, count in saves.values() if get_tensor_model_parallel_rank() == 0 else ():
             # The cache is [blocks, layers, tokens of a block, width], and holds one layer.
             states = self._cache[blocks, 0].flatten(0, 1)[:count].float().cpu().numpy()

@@ -19,11 +19,11 @@ from omni_ray.engines.prompt import Prompt
 PIECE = 256  # rows; vLLM's encoder cache must hold a whole item
 
 
-def engine_input(prompt: Prompt, emitted: Sequence[int], sees: bool, dtype: torch.dtype) -> Any:
+def engine_input(prompt: Prompt, emitted: Sequence[int], mrope: bool, dtype: torch.dtype) -> Any:
     tokens = [*prompt.tokens, *emitted]
     if not prompt.media:
         return tokens_input(tokens)
-    return _as_items(prompt, tokens, dtype) if sees else _as_embeddings(prompt, tokens, dtype)
+    return _as_items(prompt, tokens, dtype) if mrope else _as_embeddings(prompt, tokens, dtype)
 
 
 def _as_embeddings(prompt: Prompt, tokens: list[int], dtype: torch.dtype) -> Any:
@@ -35,17 +35,16 @@ def _as_embeddings(prompt: Prompt, tokens: list[int], dtype: torch.dtype) -> Any
 
 
 def _as_items(prompt: Prompt, tokens: list[int], dtype: torch.dtype) -> Any:
-    """Plain embeddings have only text's positions, and cannot reach the early layers.
+    """Send all media as multimodal items of one kind, which the family's model class unpacks.
 
-    So all media go as multimodal items of one kind, with `rows` and `positions`, for the
-    family's model class to pass on.
+    vLLM's prompt embeddings have no M-RoPE positions, and cannot add to the early layers.
     """
     positions = prompt.positions()
     items, hashes, ranges = [], [], []
     for media in prompt.media:
         for first in range(0, len(media.rows), PIECE):
             rows, start = media.rows[first : first + PIECE], media.start + first
-            places = positions[:, start : start + len(rows)].astype("int64")
+            own_positions = positions[:, start : start + len(rows)].astype("int64")
             # From real placeholders, vLLM would pair one request's audio with another's video.
             tokens[start : start + len(rows)] = [0] * len(rows)
             fields = {
@@ -53,11 +52,11 @@ def _as_items(prompt: Prompt, tokens: list[int], dtype: torch.dtype) -> Any:
                     torch.tensor(rows, dtype=dtype), MultiModalBatchedField()
                 ),
                 "positions": MultiModalFieldElem(
-                    torch.tensor(places), MultiModalBatchedField(keep_on_cpu=True)
+                    torch.tensor(own_positions), MultiModalBatchedField(keep_on_cpu=True)
                 ),
             }
             items.append(MultiModalKwargsItem(fields))
-            hashes.append(hashlib.sha256(rows.tobytes() + places.tobytes()).hexdigest())
+            hashes.append(hashlib.sha256(rows.tobytes() + own_positions.tobytes()).hexdigest())
             ranges.append(PlaceholderRange(offset=start, length=len(rows)))
     kwargs = MultiModalKwargsItems({"image": items})
     return mm_input(tokens, kwargs, {"image": hashes}, {"image": ranges})

@@ -4,11 +4,13 @@ from omni_ray.checkpoint import Checkpoint
 from omni_ray.config import parse
 from omni_ray.engines.base import EngineOptions
 from omni_ray.models.base import Model
-from omni_ray.models.qwen3_asr.layout import LANGUAGES, Layout
+from omni_ray.models.qwen3_asr.layout import LANGUAGES, AsrLayout
 from omni_ray.stages import AudioInputSpec, ModelSpec, Runtime, Stage, StageName
 
 
 class Qwen3ASR(Model):
+    """The Qwen3-ASR family."""
+
     role = "asr"
     title = "a Qwen3-ASR model"
 
@@ -18,10 +20,9 @@ class Qwen3ASR(Model):
 
     def describe(self, where: str) -> ModelSpec:
         self.options = parse(EngineOptions, self.config.options, where)
-        self.layout = Layout.of(self.checkpoint)
-        audio_input = AudioInputSpec(
-            16_000, 30, {code: name.lower() for code, name in LANGUAGES.items()}
-        )
+        self.layout = AsrLayout.of(self.checkpoint)
+        languages = {code: name.lower() for code, name in LANGUAGES.items()}
+        audio_input = AudioInputSpec(16_000, 30, languages)
         return ModelSpec(self.checkpoint.name, {"transcribe": ("encoder", "thinker")}, audio_input)
 
     def weight_files(self) -> list[str]:

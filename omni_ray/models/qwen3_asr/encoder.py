@@ -1,4 +1,4 @@
-"""Windows of audio in, embeddings for the decoder out."""
+"""Qwen3-ASR's encoder stage: windows of audio in, embeddings for the thinker out."""
 
 from functools import partial
 
@@ -10,7 +10,7 @@ from transformers.activations import ACT2FN
 from omni_ray.checkpoint import Checkpoint
 from omni_ray.engines.base import EngineOptions
 from omni_ray.models.common.audio_tower import BLOCK_FRAMES, AudioTower
-from omni_ray.models.qwen3_asr.layout import Layout
+from omni_ray.models.qwen3_asr.layout import AsrLayout
 from omni_ray.payload import Array
 from omni_ray.runtime.device import Placement
 from omni_ray.stages import Runtime
@@ -18,14 +18,17 @@ from omni_ray.weights.modules import load_module
 
 
 class AsrEncoder(AudioTower):
+    """The audio tower and its two-layer projector."""
+
     shortest = 8000
 
     def __init__(
-        self, checkpoint: Checkpoint, layout: Layout, options: EngineOptions, runtime: Runtime
+        self, checkpoint: Checkpoint, layout: AsrLayout, options: EngineOptions, runtime: Runtime
     ) -> None:
         config = Qwen3ASREncoderConfig(**layout.audio)
-        self._place = Placement.of(runtime, options.precision_on(runtime))
-        self._parts = load_module(partial(_parts, config), checkpoint, layout.names, self._place)
+        self._placement = Placement.of(runtime, options.precision_on(runtime))
+        build = partial(_parts, config)
+        self._parts = load_module(build, checkpoint, layout.names, self._placement)
         self._activation = ACT2FN[config.activation_function]
         super().__init__(config, runtime)
 
@@ -33,8 +36,8 @@ class AsrEncoder(AudioTower):
         frames = np.array([mel.shape[1] for mel in mels])
         padded = frames.max() + -frames.max() % BLOCK_FRAMES
         batch = np.stack([np.pad(mel, ((0, 0), (0, padded - mel.shape[1]))) for mel in mels])
-        mask = self._place.exact(np.arange(padded) < frames[:, None])
-        hidden = self._parts.tower(self._place.floats(batch), mask).last_hidden_state
+        mask = self._placement.exact(np.arange(padded) < frames[:, None])
+        hidden = self._parts.tower(self._placement.floats(batch), mask).last_hidden_state
         rows: torch.Tensor = self._parts.second(self._activation(self._parts.first(hidden)))
         return rows
 

@@ -1,4 +1,4 @@
-"""The makers' checkpoint layout and transformers', as one description."""
+"""Reads a Qwen3-ASR checkpoint in either layout: its makers', or transformers'."""
 
 from dataclasses import dataclass
 from typing import Any
@@ -14,7 +14,7 @@ _NAMED = (
 )
 LANGUAGES = dict(entry.split() for entry in _NAMED.split(","))
 
-# Our names for the parts, and each layout's.
+# Our tensor prefixes, and each layout's.
 MAKERS = {
     "tower.": "thinker.audio_tower.",
     "first.": "thinker.audio_tower.proj1.",
@@ -31,13 +31,15 @@ TRANSFORMERS = {
 
 
 @dataclass(frozen=True)
-class Layout:
+class AsrLayout:
+    """The audio and text configs, and the prefixes of the tensor names."""
+
     audio: dict[str, Any]
     text: dict[str, Any]
     names: dict[str, str]
 
     @classmethod
-    def of(cls, checkpoint: Checkpoint) -> "Layout":
+    def of(cls, checkpoint: Checkpoint) -> "AsrLayout":
         whole = checkpoint.json("config.json")
         config = whole.get("thinker_config") or whole
         if not (config.get("audio_config") and config.get("text_config")):

@@ -1,4 +1,4 @@
-"""The decoder. It writes `language X<asr_text>`, and then the transcript."""
+"""Qwen3-ASR's thinker stage. The decoder generates `language X<asr_text>`, then the transcript."""
 
 import asyncio
 import re
@@ -10,9 +10,10 @@ from omni_ray.checkpoint import TOKENIZER_FILES, Checkpoint
 from omni_ray.engines.base import DecoderSpec, EngineOptions
 from omni_ray.engines.factory import load_engine
 from omni_ray.engines.prompt import MediaEmbeddings, Prompt
+from omni_ray.messages import TranscribeOptions
 from omni_ray.models.common.transcriber import Transcriber
-from omni_ray.models.qwen3_asr.layout import LANGUAGES, Layout
-from omni_ray.payload import Array, Payload
+from omni_ray.models.qwen3_asr.layout import LANGUAGES, AsrLayout
+from omni_ray.payload import Array
 from omni_ray.stages import Runtime
 from omni_ray.text.tokens import SafeTokenizer
 
@@ -33,8 +34,10 @@ VLLM_ARGS = {"limit_mm_per_prompt": {"audio": 0}, "skip_tokenizer_init": True}
 
 
 class AsrThinker(Transcriber):
+    """Builds the prompt for a window, and parses the decoder's output."""
+
     def __init__(
-        self, checkpoint: Checkpoint, layout: Layout, options: EngineOptions, runtime: Runtime
+        self, checkpoint: Checkpoint, layout: AsrLayout, options: EngineOptions, runtime: Runtime
     ) -> None:
         tokenizer = Qwen2Tokenizer.from_pretrained(checkpoint.gather(TOKENIZER_FILES))
         self._tokenizer = tokenizer.backend_tokenizer
@@ -53,20 +56,20 @@ class AsrThinker(Transcriber):
         ends = frozenset({self._ids["<|endoftext|>"], self._ids["<|im_end|>"]})
         super().__init__(load_engine(decoder, options, runtime), ends)
 
-    async def prompt(self, request: Payload, audio: Array) -> Prompt:
+    async def prompt(self, request: TranscribeOptions, audio: Array) -> Prompt:
         ids, plain = self._ids, self._plain
-        context = await asyncio.to_thread(plain, f"system\n{request.option('prompt', str, '')}")
+        context = await asyncio.to_thread(plain, f"system\n{request.prompt}")
         between = [ids["<|im_end|>"], *plain("\n"), ids["<|im_start|>"]]
         before = [ids["<|im_start|>"], *context, *between, *plain("user\n"), ids["<|audio_start|>"]]
         after = [ids["<|audio_end|>"], *between, *plain("assistant\n")]
-        if language := request.option("language", str, None):
+        if language := request.language:
             after += [*plain(f"language {LANGUAGES[language]}"), ids["<asr_text>"]]
         tokens = [*before, *[ids["<|audio_pad|>"]] * len(audio), *after]
         return Prompt(tokens, [MediaEmbeddings(len(before), audio)])
 
     def read(self, tokens: Sequence[int]) -> tuple[str, str | None]:
-        """The header ends at a token that no text can spell, so no text can forge it."""
-        marks = [place for place, token in enumerate(tokens) if token == self._ids["<asr_text>"]]
+        """Split off the header. It ends at a token that no text can spell, so none can forge it."""
+        marks = [n for n, token in enumerate(tokens) if token == self._ids["<asr_text>"]]
         end = marks[-1] if marks else 0
         header, text = self._text(tokens[:end]), self._text(tokens[end:])
         if not marks and BARE_HEADER.fullmatch(text):  # it stopped before the transcript

@@ -32,6 +32,8 @@ Pixels = Annotated[Count, Field(ge=4096)]
 
 
 class OmniOptions(EngineOptions):
+    """Qwen3-Omni's options in the config."""
+
     context: Count = 32_768
     image_pixels: Pixels = 1280 * 32 * 32
     video_pixels: Pixels = 768 * 32 * 32  # of each frame
@@ -41,6 +43,8 @@ class OmniOptions(EngineOptions):
 
 
 class Qwen3Omni(Model):
+    """The Qwen3-Omni family."""
+
     role = "omni"
     title = "a Qwen3-Omni model"
 

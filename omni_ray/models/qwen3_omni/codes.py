@@ -1,4 +1,8 @@
-"""The talker's arithmetic: one frame of codes for each of a batch of utterances."""
+"""The talker's decode step: one codec frame for each utterance of a batch.
+
+It is not an `IncrementalDecoder`, since it needs M-RoPE positions, and runs a second model, the
+code predictor, within each step.
+"""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
@@ -9,10 +13,12 @@ import torch
 
 from omni_ray.engines.prompt import text_positions
 from omni_ray.engines.sampling import Sampling, rng_at, sample
-from omni_ray.engines.torch.packed import SequenceKVCache, run_packed
+from omni_ray.engines.torch.incremental import extend_caches
+from omni_ray.engines.torch.packed import SequenceKVCache, rollback_on_error
 from omni_ray.engines.torch.sampling import sample_on_device
 from omni_ray.engines.torch.static_shape import StaticShapeDecoder
-from omni_ray.payload import Array, Payload
+from omni_ray.models.qwen3_omni.messages import OmniTalkerPrompt
+from omni_ray.payload import Array
 from omni_ray.runtime.device import Placement, as_array
 
 CONTROL_CODES = 1024  # at the top of the talker's vocabulary
@@ -22,7 +28,9 @@ Frame = tuple[int, ...]
 
 @dataclass(eq=False)
 class Utterance:
-    opening: Payload
+    """One utterance in progress."""
+
+    prompt: OmniTalkerPrompt
     speaker: str
     seed: int
     text: list[Array] = field(default_factory=list)  # each token's embedding so far
@@ -31,99 +39,88 @@ class Utterance:
 
 
 class CodeWriter:
-    def __init__(self, talker: Any, temperature: float, place: Placement, compiles: bool) -> None:
-        self._talker, self._config, self._place = talker, talker.config, place
+    """Samples a frame's first code from the talker, and the others from its code predictor."""
+
+    def __init__(
+        self, talker: Any, temperature: float, placement: Placement, compiles: bool
+    ) -> None:
+        self._talker, self._config, self._placement = talker, talker.config, placement
         self._predictor = talker.code_predictor
-        self._body_steps = StaticShapeDecoder(talker.model, place, compiles)
-        self._predictor_steps = StaticShapeDecoder(self._predictor.model, place, compiles)
+        self._talker_steps = StaticShapeDecoder(talker.model, placement, compiles)
+        self._predictor_steps = StaticShapeDecoder(self._predictor.model, placement, compiles)
         self._tables = [talker.model.codec_embedding, *self._predictor.model.codec_embedding]
-        self._first = Sampling(0, temperature=temperature, top_k=TOP_K, repetition_penalty=1.05)
+        self._sampling = Sampling(0, temperature=temperature, top_k=TOP_K, repetition_penalty=1.05)
         self._banned = np.zeros(self._config.text_config.vocab_size, np.float32)
         self._banned[-CONTROL_CODES:] = -np.inf
         self._banned[self._config.codec_eos_token_id] = 0
 
     @torch.inference_mode()
     def step(self, batch: list[Utterance]) -> list[Frame | None]:
-        """Each one's next frame, or None at its end. The text row for it must have come."""
-        lengths = [utterance.cache.length for utterance in batch]
-        try:
-            return self._step(batch)
-        except Exception:  # the worker tries each again alone
-            for utterance, length in zip(batch, lengths, strict=True):
-                utterance.cache.length = length
-            raise
-
-    def _step(self, batch: list[Utterance]) -> list[Frame | None]:
-        hidden = self._read(batch)
-        logits = as_array(self._talker.codec_head(hidden)) + self._banned
-        firsts = [
-            sample(row, replace(self._first, seed=u.seed), (), [f[0] for f in u.frames], "talker")
-            for row, u in zip(logits, batch, strict=True)
-        ]
-        frames = self._predict(batch, hidden, firsts).tolist()
+        """Each utterance's next frame, or None at its end. Its text row must have arrived."""
+        caches = [utterance.cache for utterance in batch]
+        with rollback_on_error(caches):
+            rows, positions = zip(*map(self._pending_input, batch), strict=True)
+            states = extend_caches(self._talker.model, self._talker_steps, caches, rows, positions)
+            hidden = torch.stack([own[-1] for own in states])
+            logits = as_array(self._talker.codec_head(hidden)) + self._banned
+            firsts = list(map(self._first_code, batch, logits))
+            frames = self._predict(batch, hidden, firsts).tolist()
         return [None if f[0] == self._config.codec_eos_token_id else tuple(f) for f in frames]
 
-    def _read(self, batch: list[Utterance]) -> torch.Tensor:
-        """Prompts have any length, so only the running utterances take the fixed step."""
-        hidden: dict[Utterance, torch.Tensor] = {}
-        fresh, running = ([u for u in batch if bool(u.cache.length) == n] for n in (False, True))
-        for group in filter(None, (fresh, running)):
-            rows, places = zip(*map(self._unread, group), strict=True)
-            caches, positions = [u.cache for u in group], np.concatenate(places, axis=1)
-            if group is fresh:
-                states = run_packed(self._talker.model, caches, rows, positions)
-            else:
-                states = self._body_steps.run(caches, torch.stack(rows), positions)[:, -1]
-            hidden.update(zip(group, states, strict=True))
-        return torch.stack([hidden[utterance] for utterance in batch])
+    def _first_code(self, utterance: Utterance, logits: Array) -> int:
+        earlier = [frame[0] for frame in utterance.frames]
+        return sample(logits, replace(self._sampling, seed=utterance.seed), (), earlier, "talker")
 
     def _predict(
         self, batch: list[Utterance], hidden: torch.Tensor, firsts: list[int]
     ) -> torch.Tensor:
-        """Whole frames. The draws are made beforehand, so no logits leave the device."""
+        """Complete the frames. The noise is made beforehand, so no logits leave the device."""
         heads, caches = self._predictor.lm_head, [SequenceKVCache() for _ in batch]
         shape = len(heads), self._predictor.config.vocab_size
-        randoms = [rng_at(u.seed, "predictor", len(u.frames)) for u in batch]
-        draws = self._place.exact(np.stack([r.standard_exponential(shape, "f4") for r in randoms]))
-        codes = [self._place.exact(firsts)]
+        rngs = [rng_at(u.seed, "predictor", len(u.frames)) for u in batch]
+        noise = self._placement.exact(
+            np.stack([rng.standard_exponential(shape, "f4") for rng in rngs])
+        )
+        codes = [self._placement.exact(firsts)]
         self._predictor_steps.run(caches, hidden[:, None])
         for number, head in enumerate(heads):
-            fed = self._tables[number](codes[-1])[:, None]
-            logits = head(self._predictor_steps.run(caches, fed)[:, -1]).float()
-            sampled = self._first.temperature > 0
-            codes.append(
-                sample_on_device(logits, draws[:, number], TOP_K, PREDICTOR_TOP_P)
-                if sampled
-                else logits.argmax(dim=1)
-            )
+            rows = self._tables[number](codes[-1])[:, None]
+            logits = head(self._predictor_steps.run(caches, rows)[:, -1]).float()
+            if self._sampling.temperature > 0:
+                codes.append(sample_on_device(logits, noise[:, number], TOP_K, PREDICTOR_TOP_P))
+            else:
+                codes.append(logits.argmax(dim=1))
         return torch.stack(codes, dim=1)
 
-    def _unread(self, utterance: Utterance) -> tuple[torch.Tensor, Array]:
-        """What the model has yet to read. After a restart, that is everything."""
-        known = utterance.opening.array("positions")
-        prompt = [] if utterance.cache.length else [self._prompt(utterance)]
-        count = len(utterance.frames) if prompt else 1
-        if count:
-            numbers = range(len(utterance.frames) - count, len(utterance.frames))
-            sounds = self._sounds(utterance.frames[-count:])
-            prompt.append(sounds + self._said([self._text_row(utterance, n + 1) for n in numbers]))
-        rows = torch.cat(prompt)
-        following = known.max(initial=-1) + 1 + max(utterance.cache.length - known.shape[1], 0)
-        if utterance.cache.length:
-            return rows, text_positions(following, len(rows))
-        return rows, np.concatenate(
-            [known, text_positions(following, len(rows) - known.shape[1])], axis=1
-        )
+    def _pending_input(self, utterance: Utterance) -> tuple[torch.Tensor, Array]:
+        """The rows that are not in the KV cache, and their positions. At first, that is all."""
+        known, cached = utterance.prompt.positions, utterance.cache.length
+        following = known.max(initial=-1) + 1 + max(cached - known.shape[1], 0)
+        if cached:
+            rows = self._frame_rows(utterance, len(utterance.frames) - 1)
+            return rows, text_positions(following, 1)
+        rows = self._prompt_rows(utterance)
+        if utterance.frames:  # another replica began it
+            rows = torch.cat([rows, self._frame_rows(utterance, 0)])
+        later = text_positions(following, len(rows) - known.shape[1])
+        return rows, np.concatenate([known, later], axis=1)
 
-    def _prompt(self, utterance: Utterance) -> torch.Tensor:
-        opening, config = utterance.opening, self._config
+    def _frame_rows(self, utterance: Utterance, first: int) -> torch.Tensor:
+        """The input for each frame from `first` on: its codes, plus the next text token."""
+        books = self._placement.exact(utterance.frames[first:]).T
+        codes = torch.stack([table(b) for table, b in zip(self._tables, books, strict=True)]).sum(0)
+        text = [self._text_row(utterance, n + 1) for n in range(first, len(utterance.frames))]
+        return codes + self._project_text(text)
+
+    def _prompt_rows(self, utterance: Utterance) -> torch.Tensor:
+        prompt, config, talker = utterance.prompt, self._config, self._talker
         users, is_media = (
-            self._place.floats(opening["rows"]),
-            self._place.exact(opening["is_media"]),
+            self._placement.floats(prompt.rows),
+            self._placement.exact(prompt.is_media),
         )
-        heard, read = self._talker.hidden_projection(users), self._talker.text_projection(users)
-        pad, begin, _ = opening["marks"]
-        text = self._said([*opening["header"], pad, pad, pad, pad, begin, utterance.text[0]])
+        as_media, as_text = talker.hidden_projection(users), talker.text_projection(users)
+        pad, begin, _ = prompt.marks
+        text = self._project_text([*prompt.header, pad, pad, pad, pad, begin, utterance.text[0]])
         codes = [
             config.codec_nothink_id,
             config.codec_think_bos_id,
@@ -132,20 +129,18 @@ class CodeWriter:
             config.codec_pad_id,
             config.codec_bos_id,
         ]
-        text[-len(codes) :] += self._tables[0](self._place.exact(codes))
-        return torch.cat([torch.where(is_media[:, None], heard, read), text])
+        text[-len(codes) :] += self._tables[0](self._placement.exact(codes))
+        return torch.cat([torch.where(is_media[:, None], as_media, as_text), text])
 
     def _text_row(self, utterance: Utterance, number: int) -> Array:
-        """A token, then the end mark once, then padding."""
-        pad, _, end = utterance.opening["marks"]
+        """A text token's embedding. Past the text comes the end mark once, and then padding."""
+        pad, _, end = utterance.prompt.marks
         count = len(utterance.text)
         row: Array = utterance.text[number] if number < count else end if number == count else pad
         return row
 
-    def _said(self, embeddings: Sequence[Array]) -> torch.Tensor:
-        rows: torch.Tensor = self._talker.text_projection(self._place.floats(np.stack(embeddings)))
+    def _project_text(self, embeddings: Sequence[Array]) -> torch.Tensor:
+        rows: torch.Tensor = self._talker.text_projection(
+            self._placement.floats(np.stack(embeddings))
+        )
         return rows
-
-    def _sounds(self, frames: Sequence[Frame]) -> torch.Tensor:
-        books = self._place.exact(frames).T
-        return torch.stack([table(b) for table, b in zip(self._tables, books, strict=True)]).sum(0)

@@ -1,11 +1,13 @@
-"""Audio, images and video in; embeddings for the thinker out."""
+"""Qwen3-Omni's encoder stage: audio, images and video in, embeddings for the thinker out."""
 
 import numpy as np
 import torch
 
 from omni_ray.checkpoint import Checkpoint
+from omni_ray.messages import AudioInput, Embeddings, EncodedMedia, media_input
 from omni_ray.models.common.audio_tower import AudioTower
 from omni_ray.models.qwen3_omni import OmniOptions, modules
+from omni_ray.models.qwen3_omni.messages import EncodedFrames
 from omni_ray.payload import Array, Payload
 from omni_ray.runtime.batcher import Batcher
 from omni_ray.runtime.device import Placement, as_array
@@ -13,57 +15,63 @@ from omni_ray.stages import Runtime
 
 
 class OmniEncoder(AudioTower):
+    """The audio tower, and the vision tower on a thread of its own."""
+
     shortest = 800
 
     def __init__(self, checkpoint: Checkpoint, options: OmniOptions, runtime: Runtime) -> None:
         config = modules.read_config(checkpoint)
-        self._place = Placement.of(runtime, options.precision_on(runtime))
-        self._towers = modules.load("encoder", checkpoint, config, self._place)
+        self._placement = Placement.of(runtime, options.precision_on(runtime))
+        self._towers = modules.load("encoder", checkpoint, config, self._placement)
         self._vision = config.thinker_config.vision_config
         settings = checkpoint.optional_json("preprocessor_config.json")
-        self._mean, self._spread = (
-            self._place.exact(settings.get(key, [0.5] * 3)) for key in ("image_mean", "image_std")
+        self._mean, self._std = (
+            self._placement.exact(settings.get(key, [0.5] * 3))
+            for key in ("image_mean", "image_std")
         )
-        self._eyes = Batcher[Array, Array](lambda batch: [*map(self._look, batch)], runtime)
+        self._vision_batcher = Batcher[Array, Array](
+            lambda batch: [*map(self._embed_frames, batch)], runtime
+        )
         self._unit = self._vision.patch_size * self._vision.spatial_merge_size
-        self._eyes.warm_up(np.zeros((1, self._unit, self._unit, 3), np.uint8))
+        self._vision_batcher.warm_up(np.zeros((1, self._unit, self._unit, 3), np.uint8))
         super().__init__(config.thinker_config.audio_config, runtime)
 
     def check_health(self) -> None:
         super().check_health()
-        self._eyes.check_health()
+        self._vision_batcher.check_health()
 
     def embed(self, mels: list[Array]) -> torch.Tensor:
-        features = self._place.floats(np.concatenate(mels, axis=1))
-        lengths = self._place.exact([mel.shape[1] for mel in mels])
+        features = self._placement.floats(np.concatenate(mels, axis=1))
+        lengths = self._placement.exact([mel.shape[1] for mel in mels])
         rows: torch.Tensor = self._towers.audio_tower(features, lengths).last_hidden_state
         return rows
 
-    async def encode(self, given: Payload) -> Payload:
-        if "frames" not in given:
-            return await super().encode(given)
-        frames, depth = given.array("frames"), self._vision.temporal_patch_size
-        return Payload(
-            kind=given.need("kind", str),
+    async def encode(self, media: Payload) -> EncodedMedia:
+        media = media_input(media)
+        if isinstance(media, AudioInput):
+            return await super().encode(media)
+        frames, depth = media.frames, self._vision.temporal_patch_size
+        return EncodedFrames(
+            kind=media.kind,
             grid=(-(-len(frames) // depth), *(side // self._unit for side in frames.shape[1:3])),
-            seconds_per_step=depth * given.option("seconds_per_frame", float, 0.0),
-            bulk={"rows": await self._eyes.submit(frames)},
+            seconds_per_step=depth * media.seconds_per_frame,
+            bulk=Embeddings(rows=await self._vision_batcher.submit(frames)),
         )
 
     @torch.inference_mode()
-    def _look(self, frames: Array) -> Array:
-        """`[frames, height, width, 3]` bytes to rows, each with its early-layer parts beside it."""
+    def _embed_frames(self, frames: Array) -> Array:
+        """Embed `[frames, height, width, 3]` bytes. DeepStack features are appended to each row."""
         depth, size = self._vision.temporal_patch_size, self._vision.patch_size
         merge = self._vision.spatial_merge_size
         frames = np.concatenate([frames, *[frames[-1:]] * (-len(frames) % depth)])
         down, across = (side // self._unit for side in frames.shape[1:3])
-        grid = self._place.exact([[1, down * merge, across * merge]])
+        grid = self._placement.exact([[1, down * merge, across * merge]])
         rows = []
         # Attention stays within one step of time, so steps are encoded apart, in little memory.
         for step in np.split(frames, len(frames) // depth):
-            pixels = (self._place.exact(step) / 255 - self._mean) / self._spread
+            pixels = (self._placement.exact(step) / 255 - self._mean) / self._std
             blocks = pixels.reshape(depth, down, merge, size, across, merge, size, 3)
             patches = blocks.permute(1, 4, 2, 5, 7, 0, 3, 6).reshape(-1, 3 * depth * size * size)
-            seen = self._towers.visual(patches.to(self._place.dtype), grid)
-            rows.append(as_array(torch.cat([seen.pooler_output, *seen.deepstack_features], dim=1)))
+            out = self._towers.visual(patches.to(self._placement.dtype), grid)
+            rows.append(as_array(torch.cat([out.pooler_output, *out.deepstack_features], dim=1)))
         return np.concatenate(rows)

@@ -41,5 +41,5 @@ def build(stage: StageName, config: Any) -> torch.nn.Module:
             return omni.Qwen3OmniMoeCode2Wav(config.code2wav_config)
 
 
-def load(stage: StageName, checkpoint: Checkpoint, config: Any, place: Placement) -> Any:
-    return load_module(lambda: build(stage, config), checkpoint, {"": PREFIXES[stage]}, place)
+def load(stage: StageName, checkpoint: Checkpoint, config: Any, placement: Placement) -> Any:
+    return load_module(lambda: build(stage, config), checkpoint, {"": PREFIXES[stage]}, placement)

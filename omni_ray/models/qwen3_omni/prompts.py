@@ -1,4 +1,4 @@
-"""The thinker's prompt with its media in place, and the part of it that the talker reads."""
+"""Puts media into the thinker's prompt, and picks out the part that the talker reads."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -8,18 +8,20 @@ import numpy as np
 
 from omni_ray.engines.prompt import MediaEmbeddings, Prompt
 from omni_ray.errors import InvalidRequest
-from omni_ray.payload import Array, Payload
+from omni_ray.messages import Embeddings, EncodedMedia
+from omni_ray.models.qwen3_omni.messages import EncodedFrames
+from omni_ray.payload import Array
 
 
-def with_media(config: Any, tokens: Sequence[int], encoded: Sequence[Payload]) -> Prompt:
-    """Each placeholder is repeated once for each row that the encoder gave."""
+def with_media(config: Any, tokens: Sequence[int], encoded: Sequence[EncodedMedia]) -> Prompt:
+    """Expand each placeholder token to the length of its media's embeddings."""
     thinker = config.thinker_config
     kinds = {
         thinker.audio_token_id: "audio",
         thinker.image_token_id: "image",
         thinker.video_token_id: "video",
     }
-    if [kinds[token] for token in tokens if token in kinds] != [e["kind"] for e in encoded]:
+    if [kinds[token] for token in tokens if token in kinds] != [e.kind for e in encoded]:
         problem = "the model's chat template has no place for media in one of these messages"
         raise InvalidRequest(problem, "messages")
     waiting, expanded, media = iter(encoded), list[int](), []
@@ -27,17 +29,18 @@ def with_media(config: Any, tokens: Sequence[int], encoded: Sequence[Payload]) -
         if token not in kinds:
             expanded.append(token)
             continue
-        item, places = next(waiting), None
-        if "grid" in item:
-            places = np.indices(item["grid"], np.float32).reshape(3, -1)
-            places[0] *= item.need("seconds_per_step", float) * thinker.position_id_per_seconds
-        media.append(MediaEmbeddings(len(expanded), item.bulk.array("rows"), places))
+        item, positions = next(waiting), None
+        if item.kind != "audio":
+            frames = EncodedFrames.of(item)
+            positions = np.indices(frames.grid, np.float32).reshape(3, -1)
+            positions[0] *= frames.seconds_per_step * thinker.position_id_per_seconds
+        media.append(MediaEmbeddings(len(expanded), Embeddings.of(item.bulk).rows, positions))
         expanded += [token] * len(media[-1].rows)
     return Prompt(expanded, media)
 
 
 def user_turns(config: Any, prompt: Prompt) -> tuple[Prompt, Array]:
-    """The prompt without its other turns, and which of its tokens those are."""
+    """The user's turns of a prompt, and the mask that selects their tokens."""
     tokens = np.array(prompt.tokens)
     starts = np.flatnonzero(tokens[:-1] == config.im_start_token_id)
     turn = np.searchsorted(starts, np.arange(len(tokens)), side="right")

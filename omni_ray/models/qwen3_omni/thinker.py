@@ -1,12 +1,7 @@
-"""The language model: it chats, transcribes, and tells the talker what to say.
-
-For the talker, a chunk with `bulk` begins an utterance. `embeddings` are those of the next tokens
-to say, and `last` ends it.
-"""
+"""Qwen3-Omni's thinker stage: it chats, transcribes, and sends the talker the text's embeddings."""
 
 import asyncio
-import json
-from collections.abc import Mapping, Sequence
+from collections.abc import AsyncIterator, Mapping, Sequence
 from contextlib import aclosing
 from typing import Any
 
@@ -16,15 +11,28 @@ from omni_ray.checkpoint import Checkpoint
 from omni_ray.engines.base import DecoderSpec
 from omni_ray.engines.factory import load_engine
 from omni_ray.engines.prompt import Prompt
+from omni_ray.messages import (
+    ChatMessage,
+    ChatOptions,
+    ContentPart,
+    Embeddings,
+    EncodedMedia,
+    ReplyChunk,
+    Stream,
+    TextInput,
+    TranscribeOptions,
+    TranscriptChunk,
+)
 from omni_ray.models.common.chat import ChatGenerator
 from omni_ray.models.common.prompt_builder import PromptBuilder
 from omni_ray.models.common.transcriber import Transcriber
 from omni_ray.models.qwen3_omni import LANGUAGES, OmniOptions, modules
+from omni_ray.models.qwen3_omni.messages import OmniTalkerInput, OmniTalkerPrompt, OmniThinkerResume
 from omni_ray.models.qwen3_omni.prompts import user_turns, with_media
-from omni_ray.payload import Array, Payload
+from omni_ray.payload import Array
 from omni_ray.runtime.device import as_array
 from omni_ray.runtime.streams import numbered
-from omni_ray.stages import Call, Chunks, Runtime
+from omni_ray.stages import Call, Runtime, Thinker
 from omni_ray.text.clauses import passages
 from omni_ray.weights.safetensors import Weights
 
@@ -40,21 +48,22 @@ VLLM_ARGS = {
 
 
 def decoder_of(checkpoint: Checkpoint, config: Any) -> DecoderSpec:
+    state_layer = config.talker_config.accept_hidden_layer if config.enable_audio_output else None
     return DecoderSpec(
         checkpoint,
         config.thinker_config.text_config.to_dict(),
         {"": modules.PREFIXES["thinker"]},
         lambda: modules.build("thinker", config),
         takes_media=True,
-        sees=True,
-        state_layer=config.talker_config.accept_hidden_layer
-        if config.enable_audio_output
-        else None,
+        mrope=True,
+        state_layer=state_layer,
         vllm_args=VLLM_ARGS,
     )
 
 
-class OmniThinker:
+class OmniThinker(Thinker):
+    """The language model, on any engine."""
+
     def __init__(
         self,
         checkpoint: Checkpoint,
@@ -63,60 +72,66 @@ class OmniThinker:
         runtime: Runtime,
     ) -> None:
         config = self._config = modules.read_config(checkpoint)
-        prompter = PromptBuilder(checkpoint, templates)
+        builder = PromptBuilder(checkpoint, templates)
         engine = load_engine(decoder_of(checkpoint, config), options, runtime)
-        self._writer = ChatGenerator(checkpoint, prompter, engine, [config.im_end_token_id])
-        self._transcriber = _OmniTranscriber(config, self._writer)
+        self._generator = ChatGenerator(checkpoint, builder, engine, [config.im_end_token_id])
+        self._transcriber = _OmniTranscriber(config, self._generator)
         # Read from the file as needed, since an engine's own copy may be in another process.
-        self._table = Weights(checkpoint, framework="pt").sliced(
-            "thinker.model.embed_tokens.weight"
-        )
-
-    def run(self, call: Call) -> Chunks:
-        tasks = {"chat": self._chat, "speak": self._read_out, "transcribe": self._transcriber.run}
-        return tasks[call.request.need("task", str)](call)
+        weights = Weights(checkpoint, framework="pt")
+        self._table = weights.sliced("thinker.model.embed_tokens.weight")
 
     def check_health(self) -> None:
-        self._writer.engine.check_health()
+        self._generator.engine.check_health()
 
-    async def _chat(self, call: Call) -> Chunks:
-        rendered = await self._writer.render(call)
-        prompt = with_media(self._config, rendered.tokens, [item async for item in call.inputs])
-        spoken = call.request.option("spoken", bool, False)
-        prompt.wants_states = spoken and bool(prompt.media) and not call.emitted
-        written = [token for chunk in call.emitted for token in chunk["tokens"]]
-        said = call.emitted[-1].get("said", 0) if call.emitted else 0
-        async with aclosing(self._writer.write(call, rendered, prompt)) as chunks:
+    def transcribe(
+        self, call: Call, options: TranscribeOptions, windows: AsyncIterator[EncodedMedia]
+    ) -> Stream[TranscriptChunk]:
+        return self._transcriber.transcribe(call, options, windows)
+
+    async def chat(
+        self, call: Call, options: ChatOptions, media: AsyncIterator[EncodedMedia]
+    ) -> Stream[ReplyChunk]:
+        rendered = await self._generator.render(call)
+        prompt = with_media(self._config, rendered.tokens, [item async for item in media])
+        prompt.wants_states = options.spoken and bool(prompt.media) and not call.emitted
+        tokens = [token for chunk in call.emitted for token in ReplyChunk.of(chunk).tokens]
+        resume = call.resume_state(OmniThinkerResume)
+        start = resume.spoken_tokens if resume else 0
+        async with aclosing(self._generator.write(call, rendered, prompt)) as chunks:
             async for chunk in chunks:
-                if not spoken:
+                if not options.spoken:
                     yield chunk
                     continue
-                bulk = None if written else await asyncio.to_thread(self._opening, prompt)
-                written += chunk["tokens"]
+                bulk = None if tokens else await asyncio.to_thread(self._talker_prompt, prompt)
+                tokens += chunk.tokens
                 # As in the makers' code, the final token is left out, whatever ended the reply.
-                before, said = said, min(chunk["shown"], len(written) - chunk["complete"])
-                embeddings = self._embed(written[before:said])
-                last = "finish_reason" in chunk
-                yield Payload(chunk, bulk=bulk, embeddings=embeddings, said=said, last=last)
+                end = min(chunk.shown, len(tokens) - 1 if chunk.complete else len(tokens))
+                for_talker = OmniTalkerInput(
+                    bulk=bulk,
+                    embeddings=self._embed(tokens[start:end]),
+                    ends=chunk.finish_reason is not None,
+                    resume=OmniThinkerResume(spoken_tokens=end),
+                )
+                yield ReplyChunk.of({**chunk, **for_talker})
+                start = end
 
-    async def _read_out(self, call: Call) -> Chunks:
-        """The talker hears only embeddings, so a given text needs no language model at all."""
-        done = call.emitted[-1]["offset"] if call.emitted else -1
-        async for number, passage in numbered(passages(call.inputs), 0):
-            if number > done and (chunk := await asyncio.to_thread(self._utterance, passage)):
-                yield Payload(chunk, offset=number)
+    async def read_aloud(
+        self, call: Call, text: AsyncIterator[TextInput]
+    ) -> Stream[OmniTalkerInput]:
+        """Embed each passage. The talker reads only embeddings, so nothing is generated."""
+        async for number, passage in numbered(passages(text), 0):
+            if passage and number > call.last_offset:
+                bulk = await asyncio.to_thread(self._read_aloud_prompt, passage)
+                yield OmniTalkerInput(offset=number, bulk=bulk, ends=True)
 
-    def _utterance(self, text: str) -> Payload | None:
-        if not text:
-            return None
-        prompter = self._writer.prompter
-        messages = [{"role": "user", "content": f"Read this aloud, word for word:\n{text}"}]
-        opening = self._opening(Prompt(prompter.build(json.dumps({"messages": messages})).tokens))
-        # In `bulk`, so that the gateway does not keep a long text's embeddings.
-        spoken = self._embed(prompter.safe.plain(text))
-        return Payload(bulk={**opening, "embeddings": spoken}, last=True)
+    def _read_aloud_prompt(self, text: str) -> OmniTalkerPrompt:
+        builder = self._generator.prompter
+        message = ChatMessage(role="user", content=f"Read this aloud, word for word:\n{text}")
+        prompt = Prompt(builder.build({"messages": [message]}).tokens)
+        # In the bulk, so that the gateway does not keep a long text's embeddings.
+        return self._talker_prompt(prompt, self._embed(builder.safe.plain(text)))
 
-    def _opening(self, prompt: Prompt) -> dict[str, Array]:
+    def _talker_prompt(self, prompt: Prompt, embeddings: Array | None = None) -> OmniTalkerPrompt:
         config = self._config
         users, kept = user_turns(config, prompt)
         rows, is_media = self._embed(users.tokens), np.zeros(len(users.tokens), bool)
@@ -126,13 +141,14 @@ class OmniThinker:
             rows[is_media] = prompt.states[kept][is_media]
         start = len(prompt.tokens) - 1 - list(prompt.tokens)[::-1].index(config.im_start_token_id)
         marks = [config.tts_pad_token_id, config.tts_bos_token_id, config.tts_eos_token_id]
-        return {
-            "rows": rows,
-            "is_media": is_media,
-            "positions": users.positions(),
-            "header": self._embed(prompt.tokens[start : start + HEADER_TOKENS]),
-            "marks": self._embed(marks),
-        }
+        return OmniTalkerPrompt(
+            rows=rows,
+            is_media=is_media,
+            positions=users.positions(),
+            header=self._embed(prompt.tokens[start : start + HEADER_TOKENS]),
+            marks=self._embed(marks),
+            embeddings=embeddings,
+        )
 
     def _embed(self, tokens: Sequence[int]) -> Array:
         rows = [as_array(self._table[token : token + 1]) for token in tokens]
@@ -140,24 +156,23 @@ class OmniThinker:
 
 
 class _OmniTranscriber(Transcriber):
-    def __init__(self, config: Any, writer: ChatGenerator) -> None:
-        super().__init__(writer.engine, writer.stop_tokens)
-        self._config, self._prompter = config, writer.prompter
+    def __init__(self, config: Any, generator: ChatGenerator) -> None:
+        super().__init__(generator.engine, generator.stop_tokens)
+        self._config, self._builder = config, generator.prompter
 
-    async def prompt(self, request: Payload, audio: Array) -> Prompt:
-        language = LANGUAGES.get(request.option("language", str, ""), "").title()
+    async def prompt(self, request: TranscribeOptions, audio: Array) -> Prompt:
+        language = LANGUAGES.get(request.language or "", "").title()
         subject = f"the {language} audio" if language else "the audio"
         task = f"Transcribe {subject} into text."
-        if request.option("translate", bool, False):
+        if request.translate:
             task = f"Listen to {subject} and produce a translation in English text."
-        content = [{"type": "audio"}, {"type": "text", "text": task}]
-        messages: list[dict[str, Any]] = [{"role": "user", "content": content}]
-        if context := request.option("prompt", str, ""):
-            messages.insert(0, {"role": "system", "content": context})
-        rendered = await asyncio.to_thread(self._prompter.build, json.dumps({"messages": messages}))
-        return with_media(
-            self._config, rendered.tokens, [Payload(kind="audio", bulk={"rows": audio})]
-        )
+        content: list[ContentPart] = [{"type": "audio"}, {"type": "text", "text": task}]
+        messages = [ChatMessage(role="user", content=content)]
+        if request.prompt:
+            messages.insert(0, ChatMessage(role="system", content=request.prompt))
+        rendered = await asyncio.to_thread(self._builder.build, {"messages": messages})
+        clip = EncodedMedia(kind="audio", bulk=Embeddings(rows=audio))
+        return with_media(self._config, rendered.tokens, [clip])
 
     def read(self, tokens: Sequence[int]) -> tuple[str, str | None]:
-        return self._prompter.tokenizer.backend_tokenizer.decode(list(tokens)), None
+        return self._builder.tokenizer.backend_tokenizer.decode(list(tokens)), None

@@ -12,6 +12,8 @@ from vllm.model_executor.models.qwen3_omni_moe_thinker import (
 
 
 class EmbeddedThinker(Qwen3OmniMoeThinkerForConditionalGeneration):
+    """Takes embeddings and M-RoPE positions as they are, from each multimodal item."""
+
     def embed_multimodal(self, **items: Any) -> list[torch.Tensor]:
         return list(items["rows"])
 
@@ -20,10 +22,10 @@ class EmbeddedThinker(Qwen3OmniMoeThinkerForConditionalGeneration):
     ) -> tuple[torch.Tensor, int]:
         positions, done, following = torch.empty(3, len(input_tokens), dtype=torch.long), 0, 0
         for feature in sorted(mm_features, key=lambda feature: feature.mm_position.offset):
-            start, given = feature.mm_position.offset, feature.data["positions"].data
+            start, own = feature.mm_position.offset, feature.data["positions"].data
             positions[:, done:start] = following + torch.arange(start - done)
-            done = start + given.shape[1]
-            positions[:, start:done] = given
+            done = start + own.shape[1]
+            positions[:, start:done] = own
             following = int(positions[:, :done].max()) + 1
         positions[:, done:] = following + torch.arange(len(input_tokens) - done)
         return positions, following - done

@@ -1,9 +1,10 @@
-"""Codes in, audio out, equal to decoding each utterance whole.
+"""Qwen3-Omni's vocoder stage: streaming code2wav, equal to decoding each utterance whole.
 
-Attention windows stack across layers, so the transformer keeps its cache. Only the
+Attention windows stack across layers, so the transformer keeps a KV cache. Only the
 convolutions are run again, over a few frames of context.
 """
 
+from collections.abc import AsyncIterator
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -13,14 +14,16 @@ from torch.nn.functional import pad
 from omni_ray.checkpoint import Checkpoint
 from omni_ray.engines.torch.packed import SequenceKVCache
 from omni_ray.engines.torch.static_shape import StaticShapeDecoder, compiled
+from omni_ray.messages import AudioChunk, Stream, VocoderOptions
 from omni_ray.models.qwen3_omni import OmniOptions, modules
+from omni_ray.models.qwen3_omni.messages import OmniCodes, OmniVocoderResume
 from omni_ray.models.qwen3_omni.talker import LARGEST_CHUNK
-from omni_ray.payload import Array, Payload
+from omni_ray.payload import Array
 from omni_ray.runtime.batcher import Batcher
 from omni_ray.runtime.device import Placement, as_array
 from omni_ray.runtime.pacing import PlaybackClock
 from omni_ray.runtime.streams import numbered
-from omni_ray.stages import Call, Chunks, Runtime
+from omni_ray.stages import Call, Runtime, Vocoder
 
 SAMPLE_RATE = 24_000
 CONTEXT = 11  # frames; the convolutions reach back ten, and the last is never finished
@@ -28,67 +31,74 @@ SHAPE_STEP = 12  # frames; compiled convolutions take multiples of this
 
 
 @dataclass
-class _Stream:
+class _Code2WavState:
     cache: SequenceKVCache = field(default_factory=SequenceKVCache)
-    recent: list[torch.Tensor] = field(default_factory=list)
+    recent: list[torch.Tensor] = field(default_factory=list)  # the convolutions' context
     frames: int = 0
     samples: int = 0
 
 
-class OmniVocoder:
+class OmniVocoder(Vocoder[OmniCodes]):
+    """Decodes each chunk of codes as it arrives."""
+
+    input_type = OmniCodes
+
     def __init__(self, checkpoint: Checkpoint, options: OmniOptions, runtime: Runtime) -> None:
         config = modules.read_config(checkpoint)
         # It is small, and half precision can be heard.
-        self._place = Placement.of(runtime, "float32")
-        self._model = modules.load("vocoder", checkpoint, config, self._place)
+        self._placement = Placement.of(runtime, "float32")
+        self._model = modules.load("vocoder", checkpoint, config, self._placement)
         # ROCm cannot capture transposed convolutions.
         compiles = options.compiles_on(runtime) and not torch.version.hip
-        self._steps = StaticShapeDecoder(self._model.pre_transformer, self._place, compiles)
-        self._compiled = compiled(self._convolve, self._place) if compiles else None
-        self._worker = Batcher[tuple[_Stream, Array], Array](
+        self._steps = StaticShapeDecoder(self._model.pre_transformer, self._placement, compiles)
+        self._compiled = compiled(self._convolve, self._placement) if compiles else None
+        self._batcher = Batcher[tuple[_Code2WavState, Array], Array](
             lambda batch: [self._decode(*item) for item in batch], runtime
         )
         longest = CONTEXT + LARGEST_CHUNK if compiles else 2
         for frames in (1, *range(2, longest + 1, SHAPE_STEP)):
             silence = np.zeros((frames, config.code2wav_config.num_quantizers), int)
-            self._worker.warm_up((_Stream(), silence))
+            self._batcher.warm_up((_Code2WavState(), silence))
 
-    async def run(self, call: Call) -> Chunks:
-        # After a restart, the utterance is decoded again to rebuild the cache.
-        first = call.consumed
-        offset = call.emitted[-1]["utterance_offset"] if call.emitted else 0
-        stream, listener = _Stream(), PlaybackClock()
-        async for number, chunk in numbered(call.inputs, first):
-            if chunk.need("begins", bool):
-                stream, first, offset = _Stream(), number, offset + stream.samples
-            before = stream.samples
-            audio = await self._worker.submit((stream, chunk.array("codes")), due=listener.due)
-            if not call.emitted or offset + before > call.emitted[-1]["offset"]:
-                listener.give(len(audio) / SAMPLE_RATE)
-                yield Payload(
-                    offset=offset + before,
+    async def vocode(
+        self, call: Call, options: VocoderOptions, inputs: AsyncIterator[OmniCodes]
+    ) -> Stream[AudioChunk]:
+        # After a restart, the utterance is decoded again to rebuild the KV cache.
+        first, resume = call.consumed, call.resume_state(OmniVocoderResume)
+        utterance_offset = resume.utterance_offset if resume else 0
+        state, playback = _Code2WavState(), PlaybackClock()
+        async for number, chunk in numbered(inputs, first):
+            if chunk.begins:
+                utterance_offset += state.samples
+                state, first = _Code2WavState(), number
+            offset = utterance_offset + state.samples
+            audio = await self._batcher.submit((state, chunk.codes), due=playback.due)
+            if offset > call.last_offset:
+                playback.give(len(audio) / SAMPLE_RATE)
+                yield AudioChunk(
+                    offset=offset,
                     audio=audio,
                     sample_rate=SAMPLE_RATE,
                     consumed=first,
-                    utterance_offset=offset,
+                    resume=OmniVocoderResume(utterance_offset=utterance_offset),
                 )
 
     def check_health(self) -> None:
-        self._worker.check_health()
+        self._batcher.check_health()
 
     @torch.inference_mode()
-    def _decode(self, stream: _Stream, codes: Array) -> Array:
+    def _decode(self, state: _Code2WavState, codes: Array) -> Array:
         model = self._model
-        books = model.code_embedding(self._place.exact(codes).T[None] + model.code_offset)
-        fresh = self._steps.run([stream.cache], books.mean(1))
-        signal = torch.cat([*stream.recent, fresh], dim=1)
-        stream.recent, stream.frames = [signal[:, -CONTEXT:]], stream.frames + len(codes)
+        books = model.code_embedding(self._placement.exact(codes).T[None] + model.code_offset)
+        hidden = self._steps.run([state.cache], books.mean(1))
+        signal = torch.cat([*state.recent, hidden], dim=1)
+        state.recent, state.frames = [signal[:, -CONTEXT:]], state.frames + len(codes)
         rate, frames = int(model.total_upsample), signal.shape[1]
-        start = (stream.frames - frames) * rate
-        spare = -frames % SHAPE_STEP if self._compiled else 0
-        signal = (self._compiled or self._convolve)(pad(signal, (0, 0, 0, spare)).contiguous())
-        audio = as_array(signal[stream.samples - start : len(signal) - spare * rate])
-        stream.samples += len(audio)
+        start = (state.frames - frames) * rate
+        padding = -frames % SHAPE_STEP if self._compiled else 0
+        signal = (self._compiled or self._convolve)(pad(signal, (0, 0, 0, padding)).contiguous())
+        audio = as_array(signal[state.samples - start : len(signal) - padding * rate])
+        state.samples += len(audio)
         return audio
 
     def _convolve(self, signal: torch.Tensor) -> torch.Tensor:

@@ -63,7 +63,7 @@ async def test_a_cancelled_request_is_aborted_and_a_dead_engine_fails_the_health
         conversation = '{"messages": [{"role": "user", "content": "Hi"}]}'
         endless = {"conversation": conversation, "logit_bias": [(17, 100)], "max_tokens": 900}
         async with aclosing(pipeline.chat(Job(), endless)) as chunks:
-            assert (await anext(chunks))["text"].startswith("!")
+            assert (await anext(chunks)).text.startswith("!")
         server.ask("Hi", max_tokens=5, logit_bias={"17": 100})
         steps = metrics.values(BATCH_SIZE)
         assert len(steps) < 100
@@ -83,7 +83,7 @@ async def test_qwen3_asr_equals_the_torch_engine(tiny_asr, layout):
         done = await asyncio.gather(
             *(collect(pipeline.transcribe(Job(), *case)) for case in windows)
         )
-        return [chunk["tokens"] for (chunk,) in done]
+        return [chunk.tokens for (chunk,) in done]
 
     folder = tiny_asr.folders[layout]
     reference = load_pipeline(
@@ -113,7 +113,7 @@ async def test_qwen3_omni_bursts_of_prompts_do_not_change_a_running_reply(tiny_o
             "max_tokens": tokens,
             "sampling": {"temperature": 0},
         }
-        return "".join(chunk["text"] for chunk in await collect(pipeline.chat(Job(), options)))
+        return "".join(chunk.text for chunk in await collect(pipeline.chat(Job(), options)))
 
     with on_vllm("omni", tiny_omni.folder, **OPTIONS) as pipeline:
         alone = await reply("Good morning.", 60)

@@ -1,15 +1,11 @@
-import asyncio
-import threading
 from collections import Counter
 
 import numpy as np
 import pytest
 import torch
 
-from omni_ray.engines.sampling import Sampling, sample
+from omni_ray.engines.sampling import Sampling, sample, top_k_top_p
 from omni_ray.engines.torch.sampling import sample_on_device
-from omni_ray.runtime.batcher import Batcher
-from omni_ray.stages import Runtime
 
 LOGITS = np.log([0.5, 0.3, 0.15, 0.05])
 
@@ -35,33 +31,13 @@ def test_sampling_follows_its_distribution(options, shares):
     assert [counts[token] / 3000 for token in range(4)] == pytest.approx(shares, abs=0.03)
 
 
-async def test_a_worker_batches_by_kind_and_urgency_and_isolates_failures():
-    started, gate, batches = threading.Event(), threading.Event(), []
-
-    def run(items):
-        started.set()
-        gate.wait()
-        batches.append(items)
-        return [10 // item for item in items]
-
-    worker = Batcher(run, Runtime("encoder", 1), max_batch=3)
-    first = asyncio.create_task(worker.submit(1))
-    await asyncio.to_thread(started.wait)
-    jobs = [(2, "a", 5), (0, "a", 6), (7, "a", 7), (5, "b", 1)]
-    tasks = [asyncio.create_task(worker.submit(n, kind=kind, due=due)) for n, kind, due in jobs]
-    await asyncio.sleep(0)
-    tasks[2].cancel()
-    await asyncio.wait([tasks[2]])
-    gate.set()
-    results = await asyncio.gather(first, *tasks, return_exceptions=True)
-    assert batches[:3] == [[1], [5], [2, 0]]
-    assert (results[0], results[1], type(results[2]), results[4]) == (10, 5, ZeroDivisionError, 2)
-
-
-async def test_lanes_run_side_by_side():
-    meeting = threading.Barrier(2, timeout=60)
-    worker = Batcher(lambda items: [meeting.wait()], Runtime("vocoder", 2), lanes=2)
-    assert set(await asyncio.gather(worker.submit(0), worker.submit(0))) == {0, 1}
+@pytest.mark.parametrize(
+    ("top_p", "top_k", "least", "kept"),
+    [(0.4, 4, 1, 1), (0.4, 4, 3, 3), (0.9, 4, 1, 3), (0.6, 2, 1, 2), (1, 2, 1, 2), (1, 9, 1, 4)],
+)
+def test_the_speech_models_top_p_is_a_share_of_all_the_mass(top_p, top_k, least, kept):
+    probs = np.exp(LOGITS)
+    assert top_k_top_p(probs, top_p, top_k, least).tolist() == [*probs[:kept], *[0] * (4 - kept)]
 
 
 def test_sampling_on_the_device_follows_top_p():

@@ -1,0 +1,43 @@
+"""What Qwen3-Omni's stages send one another, and the state from which they resume."""
+
+from omni_ray.messages import Chunk, CodesChunk, EncodedMedia
+from omni_ray.payload import Array, Message
+
+
+class EncodedFrames(EncodedMedia):
+    """Encoder to thinker: an image or a video."""
+
+    grid: tuple[int, ...]  # its embeddings' extent in time, height and width
+    seconds_per_step: float  # of the grid's time axis
+
+
+class OmniTalkerPrompt(Message):
+    """What the talker prefills for an utterance, in the thinker's embeddings."""
+
+    rows: Array  # the user's turns; media have the thinker's hidden states instead
+    is_media: Array  # a mask over `rows`
+    positions: Array  # [3, rows], for M-RoPE
+    header: Array  # the tokens that open the assistant's turn
+    marks: Array  # the TTS pad, begin and end tokens
+    embeddings: Array | None = None  # the whole text, if it is known beforehand
+
+
+class OmniTalkerInput(Chunk):
+    """Thinker to talker: the next tokens to say. In a chat, a `ReplyChunk` carries these fields."""
+
+    bulk: OmniTalkerPrompt | None = None  # it begins an utterance
+    embeddings: Array | None = None  # unless they are in `bulk`
+
+
+class OmniCodes(CodesChunk):
+    """Talker to vocoder. `offset` counts frames."""
+
+    begins: bool  # it begins an utterance
+
+
+class OmniThinkerResume(Message):
+    spoken_tokens: int  # how many of the reply's tokens have gone to the talker
+
+
+class OmniVocoderResume(Message):
+    utterance_offset: int  # the sample at which the current utterance began
