@@ -14,21 +14,24 @@ from transformers import Qwen2ForCausalLM, Qwen2Tokenizer
 from omni_ray.config import Args
 from omni_ray.errors import ConfigError, MissingConditioning
 from omni_ray.in_process import load_pipeline
-from omni_ray.models.common.speech.features import Features
+from omni_ray.messages import TextInput
+from omni_ray.models.common.speech import features
+from omni_ray.models.common.speech.features import VoiceFeatureExtractor
+from omni_ray.models.common.speech.messages import FlowVoice, VocoderVoice
 from omni_ray.models.cosyvoice3 import lm, talker
-from omni_ray.models.cosyvoice3.recipe import Redraws
+from omni_ray.models.cosyvoice3.recipe import RepetitionAwareSampling
 from omni_ray.payload import Payload
 from omni_ray.pipeline import Job, Pipeline, Voice
 from omni_ray.runtime.metrics import BATCH_SIZE
 from omni_ray.runtime.streams import stream_of
-from omni_ray.stages import Call, Sample
+from omni_ray.stages import Call, Runtime, Sample
 from tests.scripted import Mortal, collect, joined, part, settle
 from tests.support import Bomb, Recorder, sound_file
 from tests.tiny.requests import sound
 from tests.tiny.speech import ANNA, BORIS, CODES
 
 TEXT = "Good morning, and welcome to you all."
-SAID = "What it says."
+REF_TEXT = "What it says."
 
 
 @pytest.fixture(scope="module")
@@ -36,9 +39,11 @@ def whole(tiny_cosy):
     return load_pipeline(Args(tts={"model": str(tiny_cosy), "handoff": "whole"}), Recorder())
 
 
-async def chunks_of(pipeline, text=TEXT, clip=ANNA, said=SAID, seed=1, live=False, told=""):
-    pieces = [{"text": piece} for piece in ([text] if isinstance(text, str) else text)]
-    voice = Voice("", sample=Sample(clip, said), instructions=told)
+async def chunks_of(
+    pipeline, text=TEXT, clip=ANNA, ref_text=REF_TEXT, seed=1, live=False, instructions=""
+):
+    pieces = [TextInput(text=piece) for piece in ([text] if isinstance(text, str) else text)]
+    voice = Voice("", sample=Sample(clip, ref_text), instructions=instructions)
     return await collect(pipeline.speak(Job(seed=seed), stream_of(pieces), voice, live))
 
 
@@ -47,7 +52,7 @@ async def say(*args, **options):
 
 
 async def run(pipeline, stage, inputs, **request):
-    call = Call(Payload(request, seed=1), stream_of(map(Payload, inputs)))
+    call = Call(Payload(request, task="speak", seed=1), stream_of(map(Payload, inputs)))
     return await collect(part(pipeline, stage).run(call))
 
 
@@ -59,7 +64,13 @@ async def test_cosyvoice3_speaks_audibly_and_follows_the_seed_and_the_voice(cosy
     audio = await say(cosy)
     assert 0.02 < audio.std() < 0.6 and len(audio) % 960 == 0
     np.testing.assert_array_equal(await say(cosy), audio)
-    others = [{"seed": 2}, {"clip": BORIS}, {"said": "Other."}, {"said": ""}, {"told": "Whisper."}]
+    others = [
+        {"seed": 2},
+        {"clip": BORIS},
+        {"ref_text": "Other."},
+        {"ref_text": ""},
+        {"instructions": "Whisper."},
+    ]
     starts = [audio, *[await say(cosy, **change) for change in others]]
     assert len({other[:9600].tobytes() for other in starts}) == 6
 
@@ -72,7 +83,7 @@ async def test_cosyvoice3_gives_each_request_of_a_batch_its_own_voice(request, h
     metrics.records.clear()
     together = await asyncio.gather(*(chunks_of(pipeline, clip=clip) for clip in clips))
     for mine, expected in zip(together, alone, strict=True):
-        assert [c["offset"] for c in mine] == [c["offset"] for c in expected]
+        assert [c.offset for c in mine] == [c.offset for c in expected]
         np.testing.assert_array_equal(joined(mine), joined(expected))
     if handoff == "whole":
         assert [len(chunks) for chunks in alone] == [1, 1, 1]
@@ -84,12 +95,16 @@ async def test_cosyvoice3_grows_its_chunks_for_each_request(cosy):
     """The clip has 32 codes, so the first hop takes 18 more. HiFT holds back four codes' worth."""
     for _ in range(2):
         chunks = await chunks_of(cosy, TEXT * 4)
-        assert [len(c["audio"]) // 960 for c in chunks[:4]] == [43 - 4, 50, 100, 100]
+        assert [len(c.audio) // 960 for c in chunks[:4]] == [43 - 4, 50, 100, 100]
 
 
 @pytest.mark.parametrize(
     ("options", "instructions", "in_context"),
-    [({}, "", True), ({"said": ""}, "", False), ({"told": "Be calm."}, " Be calm.", False)],
+    [
+        ({}, "", True),
+        ({"ref_text": ""}, "", False),
+        ({"instructions": "Be calm."}, " Be calm.", False),
+    ],
 )
 async def test_cosyvoice3_logits_equal_an_uncached_forward_pass(
     cosy, tiny_cosy, logits, options, instructions, in_context
@@ -101,9 +116,10 @@ async def test_cosyvoice3_logits_equal_an_uncached_forward_pass(
     weights = torch.load(tiny_cosy / "llm.pt")
     speech, prompt = weights["speech_embedding.weight"], (await voice_of(cosy))[0]["prompt"]
     ids = [*tokenizer.encode(f"You are a helpful assistant.{instructions}"), len(tokenizer)]
-    ids += tokenizer.encode(SAID * in_context + text.replace("|", ","))
+    ref_text, ref_codes = (REF_TEXT, prompt.tolist()) if in_context else ("", [])
+    ids += tokenizer.encode(ref_text + text.replace("|", ","))
     drawn = [code for _, code in logits]
-    after = [CODES + 2, *prompt.tolist() * in_context, *drawn[:-1]]
+    after = [CODES + 2, *ref_codes, *drawn[:-1]]
     with torch.no_grad():
         rows = torch.cat([speech[[CODES]], qwen.embed_tokens(torch.tensor(ids)), speech[after]])
         hidden = qwen(inputs_embeds=rows[None], use_cache=False).last_hidden_state[0]
@@ -113,12 +129,12 @@ async def test_cosyvoice3_logits_equal_an_uncached_forward_pass(
     assert len(drawn) > 2 * len(text) and drawn[-1] >= CODES > max(drawn[:-1])
 
 
-def test_cosyvoice3_draws_from_the_nucleus_and_redraws_a_repeat():
+def test_cosyvoice3_samples_with_top_p_and_resamples_a_repeat():
     row = np.log([0.5, 0.35, 0.1, 0.05])
 
     def shares(recent):
-        randoms = map(np.random.default_rng, range(3000))
-        counts = Counter(lm.draw(row, recent, Redraws(), random) for random in randoms)
+        rngs = map(np.random.default_rng, range(3000))
+        counts = Counter(lm.draw(row, recent, RepetitionAwareSampling(), rng) for rng in rngs)
         return [counts[code] / 3000 for code in range(4)]
 
     assert shares([0, *[3] * 10]) == pytest.approx([0.588, 0.412, 0, 0], abs=0.025)
@@ -129,7 +145,9 @@ async def test_cosyvoice3_cuts_long_pauses_and_stops_at_its_length_limit(cosy, m
     script = iter([7, *[28, 29] * 5, 8, *[9] * 100])
     monkeypatch.setattr(lm, "draw", lambda *_: next(script))
     chunks = await run(cosy, "talker", [(await voice_of(cosy))[0], {"text": "Hi."}])
-    codes = np.concatenate([chunk["codes"] for chunk in chunks]).tolist()
+    codes = np.concatenate([chunk.codes for chunk in chunks]).tolist()
+    assert [chunk.ends for chunk in chunks] == [False, True]
+    assert not any("drawn" in chunk or "segment" in chunk for chunk in chunks)  # only in `resume`
     assert codes == [7, 28, 29, 28, 29, 28, 8, *[9] * (3 * 20 - 12)]
 
 
@@ -142,7 +160,7 @@ async def test_cosyvoice3_speaks_a_live_text_before_it_ends_however_it_is_cut(co
         for letter in text[35:]:
             yield {"text": letter}
 
-    speech = cosy.speak(Job(seed=1), slowly(), Voice("", sample=Sample(ANNA, SAID)), live=True)
+    speech = cosy.speak(Job(seed=1), slowly(), Voice("", sample=Sample(ANNA, REF_TEXT)), live=True)
     first = await anext(speech)
     more.set()
     audio = joined([first, *await collect(speech)])
@@ -154,43 +172,45 @@ async def test_cosyvoice3_starts_a_live_text_soon_even_with_a_long_clip(cosy):
         yield {"text": "Good morning. And"}
         await asyncio.Event().wait()
 
-    voice = Voice("", sample=Sample(sound_file(sound(160_000), 16_000), SAID))
+    voice = Voice("", sample=Sample(sound_file(sound(160_000), 16_000), REF_TEXT))
     async with aclosing(cosy.speak(Job(seed=1), unfinished(), voice, live=True)) as speech:
         assert len((await anext(speech))["audio"])
 
 
 async def test_cosyvoice3_reads_five_tokens_for_fifteen_codes(cosy, monkeypatch):
-    read, real = [], part(cosy, "talker")._stepper._embed
+    read, real = [], part(cosy, "talker")._decoder._embed
     monkeypatch.setattr(
-        part(cosy, "talker")._stepper, "_embed", lambda r: read.extend(r) or real(r)
+        part(cosy, "talker")._decoder, "_embed", lambda r: read.extend(r) or real(r)
     )
     monkeypatch.setattr(lm, "draw", lambda row, *_: CODES + 1 if row[CODES + 1] > -np.inf else 5)
-    await say(cosy, "Nine more", said="Thirteen long", live=True)
+    await say(cosy, "Nine more", ref_text="Thirteen long", live=True)
     kinds = "".join("!" if row == ~(CODES + 2) else "t" if row >= 0 else "s" for row in read)
     assert kinds.endswith("t" * 5 + ("s" * 15 + "t" * 5) * 3 + "s" * 15 + "tt!")
 
 
 async def test_cosyvoice3_speaks_a_long_text_in_segments_of_bounded_cost(cosy, monkeypatch):
     monkeypatch.setattr(talker, "SEGMENT", 20)
-    lengths, flow = [], part(cosy, "vocoder")._flow
-    with flow.register_forward_pre_hook(lambda _, given: lengths.append(len(given[0]))):
+    hops, flow = [], part(cosy, "vocoder")._flow
+    with flow.register_forward_pre_hook(lambda _, args: hops.append((len(args[0]), args[3]))):
         chunks = await chunks_of(cosy, "This is one more sentence. " * 5 + "🙂")
-    assert len({chunk["segment_start"] for chunk in chunks}) == 6
+    lengths, ends_a_segment = zip(*hops, strict=True)
+    assert ends_a_segment.count(True) == 5 and not ends_a_segment[0]
+    assert not any(chunk.ends for chunk in chunks)  # which would flush a watermark in mid-speech
     assert max(lengths) * 960 < len(joined(chunks)) / 2
-    sizes = [len(chunk["audio"]) for chunk in chunks]
-    assert [chunk["offset"] for chunk in chunks] == [0, *np.cumsum(sizes)[:-1]]
+    sizes = [len(chunk.audio) for chunk in chunks]
+    assert [chunk.offset for chunk in chunks] == [0, *np.cumsum(sizes)[:-1]]
     assert await chunks_of(cosy, "🙂 ...") == []
 
 
 @torch.inference_mode()
 def test_cosyvoice3_reproduces_earlier_frames_with_more_tokens(cosy):
-    vocoder, random = part(cosy, "vocoder"), torch.Generator().manual_seed(0)
+    vocoder, rng = part(cosy, "vocoder"), torch.Generator().manual_seed(0)
 
-    def solved(*given):
-        return [*vocoder._flow(*given)][-1]
+    def solved(*args):
+        return [*vocoder._flow(*args)][-1]
 
-    codes = torch.randint(CODES, (153,), generator=random)
-    voice = torch.randn(20, 80, generator=random), torch.randn(192, generator=random)
+    codes = torch.randint(CODES, (153,), generator=rng)
+    voice = torch.randn(20, 80, generator=rng), torch.randn(192, generator=rng)
     longest = solved(codes, *voice, False)
     for count in (28, 53, 103):
         early = solved(codes[:count], *voice, False)
@@ -212,11 +232,11 @@ async def test_cosyvoice3_vocoder_takes_any_mapping_and_any_chunking(cosy, cuts)
     voice, codes = (await voice_of(cosy))[1], np.arange(110) * 37
     assert set(voice.bulk) == {"prompt", "speaker", "mel"}
     plain = MappingProxyType({"kept": True, "bulk": MappingProxyType(dict(voice.bulk))})
-    pieces = [{"codes": piece, "closes": False} for piece in np.split(codes, sorted(cuts))]
-    pieces[-1]["closes"] = True
+    pieces = [{"codes": piece, "ends": False} for piece in np.split(codes, sorted(cuts))]
+    pieces[-1]["ends"] = True
     np.testing.assert_array_equal(
         joined(await run(cosy, "vocoder", [plain, *pieces])),
-        joined(await run(cosy, "vocoder", [voice, {"codes": codes, "closes": True}])),
+        joined(await run(cosy, "vocoder", [voice, {"codes": codes, "ends": True}])),
     )
 
 
@@ -229,15 +249,34 @@ async def test_cosyvoice3_names_missing_conditioning(request, handoff):
     with pytest.raises(MissingConditioning, match="lacks speaker, mel"):
         await run(pipeline, "vocoder", [partial])
     with pytest.raises(MissingConditioning):
-        await run(pipeline, "vocoder", [{"codes": np.arange(9), "closes": True}])
+        await run(pipeline, "vocoder", [{"codes": np.arange(9), "ends": True}])
 
 
 async def test_cosyvoice3_computes_a_clips_features_once(cosy, monkeypatch):
-    clips, real = [], Features.of
-    monkeypatch.setattr(Features, "of", lambda self, clip: clips.append(clip) or real(self, clip))
+    clips, real = [], VoiceFeatureExtractor.of
+    monkeypatch.setattr(
+        VoiceFeatureExtractor, "of", lambda self, clip: clips.append(clip) or real(self, clip)
+    )
     fresh = BORIS[:-2] + b"ab"
     await asyncio.gather(*(voice_of(cosy, bytes(bytearray(fresh))) for _ in range(3)))
     assert clips == [fresh]
+
+
+@pytest.mark.parametrize(("room", "computed"), [(2, b"abcb"), (0, b"abacab")])
+async def test_voice_features_are_cached_by_size_and_a_larger_voice_is_still_served(
+    monkeypatch, room, computed
+):
+    voice, clips = FlowVoice.for_warm_up(4), []
+    size = sum(array.nbytes for array in voice.values())
+    monkeypatch.setattr(features, "KEPT_BYTES", room * size + 1)
+    encoder = features.VoiceEncoder(
+        lambda clip: clips.append(clip) or [VocoderVoice(to="vocoder", bulk=voice)],
+        Runtime("encoder", 1),
+    )
+    inputs = stream_of(Payload(clip=letter.encode()) for letter in "abacab")
+    chunks = await collect(encoder.run(Call(Payload(task="speak"), inputs)))
+    assert [chunk.to for chunk in chunks] == ["vocoder"] * 6
+    assert b"".join(clips[1:]) == computed  # after the warm-up's
 
 
 @pytest.mark.parametrize("live", [False, True])

@@ -15,11 +15,13 @@ from transformers import Qwen3Config, Qwen3ForCausalLM
 from omni_ray.config import Args
 from omni_ray.errors import ConfigError, NoAudio
 from omni_ray.in_process import load_pipeline
+from omni_ray.messages import AudioChunk, AudioInput, ChatOptions, ReplyChunk
 from omni_ray.models import load_stage, open_models
 from omni_ray.models.minicpm_o import speech_lm
+from omni_ray.models.minicpm_o.messages import TextStates
 from omni_ray.pipeline import Job, Pipeline, Voice
 from omni_ray.runtime.streams import stream_of
-from omni_ray.stages import Runtime, Sample
+from omni_ray.stages import DuplexSpec, Runtime, Sample
 from tests.api.realtime.caller import calling
 from tests.api.routes.test_voices import upload
 from tests.scripted import Mortal, collect, joined, part
@@ -31,34 +33,41 @@ from tests.tiny.speech import ANNA, BORIS, CODES, cloning
 VOICE = Voice("default", sample=Sample(ANNA))
 
 
-def heard(samples):
-    return {"audio": sound(samples), "sample_rate": 16_000}
+def audio_input(samples):
+    return AudioInput(audio=sound(samples), sample_rate=16_000)
 
 
 async def chat(pipeline, content="Hello.", voice=VOICE, media=(), seed=1, tokens=25, **options):
-    conversation = json.dumps({"messages": [{"role": "user", "content": content}]})
-    options = {"conversation": conversation, "max_tokens": tokens, **options}
-    chunks = await collect(pipeline.chat(Job(seed=seed), options, voice, media))
-    return [c for c in chunks if "text" in c], [c for c in chunks if "audio" in c]
+    conversation = {"messages": [{"role": "user", "content": content}]}
+    options = ChatOptions(conversation=conversation, max_tokens=tokens, **options)
+    return text_and_audio(await collect(pipeline.chat(Job(seed=seed), options, voice, media)))
+
+
+def text_and_audio(chunks):
+    return [[c for c in chunks if isinstance(c, kind)] for kind in (ReplyChunk, AudioChunk)]
 
 
 def text_of(chunks):
-    return "".join(chunk["text"] for chunk in chunks)
+    return "".join(chunk.text for chunk in chunks)
 
 
 @pytest.fixture
 def prompts(mini, monkeypatch):
-    """Each that the thinker's engine is given."""
+    """Each prompt that the thinker's engine gets."""
     llm, seen = part(mini, "thinker")._llm, []
     real = llm.generate
     monkeypatch.setattr(llm, "generate", lambda p, *rest: seen.append(p) or real(p, *rest))
     return seen
 
 
-def shown(mini, prompt):
+def decoded(mini, prompt):
     """With a dot for each row of media."""
     tokenizer = part(mini, "thinker")._prompts.tokenizer
     return tokenizer.decode(list(prompt.tokens), False).replace("<|audio|>", ".")
+
+
+def test_minicpm_o_states_its_duplex_units(mini):
+    assert mini.spec("duplex").duplex == DuplexSpec(unit_seconds=1, sample_rate=16_000)
 
 
 async def test_minicpm_o_puts_the_voice_and_each_medium_in_its_place(mini, prompts):
@@ -67,12 +76,12 @@ async def test_minicpm_o_puts_the_voice_and_each_medium_in_its_place(mini, promp
         *({"type": k} for k in ("audio", "image", "video")),
     ]
     media = [
-        heard(8000),
+        audio_input(8000),
         {"kind": "image", "frames": frames(1, 60, 100)},
         {"kind": "video", "frames": frames(2, 30, 30)},
     ]
     await chat(mini, content, media=media, tokens=1)
-    assert shown(mini, prompts[0]) == (
+    assert decoded(mini, prompts[0]) == (
         "<|im_start|>system\nClone the voice in the provided audio prompt.\n"
         f"<|audio_start|>{'.' * 13}<|audio_end|>\n"
         "As an assistant, you will speak using this voice style.<|im_end|>\n"
@@ -85,32 +94,33 @@ async def test_minicpm_o_puts_the_voice_and_each_medium_in_its_place(mini, promp
 
 
 async def test_minicpm_o_text_and_states_equal_an_uncached_qwen3(mini, tiny_mini, prompts):
-    written, audio = await chat(mini, sampling={"temperature": 0}, stop=["!"])
+    reply, audio = await chat(mini, sampling={"temperature": 0}, stop=["!"])
     qwen = Qwen3ForCausalLM(Qwen3Config(**{k: v for k, v in CONFIG.items() if "config" not in k}))
     stored = load_file(tiny_mini / "model-00002-of-00003.safetensors")
     qwen.load_state_dict({name.removeprefix("llm."): tensor for name, tensor in stored.items()})
-    (prompt,), said = prompts, [token for chunk in written for token in chunk["said"]]
+    (prompt,), speech = prompts, [TextStates.of(chunk) for chunk in reply]
+    spoken = [token for chunk in speech for token in chunk.token_ids]
     banned = [*prompt.banned, *part(mini, "thinker")._llm.banned]
     with torch.no_grad():
-        rows = qwen.model.embed_tokens(torch.tensor([*prompt.tokens, *said]))
+        rows = qwen.model.embed_tokens(torch.tensor([*prompt.tokens, *spoken]))
         for media in prompt.media:
             rows[media.start] = torch.tensor(media.rows[0])
         hidden = qwen.model(inputs_embeds=rows[None]).last_hidden_state[0, len(prompt.tokens) - 1 :]
         logits = qwen.lm_head(hidden).index_fill(1, torch.tensor(banned), -torch.inf)
-    assert len(said) > 10 and logits[:-1].argmax(1).tolist() == said
-    states = np.concatenate([chunk["states"] for chunk in written if chunk["said"]])
+    assert len(spoken) > 10 and logits[:-1].argmax(1).tolist() == spoken
+    states = np.concatenate([chunk.hidden_states for chunk in speech if chunk.token_ids])
     np.testing.assert_allclose(states, hidden[1:], atol=1e-4)
     assert 0.02 < joined(audio).std() < 0.6
 
 
 async def test_minicpm_o_batches_unlike_requests_and_keeps_their_voices_apart(mini):
-    asked = [
+    requests = [
         {},
         {"voice": Voice("", sample=Sample(BORIS))},
-        {"content": [{"type": "audio"}], "media": [heard(500_000)], "seed": 2},
+        {"content": [{"type": "audio"}], "media": [audio_input(500_000)], "seed": 2},
     ]
-    alone = [await chat(mini, **options) for options in asked]
-    together = await asyncio.gather(*(chat(mini, **options) for options in asked))
+    alone = [await chat(mini, **options) for options in requests]
+    together = await asyncio.gather(*(chat(mini, **options) for options in requests))
     for (text, audio), (expected_text, expected) in zip(together, alone, strict=True):
         assert text_of(text) == text_of(expected_text)
         np.testing.assert_array_equal(joined(audio), joined(expected))
@@ -135,19 +145,19 @@ async def test_minicpm_o_resumes_a_reply_and_a_reading(mini, stage):
 async def test_minicpm_o_marks_its_words_for_truncation(mini):
     text = "One two three four five six."
     chunks = await collect(mini.speak(Job(seed=1), stream_of([{"text": text}]), VOICE))
-    marks = [word for chunk in chunks for word in chunk.get("words", ())]
-    assert "".join(mark["word"] for mark in marks) == text.replace(" ", "")
-    assert marks[0]["start"] == 0.12 and all(mark["start"] < mark["end"] for mark in marks)
+    marks = [word for chunk in chunks for word in chunk.words or ()]
+    assert "".join(mark.word for mark in marks) == text.replace(" ", "")
+    assert marks[0].start == 0.12 and all(mark.start < mark.end for mark in marks)
 
 
 async def test_minicpm_o_names_a_finished_reply_that_has_no_audio(mini, monkeypatch):
     monkeypatch.setattr(speech_lm, "draw", lambda *_: CODES)
-    written, _ = await chat(mini, voice=None, tokens=9)
-    assert text_of(written)
-    written, audio = await chat(mini, tokens=9)  # one that was cut short may have none
+    reply, _ = await chat(mini, voice=None, tokens=9)
+    assert text_of(reply)
+    reply, audio = await chat(mini, tokens=9)  # one that was cut short may have none
     assert not len(joined(audio))
     with pytest.raises(NoAudio):
-        await chat(mini, stop=[text_of(written)[-2:]])
+        await chat(mini, stop=[text_of(reply)[-2:]])
     with pytest.raises(NoAudio):
         await collect(mini.speak(Job(), stream_of([{"text": "Hello"}]), VOICE))
     assert await collect(mini.speak(Job(), stream_of([{"text": "```python\n```"}]), VOICE)) == []
@@ -249,6 +259,6 @@ def test_minicpm_o_tells_its_asset_sets_apart_and_refuses_others_by_name(copy):
 async def test_minicpm_o_runs_at_lower_precision(tiny_mini, options):
     pipeline = load_pipeline(Args(omni={"model": str(tiny_mini), **options}))
     content = [{"type": "audio"}, {"type": "image"}]
-    media = [heard(8000), {"kind": "image", "frames": frames(1, 3, 900)}]
+    media = [audio_input(8000), {"kind": "image", "frames": frames(1, 3, 900)}]
     text, audio = await chat(pipeline, content, media=media, tokens=12)
     assert text_of(text) and 0.02 < joined(audio).std() < 0.6

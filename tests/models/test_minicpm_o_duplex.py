@@ -1,4 +1,4 @@
-"""The model's side of a duplex conversation. tests/realtime has the client's."""
+"""The model's side of a duplex conversation. tests/api/realtime has the client's."""
 
 import asyncio
 import gc
@@ -13,12 +13,13 @@ from transformers.models.whisper.modeling_whisper import WhisperEncoder
 from omni_ray.engines.torch.incremental import DecodeContext
 from omni_ray.engines.torch.packed import SequenceKVCache
 from omni_ray.errors import ContextTooLong
+from omni_ray.messages import AudioChunk
 from omni_ray.models.minicpm_o import duplex
 from omni_ray.models.minicpm_o.audio_encoder import AudioStreamState
-from omni_ray.models.minicpm_o.vocoder import _Utterance
+from omni_ray.models.minicpm_o.vocoder import _UtteranceState
 from omni_ray.pipeline import Job, Pipeline
 from omni_ray.runtime.streams import stream_of
-from tests.models.test_minicpm_o import VOICE, text_of
+from tests.models.test_minicpm_o import VOICE, text_and_audio, text_of
 from tests.scripted import Mortal, collect, joined, part, settle
 from tests.support import until
 from tests.tiny.requests import frames, sound
@@ -34,27 +35,27 @@ def units(count, besides=None):
     ]
 
 
-async def converse(pipeline, given, voice=VOICE, seed=1, **options):
-    chunks = await collect(pipeline.converse(Job(seed=seed), stream_of(given), options, voice))
-    return [c for c in chunks if "text" in c], [c for c in chunks if "audio" in c]
+async def converse(pipeline, inputs, voice=VOICE, seed=1, **options):
+    chunks = await collect(pipeline.converse(Job(seed=seed), stream_of(inputs), options, voice))
+    return text_and_audio(chunks)
 
 
 def script(pipeline, monkeypatch, *lines):
-    """Each line has a unit's draws. Returns what each would really have been, and its logits."""
+    """Force each unit's tokens to a line's. Returns what was really sampled, and the logits."""
     tokenizer = part(pipeline, "thinker")._prompts.tokenizer
-    tokens, real, seen = iter(tokenizer.encode("".join(lines)).ids), duplex.Duplex.draw, []
+    tokens, real, seen = iter(tokenizer.encode("".join(lines)).ids), duplex.DuplexDecoder.sample, []
 
-    def draw(self, logits, *rest):
+    def sample(self, logits, *rest):
         seen.append((real(self, logits, *rest), logits.copy()))
         return next(tokens)
 
-    monkeypatch.setattr(duplex.Duplex, "draw", draw)
+    monkeypatch.setattr(duplex.DuplexDecoder, "sample", sample)
     return seen
 
 
 @torch.inference_mode()
 def test_minicpm_o_streamed_encoding_equals_whole_encoding_under_the_same_mask(mini):
-    whisper, audio = part(mini, "encoder")._hearing, [unit["audio"] for unit in units(31)]
+    whisper, audio = part(mini, "encoder")._audio, [unit["audio"] for unit in units(31)]
     stream, mels = AudioStreamState(), AudioStreamState()
     streamed = torch.cat([whisper.second(stream, second) for second in audio])
     windows = [mels.mel(second, 80) for second in audio]
@@ -88,18 +89,18 @@ async def test_minicpm_o_follows_its_scripted_decisions(mini, monkeypatch):
         "<|chunk_eos|>",
         "<|speak|>" + "a" * 17 + "éb",  # the last slot ends the unit, within a character
     )
-    written, audio = await converse(mini, units(7))
-    assert [(c["text"], c.get("reply"), c.get("segment"), c.get("ends")) for c in written] == [
-        ("", None, None, None),
-        ("", None, None, None),
+    reply, audio = await converse(mini, units(7))
+    assert [(c.text, c.reply, c.segment, c.ends) for c in reply] == [
+        ("", None, None, False),
+        ("", None, None, False),
         ("", 0, 2, False),
         ("No, ", 0, 3, False),
         ("No, ", 0, 4, False),
         ("", 0, 4, False),
         ("a" * 17, 0, 6, False),
     ]
-    assert [(c["unit"], c["sample_rate"]) for c in audio] == [(n, 24_000) for n in range(2, 7)]
-    assert [len(chunk["audio"]) for chunk in audio[1:]] == [24_000] * 4
+    assert [(c.unit, c.sample_rate) for c in audio] == [(n, 24_000) for n in range(2, 7)]
+    assert [len(chunk.audio) for chunk in audio[1:]] == [24_000] * 4
 
 
 async def test_minicpm_o_joins_a_character_across_units_and_ends_its_turn(mini, monkeypatch):
@@ -107,35 +108,35 @@ async def test_minicpm_o_joins_a_character_across_units_and_ends_its_turn(mini, 
     lead, rest = tokenizer.encode("é").ids
     speak, pause, end, listen = tokenizer.encode("<|speak|><|chunk_eos|><|turn_eos|><|listen|>").ids
     tokens = iter([speak, lead, pause, speak, rest, end, listen, speak, 70, pause, listen])
-    monkeypatch.setattr(duplex.Duplex, "draw", lambda *_: next(tokens))
-    written, audio = await converse(mini, units(6, {4: {"hush": True}}))
-    assert [(c["text"], c.get("reply"), c.get("ends")) for c in written] == [
+    monkeypatch.setattr(duplex.DuplexDecoder, "sample", lambda *_: next(tokens))
+    reply, audio = await converse(mini, units(6, {4: {"hush": True}}))
+    assert [(c.text, c.reply, c.ends) for c in reply] == [
         ("", 0, False),
         ("é", 0, True),
-        ("", None, None),
+        ("", None, False),
         ("g", 1, False),
         ("", 1, True),  # hushed
-        ("", None, None),
+        ("", None, False),
     ]
-    assert [chunk["ends"] for chunk in audio] == [False, True, False, True]
+    assert [chunk.ends for chunk in audio] == [False, True, False, True]
 
 
-async def test_minicpm_o_reads_each_unit_once_until_its_window_slides(mini, monkeypatch):
-    stepper, read = part(mini, "thinker")._llm.stepper, []
-    real = stepper._embed
-    monkeypatch.setattr(stepper, "_embed", lambda rows: read.append(len(rows)) or real(rows))
+async def test_minicpm_o_prefills_each_unit_once_until_its_window_slides(mini, monkeypatch):
+    decoder, read = part(mini, "thinker")._llm.decoder, []
+    real = decoder._embed
+    monkeypatch.setattr(decoder, "_embed", lambda rows: read.append(len(rows)) or real(rows))
     script(mini, monkeypatch, "<|listen|>" * 40)
-    written, audio = await converse(mini, units(40))
-    slides = [chunk["offset"] for chunk in written if "consumed" in chunk]
+    reply, audio = await converse(mini, units(40))
+    slides = [chunk.offset for chunk in reply if chunk.consumed is not None]
     assert not audio and slides[0] > 10 and len(slides) >= 3
     assert read[2 : slides[0] + 1] == [13] * (slides[0] - 1)
     assert read.count(13) >= 39 - len(slides) and sum(read) < 40 * 13 + (len(slides) + 1) * 160
 
 
-async def test_minicpm_o_hears_frames_typed_text_and_instructions(mini):
+async def test_minicpm_o_takes_frames_typed_text_and_instructions(mini):
     async def tokens(besides=None, **options):
-        written, _ = await converse(mini, units(8, besides), None, **options)
-        return [chunk["tokens"] for chunk in written]
+        reply, _ = await converse(mini, units(8, besides), None, **options)
+        return [chunk.tokens for chunk in reply]
 
     usual = await tokens()
     for besides in ({"frames": frames(1, 40, 60)}, {"text": "Look!"}):
@@ -148,9 +149,9 @@ async def test_minicpm_o_hears_frames_typed_text_and_instructions(mini):
 
 @pytest.fixture(scope="module")
 def undisturbed(mini):
-    written, audio = asyncio.run(converse(mini, units(34)))
-    assert len({chunk.get("reply") for chunk in written}) > 3 and 5 < len(audio) < 34
-    return written, audio
+    reply, audio = asyncio.run(converse(mini, units(34)))
+    assert len({chunk.reply for chunk in reply}) > 3 and 5 < len(audio) < 34
+    return reply, audio
 
 
 @pytest.mark.parametrize(
@@ -166,9 +167,9 @@ async def test_minicpm_o_rebuilds_a_conversation_on_another_replica(
     mini, undisturbed, stage, lifetimes
 ):
     mortal = Mortal(mini.stages[stage], lifetimes)
-    written, audio = await converse(Pipeline(mini.specs, {**mini.stages, stage: mortal}), units(34))
+    reply, audio = await converse(Pipeline(mini.specs, {**mini.stages, stage: mortal}), units(34))
     assert not mortal.lifetimes
-    assert [c["tokens"] for c in written] == [c["tokens"] for c in undisturbed[0]]
+    assert [c.tokens for c in reply] == [c.tokens for c in undisturbed[0]]
     np.testing.assert_array_equal(joined(audio), joined(undisturbed[1]))
 
 
@@ -184,7 +185,8 @@ async def test_minicpm_o_frees_a_conversation_in_every_stage(mini):
     def alive():
         gc.collect()
         return sum(
-            type(item) in (DecodeContext, AudioStreamState, _Utterance) for item in gc.get_objects()
+            type(item) in (DecodeContext, AudioStreamState, _UtteranceState)
+            for item in gc.get_objects()
         )
 
     async def endless():
@@ -194,7 +196,7 @@ async def test_minicpm_o_frees_a_conversation_in_every_stage(mini):
 
     before = alive()
     async with aclosing(mini.converse(Job(seed=1), endless(), {}, VOICE)) as chunks:
-        while "audio" not in await anext(chunks):
+        while not isinstance(await anext(chunks), AudioChunk):
             pass
         assert [stage.host.health()["calls"] for stage in mini.stages.values()] == [1] * 4
         assert alive() > before

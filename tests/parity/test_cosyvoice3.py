@@ -7,10 +7,10 @@ from omni_ray.in_process import load_pipeline
 from omni_ray.media.mel import log_mel
 from omni_ray.models.common.speech.features import flow_mel, kaldi_bank, sample_audio
 from omni_ray.models.common.speech.hift import UNSETTLED, Hift
-from omni_ray.models.cosyvoice3.flow import Flow
+from omni_ray.models.cosyvoice3.flow import CosyFlow
 from omni_ray.weights.modules import skeleton
 from omni_ray.weights.pickles import fold_weight_norms
-from tests.models.test_cosyvoice3 import SAID, TEXT, chunks_of
+from tests.models.test_cosyvoice3 import REF_TEXT, TEXT, chunks_of
 from tests.parity.asking import ask, assert_near, checkout
 from tests.scripted import joined, part
 from tests.support import SENTENCES
@@ -65,17 +65,17 @@ def test_cosyvoice3_has_the_makers_tensors_at_full_size(tmp_path):
     text, flow, hift = ask("cosy_makers.full_size", repo=checkout("COSYVOICE_REPO"))
     (tmp_path / "cosyvoice3.yaml").write_text(text)
     recipe = recipe_of(tmp_path)
-    assert_same_tensors(lambda: Flow(recipe.flow), flow)
+    assert_same_tensors(lambda: CosyFlow(recipe.flow), flow)
     assert_same_tensors(lambda: Hift(recipe.hift, causal=True), hift)
 
 
 # Our options and hand-off; then the makers' method, what goes before its text, and its prompt.
 CASES = {
-    "zero-shot, streamed": ({}, "chunks", "zero_shot", "", [ROLE + END + SAID]),
-    "zero-shot, whole": ({}, "whole", "zero_shot", "", [ROLE + END + SAID]),
-    "cross-lingual": ({"said": ""}, "chunks", "cross_lingual", ROLE + END, []),
-    "instructed": ({"told": "Hush."}, "chunks", "instruct2", "", [f"{ROLE} Hush.{END}"]),
-    "live text": ({"live": True}, "chunks", "zero_shot", "", [ROLE + END + SAID]),
+    "zero-shot, streamed": ({}, "chunks", "zero_shot", "", [ROLE + END + REF_TEXT]),
+    "zero-shot, whole": ({}, "whole", "zero_shot", "", [ROLE + END + REF_TEXT]),
+    "cross-lingual": ({"ref_text": ""}, "chunks", "cross_lingual", ROLE + END, []),
+    "instructed": ({"instructions": "Hush."}, "chunks", "instruct2", "", [f"{ROLE} Hush.{END}"]),
+    "live text": ({"live": True}, "chunks", "zero_shot", "", [ROLE + END + REF_TEXT]),
 }
 EOS, FILL = CODES + 1, CODES + 3
 
@@ -83,14 +83,14 @@ EOS, FILL = CODES + 1, CODES + 3
 async def test_cosyvoice3_equals_the_makers_whole_chain(tmp_path, logits):
     repo, folder = checkout("COSYVOICE_REPO"), str(write_cosyvoice3(tmp_path, 151_643))
     clip, text = {rate: sample_audio(ANNA, rate) for rate in (16_000, 24_000)}, f"{TEXT} {TEXT}"
-    ours, asked = [], []
+    ours, cases = [], []
     for options, handoff, method, prefix, prompt in CASES.values():
         served = load_pipeline(Args(tts={"model": folder, "handoff": handoff}))
         logits.clear()
         chunks = await chunks_of(served, text, **options)
         ours.append((chunks, np.stack([row for row, _ in logits])))
         drawn = [code for _, code in logits]
-        asked.append(
+        cases.append(
             {
                 "method": f"inference_{method}",
                 "arguments": [prefix + text, *prompt, clip],
@@ -100,12 +100,12 @@ async def test_cosyvoice3_equals_the_makers_whole_chain(tmp_path, logits):
                 "live": "live" in options,
             }
         )
-    answers = ask("cosy_makers.chain", repo=repo, folder=folder, cases=asked)
+    answers = ask("cosy_makers.chain", repo=repo, folder=folder, cases=cases)
     for name, (chunks, rows), (audio, scores) in zip(CASES, ours, answers, strict=True):
         steps = len(rows)
         if name == "live text":  # when it ends, theirs reads a code twice; training does not
             steps = np.count_nonzero(np.isfinite(rows[:, FILL]) & np.isinf(rows[:, EOS]))
         mine, theirs = rows[:steps, :CODES], np.stack(scores)[:steps, :CODES]
-        assert steps > 100 and [len(c["audio"]) for c in chunks] == [*map(len, audio)]
+        assert steps > 100 and [len(c.audio) for c in chunks] == [*map(len, audio)]
         assert_near(f"{name}: logits", mine - mine[:, :1], theirs - theirs[:, :1], 2e-4)
         assert_near(f"{name}: audio", joined(chunks), np.concatenate(audio), 2e-3)

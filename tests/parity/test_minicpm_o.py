@@ -11,10 +11,11 @@ from omni_ray.models.common.speech.features import sample_audio
 from omni_ray.models.common.speech.flow import starting_noise
 from omni_ray.models.minicpm_o import speech_lm
 from omni_ray.models.minicpm_o.llm import rows_of
+from omni_ray.models.minicpm_o.messages import TextStates
 from omni_ray.payload import Payload
 from omni_ray.runtime.streams import stream_of
 from omni_ray.stages import Call
-from tests.models.test_minicpm_o import chat, heard
+from tests.models.test_minicpm_o import audio_input, chat
 from tests.models.test_minicpm_o_duplex import converse, script, units
 from tests.parity.asking import ask, assert_near, checkout
 from tests.scripted import collect, joined, part
@@ -42,11 +43,13 @@ def wide(folder):
 
 
 @pytest.fixture
-def chances(monkeypatch):
-    """The talker's, for each draw."""
-    seen, real = [], speech_lm.race
+def probabilities(monkeypatch):
+    """The talker's distribution at each step, with the code that was sampled."""
+    seen, real = [], speech_lm.sample_index
     monkeypatch.setattr(
-        speech_lm, "race", lambda w, r: seen.append((w / w.sum(), real(w, r))) or seen[-1][1]
+        speech_lm,
+        "sample_index",
+        lambda w, r: seen.append((w / w.sum(), real(w, r))) or seen[-1][1],
     )
     return seen
 
@@ -79,7 +82,7 @@ async def test_minicpm_o_flow_and_vocoder_equal_the_makers_modules(wide, folder,
 
 @pytest.mark.parametrize("attention", ["full_attention", "sliding_recompute"])
 async def test_minicpm_o_prompt_and_talker_equal_the_makers(
-    tiny_mini, tmp_path, monkeypatch, chances, attention
+    tiny_mini, tmp_path, monkeypatch, probabilities, attention
 ):
     repo, copy = checkout("MINICPM_O_REPO"), shutil.copytree(tiny_mini, tmp_path / "model")
     config = CONFIG | {"tts_config": CONFIG["tts_config"] | {"attention_type": attention}}
@@ -87,21 +90,21 @@ async def test_minicpm_o_prompt_and_talker_equal_the_makers(
     llm, prompts = part(pipeline := served(copy), "thinker")._llm, []
     real = llm.generate
     monkeypatch.setattr(llm, "generate", lambda p, *rest: prompts.append(p) or real(p, *rest))
-    image, audio = frames(1, 120, 170), heard(72_345)
+    image, audio = frames(1, 120, 170), audio_input(72_345)
     media = [{"kind": "image", "frames": image}, audio]
-    written, _ = await chat(
-        pipeline, [{"type": "image"}, {"type": "audio"}], media=media, tokens=34
-    )
-    tokens = [token for chunk in written for token in chunk["said"]]
-    given = {"clip": CLIP, "image": image[0], "audio": audio["audio"], "tokens": tokens}
-    codes = [code for _, code in chances]
+    reply, _ = await chat(pipeline, [{"type": "image"}, {"type": "audio"}], media=media, tokens=34)
+    tokens = [token for chunk in reply for token in TextStates.of(chunk).token_ids]
+    given = {"clip": CLIP, "image": image[0], "audio": audio.audio, "tokens": tokens}
+    codes = [code for _, code in probabilities]
     rows, theirs = ask("mini_makers.half_duplex", repo=repo, folder=str(copy), codes=codes, **given)
     assert len(tokens) > 20
     assert_near("prompt rows", llm._embed(rows_of(prompts[0])), rows, 1e-4)
-    assert_near(f"talker's chances, {attention}", [row for row, _ in chances], theirs, 1e-5)
+    assert_near(
+        f"talker's probabilities, {attention}", [row for row, _ in probabilities], theirs, 1e-5
+    )
 
 
-async def test_minicpm_o_duplex_loop_equals_the_makers(wide, folder, monkeypatch, chances):
+async def test_minicpm_o_duplex_loop_equals_the_makers(wide, folder, monkeypatch, probabilities):
     repo, speech = checkout("MINICPM_O_REPO"), await speech_of(wide, monkeypatch, ANNA)
     turn = [
         "<|speak|>Well, <|chunk_eos|>",
@@ -125,7 +128,7 @@ async def test_minicpm_o_duplex_loop_equals_the_makers(wide, folder, monkeypatch
             yield chunk
 
     monkeypatch.setattr(part(wide, "talker"), "run", recorded)
-    written, audio = await converse(wide, given)
+    reply, audio = await converse(wide, given)
     prompts = part(wide, "thinker")._prompts
     # After a turn's end they draw freely, and we take the likeliest terminator.
     ended = "".join(lines).replace("!", "").replace("<|turn_eos|>", "<|turn_eos|><|chunk_eos|>")
@@ -136,7 +139,7 @@ async def test_minicpm_o_duplex_loop_equals_the_makers(wide, folder, monkeypatch
         clip=CLIP,
         units=given,
         tokens=prompts.tokenizer.encode(ended).ids,
-        codes={chunk["unit"]: chunk["drawn"] for chunk in talked},
+        codes={chunk.unit: chunk.resume.drawn for chunk in talked},
         **speech,
     )
     drawn = prompts.tokenizer.encode(ended).ids
@@ -146,13 +149,15 @@ async def test_minicpm_o_duplex_loop_equals_the_makers(wide, folder, monkeypatch
     del draws[prompts.tokenizer.encode("".join(lines)).tokens.index("!")]
     assert [token for token, _ in draws] == [token for token, _ in theirs]
     assert_near("duplex logits", [row for _, row in draws], [row for _, row in theirs], 5e-4)
-    assert [(c["text"], "reply" not in c, c.get("ends", False)) for c in written] == [
+    assert [(c.text, c.reply is None, c.ends) for c in reply] == [
         (r["text"], r["is_listen"], r["end_of_turn"]) for r in results
     ]
-    spoken = [results[chunk["unit"]] for chunk in talked]
+    spoken = [results[chunk.unit] for chunk in talked]
     used = [
-        row for c, r in zip(talked, spoken, strict=True) for row in r["chances"][: len(c["drawn"])]
+        row
+        for c, r in zip(talked, spoken, strict=True)
+        for row in r["chances"][: len(c.resume.drawn)]
     ]
-    assert_near("duplex talker's chances", [row for row, _ in chances], used, 1e-5)
+    assert_near("duplex talker's probabilities", [row for row, _ in probabilities], used, 1e-5)
     sounds = [r["audio_waveform"] for r in spoken if r["audio_waveform"] is not None]
     assert_near("duplex audio", joined(audio), np.concatenate(sounds), 2e-3)

@@ -7,8 +7,8 @@ from transformers import Qwen2Config, Qwen2ForCausalLM
 
 from omni_ray.checkpoint import Checkpoint
 from omni_ray.models.common.speech.recipe import read_recipe
-from omni_ray.models.cosyvoice3.flow import Flow
-from omni_ray.models.cosyvoice3.recipe import Recipe
+from omni_ray.models.cosyvoice3.flow import CosyFlow
+from omni_ray.models.cosyvoice3.recipe import CosyRecipe
 from tests.tiny.common import randomise, write_vocabulary
 from tests.tiny.speech import CODES, hift_weights, write_graphs
 
@@ -65,7 +65,7 @@ hift: !new:cosyvoice.hifigan.generator.CausalHiFTGenerator
 
 
 def recipe_of(folder):
-    return read_recipe(Checkpoint.locate(str(folder)), "cosyvoice3.yaml", Recipe)
+    return read_recipe(Checkpoint.locate(str(folder)), "cosyvoice3.yaml", CosyRecipe)
 
 
 def write_cosyvoice3(folder, vocabulary=0):
@@ -88,18 +88,18 @@ def write_cosyvoice3(folder, vocabulary=0):
     )
     qwen = randomise(Qwen2ForCausalLM(config))
     qwen.save_pretrained(text)
-    random = torch.Generator().manual_seed(1)
-    head = torch.randn(CODES + 200, WIDTH, generator=random) * 0.5
+    rng = torch.Generator().manual_seed(1)
+    head = torch.randn(CODES + 200, WIDTH, generator=rng) * 0.5
     head[CODES:] *= 1.25  # so that it stops soon after it may
     torch.save(
         {f"llm.model.{name}": tensor for name, tensor in qwen.state_dict().items()}
-        | {"speech_embedding.weight": torch.randn(head.shape, generator=random)}
+        | {"speech_embedding.weight": torch.randn(head.shape, generator=rng)}
         | {"llm_decoder.weight": head},
         folder / "llm.pt",
     )
     recipe = recipe_of(folder)
-    turns = {"decoder.estimator.rotary_embed.inv_freq": 10_000 ** -(torch.arange(0, 32, 2) / 32)}
-    torch.save(randomise(Flow(recipe.flow), 2).state_dict() | turns, folder / "flow.pt")
+    rope = {"decoder.estimator.rotary_embed.inv_freq": 10_000 ** -(torch.arange(0, 32, 2) / 32)}
+    torch.save(randomise(CosyFlow(recipe.flow), 2).state_dict() | rope, folder / "flow.pt")
     weights = hift_weights(recipe.hift, causal=True)
     torch.save({f"generator.{name}": w for name, w in weights.items()}, folder / "hift.pt")
     write_graphs(folder, "speech_tokenizer_v3.onnx")

@@ -9,9 +9,9 @@ from omni_ray.checkpoint import Checkpoint
 from omni_ray.models.common.speech.shapes import HiftShape, PitchShape
 from omni_ray.models.minicpm_o import llm
 from omni_ray.models.minicpm_o.audio_encoder import StreamingWhisper
-from omni_ray.models.minicpm_o.flow import Flow
-from omni_ray.models.minicpm_o.layout import Layout
-from omni_ray.models.minicpm_o.speech_lm import SpeechLm
+from omni_ray.models.minicpm_o.flow import MiniFlow
+from omni_ray.models.minicpm_o.layout import MiniLayout
+from omni_ray.models.minicpm_o.speech_lm import MiniSpeechLm
 from omni_ray.models.minicpm_o.vision_encoder import VisionEncoder
 from omni_ray.models.minicpm_o.weights import Projector
 from tests.tiny.common import VOCABULARY, printable, randomise, write_tokenizer
@@ -106,16 +106,19 @@ def write_minicpm_o(folder, dit=NARROW):
     (assets / "flow.pt").touch()
     torch.save(hift_weights(SMALL_HIFT, causal=False), assets / "hift.pt")
     write_graphs(assets, "speech_tokenizer_v2_25hz.onnx")
-    layout = Layout(Checkpoint.locate(str(folder)))
-    torch.save(randomise(Flow(layout.flow), 4).state_dict(), assets / "flow.pt")
+    layout = MiniLayout(Checkpoint.locate(str(folder)))
+    torch.save(randomise(MiniFlow(layout.flow), 4).state_dict(), assets / "flow.pt")
 
-    thinker, talker = randomise(llm.build(CONFIG), 5), randomise(SpeechLm(layout.config.tts_config))
-    audio_input, head = randomise(StreamingWhisper(layout.config), 6), thinker.lm_head.weight
+    thinker, talker = (
+        randomise(llm.build(CONFIG), 5),
+        randomise(MiniSpeechLm(layout.config.tts_config)),
+    )
+    whisper, head = randomise(StreamingWhisper(layout.config), 6), thinker.lm_head.weight
     head *= 1.5 * printable(tokenizer)[:, None]
     head[:, 0], thinker.model.embed_tokens.weight[:, 0], thinker.model.norm.weight[0] = 0, 2, 1
     for layer in thinker.model.layers:
         layer.self_attn.o_proj.weight[0] = layer.mlp.down_proj.weight[0] = 0
-    audio = audio_input.audio_projection_layer.linear2
+    audio = whisper.audio_projection_layer.linear2
     audio.weight[0], audio.bias[0] = 0, -2
     for name, bias in BIASES.items():
         head[tokenizer.convert_tokens_to_ids(name), 0] = bias
@@ -123,7 +126,7 @@ def write_minicpm_o(folder, dit=NARROW):
     lengths.fill_(2)[CODES] = 5
     talker.projector_spk = Projector(128, 32)
     parts = {
-        "": [audio_input, randomise(VisionEncoder(layout.config), 7)],
+        "": [whisper, randomise(VisionEncoder(layout.config), 7)],
         "llm.": [thinker],
         "tts.": [talker],
     }

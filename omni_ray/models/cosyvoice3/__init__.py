@@ -1,4 +1,4 @@
-"""CosyVoice3: a voice's features, a speech-token LM, then flow matching and HiFT."""
+"""CosyVoice3: voice cloning TTS, by a speech-token LM, flow matching and the HiFT vocoder."""
 
 from typing import Literal
 
@@ -10,7 +10,7 @@ from omni_ray.errors import ConfigError
 from omni_ray.models.base import Model
 from omni_ray.models.common.speech.recipe import read_recipe
 from omni_ray.models.common.speech.shapes import VoiceOption
-from omni_ray.models.cosyvoice3.recipe import Recipe
+from omni_ray.models.cosyvoice3.recipe import CosyRecipe
 from omni_ray.stages import Cloning, ModelSpec, Runtime, Stage
 
 RECIPE, TEXT_MODEL = "cosyvoice3.yaml", "CosyVoice-BlankEN"
@@ -19,6 +19,8 @@ WEIGHTS = [TOKENIZER, SPEAKER, "llm.pt", "flow.pt", "hift.pt"]
 
 
 class CosyOptions(Settings):
+    """The options of a CosyVoice3 model in a config."""
+
     voice: VoiceOption | None = None
     handoff: Literal["chunks", "whole"] = "chunks"
     precision: Literal["float32", "bfloat16", "float16"] | None = None  # the talker's
@@ -38,7 +40,7 @@ class CosyVoice3(Model):
     def describe(self, where: str) -> ModelSpec:
         checkpoint = self.checkpoint
         options = self.options = parse(CosyOptions, self.config.options, where)
-        self.recipe = read_recipe(checkpoint, RECIPE, Recipe)
+        self.recipe = read_recipe(checkpoint, RECIPE, CosyRecipe)
         if missing := {*WEIGHTS, f"{TEXT_MODEL}/config.json"} - checkpoint.files:
             raise ConfigError(f"'{checkpoint.name}' lacks {', '.join(sorted(missing))}")
         samples = {"default": options.voice.sample(where)} if options.voice else {}

@@ -11,7 +11,7 @@ from transformers import Qwen2Config, Qwen2Model, Qwen2Tokenizer
 from omni_ray.checkpoint import TOKENIZER_FILES, Checkpoint
 from omni_ray.engines.sampling import sample_index, softmax, top_k_top_p
 from omni_ray.models.cosyvoice3 import TEXT_MODEL
-from omni_ray.models.cosyvoice3.recipe import Lm, Redraws
+from omni_ray.models.cosyvoice3.recipe import CosyLmShape, RepetitionAwareSampling
 from omni_ray.payload import Array
 from omni_ray.text.tokens import SafeTokenizer
 
@@ -20,8 +20,10 @@ CONTROL_CODES = 200  # they follow the speech codes
 ADDED = ("<|endoftext|>", "<|im_start|>", "<|im_end|>", "<|endofprompt|>")
 
 
-class SpeechLm(nn.Module):
-    def __init__(self, config: dict[str, Any], shape: Lm) -> None:
+class CosySpeechLm(nn.Module):
+    """Predicts codes from a sequence of text tokens and codes."""
+
+    def __init__(self, config: dict[str, Any], shape: CosyLmShape) -> None:
         super().__init__()
         body = Qwen2Model(Qwen2Config.from_dict(config))
         self.llm = nn.ModuleDict({"model": nn.ModuleDict({"model": body})})
@@ -34,14 +36,14 @@ class SpeechLm(nn.Module):
         return self.get_submodule("llm.model.model")
 
     def embed(self, rows: Sequence[int]) -> torch.Tensor:
-        """A text token is itself, and a code is `~code`."""
+        """Embed a mixed sequence, in which a text token is its id and a code is `~code`."""
         ids = torch.tensor(rows, device=self.llm_decoder.weight.device)
         text, speech = self.body.embed_tokens(ids.clamp(0)), self.speech_embedding((~ids).clamp(0))
         return torch.where(ids[:, None] >= 0, text, speech)
 
 
 def read_tokenizer(checkpoint: Checkpoint) -> tuple[SafeTokenizer, int]:
-    """With the token that ends the instructions."""
+    """Load the text tokenizer, and the id of the token that ends the instructions."""
     for file in checkpoint.files & {f"{TEXT_MODEL}/{name}" for name in TOKENIZER_FILES}:
         checkpoint.path(file)
     folder = checkpoint.path(f"{TEXT_MODEL}/config.json").parent
@@ -50,9 +52,11 @@ def read_tokenizer(checkpoint: Checkpoint) -> tuple[SafeTokenizer, int]:
     return SafeTokenizer(tokenizer), tokenizer.token_to_id(ADDED[-1])
 
 
-def draw(logits: Array, recent: Sequence[int], rule: Redraws, random: np.random.Generator) -> int:
-    """A code that was drawn just now is drawn again, from all the others."""
-    code = sample_index(top_k_top_p(softmax(logits), rule.top_p, rule.top_k), random)
-    if recent[-rule.win_size :].count(code) < rule.win_size * rule.tau_r:
+def draw(
+    logits: Array, recent: Sequence[int], ras: RepetitionAwareSampling, rng: np.random.Generator
+) -> int:
+    """Sample with top-k and top-p. If that repeats a recent code, resample from all the others."""
+    code = sample_index(top_k_top_p(softmax(logits), ras.top_p, ras.top_k), rng)
+    if recent[-ras.win_size :].count(code) < ras.win_size * ras.tau_r:
         return code
-    return sample_index(softmax(np.where(np.arange(len(logits)) == code, -np.inf, logits)), random)
+    return sample_index(softmax(np.where(np.arange(len(logits)) == code, -np.inf, logits)), rng)

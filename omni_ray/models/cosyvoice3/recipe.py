@@ -1,4 +1,4 @@
-"""What we read of cosyvoice3.yaml. A `Literal` is a value that our code takes for granted."""
+"""The schema of cosyvoice3.yaml, a class for each node. Our code supports only the `Literal`s."""
 
 from collections.abc import Iterator
 from typing import Literal
@@ -8,24 +8,24 @@ from pydantic import BaseModel
 from omni_ray.config import Count
 from omni_ray.models.common.speech.shapes import FRAMES_PER_CODE, HiftShape
 
-LONGEST_HOP = 4  # blocks
+LONGEST_HOP = 4  # attention blocks
 
 
-class Redraws(BaseModel):
+class RepetitionAwareSampling(BaseModel):
     top_p: float = 0.8
     top_k: Count = 25
     win_size: Count = 10
     tau_r: float = 0.1
 
 
-class Lm(BaseModel):
+class CosyLmShape(BaseModel):
     kind: Literal["CosyVoice3LM"]
     speech_token_size: Count
-    mix_ratio: tuple[Count, Count] = (5, 15)
-    sampling: Redraws = Redraws()
+    mix_ratio: tuple[Count, Count] = (5, 15)  # text tokens, then codes, when they interleave
+    sampling: RepetitionAwareSampling = RepetitionAwareSampling()
 
 
-class DitShape(BaseModel):
+class CosyDitShape(BaseModel):
     kind: Literal["DiT"]
     dim: Count
     depth: Count
@@ -35,18 +35,18 @@ class DitShape(BaseModel):
     static_chunk_size: Count = 50
 
 
-class Guidance(BaseModel):
+class CfmParams(BaseModel):
     t_scheduler: Literal["cosine"]
     inference_cfg_rate: float
 
 
-class Solver(BaseModel):
-    content: Guidance
+class CfmParamsNode(BaseModel):
+    content: CfmParams
 
 
-class Decoder(BaseModel):
-    cfm_params: Solver
-    estimator: DitShape
+class CosyCfmShape(BaseModel):
+    cfm_params: CfmParamsNode
+    estimator: CosyDitShape
 
 
 class LookaheadShape(BaseModel):
@@ -54,40 +54,41 @@ class LookaheadShape(BaseModel):
     pre_lookahead_len: Literal[3]
 
 
-class FlowShape(BaseModel):
+class CosyFlowShape(BaseModel):
     kind: Literal["CausalMaskedDiffWithDiT"]
     input_size: Literal[80]
     spk_embed_dim: Count
     vocab_size: Count
     token_mel_ratio: Literal[2]
     pre_lookahead_layer: LookaheadShape
-    decoder: Decoder
+    decoder: CosyCfmShape
 
 
 class CausalHiftShape(HiftShape):
     kind: Literal["CausalHiFTGenerator"]
 
 
-class Mel(BaseModel):
+class MelShape(BaseModel):
     n_fft: Literal[1920] = 1920
     hop_size: Literal[480] = 480
     fmin: Literal[0] = 0
     fmax: float | None = None
 
 
-class Recipe(BaseModel):
-    llm: Lm
-    flow: FlowShape
+class CosyRecipe(BaseModel):
+    llm: CosyLmShape
+    flow: CosyFlowShape
     hift: CausalHiftShape
-    feat_extractor: Mel
+    feat_extractor: MelShape
 
     def hops(self, prompt: int) -> Iterator[int]:
-        """How many of a segment's codes have been made audible after each streamed step.
+        """The streaming schedule: how many of a segment's codes are decoded after each hop.
 
-        Each step ends with a block of the flow's attention, whose first codes are the prompt's.
+        A hop ends with a block of the flow's attention. Blocks count the `prompt` codes too.
         """
         block = self.flow.decoder.estimator.static_chunk_size // FRAMES_PER_CODE
         done, blocks = -prompt % block, 1
         while True:
-            yield (done := done + blocks * block)
+            done += blocks * block
+            yield done
             blocks = min(2 * blocks, LONGEST_HOP)

@@ -1,54 +1,56 @@
-"""One segment of speech: the order in which the LM reads text and writes codes."""
+"""The token loop for one segment of speech: how text tokens and codes interleave."""
 
 from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Callable, Sequence
 from dataclasses import dataclass
 
 from omni_ray.engines.torch.incremental import DecodeContext
 from omni_ray.models.cosyvoice3.lm import CONTROL_CODES
-from omni_ray.models.cosyvoice3.recipe import Lm
+from omni_ray.models.cosyvoice3.recipe import CosyLmShape
 
-# Codes for each token of text, and a bound for scripts that take many tokens a letter.
-FEWEST, MOST, LONGEST = 2, 20, 2000
+MIN_CODES_PER_TOKEN, MAX_CODES_PER_TOKEN = 2, 20
+MAX_CODES = 2000  # for scripts that take many tokens a letter
 Clauses = AsyncIterator[Sequence[int]]
-# Gives the code that follows the context, from the speech codes and these control codes.
-Draw = Callable[[DecodeContext[int], Sequence[int]], Awaitable[int]]
+# Samples the code that follows the context: a speech code, or one of these control codes.
+NextCode = Callable[[DecodeContext[int], Sequence[int]], Awaitable[int]]
 
 
 @dataclass(frozen=True)
-class Opening:
-    """The text and the codes of the voice's clip are empty when only its timbre is wanted."""
+class SegmentPrompt:
+    """Begins each segment. The clip's `text` and `codes` are empty to clone only its timbre."""
 
     instructions: Sequence[int]
     text: Sequence[int]
     codes: Sequence[int]
 
 
-async def spoken(
-    shape: Lm, opening: Opening, clauses: Clauses, live: bool, draw: Draw
+async def generate_codes(
+    shape: CosyLmShape, prompt: SegmentPrompt, clauses: Clauses, live: bool, next_code: NextCode
 ) -> AsyncGenerator[int, None]:
-    """The new codes. A `live` text is read in turns with them, so speech starts before it ends."""
+    """Yield the new codes. `live` text interleaves with them, so speech starts before it ends."""
     start, _, task, fill = range(shape.speech_token_size, shape.speech_token_size + 4)
-    context = DecodeContext([~start, *opening.instructions])
-    text, given, tokens, made = list(opening.text), list(opening.codes), 0, 0
-    text_turn, speech_turn = shape.mix_ratio
+    context = DecodeContext([~start, *prompt.instructions])
+    text, clip_codes = list(prompt.text), list(prompt.codes)  # not yet in the context
+    tokens = generated = 0
+    text_run, code_run = shape.mix_ratio
     async for clause in clauses:
         text += clause
         tokens += len(clause)
-        while live and len(text) >= text_turn and made < LONGEST:
-            known, given = given[:speech_turn], given[speech_turn:]
-            context.unread += [*text[:text_turn], *(~code for code in known)]
-            del text[:text_turn]
-            for _ in range(speech_turn - len(known)):
-                if (code := await draw(context, [fill])) == fill:
+        while live and len(text) >= text_run and generated < MAX_CODES:
+            forced = clip_codes[:code_run]
+            context.unread += [*text[:text_run], *(~code for code in forced)]
+            del text[:text_run], clip_codes[:code_run]
+            for _ in range(code_run - len(forced)):
+                if (code := await next_code(context, [fill])) == fill:
                     break
                 context.unread.append(~code)
-                made += 1
+                generated += 1
                 yield code
-    context.unread += [*text, ~task, *(~code for code in given)]
-    while made < min(MOST * tokens, LONGEST):
-        controls = range(start, start + CONTROL_CODES) if made >= FEWEST * tokens else ()
-        if (code := await draw(context, controls)) >= start:
+    context.unread += [*text, ~task, *(~code for code in clip_codes)]
+    while generated < min(MAX_CODES_PER_TOKEN * tokens, MAX_CODES):
+        may_stop = generated >= MIN_CODES_PER_TOKEN * tokens
+        code = await next_code(context, range(start, start + CONTROL_CODES) if may_stop else ())
+        if code >= start:
             return
         context.unread.append(~code)
-        made += 1
+        generated += 1
         yield code

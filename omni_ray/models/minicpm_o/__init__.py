@@ -10,11 +10,12 @@ from omni_ray.engines.base import EngineOptions, Precision
 from omni_ray.models.base import Model
 from omni_ray.models.common.speech.shapes import VoiceOption
 from omni_ray.models.common.templates import chat_templates, supports_tools
-from omni_ray.models.minicpm_o.layout import DEFAULT_VOICE, ROWS_PER_SECOND, Layout
+from omni_ray.models.minicpm_o.layout import DEFAULT_VOICE, ROWS_PER_SECOND, MiniLayout
 from omni_ray.stages import (
     STAGES,
     AudioInputSpec,
     Cloning,
+    DuplexSpec,
     ModelSpec,
     MultimodalSpec,
     Runtime,
@@ -26,6 +27,8 @@ Temperature = Annotated[float, Field(ge=0, le=2, strict=True)]
 
 
 class MiniOptions(Settings):
+    """The options of a MiniCPM-o model in a config."""
+
     voice: VoiceOption | None = None
     precision: Precision | None = None
     compile: StrictBool | None = None
@@ -55,7 +58,7 @@ class MiniCpmO(Model):
     def describe(self, where: str) -> ModelSpec:
         checkpoint = self.checkpoint
         options = self.options = parse(MiniOptions, self.config.options, where)
-        layout = self.layout = Layout(checkpoint)
+        layout = self.layout = MiniLayout(checkpoint)
         self.templates = chat_templates(checkpoint)
         samples = {}
         if options.voice:
@@ -82,6 +85,7 @@ class MiniCpmO(Model):
             tools=supports_tools(self.templates),
             multimodal=multimodal,
             cloning=Cloning(samples, reads_text=False),
+            duplex=DuplexSpec(unit_seconds=1, sample_rate=16_000),
         )
 
     def weight_files(self) -> list[str]:

@@ -1,4 +1,4 @@
-"""Whisper's encoder, with attention that covers the current second and all before it."""
+"""Whisper's encoder for streaming: each second attends to itself and to all before it."""
 
 import math
 from dataclasses import dataclass, field
@@ -13,21 +13,21 @@ from transformers.models.whisper.modeling_whisper import WhisperEncoder
 
 from omni_ray.engines.torch.packed import SequenceKVCache
 from omni_ray.media.mel import FFT, HOP, SAMPLE_RATE, log_mel, log_power, scaled
-from omni_ray.models.minicpm_o.layout import ROWS_PER_SECOND, Config
+from omni_ray.models.minicpm_o.layout import ROWS_PER_SECOND, MiniConfig
 from omni_ray.models.minicpm_o.weights import Projector
 from omni_ray.payload import Array
 
-FRAMES, STATES = 100, 50  # in a second
+FRAMES, STATES = 100, 50  # mel frames and encoder positions in a second
 EXTRA = 2  # frames on each side of a second, for the convolutions
 LEAD = 560  # samples of silence before a stream, so that those frames need no later audio
 REACH = LEAD + EXTRA * HOP + FFT // 2  # samples of the second before
-# The floor follows the peak of the last 20 to 30 s, once there are five.
+# The log-mel's floor follows the peak of the last 20 to 30 s, once there are five seconds.
 FIXED_FLOOR_SECONDS, LONGEST_PEAK, PEAK_STEP = 4, 29, 10
 
 
 @dataclass
 class AudioStreamState:
-    """What is kept of a conversation's audio. `peaks` has one for each recent second."""
+    """The streaming state of a conversation. `peaks` has each recent second's log-mel peak."""
 
     second: int = 0
     tail: Array = field(default_factory=lambda: np.zeros(REACH, np.float32))
@@ -35,12 +35,11 @@ class AudioStreamState:
     cache: SequenceKVCache = field(default_factory=SequenceKVCache)
 
     def mel(self, audio: Array, bins: int) -> Array:
-        """The next second's frames, and the extra ones."""
+        """Advance by a second, and return its mel frames with `EXTRA` on each side."""
         # The makers' buffer ends at a whole hop. Its last frame counts only towards the peak.
-        heard = np.pad(
-            np.concatenate([self.tail, audio[: -(LEAD % HOP)]]), (0, FFT // 2 - HOP), "reflect"
-        )
-        frames = log_power(heard, bins)[:, 0 if self.second else EXTRA :]
+        buffer = np.concatenate([self.tail, audio[: -(LEAD % HOP)]])
+        buffer = np.pad(buffer, (0, FFT // 2 - HOP), "reflect")
+        frames = log_power(buffer, bins)[:, 0 if self.second else EXTRA :]
         if len(self.peaks) == LONGEST_PEAK:
             del self.peaks[:PEAK_STEP]
         self.peaks.append(float(frames[:, -FRAMES - EXTRA - 1 : -EXTRA - 1].max()))
@@ -50,23 +49,26 @@ class AudioStreamState:
 
 
 class StreamingWhisper(nn.Module):
-    def __init__(self, config: Config) -> None:
+    """Turns audio into the thinker's embeddings, ten rows a second."""
+
+    def __init__(self, config: MiniConfig) -> None:
         super().__init__()
         whisper = WhisperConfig(**config.audio_config)
         self.apm: Any = WhisperEncoder(whisper)
         self.audio_projection_layer = Projector(whisper.d_model, config.hidden_size)
         self.bins: int = whisper.num_mel_bins
         self.longest: int = whisper.max_source_positions // STATES  # seconds
-        # The seconds after which a stream's cache starts afresh, since the positions run out.
+        # The seconds after which a stream's KV cache starts afresh, since the positions run out.
         self.period: int = math.ceil((whisper.max_source_positions - STATES - EXTRA) / STATES)
 
     def clip(self, audio: Array) -> Tensor:
-        """Ten rows a second, for up to `longest` seconds."""
+        """Encode a whole clip of up to `longest` seconds."""
         frames = max(math.ceil(len(audio) / HOP), FRAMES // ROWS_PER_SECOND)
         mel = log_mel(audio, self.bins, self.longest * SAMPLE_RATE)[:, :frames]
         return self.rows(self.states(mel), SequenceKVCache())
 
     def second(self, stream: AudioStreamState, audio: Array) -> Tensor:
+        """Encode a stream's next second."""
         if stream.second % self.period == 0:
             stream.cache = SequenceKVCache()
         return self.rows(self.states(stream.mel(audio, self.bins))[-STATES - 1 : -1], stream.cache)
@@ -76,19 +78,20 @@ class StreamingWhisper(nn.Module):
         return gelu(self.apm.conv2(gelu(self.apm.conv1(x)))).T
 
     def rows(self, x: Tensor, cache: SequenceKVCache) -> Tensor:
-        places = torch.arange(cache.length + len(x), device=x.device)
-        new = places[cache.length :]
-        mask = places // STATES <= new[:, None] // STATES
+        """Run the transformer on the convolutions' `states`, then project and pool."""
+        positions = torch.arange(cache.length + len(x), device=x.device)
+        new = positions[cache.length :]
+        mask = positions // STATES <= new[:, None] // STATES
         x = x + self.apm.embed_positions.weight[new]
         for number, layer in enumerate(self.apm.layers):
-            own, normed = layer.self_attn, layer.self_attn_layer_norm(x)
+            attn, normed = layer.self_attn, layer.self_attn_layer_norm(x)
             query, key, value = (
-                project(normed).view(len(x), own.num_heads, -1).transpose(0, 1)
-                for project in (own.q_proj, own.k_proj, own.v_proj)
+                project(normed).view(len(x), attn.num_heads, -1).transpose(0, 1)
+                for project in (attn.q_proj, attn.k_proj, attn.v_proj)
             )
             keys, values = cache.extended(number, torch.stack([key, value])).chunk(2)
             mixed = scaled_dot_product_attention(query[None], keys, values, mask)[0]
-            x = x + own.out_proj(mixed.transpose(0, 1).flatten(1))
+            x = x + attn.out_proj(mixed.transpose(0, 1).flatten(1))
             x = x + layer.fc2(layer.activation_fn(layer.fc1(layer.final_layer_norm(x))))
         cache.length += len(x)
         projected = self.audio_projection_layer(self.apm.layer_norm(x))

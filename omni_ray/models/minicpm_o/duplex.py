@@ -1,177 +1,179 @@
-"""A conversation in units of one second. In each, the model hears, and then listens or speaks."""
+"""Full-duplex decoding: for each one-second unit of input, the thinker listens or speaks."""
 
 from collections import deque
-from collections.abc import Sequence
-from dataclasses import dataclass, field, replace
+from collections.abc import AsyncIterator, Sequence
+from dataclasses import replace
 
 import numpy as np
 
 from omni_ray.engines.sampling import Sampling, rng_at, sample, sample_index, softmax
 from omni_ray.engines.torch.incremental import DecodeContext
 from omni_ray.errors import ContextTooLong
+from omni_ray.messages import Chunk, DuplexOptions, DuplexText, Embeddings, Stream
 from omni_ray.models.minicpm_o import MiniOptions
-from omni_ray.models.minicpm_o.llm import Llm, Row
-from omni_ray.models.minicpm_o.prompts import Prompts
-from omni_ray.payload import Array, Payload
+from omni_ray.models.minicpm_o.llm import MiniLlm, ThinkerRow
+from omni_ray.models.minicpm_o.messages import DuplexResume, EncodedUnit, SpokenUnit, TurnState
+from omni_ray.models.minicpm_o.prompts import MiniPrompts
+from omni_ray.payload import Array
 from omni_ray.runtime.streams import numbered
-from omni_ray.stages import Call, Chunks
+from omni_ray.stages import Call
 
 SYSTEM = "Streaming Omni Conversation."  # as in training
-SLOTS = 20  # tokens of a unit, the last of which ends it
+SLOTS = 20  # the most tokens that a unit generates; the last must end it
 RECENT, REPETITION, RELUCTANCE = 512, 1.05, 1.1  # the last makes a turn's end less likely
 TOP_K, TOP_P = 20, 0.8
 LONGEST_CHARACTER = 4  # tokens
 
 
-@dataclass(frozen=True)
-class State:
-    """What goes from one unit to the next, besides the cache. Each chunk has a copy."""
+class _ContextWindow:
+    """The system message and the latest units. When it is full, its older half is evicted."""
 
-    reply: int = -1  # the number of the latest turn
-    speaking: bool = False
-    segment: int = -1  # the turn's latest unit that had text
-    recent: tuple[int, ...] = ()  # drawn tokens
-    unfinished: tuple[int, ...] = ()  # the first bytes of a character
+    def __init__(self, system: list[ThinkerRow], first_unit: int) -> None:
+        self.system, self.first_unit = system, first_unit
+        self.units = deque[tuple[list[ThinkerRow], Sequence[int]]]()  # each one's input and output
+        self.context = DecodeContext(list(system))
 
-
-@dataclass
-class _Window:
-    """The system turn and the latest units. Its older half goes when it is full."""
-
-    system: list[Row]
-    first: int
-    units: deque[tuple[list[Row], Sequence[int]]] = field(default_factory=deque)
-
-    def __post_init__(self) -> None:
-        self.context = DecodeContext(list(self.system))
-
-    def make_room(self, needed: int, size: int) -> Payload:
-        """If it slid, the fields that tell a new replica where to start."""
+    def make_room(self, needed: int, size: int) -> bool:
+        """Slide if `needed` more tokens would not fit, and return whether it slid."""
         if (length := len(self.context) + needed) <= size:
-            return Payload()
+            return False
         while self.units and length > (size + len(self.system)) // 2:
             length -= sum(map(len, self.units.popleft()))
-            self.first += 1
-        # Reading it again costs more than shifting the keys, but a restart then gives the same.
-        kept = [row for given, written in self.units for row in (*given, *written)]
+            self.first_unit += 1
+        # A new prefill costs more than shifting the KV cache, but a restart then gives the same.
+        kept = [row for rows, output in self.units for row in (*rows, *output)]
         self.context = DecodeContext([*self.system, *kept])
-        return Payload(consumed=self.first, earlier=[written for _, written in self.units])
+        return True
 
 
-class Duplex:
-    def __init__(self, llm: Llm, prompts: Prompts, options: MiniOptions) -> None:
-        self._stepper, self._prompts, self._options = llm.stepper, prompts, options
+class DuplexDecoder:
+    """The thinker's token loop for the duplex task, in which input and output alternate."""
+
+    def __init__(self, llm: MiniLlm, prompts: MiniPrompts, options: MiniOptions) -> None:
+        self._decoder, self._prompts, self._options = llm.decoder, prompts, options
         self._size = min(options.duplex_context, llm.context)
         ids = self._ids = prompts.ids
-        self._listen, self._pause, self._end = (
-            ids[name] for name in ("<|listen|>", "<|chunk_eos|>", "<|turn_eos|>")
-        )
-        self._terminators = [self._listen, self._pause, ids["<|chunk_tts_eos|>"]]
+        self._listen, self._chunk_eos = ids["<|listen|>"], ids["<|chunk_eos|>"]
+        self._turn_eos = ids["<|turn_eos|>"]
+        self._terminators = [self._listen, self._chunk_eos, ids["<|chunk_tts_eos|>"]]
 
-    async def run(self, call: Call) -> Chunks:
-        window = _Window(await self._system(call), call.consumed)
-        state, known = State(), deque[Sequence[int]]()
-        if call.emitted:
-            state = State(**call.emitted[-1]["state"])
-            known += [*call.emitted[0].get("earlier", ()), *(c["tokens"] for c in call.emitted)]
+    async def converse(
+        self, call: Call, options: DuplexOptions, units: AsyncIterator[Chunk]
+    ) -> Stream[DuplexText]:
+        window = _ContextWindow(await self._system(call, options), call.consumed)
+        state, replayed = TurnState(), deque[Sequence[int]]()
+        if resumed := call.resume_states(DuplexResume):
+            state = resumed[-1].state
+            replayed += [*resumed[0].kept_outputs, *(DuplexText.of(c).tokens for c in call.emitted)]
         else:
-            await self._stepper.step(window.context, None)  # while the first second is spoken
-        async for number, unit in numbered(call.inputs, call.consumed):
-            given = self._given(unit)
-            if known:
-                window.units.append((given, known[0]))
-                window.context.unread += [*given, *known.popleft()]
+            await self._decoder.step(window.context, None)  # prefill during the first second
+        async for number, chunk in numbered(units, call.consumed):
+            unit = EncodedUnit.of(chunk)
+            rows = self._input_rows(unit)
+            if replayed:
+                window.units.append((rows, replayed[0]))
+                window.context.unread += [*rows, *replayed.popleft()]
                 continue
-            slid = window.make_room(len(given) + SLOTS + 1, self._size)
-            window.context.unread += given
-            seed = int(rng_at(call.request.need("seed", int), "unit", number).integers(2**63))
-            if state.speaking and unit.get("hush"):
-                tokens, states = [self._end, self._listen], list[Array]()
+            slid = window.make_room(len(rows) + SLOTS + 1, self._size)
+            kept_outputs = [output for _, output in window.units] if slid else []
+            window.context.unread += rows
+            if state.speaking and unit.hush:
+                tokens, hidden = [self._turn_eos, self._listen], list[Array]()
                 window.context.unread += tokens
             elif number < self._options.duplex_first_listens:
-                tokens, states = [self._listen], []
-                await self._stepper.step(window.context, None)
+                tokens, hidden = [self._listen], []
+                await self._decoder.step(window.context, None)
                 window.context.unread += tokens
             else:
-                tokens, states, state = await self._decide(window.context, state, seed)
+                seed = int(rng_at(call.seed, "unit", number).integers(2**63))
+                tokens, hidden, state = await self._generate(window.context, state, seed)
             window.context.unread.append(self._ids["</unit>"])
-            window.units.append((given, written := (*tokens, self._ids["</unit>"])))
-            speech, state = self._speech(number, tokens, states, state)
-            yield Payload(
-                {**slid, **speech}, offset=number, unit=number, tokens=written, state=vars(state)
-            )
+            output = [*tokens, self._ids["</unit>"]]
+            window.units.append((rows, output))
+            answer, state = self._answer(number, tokens, hidden, state)
+            resume = DuplexResume(state=state, kept_outputs=kept_outputs)
+            consumed = window.first_unit if slid else None
+            yield replace(answer, offset=number, tokens=output, consumed=consumed, resume=resume)
 
-    async def _system(self, call: Call) -> list[Row]:
-        prompts, told = self._prompts, call.request.option("instructions", str, "")
-        rows: list[Row] = [self._ids["<|im_start|>"], *prompts.plain(f"system\n{told or SYSTEM}\n")]
-        if call.request.option("spoken", bool, False):
-            rows += prompts.audio((await call.conditioning("rows"))["rows"])
+    async def _system(self, call: Call, options: DuplexOptions) -> list[ThinkerRow]:
+        text = self._prompts.plain(f"system\n{options.instructions or SYSTEM}\n")
+        rows: list[ThinkerRow] = [self._ids["<|im_start|>"], *text]
+        if options.spoken:
+            rows += self._prompts.audio((await call.voice(Embeddings)).rows)
         if len(rows) > self._size // 2:
             problem = f"the instructions and the voice are {len(rows)} tokens"
             raise ContextTooLong(f"{problem}; they may be {self._size // 2}", "instructions")
         return [*rows, self._ids["<|im_end|>"]]
 
-    def _given(self, unit: Payload) -> list[Row]:
-        seen = [row for frame in unit.get("seen", ()) for row in self._prompts.picture(frame)]
-        typed = self._prompts.plain(unit["text"]) if "text" in unit else []
-        return [self._ids["<unit>"], *seen, *unit.array("heard"), *typed]
+    def _input_rows(self, unit: EncodedUnit) -> list[ThinkerRow]:
+        frames = () if unit.image_rows is None else unit.image_rows
+        images = [row for frame in frames for row in self._prompts.picture(frame)]
+        typed = self._prompts.plain(unit.text) if unit.text else []
+        return [self._ids["<unit>"], *images, *unit.audio_rows, *typed]
 
-    async def _decide(
-        self, context: DecodeContext[Row], state: State, seed: int
-    ) -> tuple[list[int], list[Array], State]:
-        """The unit's tokens, and the state that feeding each gave, but for the terminator."""
-        tokens, states, recent = list[int](), list[Array](), list(state.recent)
+    async def _generate(
+        self, context: DecodeContext[ThinkerRow], state: TurnState, seed: int
+    ) -> tuple[list[int], list[Array], TurnState]:
+        """Sample a unit's tokens. Each has a hidden state, except for the terminator."""
+        tokens, hidden, recent = list[int](), list[Array](), list(state.recent)
 
         def choose(logits: Array) -> int:
-            if self._end in tokens:  # the next turn can begin in the next unit
+            if self._turn_eos in tokens:  # the next turn can begin in the next unit
                 return max(self._terminators, key=logits.__getitem__)
-            return self.draw(logits, recent, seed + len(tokens))
+            return self.sample(logits, recent, seed + len(tokens))
 
         while not tokens or tokens[-1] not in self._terminators:
-            token, hidden = await self._stepper.step(context, choose, min(len(tokens), 1))
-            states += hidden
+            token, states = await self._decoder.step(context, choose, 1 if tokens else 0)
+            hidden += states
             if len(tokens) == SLOTS - 1:
-                token = self._pause
-            recent += [token] * (token != self._pause)
-            if token == self._listen and (state.speaking or tokens) and self._end not in tokens:
+                token = self._chunk_eos
+            if token != self._chunk_eos:
+                recent.append(token)
+            in_turn = (state.speaking or tokens) and self._turn_eos not in tokens
+            if token == self._listen and in_turn:  # it may listen only once its turn has ended
                 token = self._ids["<|tts_bos|>"]
             tokens.append(token)
             context.unread.append(token)
-        return tokens, states, replace(state, recent=tuple(recent[-RECENT:]))
+        return tokens, hidden, replace(state, recent=recent[-RECENT:])
 
-    def draw(self, logits: Array, recent: Sequence[int], seed: int) -> int:
-        """The end of a unit gets a first draw of its own, so that no filter changes its chance."""
-        temperature = self._options.duplex_temperature
-        first = (
-            sample_index(softmax(logits), rng_at(seed, "pause", 0))
-            if temperature
-            else logits.argmax()
-        )
-        if first == self._pause:
-            return self._pause
+    def sample(self, logits: Array, recent: Sequence[int], seed: int) -> int:
+        """Sample a token. The unit's end is tried first, so that no filter changes its chance."""
+        temperature, rng = self._options.duplex_temperature, rng_at(seed, "pause", 0)
+        first = sample_index(softmax(logits), rng) if temperature else logits.argmax()
+        if first == self._chunk_eos:
+            return self._chunk_eos
         logits = logits.copy()
-        logits[self._prompts.unspoken] = logits[self._pause] = -np.inf
+        logits[self._prompts.unspoken] = logits[self._chunk_eos] = -np.inf
         logits[list(set(recent))] /= REPETITION
-        logits[self._end] *= RELUCTANCE if logits[self._end] < 0 else 1 / RELUCTANCE
+        logits[self._turn_eos] *= RELUCTANCE if logits[self._turn_eos] < 0 else 1 / RELUCTANCE
         return sample(logits, Sampling(1, seed, temperature, TOP_P, TOP_K), (), (), "thinker")
 
-    def _speech(
-        self, number: int, tokens: list[int], states: list[Array], state: State
-    ) -> tuple[Payload, State]:
-        """The first token only says that it speaks, so the talker does not get it."""
+    def _answer(
+        self, unit: int, tokens: list[int], hidden: list[Array], state: TurnState
+    ) -> tuple[DuplexText, TurnState]:
+        """A unit's chunk, and the state after it."""
         if not state.speaking:
             if len(tokens) == 1:
-                return Payload(text=""), state
-            state = State(state.reply + 1, recent=state.recent)
-        said, ends, decode = tokens[1:-1], self._end in tokens, self._prompts.tokenizer.decode
-        unread = [*state.unfinished, *said]
-        cuts = range(len(unread), max(len(unread) - LONGEST_CHARACTER, -1), -1)
-        cut = next((n for n in cuts if not decode(unread[:n]).endswith("\ufffd")), len(unread))
-        text = decode(unread[:cut])
+                return DuplexText(unit=unit, text=""), state
+            state = TurnState(reply=state.reply + 1, recent=state.recent)
+        spoken, ends = tokens[1:-1], self._turn_eos in tokens  # the first only says that it speaks
+        text, unfinished = self._whole_characters([*state.unfinished, *spoken])
         # Speech lags its text, so a unit with no text of its own goes on with the last that had.
-        segment = number if text else state.segment
-        fields = {"reply": state.reply, "segment": number if segment < 0 else segment, "ends": ends}
-        speech = Payload(fields, text=text, said=said, states=np.array(states[1:]))
-        return speech, replace(
-            state, speaking=not ends, segment=segment, unfinished=tuple(unread[cut:])
+        segment = unit if text else state.segment
+        answer = SpokenUnit(
+            unit=unit,
+            reply=state.reply,
+            segment=unit if segment < 0 else segment,
+            ends=ends,
+            text=text,
+            token_ids=spoken,
+            hidden_states=np.array(hidden[1:]),
         )
+        return answer, replace(state, speaking=not ends, segment=segment, unfinished=unfinished)
+
+    def _whole_characters(self, tokens: list[int]) -> tuple[str, list[int]]:
+        """Decode up to the last whole character. Also returns the tokens after it."""
+        decode = self._prompts.tokenizer.decode
+        cuts = range(len(tokens), max(len(tokens) - LONGEST_CHARACTER, -1), -1)
+        cut = next((n for n in cuts if not decode(tokens[:n]).endswith("\ufffd")), len(tokens))
+        return decode(tokens[:cut]), tokens[cut:]

@@ -1,4 +1,4 @@
-"""The checkpoint's sizes and files. A `Literal` is a value that our code takes for granted."""
+"""The schemas of the checkpoint's configs, and its files. Our code supports only the `Literal`s."""
 
 from typing import Any, Literal
 
@@ -9,7 +9,7 @@ from omni_ray.config import Count, explain
 from omni_ray.errors import ConfigError
 from omni_ray.models.common.speech.recipe import read_recipe
 
-ROWS_PER_SECOND = 10
+ROWS_PER_SECOND = 10  # of audio embeddings
 DEFAULT_VOICE = "assets/HT_ref_audio.wav"
 ASSETS = "assets/token2wav/"
 TOKENIZER, SPEAKER, FLOW = "speech_tokenizer_v2_25hz.onnx", "campplus.onnx", "flow.pt"
@@ -42,7 +42,7 @@ class Slicing(BaseModel):
     scale_resolution: Count = 448
 
 
-class Config(BaseModel):
+class MiniConfig(BaseModel):
     hidden_size: Count
     query_num: Count = 64
     use_image_id: bool = True
@@ -68,7 +68,7 @@ class ConformerShape(BaseModel):
     activation_type: Literal["swish"] = "swish"
 
 
-class DitShape(BaseModel):
+class MiniDitShape(BaseModel):
     kind: Literal["DiT"]
     hidden_size: Count = 256
     depth: Count = 28
@@ -77,41 +77,45 @@ class DitShape(BaseModel):
     mlp_ratio: float = 4
 
 
-class Decoder(BaseModel):
+class MiniCfmShape(BaseModel):
     inference_cfg_rate: float = 0.7
-    estimator: DitShape
+    estimator: MiniDitShape
 
 
-class FlowShape(BaseModel):
+class MiniFlowShape(BaseModel):
     kind: Literal["CausalMaskedDiffWithXvec"]
     input_size: Count = 512
     spk_embed_dim: Count = 192
     vocab_size: Count
     encoder: ConformerShape
-    decoder: Decoder
+    decoder: MiniCfmShape
 
 
-class _Recipe(BaseModel):
-    flow: FlowShape
+class _FlowRecipe(BaseModel):
+    flow: MiniFlowShape
 
 
-class Layout:
+class MiniLayout:
+    """A checkpoint's validated configs, and the names of its speech assets."""
+
     def __init__(self, checkpoint: Checkpoint) -> None:
         self.checkpoint = checkpoint
         config = checkpoint.json("config.json")
         if str(version := config.get("version", 4.5)) != "4.5":
             raise ConfigError(f"'{checkpoint.name}' is MiniCPM-o {version}, and only 4.5 is served")
         try:
-            self.config = Config.model_validate(config)
+            self.config = MiniConfig.model_validate(config)
         except ValidationError as error:
             raise ConfigError(explain(error, f"config.json of '{checkpoint.name}'")) from None
-        within = (file.removeprefix(ASSETS) for file in checkpoint.files if file.startswith(ASSETS))
-        found = frozenset(file for file in within if file.endswith(MODEL_FILES))
+        assets = (file.removeprefix(ASSETS) for file in checkpoint.files if file.startswith(ASSETS))
+        found = frozenset(file for file in assets if file.endswith(MODEL_FILES))
         if found not in ASSET_SETS:
             nearest = min(ASSET_SETS, key=lambda known: len(known ^ found))
-            odd = {"lacks": nearest - found, "also has": found - nearest}
-            how = "; ".join(f"{verb} {', '.join(sorted(f))}" for verb, f in odd.items() if f)
+            differences = {"lacks": nearest - found, "also has": found - nearest}
+            how = "; ".join(
+                f"{verb} {', '.join(sorted(f))}" for verb, f in differences.items() if f
+            )
             raise ConfigError(f"{ASSETS} of '{checkpoint.name}' is no set that we know: it {how}")
         self.hift = ASSET_SETS[found]
         self.assets = [ASSETS + file for file in (TOKENIZER, SPEAKER, FLOW, self.hift)]
-        self.flow = read_recipe(checkpoint, f"{ASSETS}flow.yaml", _Recipe).flow
+        self.flow = read_recipe(checkpoint, f"{ASSETS}flow.yaml", _FlowRecipe).flow

@@ -1,4 +1,4 @@
-"""Qwen3 as an engine that also gives the talker each written token's last hidden state."""
+"""The thinker's Qwen3, as an engine that also keeps the hidden states that the talker needs."""
 
 from collections.abc import AsyncGenerator, Sequence
 from dataclasses import dataclass, field
@@ -12,13 +12,13 @@ from omni_ray.engines.prompt import Prompt
 from omni_ray.engines.sampling import Sampling, sample
 from omni_ray.engines.torch.incremental import DecodeContext, IncrementalDecoder
 from omni_ray.models.minicpm_o import MiniOptions, weights
-from omni_ray.models.minicpm_o.layout import Layout
+from omni_ray.models.minicpm_o.layout import MiniLayout
 from omni_ray.payload import Array
 from omni_ray.runtime.device import Placement
 from omni_ray.stages import Runtime
 from omni_ray.weights.quantisation import quantise
 
-Row = int | Array  # a token, or a row of media
+ThinkerRow = int | Array  # a token, or a media embedding
 NOT_QWEN = (
     "model_type",
     "auto_map",
@@ -31,48 +31,46 @@ NOT_QWEN = (
 
 @dataclass(eq=False)
 class SpokenPrompt(Prompt):
-    """A token's state is in `written` before the token is yielded. A stop token may have none."""
+    """Collects each token's hidden state before it is yielded. A stop token may have none."""
 
     banned: Array = field(default_factory=lambda: np.zeros(0, int))
-    written: list[Array] = field(default_factory=list)
+    hidden_states: list[Array] = field(default_factory=list)
 
 
 def build(config: dict[str, Any]) -> Any:
     return Qwen3ForCausalLM(Qwen3Config(**{k: v for k, v in config.items() if k not in NOT_QWEN}))
 
 
-class Llm:
+class MiniLlm:
+    """An `Engine` on the `IncrementalDecoder` that duplex conversations also step."""
+
     def __init__(
-        self, layout: Layout, options: MiniOptions, runtime: Runtime, banned: list[int]
+        self, layout: MiniLayout, options: MiniOptions, runtime: Runtime, banned: list[int]
     ) -> None:
-        """`generate` never writes the `banned` tokens."""
-        self.banned = banned
-        precision, config = (
-            options.engine.precision_on(runtime),
-            layout.checkpoint.json("config.json"),
-        )
-        place = self._place = Placement.of(runtime, precision)
-        model = weights.load(lambda: build(config), layout, place, "llm.")
+        self.banned = banned  # tokens that `generate` never samples
+        precision = options.engine.precision_on(runtime)
+        config = layout.checkpoint.json("config.json")
+        device = self._device = Placement.of(runtime, precision)
+        model = weights.load(lambda: build(config), layout, device, "llm.")
         if precision == "int8":
             quantise(model)
         self._table = model.model.embed_tokens
         self.context: int = min(options.context, model.config.max_position_embeddings)
         self.vocabulary: int = model.config.vocab_size
         compiles = options.engine.compiles_on(runtime)
-        self.stepper = IncrementalDecoder[Row](
-            model.model, model.lm_head, self._embed, place, runtime, options.max_batch, compiles
+        self.decoder = IncrementalDecoder[ThinkerRow](
+            model.model, model.lm_head, self._embed, device, runtime, options.max_batch, compiles
         )
-        self.stepper.warm_up(0)
+        self.decoder.warm_up(0)
 
     async def generate(
         self, prompt: Prompt, sampling: Sampling, emitted: Sequence[int] = ()
     ) -> AsyncGenerator[list[int], None]:
+        # A token loop beside engines.scheduler, whose sequences cannot take new input midway.
+        # Duplex needs that, and one decoder lets chat and duplex share their weights and batches.
         spoken = prompt if isinstance(prompt, SpokenPrompt) else None
-        context, output, fresh = (
-            DecodeContext([*rows_of(prompt), *emitted]),
-            list(emitted),
-            list[int](),
-        )
+        context = DecodeContext([*rows_of(prompt), *emitted])
+        output, unsent = list(emitted), list[int]()  # a token waits a step for its hidden state
 
         def choose(logits: Array) -> int:
             logits[self.banned] = -np.inf
@@ -81,33 +79,34 @@ class Llm:
             return sample(logits, sampling, prompt.tokens, output, "thinker")
 
         while True:
-            wanted = len(output) - len(spoken.written) if spoken else 0
-            token, states = await self.stepper.step(context, choose, wanted)
+            missing = len(output) - len(spoken.hidden_states) if spoken else 0
+            token, states = await self.decoder.step(context, choose, missing)
             if spoken:
-                spoken.written += states
-            if fresh:
-                yield fresh
+                spoken.hidden_states += states
+            if unsent:
+                yield unsent
             if sampling.complete(output):
                 return
             if token in sampling.stop_tokens:
                 yield [token]
                 return
             output.append(token)
-            context.unread, fresh = [token], [token]
+            context.unread, unsent = [token], [token]
 
     def check_health(self) -> None:
-        self.stepper.check_health()
+        self.decoder.check_health()
 
-    def _embed(self, rows: Sequence[Row]) -> torch.Tensor:
+    def _embed(self, rows: Sequence[ThinkerRow]) -> torch.Tensor:
         tokens = [row if isinstance(row, int) else 0 for row in rows]
-        embedded: torch.Tensor = self._table(self._place.exact(tokens))
+        embedded: torch.Tensor = self._table(self._device.exact(tokens))
         if media := [n for n, row in enumerate(rows) if not isinstance(row, int)]:
-            embedded[media] = self._place.floats(np.array([rows[n] for n in media]))
+            embedded[media] = self._device.floats(np.array([rows[n] for n in media]))
         return embedded
 
 
-def rows_of(prompt: Prompt) -> list[Row]:
-    rows: list[Row] = list(prompt.tokens)
+def rows_of(prompt: Prompt) -> list[ThinkerRow]:
+    """The prompt's tokens, with media embeddings in place of their placeholders."""
+    rows: list[ThinkerRow] = list(prompt.tokens)
     for media in prompt.media:
         rows[media.start : media.start + len(media.rows)] = media.rows
     return rows

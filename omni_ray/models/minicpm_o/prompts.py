@@ -1,22 +1,23 @@
-"""The thinker's vocabulary, and its prompts with their media in place."""
+"""Builds the thinker's prompts: its control tokens, and media embeddings in their places."""
 
 import json
 from collections.abc import Mapping, Sequence
-from typing import Any
 
 import numpy as np
 from transformers import Qwen2Tokenizer
 
 from omni_ray.engines.prompt import MediaEmbeddings, Prompt
 from omni_ray.errors import ConfigError, InvalidRequest
+from omni_ray.messages import ContentPart, Conversation, Embeddings, EncodedMedia
 from omni_ray.models.common.prompt_builder import PromptBuilder
-from omni_ray.models.minicpm_o.layout import Layout
-from omni_ray.models.minicpm_o.llm import Row
-from omni_ray.payload import Array, Payload
+from omni_ray.models.minicpm_o.layout import MiniLayout
+from omni_ray.models.minicpm_o.llm import ThinkerRow
+from omni_ray.models.minicpm_o.messages import EncodedSlices
+from omni_ray.payload import Array
 
 PLACEHOLDERS = {"audio": "<|audio|>", "image": "<|image_pad|>", "video": "<|video_pad|>"}
-# The model's template takes only strings. This goes before it, so that a request's own text can
-# still write no control token.
+# The model's template takes only strings. Content parts are flattened inside the template, so
+# that a request's own text still cannot produce a control token.
 FLATTENING = """\
 {%- set flat = namespace(messages=[]) %}
 {%- for message in messages %}
@@ -32,7 +33,7 @@ FLATTENING = """\
 {%- endfor %}
 {%- set messages = flat.messages -%}
 """.replace("PLACEHOLDERS", json.dumps(PLACEHOLDERS))
-# The words that it was trained with.
+# The system prompts that it was trained with.
 CLONE = "Clone the voice in the provided audio prompt."
 ASSIST = "As an assistant, you will speak using this voice style."
 DUPLEX_ONLY = ("<|listen|>", "<|turn_eos|>", "<|chunk_eos|>", "<|chunk_tts_eos|>")
@@ -45,34 +46,40 @@ CONTROLS = (
 )
 
 
-class Prompts:
-    def __init__(self, layout: Layout, templates: Mapping[str, str]) -> None:
+class MiniPrompts:
+    """The tokenizer and chat template, and the tags that surround each kind of media."""
+
+    def __init__(self, layout: MiniLayout, templates: Mapping[str, str]) -> None:
         checkpoint, self._numbers_images = layout.checkpoint, layout.config.use_image_id
         flattened = {name: FLATTENING + template for name, template in templates.items()}
-        self.prompter = PromptBuilder(checkpoint, flattened, Qwen2Tokenizer, enable_thinking=False)
-        self.plain = self.prompter.safe.plain
-        self.tokenizer = self.prompter.tokenizer.backend_tokenizer
+        self.builder = PromptBuilder(checkpoint, flattened, Qwen2Tokenizer, enable_thinking=False)
+        self.plain = self.builder.safe.plain
+        self.tokenizer = self.builder.tokenizer.backend_tokenizer
         self.ids: dict[str, int] = {name: self.tokenizer.token_to_id(name) for name in CONTROLS}
         if missing := [name for name, number in self.ids.items() if number is None]:
             raise ConfigError(f"the tokenizer of '{checkpoint.name}' lacks {', '.join(missing)}")
         unspoken = checkpoint.json("tokenizer_config.json").get("bad_token_ids", [])
         self.unspoken = np.array([*unspoken, self.ids["<|tts_pad|>"]])
 
-    def with_media(self, tokens: Sequence[int], encoded: Sequence[Payload]) -> Prompt:
+    def with_media(self, tokens: Sequence[int], encoded: Sequence[EncodedMedia]) -> Prompt:
+        """Replace each placeholder token with the next media input's embeddings."""
         kinds = {self.ids[name]: kind for kind, name in PLACEHOLDERS.items()}
-        if [kinds[token] for token in tokens if token in kinds] != [e["kind"] for e in encoded]:
+        if [kinds[token] for token in tokens if token in kinds] != [e.kind for e in encoded]:
             problem = "the model's chat template has no place for media in one of these messages"
             raise InvalidRequest(problem, "messages")
-        waiting, rows, images = iter(encoded), list[Row](), 0
+        remaining, rows, images = iter(encoded), list[ThinkerRow](), 0
         for token in tokens:
             if token not in kinds:
                 rows.append(token)
-            elif (item := next(waiting))["kind"] == "audio":
-                rows += self.audio(item.bulk.array("rows"))
-            elif item["kind"] == "video":
-                rows += self._lines([self.picture(frame) for frame in item.bulk["rows"]])
+                continue
+            item = next(remaining)
+            embeddings = Embeddings.of(item.bulk).rows
+            if item.kind == "audio":
+                rows += self.audio(embeddings)
+            elif item.kind == "video":
+                rows += self._lines([self.picture(frame) for frame in embeddings])
             else:
-                rows += self._image(item.bulk.array("rows"), item.need("across", int), images)
+                rows += self._image(embeddings, EncodedSlices.of(item).across, images)
                 images += 1
         filler = self.ids[PLACEHOLDERS["audio"]]
         media = [
@@ -80,31 +87,33 @@ class Prompts:
         ]
         return Prompt([row if isinstance(row, int) else filler for row in rows], media)
 
-    def audio(self, rows: Array) -> list[Row]:
+    def audio(self, rows: Array) -> list[ThinkerRow]:
         return [self.ids["<|audio_start|>"], *rows, self.ids["<|audio_end|>"]]
 
-    def picture(self, rows: Array) -> list[Row]:
+    def picture(self, rows: Array) -> list[ThinkerRow]:
         return self.tagged("image", rows)
 
-    def tagged(self, tag: str, rows: Sequence[Row] | Array) -> list[Row]:
+    def tagged(self, tag: str, rows: Sequence[ThinkerRow] | Array) -> list[ThinkerRow]:
         return [self.ids[f"<{tag}>"], *rows, self.ids[f"</{tag}>"]]
 
-    def _image(self, slices: Array, across: int, number: int) -> list[Row]:
+    def _image(self, slices: Array, across: int, number: int) -> list[ThinkerRow]:
+        """An image's number, its overview, and then a line for each row of its slices."""
         name = self.tagged("image_id", self.plain(str(number))) if self._numbers_images else []
         parts = [self.tagged("slice", part) for part in slices[1:]]
         starts = range(0, len(parts), across or 1)
         lines = [[row for part in parts[n : n + across] for row in part] for n in starts]
         return [*name, *self.picture(slices[0]), *self._lines(lines)]
 
-    def _lines(self, lines: list[list[Row]]) -> list[Row]:
+    def _lines(self, lines: list[list[ThinkerRow]]) -> list[ThinkerRow]:
         gap = self.plain("\n")
         return [row for line in lines for row in (*gap, *line)][len(gap) :]
 
 
-def in_voice(conversation: dict[str, Any], otherwise: str = ASSIST) -> str:
-    """With the voice's clip at the head of the system message."""
-    first, *others = messages = conversation["messages"]
-    own, rest = (first["content"], others) if first["role"] == "system" else (otherwise, messages)
-    own = [{"type": "text", "text": own}] * bool(own) if isinstance(own, str) else own
-    content = [{"type": "text", "text": CLONE}, {"type": "audio"}, *own]
-    return json.dumps(conversation | {"messages": [{"role": "system", "content": content}, *rest]})
+def in_voice(conversation: Conversation, default_system: str = ASSIST) -> Conversation:
+    """Put a placeholder for the voice's clip at the head of the system message."""
+    messages = list(conversation["messages"])
+    system = messages.pop(0)["content"] if messages[0]["role"] == "system" else default_system
+    if isinstance(system, str):
+        system = [{"type": "text", "text": system}] if system else []
+    content: list[ContentPart] = [{"type": "text", "text": CLONE}, {"type": "audio"}, *system]
+    return {**conversation, "messages": [{"role": "system", "content": content}, *messages]}

@@ -1,4 +1,4 @@
-"""The talker's network: Llama, which reads the thinker's tokens and states, and its own codes."""
+"""The talker's network and its sampling."""
 
 from collections.abc import Sequence
 from typing import Any, NamedTuple
@@ -14,19 +14,21 @@ from omni_ray.models.minicpm_o.layout import TtsShape
 from omni_ray.models.minicpm_o.weights import Projector
 from omni_ray.payload import Array
 
-RECENT, REPETITION = 16, 1.05
+RECENT, REPETITION = 16, 1.05  # the repetition penalty's window and size
 TOP_P, TOP_K, FEWEST_KEPT = 0.85, 25, 3
 
 
-class Text(NamedTuple):
+class TextToken(NamedTuple):
     token: int
-    state: Array | None = None
+    state: Array | None = None  # the thinker's hidden state; a control token has none
 
 
-Row = int | Text  # a code, or a token
+TalkerRow = int | TextToken  # a code, or a token
 
 
-class SpeechLm(nn.Module):
+class MiniSpeechLm(nn.Module):
+    """A Llama that predicts codes from the thinker's tokens and hidden states."""
+
     def __init__(self, shape: TtsShape) -> None:
         super().__init__()
         sizes = shape.model_dump(include=set(LlamaConfig().to_dict()))
@@ -35,35 +37,30 @@ class SpeechLm(nn.Module):
         self.emb_text = nn.Embedding(shape.num_text_tokens, width)
         self.emb_code = nn.ModuleList([nn.Embedding(codes, width)])
         self.projector_semantic = Projector(shape.llm_dim, width)
-        # A weight norm, as it is stored.
+        # The head is weight-normalised, and these are its checkpoint keys.
         parts = {"original0": torch.empty(codes, 1), "original1": torch.empty(codes, width)}
         stored = nn.ModuleDict({"weight": nn.ParameterDict(parts)})
         self.head_code: Any = nn.ModuleList([nn.ModuleDict({"parametrizations": stored})])
 
-    def embed(self, rows: Sequence[Row]) -> Tensor:
+    def embed(self, rows: Sequence[TalkerRow]) -> Tensor:
         table = self.emb_text.weight
         codes = [row if isinstance(row, int) else 0 for row in rows]
         embedded: Tensor = self.emb_code[0](torch.tensor(codes, device=table.device))
-        if texts := {n: row for n, row in enumerate(rows) if isinstance(row, Text)}:
+        if texts := {n: row for n, row in enumerate(rows) if isinstance(row, TextToken)}:
             embedded[list(texts)] = table[[row.token for row in texts.values()]]
         if states := {n: row.state for n, row in texts.items() if row.state is not None}:
-            meaning = self.projector_semantic(torch.tensor(np.stack([*states.values()])).to(table))
-            embedded[list(states)] += normalize(meaning, dim=1)
+            semantic = self.projector_semantic(torch.tensor(np.stack([*states.values()])).to(table))
+            embedded[list(states)] += normalize(semantic, dim=1)
         return embedded
 
 
 def draw(
-    logits: Array,
-    recent: Sequence[int],
-    temperature: float,
-    trimmed: bool,
-    random: np.random.Generator,
+    logits: Array, recent: Sequence[int], temperature: float, trim: bool, rng: np.random.Generator
 ) -> int:
+    """Sample a code under a repetition penalty, and with top-k and top-p if `trim` is set."""
     penalty = REPETITION ** np.bincount(np.array(recent[-RECENT:], int), minlength=len(logits))
     logits = np.where(logits < 0, logits * penalty, logits / penalty)
     if not temperature:
         return int(logits.argmax())
     weights = softmax(logits / temperature)
-    return sample_index(
-        top_k_top_p(weights, TOP_P, TOP_K, FEWEST_KEPT) if trimmed else weights, random
-    )
+    return sample_index(top_k_top_p(weights, TOP_P, TOP_K, FEWEST_KEPT) if trim else weights, rng)

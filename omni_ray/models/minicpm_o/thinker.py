@@ -1,29 +1,38 @@
-"""The language model: it chats, transcribes, reads a given text, and holds a conversation.
-
-The talker gets the tokens to be `said`, their `states`, their `script` as text, and whether the
-utterance `ends`.
-"""
+"""The thinker stage: chat, transcription, reading a text aloud, and duplex conversation."""
 
 import asyncio
-import json
-from collections.abc import Mapping, Sequence
+from collections.abc import AsyncIterator, Mapping, Sequence
 from contextlib import aclosing
 
 import numpy as np
 
 from omni_ray.engines.prompt import Prompt
 from omni_ray.engines.torch.incremental import DecodeContext
-from omni_ray.models.common.chat import ChatGenerator
+from omni_ray.messages import (
+    ChatMessage,
+    ChatOptions,
+    Chunk,
+    Conversation,
+    DuplexOptions,
+    DuplexText,
+    Embeddings,
+    EncodedMedia,
+    Stream,
+    TextInput,
+    TranscribeOptions,
+)
+from omni_ray.models.common.chat import ChatGenerator, GeneratedChunk
 from omni_ray.models.common.prompt_builder import RenderedPrompt
 from omni_ray.models.common.transcriber import Transcriber
 from omni_ray.models.minicpm_o import MiniOptions
-from omni_ray.models.minicpm_o.duplex import Duplex
-from omni_ray.models.minicpm_o.layout import Layout
-from omni_ray.models.minicpm_o.llm import Llm, SpokenPrompt, rows_of
-from omni_ray.models.minicpm_o.prompts import DUPLEX_ONLY, Prompts, in_voice
+from omni_ray.models.minicpm_o.duplex import DuplexDecoder
+from omni_ray.models.minicpm_o.layout import MiniLayout
+from omni_ray.models.minicpm_o.llm import MiniLlm, SpokenPrompt, rows_of
+from omni_ray.models.minicpm_o.messages import SpokenPassage, TextStates
+from omni_ray.models.minicpm_o.prompts import DUPLEX_ONLY, MiniPrompts, in_voice
 from omni_ray.payload import Array, Payload
 from omni_ray.runtime.streams import numbered
-from omni_ray.stages import Call, Chunks, Runtime
+from omni_ray.stages import Call, Runtime
 from omni_ray.text.clauses import passages
 
 # The makers' model card gives the first two. The English one also translates Chinese.
@@ -32,100 +41,96 @@ TRANSCRIBE_CHINESE = "请仔细听这段音频片段，并将其内容逐字记�
 READ = "Please read the following content."
 
 
-class MiniThinker:
+class MiniThinker(Transcriber):
+    """Runs every task on one Qwen3. For speech, it sends the talker `TextStates`."""
+
     def __init__(
-        self, layout: Layout, options: MiniOptions, templates: Mapping[str, str], runtime: Runtime
+        self,
+        layout: MiniLayout,
+        options: MiniOptions,
+        templates: Mapping[str, str],
+        runtime: Runtime,
     ) -> None:
-        prompts = self._prompts = Prompts(layout, templates)
-        llm = self._llm = Llm(layout, options, runtime, [prompts.ids[name] for name in DUPLEX_ONLY])
+        prompts = self._prompts = MiniPrompts(layout, templates)
+        self._llm = MiniLlm(layout, options, runtime, [prompts.ids[name] for name in DUPLEX_ONLY])
         ends = [prompts.ids["<|tts_eos|>"], prompts.ids["<|im_end|>"]]
-        self._writer = ChatGenerator(layout.checkpoint, prompts.prompter, llm, ends)
-        self._tasks = {
-            "chat": self._chat,
-            "speak": self._read_out,
-            "transcribe": _MiniTranscriber(prompts, self._writer).run,
-            "duplex": Duplex(llm, prompts, options).run,
-        }
+        self._generator = ChatGenerator(layout.checkpoint, prompts.builder, self._llm, ends)
+        self._duplex = DuplexDecoder(self._llm, prompts, options)
+        super().__init__(self._llm, self._generator.stop_tokens)
 
-    def run(self, call: Call) -> Chunks:
-        return self._tasks[call.request.need("task", str)](call)
-
-    def check_health(self) -> None:
-        self._llm.check_health()
-
-    async def _chat(self, call: Call) -> Chunks:
-        conversation, media = call.request.need("conversation", str), []
-        if spoken := call.request.option("spoken", bool, False):
-            conversation, media = in_voice(json.loads(conversation)), [await _voice(call)]
-        media += [item async for item in call.inputs]
-        rendered, prompt = await asyncio.to_thread(_prompt, self._prompts, conversation, media)
-        states: list[Array] = []
-        if spoken:
-            banned = self._prompts.unspoken[
-                : 0 if rendered.tools else None
-            ]  # a call needs its signs
-            prompt = SpokenPrompt(prompt.tokens, prompt.media, banned=banned, written=states)
-        written = [token for chunk in call.emitted for token in chunk["tokens"]]
-        shown = call.emitted[-1]["shown"] if call.emitted else 0
-        async with aclosing(self._writer.write(call, rendered, prompt)) as chunks:
+    async def chat(
+        self, call: Call, options: ChatOptions, media: AsyncIterator[EncodedMedia]
+    ) -> Stream[GeneratedChunk]:
+        conversation, encoded = options.conversation, []
+        if options.spoken:
+            conversation, encoded = in_voice(conversation), [await _voice(call)]
+        encoded += [item async for item in media]
+        rendered, prompt = await asyncio.to_thread(self._build_prompt, conversation, encoded)
+        hidden: list[Array] = []
+        if options.spoken:
+            # A tool call needs the punctuation that speech bans.
+            banned = np.zeros(0, int) if rendered.tools else self._prompts.unspoken
+            prompt = SpokenPrompt(prompt.tokens, prompt.media, banned=banned, hidden_states=hidden)
+        emitted = [GeneratedChunk.of(chunk) for chunk in call.emitted]
+        output = [token for chunk in emitted for token in chunk.tokens]
+        shown = emitted[-1].shown if emitted else 0
+        async with aclosing(self._generator.write(call, rendered, prompt)) as chunks:
             async for chunk in chunks:
-                written += chunk["tokens"]
-                places, shown = range(shown, chunk["shown"]), chunk["shown"]
-                if spoken:
-                    kept = [n for n in places if written[n] not in self._writer.stop_tokens]
-                    speech = self._speech([written[n] for n in kept], [states[n] for n in kept])
-                    yield Payload(chunk, **speech, ends="finish_reason" in chunk)
-                else:
+                if not options.spoken:
                     yield chunk
+                    continue
+                output += chunk.tokens
+                positions, shown = range(shown, chunk.shown), chunk.shown
+                kept = [n for n in positions if output[n] not in self._generator.stop_tokens]
+                states = self._text_states([output[n] for n in kept], [hidden[n] for n in kept])
+                ends = chunk.finish_reason is not None
+                yield GeneratedChunk.of(Payload(chunk, **states, ends=ends))
 
-    async def _read_out(self, call: Call) -> Chunks:
-        """The model is made to have written the text, so it cannot reword it."""
-        voice, done = await _voice(call), call.emitted[-1]["offset"] if call.emitted else -1
-        async for number, text in numbered(passages(call.inputs), 0):
-            if number > done and text:
-                asking = {"messages": [{"role": "user", "content": f"{READ}\n{text}"}]}
-                _, prompt = await asyncio.to_thread(
-                    _prompt, self._prompts, in_voice(asking, ""), [voice]
-                )
-                said = self._prompts.plain(text)
-                context = DecodeContext([*rows_of(prompt), *said])
-                _, states = await self._llm.stepper.step(context, None, len(said))
-                # In `bulk`, so that the gateway does not keep a long text's states.
-                yield Payload(offset=number, bulk=self._speech(said, states), ends=True)
+    async def read_aloud(self, call: Call, text: AsyncIterator[TextInput]) -> Stream[SpokenPassage]:
+        """Prefill the text as the model's own reply, so that it cannot reword it."""
+        voice = await _voice(call)
+        async for number, passage in numbered(passages(text), 0):
+            if number > call.last_offset and passage:
+                request = ChatMessage(role="user", content=f"{READ}\n{passage}")
+                conversation = in_voice({"messages": [request]}, "")
+                _, prompt = await asyncio.to_thread(self._build_prompt, conversation, [voice])
+                tokens = self._prompts.plain(passage)
+                context = DecodeContext([*rows_of(prompt), *tokens])
+                _, hidden = await self._llm.decoder.step(context, None, len(tokens))
+                states = self._text_states(tokens, hidden)
+                yield SpokenPassage(offset=number, bulk=states, ends=True)
 
-    def _speech(self, said: Sequence[int], states: Sequence[Array]) -> Payload:
-        script = self._prompts.tokenizer.decode_batch([[token] for token in said])
-        return Payload(said=said, states=np.array(states), script=script)
+    def converse(
+        self, call: Call, options: DuplexOptions, units: AsyncIterator[Chunk]
+    ) -> Stream[DuplexText]:
+        return self._duplex.converse(call, options, units)
 
-
-class _MiniTranscriber(Transcriber):
-    def __init__(self, prompts: Prompts, writer: ChatGenerator) -> None:
-        super().__init__(writer.engine, writer.stop_tokens)
-        self._prompts = prompts
-
-    async def prompt(self, request: Payload, audio: Array) -> Prompt:
-        task = TRANSCRIBE_CHINESE if request.get("language") == "zh" else TRANSCRIBE
-        content = [{"type": "text", "text": task}, {"type": "audio"}]
-        messages: list[dict[str, object]] = [{"role": "user", "content": content}]
-        if context := request.option("prompt", str, ""):
-            messages.insert(0, {"role": "system", "content": context})
-        given = json.dumps({"messages": messages}), [Payload(kind="audio", bulk={"rows": audio})]
-        return (await asyncio.to_thread(_prompt, self._prompts, *given))[1]
+    async def prompt(self, request: TranscribeOptions, audio: Array) -> Prompt:
+        """The prompt that transcribes one window."""
+        task = TRANSCRIBE_CHINESE if request.language == "zh" else TRANSCRIBE
+        user = ChatMessage(role="user", content=[{"type": "text", "text": task}, {"type": "audio"}])
+        system = [ChatMessage(role="system", content=request.prompt)] if request.prompt else []
+        conversation = Conversation(messages=[*system, user])
+        media = [EncodedMedia(bulk=Embeddings(rows=audio))]
+        return (await asyncio.to_thread(self._build_prompt, conversation, media))[1]
 
     def read(self, tokens: Sequence[int]) -> tuple[str, str | None]:
         return self._prompts.tokenizer.decode(list(tokens)), None
 
+    def _build_prompt(
+        self, conversation: Conversation, media: Sequence[EncodedMedia]
+    ) -> tuple[RenderedPrompt, Prompt]:
+        rendered = self._prompts.builder.build(conversation)
+        tokens = rendered.tokens
+        # As in training, a reply to any audio begins as speech does.
+        if any(item.kind == "audio" for item in media) and not rendered.prefill:
+            tokens = [*tokens, self._prompts.ids["<|tts_bos|>"]]
+        return rendered, self._prompts.with_media(tokens, media)
 
-async def _voice(call: Call) -> Payload:
-    return Payload(kind="audio", bulk={"rows": (await call.conditioning("rows"))["rows"]})
+    def _text_states(self, tokens: Sequence[int], hidden: Sequence[Array]) -> TextStates:
+        texts = self._prompts.tokenizer.decode_batch([[token] for token in tokens])
+        return TextStates(token_ids=tokens, hidden_states=np.array(hidden), token_texts=texts)
 
 
-def _prompt(
-    prompts: Prompts, conversation: str, media: Sequence[Payload]
-) -> tuple[RenderedPrompt, Prompt]:
-    """As in training, a reply to any audio begins as speech does."""
-    rendered = prompts.prompter.build(conversation)
-    speaks = any(item["kind"] == "audio" for item in media) and not rendered.prefill
-    return rendered, prompts.with_media(
-        rendered.tokens + [prompts.ids["<|tts_bos|>"]] * speaks, media
-    )
+async def _voice(call: Call) -> EncodedMedia:
+    return EncodedMedia(bulk=await call.voice(Embeddings))

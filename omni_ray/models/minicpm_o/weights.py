@@ -1,37 +1,32 @@
-"""Each stage's own tensors, from the checkpoint's safetensors."""
+"""Loads each stage's own tensors from the checkpoint's safetensors."""
 
 from collections.abc import Callable
-from typing import Any
+from typing import TypeVar
 
 from torch import Tensor, nn
 
-from omni_ray.models.minicpm_o.layout import Layout
+from omni_ray.models.minicpm_o.layout import MiniLayout
 from omni_ray.runtime.device import Placement
 from omni_ray.weights.modules import load_module
-from omni_ray.weights.safetensors import Weights, unknown_tensors
 
 # The makers' code never reads the first. The others are computed.
 UNUSED = ("projector_spk.", ".inv_freq", ".position_ids", "resampler.pos_embed")
+M = TypeVar("M")
 
 
 class Projector(nn.Module):
-    def __init__(self, given: int, made: int) -> None:
+    """A two-layer MLP from one model's width to another's."""
+
+    def __init__(self, n_in: int, n_out: int) -> None:
         super().__init__()
-        self.linear1, self.linear2 = nn.Linear(given, made), nn.Linear(made, made)
+        self.linear1, self.linear2 = nn.Linear(n_in, n_out), nn.Linear(n_out, n_out)
 
     def forward(self, x: Tensor) -> Tensor:
         result: Tensor = self.linear2(self.linear1(x).relu())
         return result
 
 
-def load(build: Callable[[], Any], layout: Layout, place: Placement, prefix: str = "") -> Any:
-    """Every tensor under the names of the module's parts must have its place."""
-    module = load_module(build, layout.checkpoint, {"": prefix}, place)
-    own = (prefix,) if prefix else tuple(f"{name}." for name, _ in module.named_children())
-    placed = {prefix + name for name in module.state_dict()}
-    left = (
-        name for name in Weights(layout.checkpoint).stored_names - placed if name.startswith(own)
-    )
-    if extra := [name for name in left if not any(part in name for part in UNUSED)]:
-        raise unknown_tensors(layout.checkpoint.name, extra)
+def load(build: Callable[[], M], layout: MiniLayout, device: Placement, prefix: str = "") -> M:
+    """Load a module strictly: a leftover tensor under its names is an error."""
+    module: M = load_module(build, layout.checkpoint, {"": prefix}, device, UNUSED)
     return module

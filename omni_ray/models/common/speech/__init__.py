@@ -1,1 +1,1 @@
-"""The flow-matching speech stack that CosyVoice began, and that other families took over."""
+"""CosyVoice's speech stack (codes, flow matching, HiFT), which other families also use."""

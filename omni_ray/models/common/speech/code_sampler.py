@@ -1,4 +1,4 @@
-"""A talker's codes, drawn one by one. After a restart, the earlier ones come without the model."""
+"""Samples a talker's codes one by one, and replays those that an earlier replica sampled."""
 
 from collections.abc import Callable, Sequence
 from typing import Generic
@@ -7,6 +7,7 @@ import numpy as np
 
 from omni_ray.engines.sampling import rng_at
 from omni_ray.engines.torch.incremental import DecodeContext, IncrementalDecoder, Row
+from omni_ray.models.common.speech.messages import SampledCodes
 from omni_ray.models.common.speech.shapes import CODES_PER_SECOND
 from omni_ray.payload import Array, Payload
 from omni_ray.runtime.pacing import PlaybackClock
@@ -15,32 +16,34 @@ Rule = Callable[[Array, np.random.Generator], int]
 
 
 class CodeSampler(Generic[Row]):
-    """For utterance `number` of a request. Each of its chunks has what was `drawn` for it."""
+    """Samples the codes of one utterance. `emitted` has the `SampledCodes` of its chunks so far."""
 
     def __init__(
         self,
-        stepper: IncrementalDecoder[Row],
+        decoder: IncrementalDecoder[Row],
         seed: int,
-        number: int,
-        listener: PlaybackClock,
+        utterance: int,
+        playback: PlaybackClock,
         emitted: Sequence[Payload],
     ) -> None:
         self.codes: list[int] = []
-        self._stepper, self._listener = stepper, listener
-        self._seed = int(rng_at(seed, "utterance", number).integers(2**63))
-        self._known: list[int] = [code for chunk in emitted for code in chunk["drawn"]]
+        self._decoder, self._playback = decoder, playback
+        self._seed = int(rng_at(seed, "utterance", utterance).integers(2**63))
+        self._replayed = [code for state in emitted for code in SampledCodes.of(state).drawn]
         self._sent = 0
 
     async def next(self, context: DecodeContext[Row], rule: Rule) -> int:
-        if (place := len(self.codes)) < len(self._known):
-            code = self._known[place]
+        """The next code, which `rule` picks from the logits. A replayed one needs no model."""
+        if (position := len(self.codes)) < len(self._replayed):
+            code = self._replayed[position]
         else:
-            random, due = rng_at(self._seed, "talker", place), self._listener.due
-            code, _ = await self._stepper.step(context, lambda row: rule(row, random), due=due)
-            self._listener.give(1 / CODES_PER_SECOND)
+            rng, due = rng_at(self._seed, "talker", position), self._playback.due
+            code, _ = await self._decoder.step(context, lambda logits: rule(logits, rng), due=due)
+            self._playback.give(1 / CODES_PER_SECOND)
         self.codes.append(code)
         return code
 
     def since_last(self) -> list[int]:
+        """The codes since this was last called, for the next chunk's `SampledCodes`."""
         first, self._sent = self._sent, len(self.codes)
         return self.codes[first:]

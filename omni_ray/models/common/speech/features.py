@@ -1,68 +1,70 @@
-"""A voice's clip as speech tokens, a speaker vector and a mel prompt."""
+"""Voice cloning's features: a clip's speech codes, speaker embedding and mel frames."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import AsyncIterator, Callable, Sequence
 from functools import cache
 from hashlib import sha256
 from pathlib import Path
 
 import numpy as np
+from cachetools import LRUCache, cached
 from numpy.lib.stride_tricks import sliding_window_view
 from transformers.audio_utils import mel_filter_bank, spectrogram, window_function
 
 from omni_ray.engines.onnx.session import open_session
-from omni_ray.engines.recent import Recent
 from omni_ray.media import mel, samples
+from omni_ray.messages import Stream, VoiceClip, VoiceFeatures
 from omni_ray.models.common.speech.shapes import MEL_BINS, MEL_HOP, SAMPLE_RATE
 from omni_ray.payload import Array, Payload
 from omni_ray.runtime.batcher import Batcher
-from omni_ray.stages import Call, Chunks, Runtime
+from omni_ray.stages import Call, Encoder, Runtime
 
 FFT = 1920
 TOKENIZER_BINS = 128
 KEPT_BYTES = 2**28
 LONGEST_FILE = 600  # seconds; a checkpoint's own clip has not been through the gateway's check
-Parts = Sequence[Payload]
+VoiceParts = Sequence[Payload]  # a clip's `VoiceFeatures`, one for each stage that needs some
 
 
-class Features:
-    def __init__(self, tokenizer: Path, speaker: Path, highest: float | None, threads: int) -> None:
-        """The mel prompt's bands reach up to `highest` Hz."""
+class VoiceFeatureExtractor:
+    """Runs the ONNX speech tokenizer and speaker model. The mel's bands end at `fmax` Hz."""
+
+    def __init__(self, tokenizer: Path, speaker: Path, fmax: float | None, threads: int) -> None:
         self._tokenizer = open_session(str(tokenizer), threads)
         self._speaker = open_session(str(speaker), threads)
-        self._highest = highest or SAMPLE_RATE / 2
+        self._fmax = fmax or SAMPLE_RATE / 2
 
     def of(self, clip: bytes) -> tuple[Array, Array, Array]:
-        narrow, wide = (sample_audio(clip, rate) for rate in (mel.SAMPLE_RATE, SAMPLE_RATE))
-        spectrum = mel.log_mel(narrow, TOKENIZER_BINS, len(narrow))[None]
-        names = [given.name for given in self._tokenizer.get_inputs()]
+        """An audio file's codes, speaker embedding and mel frames."""
+        at_16k, at_24k = (sample_audio(clip, rate) for rate in (mel.SAMPLE_RATE, SAMPLE_RATE))
+        spectrum = mel.log_mel(at_16k, TOKENIZER_BINS, len(at_16k))[None]
+        names = [node.name for node in self._tokenizer.get_inputs()]
         values = spectrum, np.array([spectrum.shape[2]], np.int32)
-        tokens = self._tokenizer.run(None, dict(zip(names, values, strict=True)))[0]
-        bank = kaldi_bank(narrow)
+        codes = self._tokenizer.run(None, dict(zip(names, values, strict=True)))[0]
+        bank = kaldi_bank(at_16k)
         centred = {self._speaker.get_inputs()[0].name: (bank - bank.mean(axis=0))[None]}
         speaker = self._speaker.run(None, centred)[0]
-        return tokens.ravel().astype(np.int64), speaker.ravel(), flow_mel(wide, self._highest)
+        return codes.ravel().astype(np.int64), speaker.ravel(), flow_mel(at_24k, self._fmax)
 
 
-class VoiceEncoder:
-    """The encoder's part in speech. Each clip is worked on once, while it stays in use."""
+class VoiceEncoder(Encoder):
+    """The encoder stage for voice cloning, with an LRU cache of each clip's features."""
 
-    def __init__(self, prepare: Callable[[bytes], Parts], runtime: Runtime) -> None:
-        self._prepare = prepare
-        self._known = Recent[bytes, Parts](KEPT_BYTES, lambda parts: sum(map(_bytes, parts)))
-        # One thread looks and fills, so requests that come together share the work.
-        self._worker = Batcher[bytes, Parts](lambda clips: [*map(self._parts, clips)], runtime)
-        self._worker.warm_up(samples.silence())
+    def __init__(self, prepare: Callable[[bytes], VoiceParts], runtime: Runtime) -> None:
+        lru = LRUCache[bytes, VoiceParts](KEPT_BYTES, lambda parts: sum(map(_bytes, parts)))
+        encode = cached(lru, key=lambda clip: sha256(clip).digest())(prepare)
+        # One thread looks up and fills the cache, so concurrent requests share the work.
+        self._batcher = Batcher[bytes, VoiceParts](lambda clips: [*map(encode, clips)], runtime)
+        self._batcher.warm_up(samples.silence())
 
-    async def run(self, call: Call) -> Chunks:
-        async for given in call.inputs:
-            for number, part in enumerate(await self._worker.submit(given.need("clip", bytes))):
-                yield Payload(part, offset=number)
+    async def encode_voice(
+        self, call: Call, clips: AsyncIterator[VoiceClip]
+    ) -> Stream[VoiceFeatures]:
+        async for voice in clips:
+            for offset, part in enumerate(await self._batcher.submit(voice.clip)):
+                yield VoiceFeatures.of(Payload(part, offset=offset))
 
     def check_health(self) -> None:
-        self._worker.check_health()
-
-    def _parts(self, clip: bytes) -> Parts:
-        return self._known.get(sha256(clip).digest(), lambda: self._prepare(clip))
+        self._batcher.check_health()
 
 
 def sample_audio(clip: bytes, rate: int) -> Array:
@@ -70,7 +72,7 @@ def sample_audio(clip: bytes, rate: int) -> Array:
 
 
 def kaldi_bank(audio: Array) -> Array:
-    """`[frames, 80]` from 16 kHz."""
+    """Kaldi's filter bank, `[frames, 80]`, of 16 kHz audio: the speaker model's input."""
     bank: Array = spectrogram(
         audio,
         window_function(400, "povey", periodic=False),
@@ -88,18 +90,18 @@ def kaldi_bank(audio: Array) -> Array:
     return np.ascontiguousarray(bank.T)
 
 
-def flow_mel(audio: Array, highest: float) -> Array:
-    """`[frames, 80]` from 24 kHz."""
+def flow_mel(audio: Array, fmax: float) -> Array:
+    """The flow's log-mel spectrogram, `[frames, 80]`, of 24 kHz audio."""
     frames = sliding_window_view(np.pad(audio, (FFT - MEL_HOP) // 2, "reflect"), FFT)[::MEL_HOP]
     spectrum = np.abs(np.fft.rfft(frames * np.hanning(FFT + 1)[:-1]))
-    bands = np.sqrt(spectrum**2 + 1e-9) @ _bands(highest)
+    bands = np.sqrt(spectrum**2 + 1e-9) @ _bands(fmax)
     logs: Array = np.log(np.maximum(bands, 1e-5)).astype(np.float32)
     return logs
 
 
 @cache
-def _bands(highest: float) -> Array:
-    return mel_filter_bank(FFT // 2 + 1, MEL_BINS, 0, highest, SAMPLE_RATE, "slaney", "slaney")
+def _bands(fmax: float) -> Array:
+    return mel_filter_bank(FFT // 2 + 1, MEL_BINS, 0, fmax, SAMPLE_RATE, "slaney", "slaney")
 
 
 def _bytes(value: object) -> int:

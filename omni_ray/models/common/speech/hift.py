@@ -1,4 +1,4 @@
-"""HiFT: a mel spectrogram's pitch drives harmonics, which a network shapes into short spectra."""
+"""The HiFT vocoder: f0 drives a harmonic source, which a network filters for an inverse STFT."""
 
 import math
 from collections.abc import Sequence
@@ -14,18 +14,16 @@ from omni_ray.models.common.speech.shapes import MEL_BINS, MEL_HOP, SAMPLE_RATE,
 from omni_ray.payload import Array
 
 FFT, HOP = 16, 4
-# Frames at the end that a later one would change: the pitch looks ahead 3, the network 4, and
+# Frames at the end that a later one would change: f0 looks ahead 3, the network 4, and
 # the last spectra overlap the next.
 UNSETTLED = 8
 
 
-class Conv(nn.Conv1d):
-    """Keeps its input's length. It looks so many steps `ahead`, or by default both ways alike."""
+class PaddedConv(nn.Conv1d):
+    """A length-preserving convolution that sees so many steps `ahead`. None centres it."""
 
-    def __init__(
-        self, given: int, made: int, size: int, ahead: int | None, dilation: int = 1
-    ) -> None:
-        super().__init__(given, made, size, dilation=dilation)
+    def __init__(self, n_in: int, n_out: int, size: int, ahead: int | None, dilation: int = 1):
+        super().__init__(n_in, n_out, size, dilation=dilation)
         reach = dilation * (size - 1)
         ahead = reach // 2 if ahead is None else ahead
         self.margins = reach - ahead, ahead
@@ -35,6 +33,8 @@ class Conv(nn.Conv1d):
 
 
 class Snake(nn.Module):
+    """The periodic activation x + sin(alpha x)^2 / alpha."""
+
     def __init__(self, width: int) -> None:
         super().__init__()
         self.alpha = nn.Parameter(torch.ones(width))
@@ -43,26 +43,32 @@ class Snake(nn.Module):
         return x + (x * self.alpha[:, None]).sin().square() / (self.alpha[:, None] + 1e-9)
 
 
-class Residual(nn.Module):
+class ResBlock(nn.Module):
+    """HiFi-GAN's dilated residual block, with Snake activations."""
+
     def __init__(self, width: int, size: int, dilations: Sequence[int], ahead: int | None) -> None:
         super().__init__()
-        self.convs1 = nn.ModuleList(Conv(width, width, size, ahead, d) for d in dilations)
-        self.convs2 = nn.ModuleList(Conv(width, width, size, ahead) for _ in dilations)
+        self.convs1 = nn.ModuleList(PaddedConv(width, width, size, ahead, d) for d in dilations)
+        self.convs2 = nn.ModuleList(PaddedConv(width, width, size, ahead) for _ in dilations)
         self.activations1 = nn.ModuleList(Snake(width) for _ in dilations)
         self.activations2 = nn.ModuleList(Snake(width) for _ in dilations)
 
     def forward(self, x: Tensor) -> Tensor:
         parts = self.activations1, self.convs1, self.activations2, self.convs2
-        for bend, spread, bend_again, gather in zip(*parts, strict=True):
-            x = x + gather(bend_again(spread(bend(x))))
+        for snake1, conv1, snake2, conv2 in zip(*parts, strict=True):
+            x = x + conv2(snake2(conv1(snake1(x))))
         return x
 
 
-class Pitch(nn.Module):
+class F0Predictor(nn.Module):
+    """Predicts each mel frame's f0, in Hz."""
+
     def __init__(self, width: int, causal: bool) -> None:
         super().__init__()
-        first = Conv(MEL_BINS, width, 4, 3) if causal else Conv(MEL_BINS, width, 3, None)
-        rest = {n: Conv(width, width, 3, 0 if causal else None) for n in (2, 4, 6, 8)}
+        first = (
+            PaddedConv(MEL_BINS, width, 4, 3) if causal else PaddedConv(MEL_BINS, width, 3, None)
+        )
+        rest = {n: PaddedConv(width, width, 3, 0 if causal else None) for n in (2, 4, 6, 8)}
         self.condnet = layers({0: first, **rest})
         self.classifier = nn.Linear(width, 1)
 
@@ -70,26 +76,28 @@ class Pitch(nn.Module):
         x = mel.to(self.classifier.weight.dtype)
         for conv in self.condnet.values():
             x = elu(conv(x))
-        hertz: Tensor = self.classifier(x.T).abs()
-        return hertz.double()
+        f0: Tensor = self.classifier(x.T).abs()
+        return f0.double()
 
 
 class Hift(nn.Module):
-    """Signals are `[channels, time]`. The causal kind's audio never changes once it has settled."""
+    """Turns `[bins, frames]` of mel into audio. If causal, more frames change only the tail."""
 
     def __init__(self, shape: HiftShape, causal: bool) -> None:
         super().__init__()
         self.shape, self.causal = shape, causal
         ahead, width = 0 if causal else None, shape.base_channels
-        self.f0_predictor = Pitch(shape.f0_predictor.cond_channels, causal)
+        self.f0_predictor = F0Predictor(shape.f0_predictor.cond_channels, causal)
         self.m_source = nn.ModuleDict({"l_linear": nn.Linear(shape.nb_harmonics + 1, 1)})
-        self.conv_pre = Conv(MEL_BINS, width, 5, 4) if causal else Conv(MEL_BINS, width, 7, None)
+        self.conv_pre = (
+            PaddedConv(MEL_BINS, width, 5, 4) if causal else PaddedConv(MEL_BINS, width, 7, None)
+        )
         self.ups, self.resblocks = nn.ModuleList(), nn.ModuleList()
         self.source_downs, self.source_resblocks = nn.ModuleList(), nn.ModuleList()
         for level, rate in enumerate(shape.upsample_rates):
             size, width = shape.upsample_kernel_sizes[level], width // 2
             self.ups.append(
-                Conv(2 * width, width, size, 0)
+                PaddedConv(2 * width, width, size, 0)
                 if causal
                 else nn.ConvTranspose1d(2 * width, width, size, rate, (size - rate) // 2)
             )
@@ -98,31 +106,30 @@ class Hift(nn.Module):
                 nn.Conv1d(FFT + 2, width, 2 * stride if stride > 1 else 1, stride)
             )
             source = shape.source_resblock_kernel_sizes, shape.source_resblock_dilation_sizes
-            self.source_resblocks.append(Residual(width, source[0][level], source[1][level], ahead))
+            self.source_resblocks.append(ResBlock(width, source[0][level], source[1][level], ahead))
             blocks = zip(shape.resblock_kernel_sizes, shape.resblock_dilation_sizes, strict=True)
-            self.resblocks.extend(Residual(width, *block, ahead) for block in blocks)
-        self.conv_post = Conv(width, FFT + 2, 7, ahead)
+            self.resblocks.extend(ResBlock(width, *block, ahead) for block in blocks)
+        self.conv_post = PaddedConv(width, FFT + 2, 7, ahead)
 
     def noise(self, seed: int, first: int, frames: int) -> Array:
-        """For the source of these frames. Each frame's depends only on its number."""
+        """The source's noise for these frames. Each depends only on the seed and its index."""
         size = MEL_HOP, self.shape.nb_harmonics + 1
-        randoms = (rng_at(seed, "source", first + frame) for frame in range(frames))
-        draws = [
-            r.random(size, "f4") if self.causal else r.standard_normal(size, "f4") for r in randoms
-        ]
-        return np.concatenate(draws)
+        rngs = (rng_at(seed, "source", first + frame) for frame in range(frames))
+        if self.causal:
+            return np.concatenate([rng.random(size, "f4") for rng in rngs])
+        return np.concatenate([rng.standard_normal(size, "f4") for rng in rngs])
 
     def source(self, mel: Tensor, noise: Tensor) -> Tensor:
-        """The excitation, one value a sample."""
-        shape, hertz = self.shape, self.f0_predictor(mel)
+        """The excitation signal: harmonics of f0 where voiced, plus noise. One value a sample."""
+        shape, f0 = self.shape, self.f0_predictor(mel)
         harmonics = torch.arange(1, shape.nb_harmonics + 2, device=mel.device)
         # In float64: the phase is a sum over all that came before.
-        cycles = (hertz * harmonics / SAMPLE_RATE % 1).cumsum(0) * MEL_HOP
-        between = "nearest" if self.causal else "linear"
-        cycles = interpolate(cycles.T[None], scale_factor=MEL_HOP, mode=between)[0].T
-        tones = shape.nsf_alpha * (2 * math.pi * cycles).sin().float()
-        voiced = (hertz > shape.nsf_voiced_threshold).repeat_interleave(MEL_HOP, dim=0)
-        mixed = torch.where(voiced, tones + shape.nsf_sigma * noise, shape.nsf_alpha / 3 * noise)
+        cycles = (f0 * harmonics / SAMPLE_RATE % 1).cumsum(0) * MEL_HOP
+        mode = "nearest" if self.causal else "linear"
+        cycles = interpolate(cycles.T[None], scale_factor=MEL_HOP, mode=mode)[0].T
+        sines = shape.nsf_alpha * (2 * math.pi * cycles).sin().float()
+        voiced = (f0 > shape.nsf_voiced_threshold).repeat_interleave(MEL_HOP, dim=0)
+        mixed = torch.where(voiced, sines + shape.nsf_sigma * noise, shape.nsf_alpha / 3 * noise)
         excitation: Tensor = self.m_source["l_linear"](mixed).tanh()[:, 0]
         return excitation
 
@@ -140,7 +147,7 @@ class Hift(nn.Module):
             margins = (stride - 1, 0) if self.causal else (stride // 2,) * 2
             x = x + self.source_resblocks[level](down(pad(spectra, margins)))
             x = sum(self.resblocks[level * count + n](x) for n in range(count)) / count
-        size, angle = self.conv_post(leaky_relu(x)).chunk(2)
-        spectra = torch.polar(size.exp().clamp(max=100), angle.sin())
+        log_magnitude, phase = self.conv_post(leaky_relu(x)).chunk(2)
+        spectra = torch.polar(log_magnitude.exp().clamp(max=100), phase.sin())
         limit = self.shape.audio_limit
         return torch.istft(spectra, FFT, HOP, window=window).clamp(-limit, limit)

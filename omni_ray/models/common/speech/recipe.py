@@ -1,4 +1,4 @@
-"""A HyperPyYAML file as plain data. Its tags name code to run, and here they are only text."""
+"""Reads a HyperPyYAML file as plain data. Its tags name code to run, and none of it is run."""
 
 import math
 import re
@@ -16,8 +16,8 @@ KIND = "kind"  # where a mapping keeps the last part of its tag
 REFERENCE = re.compile(r"\s*<(\w+)>\s*")
 
 
-class _Loader(yaml.SafeLoader):
-    numbers: dict[str, Any]
+class _RecipeLoader(yaml.SafeLoader):
+    numbers: dict[str, Any]  # the top-level ones, which `!ref` may name
 
     def construct_document(self, node: Any) -> Any:
         pairs = node.value if isinstance(node, yaml.MappingNode) else ()
@@ -26,7 +26,8 @@ class _Loader(yaml.SafeLoader):
         return super().construct_document(node)
 
 
-def _tagged(loader: _Loader, tag: str, node: Any) -> Any:
+def _tagged(loader: _RecipeLoader, tag: str, node: Any) -> Any:
+    """A tagged mapping as a dict, and a `!ref` to a product of numbers as its value."""
     if isinstance(node, yaml.MappingNode):
         return {**loader.construct_mapping(node, deep=True), KIND: tag.rpartition(".")[2]}
     if isinstance(node, yaml.ScalarNode) and tag == "ref":
@@ -36,13 +37,13 @@ def _tagged(loader: _Loader, tag: str, node: Any) -> Any:
     return None  # nothing that we read is of another kind
 
 
-_Loader.add_multi_constructor("!", _tagged)
+_RecipeLoader.add_multi_constructor("!", _tagged)
 
 
 def read_recipe(checkpoint: Checkpoint, file: str, shape: type[M]) -> M:
     where = f"{file} of '{checkpoint.name}'"
     try:
-        return shape.model_validate(yaml.load(checkpoint.path(file).read_bytes(), _Loader))
+        return shape.model_validate(yaml.load(checkpoint.path(file).read_bytes(), _RecipeLoader))
     except ValidationError as error:
         raise ConfigError(explain(error, where)) from None
     except (OSError, yaml.YAMLError) as error:

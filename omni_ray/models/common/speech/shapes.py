@@ -1,4 +1,4 @@
-"""What the gateway's side needs of the speech stack: its sizes, and a voice in a config."""
+"""The speech stack's sizes and its `voice` option. The gateway imports these, so no torch."""
 
 from typing import Literal
 
@@ -21,6 +21,8 @@ class PitchShape(BaseModel):
 
 
 class HiftShape(BaseModel):
+    """HiFT's hyperparameters, under the makers' names."""
+
     base_channels: Count = 512
     nb_harmonics: Count = 8
     sampling_rate: Literal[24_000] = 24_000
@@ -40,6 +42,8 @@ class HiftShape(BaseModel):
 
 
 class VoiceOption(Settings):
+    """A config's default voice: a reference clip's path, and its transcript."""
+
     audio: Name
     text: str = ""
 

@@ -1,0 +1,26 @@
+"""CosyVoice3's own chunks and resume state."""
+
+from omni_ray.messages import CodesChunk, StageName, VoiceFeatures
+from omni_ray.models.common.speech.messages import SampledCodes
+from omni_ray.payload import Array, Message
+
+
+class CosyTalkerVoice(VoiceFeatures):
+    """Encoder to talker."""
+
+    to: StageName = "talker"
+    prompt: Array  # the reference clip's codes
+
+
+class CosyCodes(CodesChunk):
+    """Talker to vocoder: the next codes of a segment. `ends` ends the segment."""
+
+    whole: bool = False  # it is the whole segment, to be decoded in one hop
+
+
+class CosyTalkerResume(SampledCodes):
+    segment: int  # the number of the chunk's segment
+
+
+class CosyVocoderResume(Message):
+    segment_start: int  # the sample at which the first unfinished segment starts
