@@ -1,16 +1,20 @@
+"""Fixtures that files share. Each imports its own models, as transformers takes seconds."""
+
+import os
+import pickle
+
 import hypothesis
 import pytest
+from filelock import FileLock
 
 from omni_ray.config import Args
 from omni_ray.in_process import load_pipeline
-from omni_ray.models.cosyvoice3 import lm
-from tests.support import ASR, LLM, TTS, VOICES, Recorder, serving
-from tests.tiny.audioseal import write_audioseal
-from tests.tiny.cosyvoice3 import write_cosyvoice3
-from tests.tiny.minicpm_o import MINI_OPTIONS, write_minicpm_o
-from tests.tiny.qwen3_asr import TinyAsr
-from tests.tiny.qwen3_omni import TinyOmni
-from tests.tiny.requests import CONVERSATIONS, SPEAKERS, TOKENS
+from tests.support import ASR, LLM, THREADS, TTS, VOICES, Recorder, serving
+
+pytest_plugins = ["tests.scheduling"]
+
+# Idle OpenMP threads would spin on cores that other tests need. Torch reads this on import.
+os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")
 
 hypothesis.settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 hypothesis.settings.load_profile("seeded")
@@ -20,6 +24,13 @@ hypothesis.settings.load_profile("seeded")
 def _own_voice_store(tmp_path_factory):
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("OMNI_RAY_VOICE_STORE", str(tmp_path_factory.mktemp("voices")))
+        yield
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _thread_limit():
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr("omni_ray.in_process.default_threads", lambda: THREADS)
         yield
 
 
@@ -37,41 +48,64 @@ def api(pipeline):
 
 @pytest.fixture(scope="session")
 def tiny_asr(tmp_path_factory):
+    from tests.tiny.qwen3_asr import TinyAsr
+
     return TinyAsr(tmp_path_factory.mktemp("asr"))
 
 
 @pytest.fixture(scope="session")
 def tiny_omni(tmp_path_factory):
+    from tests.tiny.qwen3_omni import TinyOmni
+
     return TinyOmni(tmp_path_factory.mktemp("omni"))
 
 
 @pytest.fixture(scope="session")
 def tiny_cosy(tmp_path_factory):
+    from tests.tiny.cosyvoice3 import write_cosyvoice3
+
     return write_cosyvoice3(tmp_path_factory.mktemp("cosy"))
 
 
 @pytest.fixture(scope="session")
 def tiny_mini(tmp_path_factory):
+    from tests.tiny.minicpm_o import write_minicpm_o
+
     return write_minicpm_o(tmp_path_factory.mktemp("mini"))
 
 
 @pytest.fixture(scope="session")
 def mini(tiny_mini):
+    from tests.tiny.minicpm_o import MINI_OPTIONS
+
     return load_pipeline(Args(omni={"model": str(tiny_mini), **MINI_OPTIONS}), Recorder())
 
 
 @pytest.fixture(scope="session")
 def tiny_seal(tmp_path_factory):
+    from tests.tiny.audioseal import write_audioseal
+
     return write_audioseal(tmp_path_factory.mktemp("seal"))
 
 
 @pytest.fixture(scope="session")
-def omni_answers(tiny_omni):
+def omni_answers(tiny_omni, tmp_path_factory):
     """transformers' text, codes and audio for each conversation."""
-    return {
-        name: tiny_omni.answer(tiny_omni.inputs(messages), TOKENS, SPEAKERS[name])
-        for name, messages in CONVERSATIONS.items()
-    }
+    from tests.tiny.requests import CONVERSATIONS, SPEAKERS, TOKENS
+
+    # One worker computes them for all. The folder is this run's own, so they are never stale.
+    folder = tmp_path_factory.getbasetemp()
+    if "PYTEST_XDIST_WORKER" in os.environ:
+        folder = folder.parent
+    path = folder / "omni_answers.pickle"
+    with FileLock(path.with_suffix(".lock")):
+        if not path.exists():
+            answers = {
+                name: tiny_omni.answer(tiny_omni.inputs(messages), TOKENS, SPEAKERS[name])
+                for name, messages in CONVERSATIONS.items()
+            }
+            path.write_bytes(pickle.dumps(answers))
+    return pickle.loads(path.read_bytes())
 
 
 @pytest.fixture(scope="session")
@@ -82,6 +116,8 @@ def cosy(tiny_cosy):
 @pytest.fixture
 def logits(monkeypatch):
     """Each step's of CosyVoice3's talker, with the code that was drawn from them."""
+    from omni_ray.models.cosyvoice3 import lm
+
     seen, real = [], lm.draw
     monkeypatch.setattr(
         lm, "draw", lambda row, *rest: seen.append((row, real(row, *rest))) or seen[-1][1]

@@ -3,6 +3,7 @@
 import base64
 import io
 import json
+import os
 import re
 import socket
 import threading
@@ -16,6 +17,7 @@ import numpy as np
 import soundfile
 import uvicorn
 from openai import OpenAI
+from prometheus_client.parser import text_string_to_metric_families
 
 from omni_ray.api.app import create_app
 from omni_ray.api.service import Service
@@ -23,11 +25,14 @@ from omni_ray.api.signing import Signer
 from omni_ray.checkpoint import TOKENIZER_FILES, Checkpoint
 from omni_ray.config import Args
 from omni_ray.runtime.metrics import NoMetrics
+from omni_ray.runtime.threads import default_threads
 
 ASR = "openai/whisper-base"
 LLM = "HuggingFaceTB/SmolLM2-135M-Instruct"
 TTS = "rhasspy/piper-voices"
 VOICES = ("en_US-ljspeech-medium", "en_US-john-medium")
+# For the models in this process, and for a server's where its output must equal theirs.
+THREADS = int(os.environ.get("OMP_NUM_THREADS", default_threads()))
 SENTENCES = [
     "The children played in the garden until dinner.",
     "My brother keeps his bicycle behind the house.",
@@ -101,10 +106,12 @@ def linked_copy(name, folder, without=()):
 
 def until(condition, seconds=120):
     """Waits for something that must happen. The limit only ends a failing test."""
-    deadline = time.monotonic() + seconds
+    began = time.monotonic()
     while not (result := condition()):
-        assert time.monotonic() < deadline, "it never happened"
-        time.sleep(0.05)
+        waited = time.monotonic() - began
+        assert waited < seconds, "it never happened"
+        # A long wait polls less often, as the polls take the cores from what it waits for.
+        time.sleep(min(0.02 + waited / 20, 0.5))
     return result
 
 
@@ -112,13 +119,18 @@ def words(text):
     return re.findall(r"[\w']+", text.lower())
 
 
-def wer(said, heard):
-    return jiwer.wer(" ".join(words(said)), " ".join(words(heard)))
+def wer(reference, transcript):
+    return jiwer.wer(" ".join(words(reference)), " ".join(words(transcript)))
 
 
 def events(response):
     lines = [line[6:] for line in response.text.splitlines() if line.startswith("data: ")]
     return [line if line == "[DONE]" else json.loads(line) for line in lines]
+
+
+def metric_samples(server):
+    families = text_string_to_metric_families(server.http.get("/metrics").text)
+    return [sample for family in families for sample in family.samples]
 
 
 def error_of(response):
@@ -177,7 +189,9 @@ class Recorder:
 
     def values(self, metric, **labels):
         return [
-            v for m, v, given in self.records if m == metric and labels.items() <= given.items()
+            value
+            for recorded, value, its_labels in self.records
+            if recorded == metric and labels.items() <= its_labels.items()
         ]
 
 

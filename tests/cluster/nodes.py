@@ -16,11 +16,9 @@ import httpx2
 import psutil
 import yaml
 
-from benchmarks.server import free_port
-from deployments.launch.layouts import merged
-from omni_ray import local_only
+from omni_ray.config import merge_patch
 from omni_ray.stages import STAGES
-from tests.e2e.servers import BIN, FAILED_START, ROOT, alive
+from tests.e2e.servers import BIN, FAILED_START, ROOT, alive, free_port, ray_environment
 from tests.support import Server, until
 
 PROBE = "tests.e2e.probe:build"
@@ -57,8 +55,9 @@ class Cluster(Server):
         super().__init__(f"http://127.0.0.1:{self.port}")
         self.folder, self.nodes, self._commands = folder, [], []
         self.address = f"127.0.0.1:{self._gcs_port}"
-        self.temporary = tempfile.mkdtemp(prefix="ray")  # short, for its sockets
-        self.env = local_only.environment() | {
+        # Not under `folder`, which is too long for a socket's path.
+        self.temporary = tempfile.mkdtemp(prefix="ray", dir=os.environ.get("RAY_TMPDIR"))
+        self.env = ray_environment() | {
             "RAY_AUTH_MODE": "token",
             "RAY_AUTH_TOKEN": secrets.token_hex(16),
             "PYTHONPATH": str(ROOT),
@@ -108,7 +107,7 @@ class Cluster(Server):
         }
         own = {"extends": layout, "serve": serve, "application": {"import_path": PROBE}}
         own["stages"] = dict.fromkeys(STAGES, every_stage or {})
-        (path := self.folder / "layout.yaml").write_text(yaml.safe_dump(merged(own, changes)))
+        (path := self.folder / "layout.yaml").write_text(yaml.safe_dump(merge_patch(own, changes)))
         command = [BIN / "omni-ray", "serve", config, "--layout", path, "--address", self.address]
         self._deploying = _, log = self._spawn(command, {})
         if wait:

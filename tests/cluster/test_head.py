@@ -6,10 +6,9 @@ from pathlib import Path
 
 import pytest
 
-from benchmarks.server import free_port
 from tests.cluster.nodes import cluster
 from tests.cluster.pretend import GATED
-from tests.e2e.servers import ROOT
+from tests.e2e.servers import ROOT, free_port
 from tests.support import Server, until
 
 pytestmark = pytest.mark.slow

@@ -10,7 +10,7 @@ from omni_ray.stages import STAGES
 from tests.cluster.nodes import cluster
 from tests.cluster.outages import QUESTION, assert_survives, over_http, over_socket
 from tests.e2e.servers import ROOT
-from tests.support import error_of, until
+from tests.support import error_of, metric_samples, until
 
 LACK = "the vocoder needs a node labelled stage=vocoder, and the cluster has none"
 COUNTS = dict.fromkeys(STAGES, 1) | {"vocoder": 2}
@@ -76,6 +76,4 @@ def test_the_dashboard_uses_real_metrics(whole):
     queries = " ".join(target["expr"] for panel in panels for target in panel["targets"])
     used = set(re.findall(r"ray_\w+", queries))
     assert len(used) > 8
-    until(
-        lambda: used <= set(re.findall(r"^(\w+)\{", whole.http.get("/metrics").text, re.MULTILINE))
-    )
+    until(lambda: used <= {sample.name for sample in metric_samples(whole) if sample.labels})

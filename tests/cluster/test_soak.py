@@ -12,7 +12,6 @@ from contextlib import suppress
 import psutil
 import pytest
 
-from deployments.watchdog import SWEEP_SECONDS
 from omni_ray.stages import STAGES
 from tests.api.realtime.caller import calling
 from tests.cluster.nodes import cluster
@@ -54,7 +53,7 @@ def requests_to(server):
 def resources(made):
     made.has(**SPARED)
     until(lambda: all(not any(r["calls"] for r in made.health().values()) for _ in range(8)))
-    time.sleep(SWEEP_SECONDS + 2)
+    time.sleep(2)  # for Ray to free what the last calls held
     memory = 0
     for process in (process for node in made.nodes for process in node.processes):
         with suppress(psutil.NoSuchProcess):

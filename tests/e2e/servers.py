@@ -14,13 +14,39 @@ import httpx2
 import psutil
 import yaml
 
-from benchmarks.server import free_port
+from benchmarks.server import free_port as unbound_port
 from omni_ray import local_only
 from tests.support import Server, until
 
 ROOT = Path(__file__).parents[2]
 BIN = Path(sys.executable).parent
 FAILED_START = re.compile("DEPLOY_FAILED|Deploying app .* failed|Failed to update the deployments")
+RAY_SETTINGS = {
+    # A worker that Ray starts ahead lacks the application's environment, and is never used.
+    "RAY_enable_worker_prestart": "0",
+    "RAY_prestart_worker_first_driver": "0",
+    # At Ray's default of 15, the tests that run beside a server could starve its replicas.
+    "RAY_worker_niceness": "0",
+}
+_port_claims = []
+
+
+def free_port():
+    """A TCP port that no other test process will choose, though a server binds it much later.
+
+    This process claims it by holding the UDP port of the same number.
+    """
+    claim = socket.socket(type=socket.SOCK_DGRAM)
+    _port_claims.append(claim)
+    while True:
+        port = unbound_port()
+        with suppress(OSError):
+            claim.bind(("127.0.0.1", port))
+            return port
+
+
+def ray_environment():
+    return local_only.environment() | RAY_SETTINGS
 
 
 def write_config(folder, config="omni", **changes):
@@ -82,7 +108,7 @@ def started(command, port, folder, cwd=ROOT, key="unused", **env):
         process = subprocess.Popen(
             command,
             cwd=cwd,
-            env=local_only.environment() | {"RAY_DEDUP_LOGS": "0"} | env,
+            env=ray_environment() | {"RAY_DEDUP_LOGS": "0"} | env,
             stdout=file,
             stderr=file,
             start_new_session=True,

@@ -9,7 +9,7 @@ import pytest
 from omni_ray.voices.store import StoredVoice, VoiceStore
 from tests.api.routes.test_voices import VOICES, upload
 from tests.e2e.servers import BIN, serve_run
-from tests.support import samples, serving, until
+from tests.support import THREADS, samples, serving, until
 from tests.tiny.audioseal import Reference
 from tests.tiny.speech import ANNA, BORIS, cloning
 
@@ -26,13 +26,14 @@ def server(tmp_path_factory, tiny_cosy, tiny_seal, switches):
     folder = tmp_path_factory.mktemp("e2e")
     earlier = StoredVoice(name="Earlier", consent="yes", created_at=1, ref_text="Hi.", file_size=1)
     VoiceStore(store := str(folder / "voices")).add(earlier, BORIS)
+    model = {"model": str(tiny_cosy), "threads": THREADS}
     watermark = {"model": str(tiny_seal), "message": 77}
     with serve_run(
         folder,
         {"PROBE_FOLDER": str(switches)},
         config="cosyvoice3",
         import_path="tests.e2e.probe:build",
-        args={"tts": str(tiny_cosy), "watermark": watermark, "voice_store": store},
+        args={"tts": model, "watermark": watermark, "voice_store": store},
         deployments=[{"name": "gateway", "num_replicas": 2}],
     ) as server:
         yield server

@@ -4,19 +4,18 @@ import base64
 import re
 import socket
 import subprocess
-import wave
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
+import soundfile
 from playwright.sync_api import expect
-from prometheus_client.parser import text_string_to_metric_families
 from websockets.exceptions import InvalidStatus
 
 from omni_ray.media.raw import unpack
 from tests.api.realtime.caller import calling
 from tests.browser import microphone_file, photograph, playground
 from tests.e2e.servers import BIN, serve_run
-from tests.support import SENTENCES, error_of, inline, sound_file, until, wer
+from tests.support import SENTENCES, error_of, inline, metric_samples, sound_file, until, wer
 
 STAGES = {"encoder", "thinker", "talker", "vocoder"}
 QUESTION = "Please tell me the capital of France."
@@ -140,8 +139,7 @@ def test_prometheus_metrics(server):
     wanted |= {(f"ray_omni_{name}", None) for name in by_request}
 
     def scraped():
-        families = text_string_to_metric_families(server.http.get("/metrics").text)
-        return {(s.name, s.labels.get("stage")) for family in families for s in family.samples}
+        return {(sample.name, sample.labels.get("stage")) for sample in metric_samples(server)}
 
     assert until(lambda: wanted <= scraped())
 
@@ -152,8 +150,11 @@ def test_the_small_clients(server, tmp_path):
         return subprocess.run(command, cwd=tmp_path, text=True, capture_output=True)
 
     assert run("speak", QUESTION).returncode == 0
-    with wave.open(str(tmp_path / "speech.wav")) as file:
-        assert file.getnframes() * 2 + 44 == (tmp_path / "speech.wav").stat().st_size
+    speech = tmp_path / "speech.wav"
+    info = soundfile.info(speech)
+    assert info.frames * 2 + 44 == speech.stat().st_size
+    # libsndfile corrects a wrong length in the header. Its log has what the header says.
+    assert f"data : {info.frames * 2}" in info.extra_info.splitlines()
     assert "France" in run("transcribe", "speech.wav").stdout
     assert run("chat", "--audio", "speech.wav", "-o", "answer.mp3").stdout.strip()
     answer = (tmp_path / "answer.mp3").read_bytes()

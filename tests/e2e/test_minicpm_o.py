@@ -9,7 +9,7 @@ import soxr
 from tests.api.realtime.test_duplex import duplex_call
 from tests.e2e.servers import serve_run
 from tests.models.test_minicpm_o import spoken_answer
-from tests.support import SENTENCES, samples, serving, until
+from tests.support import SENTENCES, THREADS, samples, serving, until
 from tests.tiny.minicpm_o import MINI_OPTIONS
 from tests.tiny.requests import sound
 
@@ -23,7 +23,8 @@ def switches(tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def server(tmp_path_factory, tiny_mini, switches):
-    args = {"omni": {"model": str(tiny_mini), **MINI_OPTIONS}, "limits": {"backlog_seconds": 60}}
+    model = {"model": str(tiny_mini), "threads": THREADS, **MINI_OPTIONS}
+    args = {"omni": model, "limits": {"backlog_seconds": 60}}
     with serve_run(
         tmp_path_factory.mktemp("e2e"),
         {"PROBE_FOLDER": str(switches)},

@@ -7,8 +7,7 @@ from contextlib import suppress
 import httpx2
 import pytest
 
-from benchmarks.server import free_port
-from tests.e2e.servers import ROOT
+from tests.e2e.servers import ROOT, free_port
 from tests.support import until
 
 

@@ -8,12 +8,11 @@ from functools import cache
 import pytest
 import yaml
 
-from benchmarks.server import free_port
 from deployments.launch.preflight import read_config
 from deployments.placement import matches
 from k8s.serve_configs import OVERLAYS
 from omni_ray.config import Args
-from tests.e2e.servers import ROOT
+from tests.e2e.servers import ROOT, free_port
 from tests.support import until
 
 pytestmark = pytest.mark.slow
