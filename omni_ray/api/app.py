@@ -9,14 +9,14 @@ from omni_ray import __version__
 from omni_ray.api import openapi, playground
 from omni_ray.api.context import error_body
 from omni_ray.api.middleware import REQUEST_ID, RequestMiddleware
-from omni_ray.api.routes import chat, discovery, speech, transcription, voices
-from omni_ray.api.routes import realtime as realtime
+from omni_ray.api.routes import chat, discovery, realtime, speech, transcription, voices
 from omni_ray.api.service import Service
 from omni_ray.errors import InvalidRequest
 from omni_ray.media import vad
 
 
 def create_app(service: Service) -> FastAPI:
+    """The gateway's routes and middleware, around one `Service`."""
     app = FastAPI(title="omni-ray", version=__version__, responses=openapi.ERRORS, redoc_url=None)
     for routes in (transcription, speech, voices, chat, realtime, discovery, playground):
         app.include_router(routes.router)
@@ -32,7 +32,7 @@ def create_app(service: Service) -> FastAPI:
         )
     openapi.complete(app.openapi())
     if any(spec.audio_input for spec in service.pipeline.specs):
-        vad.model()
+        vad.model()  # load it before the first request
     _ = service.voices  # a store that cannot be opened stops the start
     return app
 

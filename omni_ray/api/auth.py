@@ -1,4 +1,4 @@
-"""Who may call: API keys, client secrets, and the origins of pages."""
+"""Authentication by API key or Realtime client secret, and the check of a page's origin."""
 
 import hashlib
 import hmac
@@ -16,21 +16,23 @@ KEY_PROTOCOL = "openai-insecure-api-key."
 
 
 class Authenticator:
+    """Checks credentials. A server with no API keys needs none."""
+
     def __init__(self, service: Service) -> None:
         self._service = service
         self._keys = [_digest(key) for key in service.api_keys]
 
     def check_request(self, headers: Headers) -> None:
-        if self._keys and not self._knows(_bearer(headers)):
+        if self._keys and not self._is_api_key(_bearer(headers)):
             raise Unauthorized("send a valid API key as `Authorization: Bearer KEY`")
 
     def check_socket(self, scope: Scope) -> str | None:
-        """What a client secret holds, if one was sent."""
+        """Authenticate a WebSocket. Returns the content of its client secret, if it sent one."""
         headers = Headers(scope=scope)
         self.check_origin(headers)
         offered = (p for p in scope.get("subprotocols", ()) if p.startswith(KEY_PROTOCOL))
         key = _bearer(headers) or next(offered, "").removeprefix(KEY_PROTOCOL)
-        if self._knows(key):
+        if self._is_api_key(key):
             return None
         if key.startswith(f"{SECRET_KIND}_"):
             try:
@@ -41,21 +43,22 @@ class Authenticator:
             raise Unauthorized("send a valid API key or client secret")
         return None
 
-    def _knows(self, key: str) -> bool:
-        # Digests hide the length, and a sum looks at every key.
+    def _is_api_key(self, key: str) -> bool:
+        # In constant time: digests hide the length, and every key is compared.
         offered = _digest(key)
-        return bool(sum(hmac.compare_digest(offered, known) for known in self._keys))
+        matches = [hmac.compare_digest(offered, known) for known in self._keys]
+        return any(matches)
 
     def check_origin(self, headers: Headers) -> None:
-        """Browsers do not apply CORS to sockets, and any page can send a form."""
+        """Refuse a foreign page. CORS does not cover WebSockets, or the sending of a form."""
         origin, allowed = headers.get("origin"), self._service.args.cors_origins
         if origin is None or origin in allowed or "*" in allowed:
             return
         try:
-            own = urlsplit(origin.lower()).netloc == headers.get("host", "-").lower()
+            same_origin = urlsplit(origin.lower()).netloc == headers.get("host", "-").lower()
         except ValueError:
-            own = False
-        if not own:
+            same_origin = False
+        if not same_origin:
             raise Forbidden("this page's origin is not among the server's `cors_origins`")
 
 

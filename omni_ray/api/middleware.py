@@ -1,4 +1,4 @@
-"""What every request and socket passes through: its id, the key check, admission, and errors."""
+"""ASGI middleware: request ids, authentication, admission control and error responses."""
 
 import asyncio
 import logging
@@ -31,13 +31,15 @@ class BrokenTransfer(Exception):
 
 
 class RequestMiddleware:
+    """Runs each request and WebSocket inside a `RequestContext`."""
+
     def __init__(self, app: ASGIApp, service: Service) -> None:
         self._app = app
         self._service = service
         self._limits = service.args.limits
-        self._access = Authenticator(service)
-        self._requests = _Places(service, "requests", self._limits.requests, ACTIVE_STREAMS)
-        self._sessions = _Places(service, "sessions", self._limits.sessions, SESSIONS)
+        self._authenticator = Authenticator(service)
+        self._requests = _Slots(service, "requests", self._limits.requests, ACTIVE_STREAMS)
+        self._sessions = _Slots(service, "sessions", self._limits.sessions, SESSIONS)
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if scope["type"] == "lifespan":
@@ -47,14 +49,14 @@ class RequestMiddleware:
         context = scope[SCOPE_KEY] = RequestContext(self._service, request_id)
         route = scope["path"].removeprefix(scope.get("root_path", ""))
         is_socket = scope["type"] == "websocket"
-        places = self._sessions if is_socket else self._requests
-        works = is_socket or scope["method"] == "POST"
-        answering = False
+        slots = self._sessions if is_socket else self._requests
+        needs_slot = is_socket or scope["method"] == "POST"
+        response_started = False
 
-        async def answer(message: Message) -> None:
-            nonlocal answering
-            if not answering:
-                answering = True
+        async def send_with_timeout(message: Message) -> None:
+            nonlocal response_started
+            if not response_started:
+                response_started = True
                 message.setdefault("headers", [])
                 MutableHeaders(scope=message)[REQUEST_ID] = request_id
             try:
@@ -65,12 +67,12 @@ class RequestMiddleware:
 
         try:
             if is_socket:
-                context.granted = self._access.check_socket(scope)
+                context.granted = self._authenticator.check_socket(scope)
             elif route not in OPEN_ROUTES and not route.startswith(PAGE_FILES):
-                self._access.check_request(headers)
-            with places if works else nullcontext():
+                self._authenticator.check_request(headers)
+            with slots if needs_slot else nullcontext():
                 async with context.resources:
-                    await self._app(scope, receive, answer)
+                    await self._app(scope, receive, send_with_timeout)
         except ClientDisconnect:
             context.outcome = "cancelled"
         except asyncio.CancelledError:
@@ -78,30 +80,30 @@ class RequestMiddleware:
             raise
         except Exception as cause:
             error = context.fail(cause)
-            if answering:
+            if response_started:
                 raise BrokenTransfer(f"request={request_id} {error.code}") from None
-            advice = NO_RETRY if isinstance(error, GivenUp) else ERROR_HEADERS.get(error.status)
-            response = JSONResponse(error_body(error), error.status, advice)
-            await response(scope, receive, answer)
+            hints = NO_RETRY if isinstance(error, GivenUp) else ERROR_HEADERS.get(error.status)
+            response = JSONResponse(error_body(error), error.status, hints)
+            await response(scope, receive, send_with_timeout)
         finally:
-            if works:
+            if needs_slot:
                 outcome, seconds = context.outcome, context.elapsed
                 logger.info("request=%s stage=gateway %s %.3fs", request_id, outcome, seconds)
 
 
-class _Places:
-    def __init__(self, service: Service, kind: str, most: int, gauge: Metric) -> None:
-        self._metrics, self._kind, self._most, self._gauge = service.metrics, kind, most, gauge
+class _Slots:
+    """Admission control: entering takes a slot, or raises `Overloaded` if none is free."""
+
+    def __init__(self, service: Service, kind: str, limit: int, gauge: Metric) -> None:
+        self._metrics, self._kind, self._limit, self._gauge = service.metrics, kind, limit, gauge
         self._taken = 0
 
     def __enter__(self) -> None:
-        if self._taken >= self._most:
+        if self._taken >= self._limit:
             raise Overloaded(f"the server is busy with {self._taken} {self._kind}; try again soon")
-        self._count(1)
+        self._taken += 1
+        self._metrics.record(self._gauge, self._taken)
 
     def __exit__(self, *_: object) -> None:
-        self._count(-1)
-
-    def _count(self, change: int) -> None:
-        self._taken += change
+        self._taken -= 1
         self._metrics.record(self._gauge, self._taken)

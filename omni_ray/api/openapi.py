@@ -17,7 +17,7 @@ _bodies: list[type[BaseModel]] = []
 
 
 def takes(bodies: Mapping[str, type[BaseModel]]) -> dict[str, Any]:
-    """For a route's `openapi_extra`, from a model for each content type."""
+    """A route's `openapi_extra`: the schema of its request body in each content type."""
     _bodies.extend(bodies.values())
     content = {
         content_type: {"schema": {"$ref": REFERENCE.format(model=model.__name__)}}
@@ -29,7 +29,7 @@ def takes(bodies: Mapping[str, type[BaseModel]]) -> dict[str, Any]:
 def gives(
     content_types: Iterable[str], json: type[BaseModel] | None = None
 ) -> dict[int | str, Any]:
-    """For a route's `responses`."""
+    """A route's `responses`: the content types of a success, and the schema of its JSON."""
     success: dict[str, Any] = {"content": {content_type: {} for content_type in content_types}}
     if json:
         _bodies.append(json)

@@ -5,7 +5,6 @@ import hashlib
 import re
 from concurrent.futures import Executor
 from dataclasses import replace
-from typing import Any
 
 from cachetools import LRUCache
 
@@ -108,11 +107,3 @@ def fixed_voice(spec: ModelSpec, name: str, param: str) -> str:
 def require_cloning(spec: ModelSpec, param: str) -> None:
     if not spec.cloning:
         raise InvalidRequest(f"'{spec.name}' cannot clone a voice", param)
-
-
-async def named_voice(service: Any, name: str, param: str) -> Any:
-    return await service.voice_resolver.lookup(name, param)
-
-
-async def cast(service: Any, job: Job, voice: Voice, param: str) -> Any:
-    return await service.voice_resolver.resolve(job, voice, param)

@@ -1,4 +1,4 @@
-"""Users' voices, in a folder or at an fsspec URL. Every method blocks.
+"""The voice store: uploaded voices, in a folder or at an fsspec URL.
 
 A voice is one zip file, so that it is there whole or not at all. It holds `voice.json`, and the
 clip as it was uploaded.
@@ -41,6 +41,8 @@ NO_LINKS = (errno.EPERM, errno.ENOTSUP, errno.ENOSYS, errno.EMLINK)
 
 
 class StoredVoice(BaseModel):
+    """A voice's metadata, as in `voice.json`."""
+
     name: str
     consent: str
     created_at: int
@@ -49,11 +51,13 @@ class StoredVoice(BaseModel):
     file_size: int
 
 
-class _Unreadable(StoreFailed):
+class _UnreadableVoice(StoreFailed):
     status = 500
 
 
 class VoiceStore:
+    """Voices by name, in any case. Replicas may share a store. Every method blocks."""
+
     def __init__(self, place: str | None = None) -> None:
         data = os.environ.get("XDG_DATA_HOME") or real_home() / ".local/share"
         place = place or os.environ.get("OMNI_RAY_VOICE_STORE") or f"{data}/omni-ray/voices"
@@ -73,17 +77,18 @@ class VoiceStore:
             raise ConfigError(f"args.voice_store: '{place}' is a file, and must be a folder")
 
     def add(self, voice: StoredVoice, clip: bytes) -> None:
-        """Never replaces a voice."""
+        """Store a new voice atomically. Raises `VoiceExists` if the name is taken."""
         path, data = self._path(check_name(voice.name)), io.BytesIO()
         with zipfile.ZipFile(data, "w") as archive:
             archive.writestr("voice.json", json.dumps({"version": VERSION, **voice.model_dump()}))
             archive.writestr("clip", clip)
         draft = f"{self._root}/.{uuid.uuid4().hex}.part"
-        with self._reached():
+        with self._access():
             if not self._files.exists(self._root):
                 self._files.makedirs(self._root, exist_ok=True)
+            publish = self._link if self._local else self._move
             try:
-                (self._link if self._local else self._move)(data.getvalue(), draft, path)
+                publish(data.getvalue(), draft, path)
             except FileExistsError:
                 problem = f"there is already a voice '{voice.name}'; delete it first"
                 raise VoiceExists(problem, "name") from None
@@ -93,31 +98,31 @@ class VoiceStore:
 
     def get(self, name: str) -> tuple[StoredVoice, bytes] | None:
         if _is_name(name):
-            with self._reached(), suppress(FileNotFoundError):
+            with self._access(), suppress(FileNotFoundError):
                 return self._read(self._path(name), with_clip=True)
         return None
 
     def remove(self, name: str) -> None:
-        with self._reached():
+        with self._access():
             if not (_is_name(name) and self._files.exists(path := self._path(name))):
                 raise UnknownVoice(f"there is no stored voice '{name[:100]}'", "name")
             with suppress(FileNotFoundError):
                 self._files.rm_file(path)
 
     def count(self) -> int:
-        with self._reached():
+        with self._access():
             return len(self._paths())
 
     def voices(self) -> list[StoredVoice]:
-        """One damaged file does not hide the others."""
+        """Every voice's metadata. A damaged file is logged and skipped."""
         found = []
-        with self._reached():
+        with self._access():
             for path in self._paths():
                 try:
                     found.append(self._read(path, with_clip=False)[0])
                 except FileNotFoundError:
                     continue
-                except _Unreadable as error:
+                except _UnreadableVoice as error:
                     logger.warning("%s", error.message)
         return found
 
@@ -130,23 +135,27 @@ class VoiceStore:
         return f"{self._root}/{unicodedata.normalize('NFC', name).lower()}{SUFFIX}"
 
     def _read(self, path: str, with_clip: bool) -> tuple[StoredVoice, bytes]:
-        where = f"the stored voice {path.rpartition('/')[2]}"
+        filename = path.rpartition("/")[2]
+        where = f"the stored voice {filename}"
         with self._files.open(path, "rb", cache_type="none") as file:
             try:
                 archive = zipfile.ZipFile(file)
                 fields = json.loads(archive.read("voice.json"))
                 if fields["version"] != VERSION:
-                    raise _Unreadable(f"{where} has format {fields['version']}; upgrade omni-ray")
-                if not path.endswith(
-                    self._path(fields["name"]).removeprefix(self._root)
-                ):  # the file was renamed
-                    fields["name"] = path.rpartition("/")[2].removesuffix(SUFFIX)
+                    raise _UnreadableVoice(
+                        f"{where} has format {fields['version']}; upgrade omni-ray"
+                    )
+                expected = self._path(fields["name"]).removeprefix(self._root)
+                if not path.endswith(expected):  # the file was renamed
+                    fields["name"] = filename.removesuffix(SUFFIX)
                 return StoredVoice(**fields), archive.read("clip") if with_clip else b""
             except (zipfile.BadZipFile, EOFError, KeyError, TypeError, ValueError):
-                raise _Unreadable(f"{where} is damaged; delete it and upload it again") from None
+                raise _UnreadableVoice(
+                    f"{where} is damaged; delete it and upload it again"
+                ) from None
 
     def _link(self, data: bytes, draft: str, path: str) -> None:
-        """Of two writers of one name, a hard link lets exactly one win."""
+        """Publish by a hard link, so that of two writers of one name exactly one wins."""
         with Path(draft).open("xb") as file:
             file.write(data)
             file.flush()
@@ -165,7 +174,8 @@ class VoiceStore:
         self._files.mv(draft, path)
 
     @contextmanager
-    def _reached(self) -> Iterator[None]:
+    def _access(self) -> Iterator[None]:
+        """Read the file system afresh, and turn its errors into `StoreFailed`."""
         try:
             self._files.invalidate_cache()  # another replica may have written
             yield
@@ -187,7 +197,7 @@ def check_name(name: str) -> str:
 
 
 def _is_name(name: str) -> bool:
-    """No such name has a separator, a wildcard or a leading dot, so none leaves the store."""
-    plain = all(unicodedata.category(sign)[0] in "LMN" or sign in SIGNS for sign in name)
+    """A valid name has no separator, wildcard or leading dot, so its file is in the store."""
+    plain = all(unicodedata.category(char)[0] in "LMN" or char in SIGNS for char in name)
     fits = plain and len(name) <= LONGEST_NAME and len(name.lower().encode()) <= 240
     return fits and name[:1].isalnum() and name == name.strip()

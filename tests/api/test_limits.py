@@ -101,7 +101,7 @@ def test_limits_hold_however_the_audio_comes(server, listed, name, status):
 
 
 @pytest.mark.parametrize("name", ["half", "short"])
-def test_clips_share_one_allowance(server, name):
+def test_clips_share_one_limit(server, name):
     assert chat(server, inline(FILES[name])).status_code == 200
     response = chat(server, inline(FILES[name]), inline(FILES[name]))
     assert error_of(response) == (413, "messages[0].content[1].input_audio")
@@ -117,6 +117,15 @@ def test_text_parts_and_depth(server):
     form = {"files": {"file": FILES["small"]}, "data": {"prompt": "a" * 51}}
     assert error_of(server.http.post("/v1/audio/transcriptions", **form)) == (413, "prompt")
     assert "deeper than the limit of 8" in server.http.post(CHAT, content="[" * 10**6).text
+
+
+def test_a_form_limits_the_sum_of_its_text_fields():
+    url, files = "/v1/audio/transcriptions", {"file": FILES["small"]}
+    with serving(Stages().pipeline, limits={"text_characters": 50_000}) as server:
+        fields = dict.fromkeys("ab", "a" * 190_000)
+        assert server.http.post(url, files=files, data=fields).status_code == 200
+        response = server.http.post(url, files=files, data=fields | {"c": "a" * 100_000})
+    assert error_of(response) == (413, None) and "text fields exceed" in response.text
 
 
 @pytest.mark.parametrize(

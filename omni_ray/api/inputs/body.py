@@ -1,7 +1,6 @@
 """Reads a request's body. Each limit is checked as the bytes arrive."""
 
 import asyncio
-from collections.abc import AsyncGenerator
 from typing import Any, TypeVar, get_origin
 
 import pydantic_core
@@ -13,35 +12,36 @@ from starlette.requests import Request
 
 from omni_ray.api.context import RequestContext
 from omni_ray.api.inputs.json_guard import STRUCTURE_BYTES, JsonGuard
+from omni_ray.api.starlette_compat import in_text_field
 from omni_ray.errors import ClientStalled, InvalidRequest, TooLarge
+from omni_ray.messages import Stream
 
 M = TypeVar("M", bound=BaseModel)
 PIECE = 2**18
 ESCAPED_CHARACTER = 12  # bytes, for an emoji as two \u escapes
 FORM_FIELDS = 256
-TRICKLE = 2**14  # bytes; a client that sends less in its time only holds a place
+TRICKLE = 2**14  # bytes; an upload that sends less in `upload_seconds` has stalled
 
 
 async def read_json(
     request: Request, kind: type[M], characters: int, audio_bytes: int = 0, empty: bool = False
 ) -> M:
-    """The body may hold so many characters of text and so much audio in base64, or be `empty`."""
+    """Parse a JSON body, with room for this much text and base64 audio. `empty` allows none."""
     # Base64 takes a third more; line breaks and escaped slashes add a little.
     limit = characters * ESCAPED_CHARACTER + int(audio_bytes * 1.45) + STRUCTURE_BYTES
     guard = JsonGuard(RequestContext.of(request).service.args.limits.json_depth)
     body = bytearray()
-    allowed = f"{characters} characters" + (
-        f" and {audio_bytes} bytes of media" * bool(audio_bytes)
-    )
+    allowed = f"{characters} characters"
+    if audio_bytes:
+        allowed += f" and {audio_bytes} bytes of media"
     async for chunk in _chunks(request, limit, allowed):
         guard.feed(chunk)
         body += chunk
 
     def parse() -> M:
+        text = b"{}" if empty and not body else body
         try:
-            values = pydantic_core.from_json(
-                body if body or not empty else b"{}", allow_inf_nan=False
-            )
+            values = pydantic_core.from_json(text, allow_inf_nan=False)
         except ValueError as error:
             raise InvalidRequest(f"the body is not valid JSON: {error}") from None
         return validated(kind, values)
@@ -50,6 +50,7 @@ async def read_json(
 
 
 async def read_form(request: Request, file_bytes: int | None = None) -> FormData:
+    """Parse a multipart form with at most one file, which closes with the request."""
     context = RequestContext.of(request)
     limits = context.service.args.limits
     text_bytes = 4 * limits.text_characters
@@ -70,7 +71,7 @@ async def read_form(request: Request, file_bytes: int | None = None) -> FormData
 
 
 def form_fields(form: FormData, kind: type[M]) -> M:
-    """Blank fields count as absent, and a list's key may have brackets or not."""
+    """Validate a form's text fields. Blank means absent, and a list's key may have brackets."""
     values: dict[str, Any] = {}
     for key, value in form.multi_items():
         name = key.partition("[")[0]
@@ -83,6 +84,7 @@ def form_fields(form: FormData, kind: type[M]) -> M:
 
 
 def validated(kind: type[M], values: object) -> M:
+    """Validate against a schema. The first fault is raised, with its field's path as `param`."""
     try:
         return kind.model_validate(values)
     except ValidationError as error:
@@ -101,32 +103,33 @@ def check_length(characters: int, limit: int, param: str) -> None:
 
 
 class _FormParser(MultiPartParser):
-    """Starlette limits each text field, but not their sum, and keeps them all in memory."""
+    """Limits the text fields' sum. Starlette limits only each, and keeps them all in memory."""
 
     _text_bytes = 0
 
     def on_part_data(self, data: bytes, start: int, end: int) -> None:
-        if self._current_part.file is None:
+        if in_text_field(self):
             self._text_bytes += end - start
             if self._text_bytes > self.max_part_size + PIECE:
                 raise TooLarge(f"the form's text fields exceed {self.max_part_size} bytes")
         super().on_part_data(data, start, end)
 
 
-async def _chunks(request: Request, limit: int, allowed: str) -> AsyncGenerator[bytes, None]:
+async def _chunks(request: Request, limit: int, allowed: str) -> Stream[bytes]:
+    """The body, in pieces. `allowed` describes `limit` to the client."""
     too_large = TooLarge(f"the request is too large: the limit is {allowed}")
     declared = request.headers.get("content-length", "")
     if declared.isdecimal() and float(declared) > limit:
         raise too_large
-    patience = RequestContext.of(request).service.args.limits.upload_seconds
+    timeout = RequestContext.of(request).service.args.limits.upload_seconds
     clock = asyncio.get_running_loop().time
-    stream, size, deadline = request.stream(), 0, clock() + patience
+    stream, size, deadline = request.stream(), 0, clock() + timeout
     while True:
         try:
             async with asyncio.timeout_at(deadline):
                 chunk = await anext(stream, None)
         except TimeoutError:
-            raise ClientStalled(f"under {TRICKLE} bytes came in {patience:g} seconds") from None
+            raise ClientStalled(f"under {TRICKLE} bytes came in {timeout:g} seconds") from None
         if chunk is None:
             return
         before, size = size, size + len(chunk)
@@ -136,4 +139,4 @@ async def _chunks(request: Request, limit: int, allowed: str) -> AsyncGenerator[
             yield chunk[start : start + PIECE]
             await asyncio.sleep(0)  # a body that has already arrived must not hold the loop
         if size // TRICKLE > before // TRICKLE:
-            deadline = clock() + patience
+            deadline = clock() + timeout

@@ -54,9 +54,8 @@ async def conversation_of(
     check_length(size, limits.text_characters, "messages")
     attachments = [piece for piece in pieces if isinstance(piece, Attachment)]
     if len(attachments) > limits.media_parts:
-        raise TooLarge(
-            f"{len(attachments)} media parts; the limit is {limits.media_parts}", "messages"
-        )
+        problem = f"{len(attachments)} media parts; the limit is {limits.media_parts}"
+        raise TooLarge(problem, "messages")
     media = []
     if spec.multimodal:
         media = await load_media(context, attachments, spec)

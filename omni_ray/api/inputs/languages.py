@@ -1,34 +1,43 @@
-"""A language as people write it, as the code that a model knows."""
+"""Maps a language tag or English name to the code that a model knows."""
 
 import re
 from collections.abc import Mapping
+from functools import lru_cache
+
+from langcodes import Language
 
 from omni_ray.errors import InvalidRequest
 
-# Each group is one language; a model may know it by any of these codes.
-SAME = [
-    {"he", "iw"},
-    {"id", "in"},
-    {"jv", "jw"},
-    {"no", "nb"},
-    {"tl", "fil", "filipino"},
-    {"zh", "cmn", "mandarin"},
-    {"my", "burmese"},
-    {"nl", "flemish"},
-    {"es", "castilian"},
-    {"fa", "farsi"},
-]
+# What langcodes does not equate: names, and Bokmål, which models call Norwegian.
+SYNONYMS = {
+    "burmese": "my",
+    "castilian": "es",
+    "farsi": "fa",
+    "filipino": "fil",
+    "flemish": "nl",
+    "mandarin": "zh",
+    "nb": "no",
+}
 
 
 def language_code(written: str, known: Mapping[str, str], param: str) -> str | None:
-    """`known` maps codes to English names. None means that the model should detect it."""
+    """The model's code, or None to detect the language. `known` maps codes to English names."""
     name = written.strip().lower()
     if name in ("", "auto"):
         return None
-    base = re.split(r"[-_]", name)[0]
-    spellings = next((group for group in SAME if base in group), {base})
+    subtag = re.split(r"[-_]", name)[0]  # models know no regions or scripts
+    if subtag in known:
+        return subtag
     for code, english in known.items():
-        if code in spellings or name == english.lower():
+        if name == english.lower() or _canonical(code) == _canonical(subtag):
             return code
     codes = ", ".join(sorted(known))
     raise InvalidRequest(f"the model does not know the language '{written}', only {codes}", param)
+
+
+@lru_cache(1024)
+def _canonical(subtag: str) -> str:
+    """One spelling for each language: `iw` and `heb` are `he`, and `cmn` is `zh`."""
+    if re.fullmatch("[a-z]{2,3}", subtag):
+        subtag = Language.get(subtag).prefer_macrolanguage().language or subtag
+    return SYNONYMS.get(subtag, subtag)

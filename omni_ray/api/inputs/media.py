@@ -16,7 +16,6 @@ from omni_ray.media.fetch import fetch
 from omni_ray.media.pictures import read_image, read_video
 from omni_ray.media.recording import Recording, scratch_file
 from omni_ray.messages import FramesInput
-from omni_ray.pipeline.transcripts import windows_of as windows_of
 from omni_ray.runtime.streams import off_loop
 from omni_ray.stages import AudioInputSpec, MultimodalSpec
 

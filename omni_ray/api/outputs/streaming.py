@@ -1,4 +1,4 @@
-"""Streamed responses. The status waits for the first item, so an early failure has its own."""
+"""Streamed responses. The status waits for the first item, so an early error sets it."""
 
 import json
 from collections.abc import AsyncGenerator, Mapping
@@ -12,12 +12,12 @@ from omni_ray.api.context import RequestContext, error_body
 
 ServerSentEvent = Mapping[str, Any] | str
 Events = AsyncGenerator[ServerSentEvent, None]
-# The second keeps nginx from holding the stream back.
+# `x-accel-buffering` keeps nginx from holding the stream back.
 UNBUFFERED = {"cache-control": "no-cache", "x-accel-buffering": "no"}
 
 
 class ByteStreamResponse(Response):
-    """A failure after the first bytes breaks the transfer."""
+    """Streams bytes. An error after the first breaks the transfer, for the client to notice."""
 
     def __init__(self, body: AsyncGenerator[bytes, None], content_type: str) -> None:
         self._body = body
@@ -38,7 +38,7 @@ class ByteStreamResponse(Response):
 def event_stream(
     context: RequestContext, events: Events, error_type: str = "error"
 ) -> ByteStreamResponse:
-    """Server-sent events. A failure after the first becomes the last."""
+    """Stream server-sent events. An error after the first is sent as the last."""
 
     async def lines() -> AsyncGenerator[bytes, None]:
         async with aclosing(events):

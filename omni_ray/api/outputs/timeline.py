@@ -1,4 +1,4 @@
-"""Where a request's time went, for its client."""
+"""Reports the timing of a request's stage calls to its client."""
 
 from collections.abc import Iterable
 from typing import Any
@@ -7,7 +7,7 @@ from omni_ray.pipeline import Span
 
 
 def timeline(spans: Iterable[Span], origin: float, now: float) -> list[dict[str, Any]]:
-    """In milliseconds from `origin`. A call that is still open ends `now`."""
+    """Each call's times, in milliseconds from `origin`. A call that is still open ends `now`."""
 
     def since(moment: float | None) -> int | None:
         return None if moment is None else round((moment - origin) * 1000)

@@ -1,4 +1,4 @@
-"""What the server has, and whether it works."""
+"""The routes for health checks and for listing models."""
 
 import time
 from typing import Any

@@ -20,7 +20,7 @@ VoiceName = Annotated[
 
 
 class Fields(BaseModel):
-    """Clients send fields that we lack, and null for "not set". Both are ignored."""
+    """The base of request schemas. It ignores unknown fields and nulls, which clients send."""
 
     model_config = ConfigDict(allow_inf_nan=False)
 

@@ -99,16 +99,16 @@ def test_speech_out_in_every_format(api, format):
 
 @pytest.fixture(scope="module")
 def echo(pipeline):
-    """Real hearing, and a thinker that answers with the conversation that it was given."""
+    """Real ASR, and a thinker that answers with the conversation that it was given."""
 
     async def repeat(call):
         yield {"offset": 0, "text": call.request["conversation"]}
         yield {"offset": 1, "text": "", "finish_reason": "stop", "prompt_tokens": 1}
 
     class Either:
-        def connect(self, opening):
-            chats = opening.request["task"] == "chat"
-            return (stages.clients if chats else pipeline.stages)["thinker"].connect(opening)
+        def connect(self, start):
+            chats = start.request["task"] == "chat"
+            return (stages.clients if chats else pipeline.stages)["thinker"].connect(start)
 
     stages = Stages(thinker=repeat)
     with serving(

@@ -9,7 +9,7 @@ import soxr
 
 from omni_ray.api.inputs.languages import language_code
 from omni_ray.api.outputs.subtitles import segments_of, srt, vtt
-from omni_ray.payload import Payload
+from omni_ray.messages import TranscriptChunk
 from tests.support import (
     SENTENCES,
     VOICES,
@@ -67,7 +67,7 @@ def test_subtitles(api, clip, text):
 
 
 def test_text_cannot_forge_a_cue():
-    segments = segments_of([Payload(text=" a\n\n<b> -->", tokens=(), start=3661.5, end=3662)], 0)
+    segments = segments_of([TranscriptChunk(text=" a\n\n<b> -->", start=3661.5, end=3662)], 0)
     assert srt(segments) == "1\n01:01:01,500 --> 01:01:02,000\na <b> →\n\n"
     assert vtt(segments) == "WEBVTT\n\n01:01:01.500 --> 01:01:02.000\na &lt;b&gt; --&gt;\n\n"
 
@@ -89,8 +89,8 @@ def test_long_audio_loses_no_word_and_keeps_its_times(api, spoken):
     assert edits.insertions + edits.deletions <= 1
     assert jiwer.cer(said, heard) < 0.03
     lasts = {sentence.split()[-1][:-1] for sentence in SENTENCES}
-    heard_ends = [word.end for word in result.words if words(word.word)[0] in lasts]
-    assert heard_ends == pytest.approx(ends, abs=0.7)
+    word_ends = [word.end for word in result.words if words(word.word)[0] in lasts]
+    assert word_ends == pytest.approx(ends, abs=0.7)
 
     *deltas, done = api.hear(file, stream=True)
     assert len(deltas) >= 3
