@@ -37,9 +37,7 @@ class PrefixCache(Generic[Held]):
             if _common_length(tokens, cached) == len(tokens):
                 self._entries.append(self._entries.pop(number))
                 return
-        self._entries = [
-            (old, kv) for old, kv in self._entries if _common_length(tokens, old) < len(old)
-        ]
+        self._entries = [e for e in self._entries if _common_length(tokens, e[0]) < len(e[0])]
         while sum(len(cached) for cached, _ in self._entries) + len(tokens) > self._capacity:
             del self._entries[0]
         self._entries.append((tokens, copy(len(tokens))))

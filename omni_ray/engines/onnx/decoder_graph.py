@@ -67,13 +67,11 @@ class DecoderGraph:
         residual = "embeddings"
         for layer in range(self._shape.layers):
             prefix = f"model.layers.{layer}"
-            qkv = self._project(
-                self._norm(residual, f"{prefix}.input_layernorm"), f"{prefix}.self_attn"
-            )
+            normed = self._norm(residual, f"{prefix}.input_layernorm")
+            qkv = self._project(normed, f"{prefix}.self_attn")
             attended = self._attention.add_to(graph, layer, qkv, rotary)
-            residual = graph.op(
-                "Add", residual, self._linear(attended, f"{prefix}.self_attn.o_proj")
-            )
+            attended = self._linear(attended, f"{prefix}.self_attn.o_proj")
+            residual = graph.op("Add", residual, attended)
             normed = self._norm(residual, f"{prefix}.post_attention_layernorm")
             residual = graph.op("Add", residual, self._mlp(normed, f"{prefix}.mlp"))
         final = graph.op("Gather", residual, graph.indices(-1), axis=1)
@@ -92,9 +90,8 @@ class DecoderGraph:
     def _mlp(self, x: str, prefix: str) -> str:
         op = self._graph.op
         gate = op("QuickGelu", self._linear(x, f"{prefix}.gate_proj"), domain=FUSED, alpha=1.0)
-        return self._linear(
-            op("Mul", gate, self._linear(x, f"{prefix}.up_proj")), f"{prefix}.down_proj"
-        )
+        gated = op("Mul", gate, self._linear(x, f"{prefix}.up_proj"))
+        return self._linear(gated, f"{prefix}.down_proj")
 
     def _norm(self, x: str, prefix: str) -> str:
         scale = self._graph.tensor(self._weights[f"{prefix}.weight"])

@@ -32,7 +32,7 @@ def compiled(
 
 
 @dataclass
-class _Slots:
+class _PoolSlots:
     first: int = 0  # the position of the first; a sliding window lets go of earlier ones
     numbers: list[int] = field(default_factory=list)
 
@@ -49,7 +49,7 @@ class StaticShapeDecoder:
         empty = torch.zeros(2, 1, config.num_key_value_heads, attention.head_dim)
         self._pool = [empty.to(place.device, place.dtype) for _ in model.layers]
         self._free: list[int] = []  # slot 0 takes the padding's writes
-        self._slots = weakref.WeakKeyDictionary[SequenceKVCache, _Slots]()
+        self._slots = weakref.WeakKeyDictionary[SequenceKVCache, _PoolSlots]()
         self._step: Callable[..., torch.Tensor] = self._forward
         if compiles:
             self._step = compiled(self._forward, place)
@@ -66,9 +66,8 @@ class StaticShapeDecoder:
         lengths = np.array([c.length - own.first for c, own in zip(caches, slots, strict=True)])
         padding = 0 if batch == 1 and count > 1 else self._bucket(batch, 2) - batch
         tokens = self._bucket(count, 1)
-        table = np.zeros(
-            (batch + padding, self._bucket(lengths.max() + tokens, SHORTEST_SPAN)), np.int64
-        )
+        span = self._bucket(lengths.max() + tokens, SHORTEST_SPAN)
+        table = np.zeros((batch + padding, span), np.int64)
         for row, own in enumerate(slots):
             table[row, : lengths[row] + count] = own.numbers[: lengths[row] + count]
         starts = np.array([cache.length for cache in caches]) if positions is None else positions
@@ -126,9 +125,9 @@ class StaticShapeDecoder:
         ).last_hidden_state
         return hidden
 
-    def _reserve(self, cache: SequenceKVCache, count: int) -> _Slots:
+    def _reserve(self, cache: SequenceKVCache, count: int) -> _PoolSlots:
         if (own := self._slots.get(cache)) is None:
-            own = _Slots(0, self._allocate(cache.length))
+            own = _PoolSlots(0, self._allocate(cache.length))
             weakref.finalize(cache, self._free.extend, own.numbers)
             for layer, kv in cache.layers.items():
                 self._pool[layer][:, own.numbers] = kv[:, :, : cache.length].transpose(1, 2)

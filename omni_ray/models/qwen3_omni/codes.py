@@ -78,9 +78,8 @@ class CodeWriter:
         heads, caches = self._predictor.lm_head, [SequenceKVCache() for _ in batch]
         shape = len(heads), self._predictor.config.vocab_size
         rngs = [rng_at(u.seed, "predictor", len(u.frames)) for u in batch]
-        noise = self._placement.exact(
-            np.stack([rng.standard_exponential(shape, "f4") for rng in rngs])
-        )
+        variates = np.stack([rng.standard_exponential(shape, "f4") for rng in rngs])
+        noise = self._placement.exact(variates)
         codes = [self._placement.exact(firsts)]
         self._predictor_steps.run(caches, hidden[:, None])
         for number, head in enumerate(heads):
@@ -114,10 +113,8 @@ class CodeWriter:
 
     def _prompt_rows(self, utterance: Utterance) -> torch.Tensor:
         prompt, config, talker = utterance.prompt, self._config, self._talker
-        users, is_media = (
-            self._placement.floats(prompt.rows),
-            self._placement.exact(prompt.is_media),
-        )
+        users = self._placement.floats(prompt.rows)
+        is_media = self._placement.exact(prompt.is_media)
         as_media, as_text = talker.hidden_projection(users), talker.text_projection(users)
         pad, begin, _ = prompt.marks
         text = self._project_text([*prompt.header, pad, pad, pad, pad, begin, utterance.text[0]])
@@ -140,7 +137,6 @@ class CodeWriter:
         return row
 
     def _project_text(self, embeddings: Sequence[Array]) -> torch.Tensor:
-        rows: torch.Tensor = self._talker.text_projection(
-            self._placement.floats(np.stack(embeddings))
-        )
+        stacked = self._placement.floats(np.stack(embeddings))
+        rows: torch.Tensor = self._talker.text_projection(stacked)
         return rows

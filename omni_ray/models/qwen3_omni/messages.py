@@ -25,7 +25,8 @@ class OmniTalkerPrompt(Message):
 class OmniTalkerInput(Chunk):
     """Thinker to talker: the next tokens to say. In a chat, a `ReplyChunk` carries these fields."""
 
-    bulk: OmniTalkerPrompt | None = None  # it begins an utterance
+    # It begins an utterance.
+    bulk: OmniTalkerPrompt | None = None  # type: ignore[assignment]
     embeddings: Array | None = None  # unless they are in `bulk`
 
 

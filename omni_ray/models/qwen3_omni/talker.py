@@ -40,12 +40,9 @@ class OmniTalker(Talker[OmniTalkerInput]):
         writer = CodeWriter(talker, options.talker_temperature, placement, compiles)
         self._batcher = Batcher(writer.step, runtime, options.max_batch or 32)
         rows = np.zeros((3, config.talker_config.thinker_hidden_size), np.float32)
+        is_media, positions = np.zeros(3, bool), text_positions(0, 3)
         prompt = OmniTalkerPrompt(
-            rows=rows,
-            is_media=np.zeros(3, bool),
-            positions=text_positions(0, 3),
-            header=rows,
-            marks=rows,
+            rows=rows, is_media=is_media, positions=positions, header=rows, marks=rows
         )
         trial = Utterance(prompt, min(config.talker_config.speaker_id), 0, [rows[0]])
         self._batcher.warm_up(trial)
