@@ -1,4 +1,4 @@
-"""A stage's replicas as one gateway knows them, and which have stopped answering.
+"""A failure detector: pings a stage's replicas, and suspects those that stop answering.
 
 Ray takes many seconds to declare a node dead. Where there is a spare, we do not wait for that.
 """
@@ -21,6 +21,8 @@ WARY_SECONDS, MOST_DOUBLINGS = 300, 5
 
 
 class FailureDetector:
+    """One gateway's view of one stage. It pings only while there are calls and a spare."""
+
     def __init__(self) -> None:
         self.routable: Mapping[str, Any] = {}  # the router keeps this, perhaps on its own thread
         self.suspects: frozenset[str] = frozenset()
@@ -37,7 +39,7 @@ class FailureDetector:
     def watching(
         self, replica: Callable[[], str | None], alarm: Callable[[str], None]
     ) -> Iterator[None]:
-        """`replica` gives the one that has taken a call. `alarm` hears of each new suspect."""
+        """Watch for a call. `replica` gives the one that took it; `alarm` gets each suspect."""
         self._calls[alarm] = replica
         self.wake()
         try:
@@ -62,11 +64,12 @@ class FailureDetector:
                     now = time.monotonic()
                     self._pings[name] = now, asyncio.create_task(self._ping(name, replica, now))
             await asyncio.sleep(TICK)
-            recent = sum(time.monotonic() - alarm < WARY_SECONDS for alarm in self._false_alarms)
+            recent = [at for at in self._false_alarms if time.monotonic() - at < WARY_SECONDS]
+            timeout = self.timeout * 2 ** len(recent) - 1.5 * TICK  # less the delay of the ticks
             # Only another replica's answer shows that the silence is not our own.
             latest = max(self._answered.values(), default=0)
             for name, (sent, _) in list(self._pings.items()):
-                if latest - sent > self.timeout * 2**recent - 1.5 * TICK:
+                if latest - sent > timeout:
                     self._suspect(name)
 
     def _update(self) -> None:
@@ -98,9 +101,9 @@ class FailureDetector:
                 alarm(name)
 
 
-_rosters: dict[str, FailureDetector] = defaultdict(FailureDetector)
+_detectors: dict[str, FailureDetector] = defaultdict(FailureDetector)
 
 
 def detector_for(stage: str) -> FailureDetector:
-    """A gateway's process serves one application."""
-    return _rosters[stage]
+    """The detector that the gateway and its router share. A process serves one application."""
+    return _detectors[stage]

@@ -1,4 +1,4 @@
-"""The HTTP deployment. It loads no model."""
+"""The gateway deployment: the HTTP and WebSocket API over the stages. It loads no model."""
 
 import os
 from collections.abc import Mapping, Sequence
@@ -11,7 +11,7 @@ from ray.serve.handle import DeploymentHandle
 from deployments.backpressure import ProxyBackpressure
 from deployments.stage_client import RayStageClient
 from deployments.telemetry import RayMetrics, cluster_metrics, forward_logs
-from deployments.watchdog import sweep_garbage
+from deployments.watchdog import freeze_heap
 from omni_ray.api.app import create_app
 from omni_ray.api.service import Service
 from omni_ray.api.signing import Signer
@@ -46,5 +46,5 @@ class Gateway:
         app = create_app(self._service)
         app.get("/metrics", include_in_schema=False)(cluster_metrics)
         app.add_middleware(ProxyBackpressure)
-        sweep_garbage()
+        freeze_heap()
         return app

@@ -1,4 +1,4 @@
-"""Why a replica has no node. Ray waits for ever, and says so only after half a minute."""
+"""Explains why a replica has no node. Ray waits for ever, and says so only after half a minute."""
 
 import re
 from collections import Counter, defaultdict
@@ -7,26 +7,22 @@ from dataclasses import dataclass
 from typing import Any
 
 import ray
-from ray.serve.context import _get_global_client
 
-IMPLICIT = "node:__internal_implicit_resource_"  # how Serve counts replicas on a node
+from deployments.ray_compat import IMPLICIT_RESOURCE, serve_details
+
 Details = Mapping[str, Any]
 
 
 @dataclass(frozen=True)
 class Shortage:
+    """The resources or labels that a waiting replica needs, and no node has free."""
+
     reason: str
     from_the_start: bool  # as against hardware that was there, and may come back
 
 
-def serve_details() -> Details:
-    """More than `serve.status()` gives. Empty if Serve is not running."""
-    client = _get_global_client(raise_if_no_controller_running=False)
-    return client.get_serve_details() if client else {}
-
-
 def shortages() -> dict[tuple[str, str], Shortage]:
-    """By application and deployment."""
+    """The cluster's shortages, by application and deployment."""
     return find_shortages(serve_details().get("applications", {}), ray.nodes())
 
 
@@ -54,7 +50,7 @@ def find_shortages(
 
 
 def matches(selector: Mapping[str, str], labels: Mapping[str, str]) -> bool:
-    """Ray's syntax: `a`, `!a`, `in(a,b)` and `!in(a,b)`."""
+    """Whether labels satisfy a selector in Ray's syntax: `a`, `!a`, `in(a,b)` and `!in(a,b)`."""
     for key, condition in selector.items():
         values = re.sub(r"^in\((.*)\)$", r"\1", condition.removeprefix("!")).replace(" ", "")
         if (labels.get(key) in values.split(",")) == condition.startswith("!"):
@@ -76,7 +72,7 @@ def _reason(
     ]
 
     def fits(node: Details, used: Counter[str]) -> bool:
-        has = {key: 1 for key in needs if key.startswith(IMPLICIT)} | node["Resources"]
+        has = {key: 1 for key in needs if key.startswith(IMPLICIT_RESOURCE)} | node["Resources"]
         return all(has.get(key, 0) - used[key] > amount - 1e-6 for key, amount in needs.items())
 
     labelled = [node for node in nodes if any(matches(s, node["Labels"]) for s in selectors)]
@@ -85,14 +81,14 @@ def _reason(
     amounts = [
         key if key.startswith("accelerator_type:") else f"{amount:g} {key}"
         for key, amount in needs.items()
-        if not key.startswith(IMPLICIT)
+        if not key.startswith(IMPLICIT_RESOURCE)
     ]
     labels = ", ".join(f"{key}={value}" for key, value in selector.items())
-    wanted = (
-        "a node"
-        + f" with {' and '.join(amounts)}" * bool(amounts)
-        + f" labelled {labels}" * bool(labels)
-    )
+    wanted = "a node"
+    if amounts:
+        wanted += f" with {' and '.join(amounts)}"
+    if labels:
+        wanted += f" labelled {labels}"
     is_full = any(fits(node, Counter()) for node in labelled)
     problem = "every such node is full" if is_full else "the cluster has none"
     return f"the {name} needs {wanted}, and {problem}"

@@ -1,4 +1,4 @@
-"""A replica of the encoder, thinker, talker or vocoder: a thin host for the registry's models."""
+"""The Serve replica of a stage: a thin wrapper around `omni_ray.rpc.host.Host`."""
 
 import asyncio
 import os
@@ -14,7 +14,7 @@ from ray.exceptions import RayError
 
 from deployments.scaling import BACKLOG
 from deployments.telemetry import RayMetrics, forward_logs
-from deployments.watchdog import end_replica, sweep_garbage, watch
+from deployments.watchdog import end_replica, freeze_heap, watch
 from omni_ray.errors import OmniError, ReferenceLost
 from omni_ray.models import load_stage
 from omni_ray.models.base import Model
@@ -47,19 +47,22 @@ class Accepted:
 
 
 def feed(_: object, call_id: str, message: CallInput) -> None:
+    """Deliver more input to a running call."""
     _hosts[-1].feed(call_id, message)
 
 
 def collect(_: object, key: str) -> Payload:
-    """As a task's result, the bulk belongs to the gateway and outlives this replica."""
+    """Hand over a chunk's bulk. As a task's result, it is the gateway's, and outlives us."""
     return _parcels.pop(key)
 
 
 class StageReplica:
+    """Loads each model's part in one stage, and runs calls on them."""
+
     def __init__(self, stage: StageName, models: Sequence[Model], step_seconds: float) -> None:
         forward_logs()
         gpus = ray.get_runtime_context().get_assigned_resources().get("GPU", 0)
-        _show_only(ray.get_runtime_context().get_accelerator_ids().get("GPU", ()))
+        _set_visible_devices(ray.get_runtime_context().get_accelerator_ids().get("GPU", ()))
         runtime = Runtime(stage, _threads(), RayMetrics(), gpus)
         self._host = Host(runtime, load_stage(models, runtime), _fetch)
         self._actor = ray.get_runtime_context().current_actor
@@ -67,7 +70,7 @@ class StageReplica:
         self._backlog = runtime.activity.backlog()
         _hosts.append(self._host)
         watch(self._host, runtime, step_seconds)
-        sweep_garbage()
+        freeze_heap()
 
     async def run(self, start: Start, known: frozenset[str]) -> AsyncGenerator[Any, None]:
         """Yields `Accepted`, then the call's messages, and perhaps an error."""
@@ -76,7 +79,7 @@ class StageReplica:
                 await anext(messages)
                 yield Accepted(self._name, None if self._name in known else self._actor)
                 async for message in messages:
-                    yield _packed(message, start.timeout)
+                    yield _hold_bulk(message, start.timeout)
         except OmniError as error:
             if isinstance(broken := await self.report(), OmniError):  # not this call's fault
                 end_replica(broken.message)
@@ -95,13 +98,13 @@ class StageReplica:
         return {BACKLOG: self._backlog()}
 
 
-def _show_only(gpus: Sequence[str]) -> None:
-    """Ray sets one vendor's variable, or neither if an image says so, as vLLM's for ROCm may."""
+def _set_visible_devices(gpus: Sequence[str]) -> None:
+    """Hide all other GPUs. Ray sets one vendor's variable, or neither in some ROCm images."""
     for name in ("CUDA_VISIBLE_DEVICES", "HIP_VISIBLE_DEVICES"):
         os.environ[name] = ",".join(gpus)
 
 
-def _packed(message: CallOutput, timeout: float) -> CallOutput | Parcel:
+def _hold_bulk(message: CallOutput, timeout: float) -> CallOutput | Parcel:
     if not isinstance(message, Payload) or BULK not in message:
         return message
     key = uuid.uuid4().hex

@@ -1,4 +1,4 @@
-"""The gateway's way to a stage, over Ray.
+"""The gateway's transport to a stage, over Ray.
 
 Output comes back as a Serve stream. Later inputs go straight to the replica's actor, since
 Serve's router would pick any replica.
@@ -17,13 +17,14 @@ from ray.serve.handle import DeploymentHandle
 
 from deployments import failure_detector, replica
 from deployments.placement import Shortage, shortages
+from deployments.ray_compat import actor_runner
 from omni_ray.errors import OmniError, Overloaded, StageLost, StageSilent, StageUnavailable
 from omni_ray.payload import Payload, Reference
 from omni_ray.rpc.protocol import Ack, CallInput, CallOutput, Start
 from omni_ray.runtime.streams import background, take
 
 REMEMBERED = 64  # replicas
-LOOK_SECONDS = 1  # between looks at why a stage has no replica
+LOOK_SECONDS = 1  # between queries of why a stage has no replica
 DEATHS = (
     exceptions.RayActorError,
     exceptions.ObjectLostError,
@@ -33,16 +34,18 @@ DEATHS = (
 
 
 class RayStageClient:
+    """A `StageClient` over a Serve handle."""
+
     def __init__(self, name: str, handle: DeploymentHandle[Any], ping_seconds: float) -> None:
         self.name = name
         self.run = handle.options(method_name="run", stream=True)
         self.detector = failure_detector.detector_for(name)
         self.detector.timeout = ping_seconds
-        self.actors: dict[str, Any] = {}
+        self.actors: dict[str, Any] = {}  # each replica's `actor_runner`
         self._report = handle.options(method_name="report")
         self._key = serve.get_replica_context().app_name, name
-        self._look: asyncio.Future[Shortage | None] | None = None
-        self._looked = 0.0
+        self._shortage_query: asyncio.Future[Shortage | None] | None = None
+        self._queried_at = 0.0
 
     def connect(self, start: Start) -> "RayConnection":
         return RayConnection(self, start)
@@ -55,7 +58,7 @@ class RayStageClient:
         if shortage := await self._shortage():
             raise StageUnavailable(shortage.reason)
         self.detector.wake()
-        with _named_errors(self.name):
+        with _translate_errors(self.name):
             response: Any = self._report.remote()
             try:
                 report: dict[str, Any] | OmniError = await response
@@ -69,10 +72,12 @@ class RayStageClient:
     async def _shortage(self) -> Shortage | None:
         if self.detector.routable:
             return None
-        if not self._look or (self._look.done() and time.monotonic() > self._looked + LOOK_SECONDS):
-            self._looked = time.monotonic()
-            self._look = asyncio.ensure_future(asyncio.to_thread(self._find_shortage))
-        done, _ = await asyncio.wait([self._look], timeout=LOOK_SECONDS)
+        if not self._shortage_query or (
+            self._shortage_query.done() and time.monotonic() > self._queried_at + LOOK_SECONDS
+        ):
+            self._queried_at = time.monotonic()
+            self._shortage_query = asyncio.ensure_future(asyncio.to_thread(self._find_shortage))
+        done, _ = await asyncio.wait([self._shortage_query], timeout=LOOK_SECONDS)
         return done.pop().result() if done else None
 
     def _find_shortage(self) -> Shortage | None:
@@ -86,12 +91,14 @@ class _Rerouted(Exception):
 
 
 class RayConnection:
+    """One call on one replica. Until a replica has accepted it, it may be routed again."""
+
     def __init__(self, target: RayStageClient, start: Start) -> None:
         self._stage = target
         self._start = start
         self._accepted = asyncio.Event()
         self._replica: str | None = None
-        self._actor: Any = None
+        self._run_in_replica: Any = None
         self._inbox: asyncio.Queue[CallOutput | Exception | None] = asyncio.Queue()
 
     async def messages(self) -> AsyncGenerator[CallOutput, None]:
@@ -111,10 +118,10 @@ class RayConnection:
                             f"a replica of the {self._stage.name} is silent"
                         ) from None
 
-    async def send(self, feed: CallInput) -> None:
+    async def send(self, message: CallInput) -> None:
         await self._accepted.wait()
-        with _named_errors(self._stage.name):
-            await self._actor.remote(replica.feed, self._start.call_id, feed)
+        with _translate_errors(self._stage.name):
+            await self._run_in_replica(replica.feed, self._start.call_id, message)
 
     def _alarm(self, suspect: str) -> None:
         if self._replica in (None, suspect):
@@ -127,31 +134,31 @@ class RayConnection:
 
     async def _stream(self) -> None:
         known = dict(self._stage.actors)
-        with _named_errors(self._stage.name):
+        with _translate_errors(self._stage.name):
             stream: Any = self._stage.run.remote(self._start, frozenset(known))
             try:
                 async for message in stream:
-                    self._inbox.put_nowait(self._unpacked(message, known))
+                    self._inbox.put_nowait(self._to_protocol(message, known))
             except BaseException:
                 stream.cancel()
                 raise
         self._inbox.put_nowait(None)
 
-    def _unpacked(self, message: Any, known: Mapping[str, Any]) -> CallOutput:
+    def _to_protocol(self, message: Any, known: Mapping[str, Any]) -> CallOutput:
         if isinstance(message, OmniError):
             raise message
         if isinstance(message, replica.Accepted):
             self._replica, actors = message.replica, self._stage.actors
-            self._actor = known.get(message.replica) or message.actor.__ray_call__
+            self._run_in_replica = known.get(message.replica) or actor_runner(message.actor)
             if len(actors) > REMEMBERED:
                 actors.clear()
-            actors[message.replica] = self._actor
+            actors[message.replica] = self._run_in_replica
             self._accepted.set()
             return Ack(0)
         if isinstance(message, replica.Parcel):
             assert self._replica
             # The result is never awaited here: only the next stage opens it.
-            handle = self._actor.remote(replica.collect, message.key)
+            handle = self._run_in_replica(replica.collect, message.key)
             suspected = partial(self._stage.detector.is_suspected, self._replica)
             return Payload(message.chunk, bulk=Reference(handle, suspected=suspected))
         assert isinstance(message, CallOutput)
@@ -159,7 +166,7 @@ class RayConnection:
 
 
 @contextmanager
-def _named_errors(name: str) -> Iterator[None]:
+def _translate_errors(name: str) -> Iterator[None]:
     try:
         yield
     except DEATHS:

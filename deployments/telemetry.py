@@ -1,20 +1,25 @@
-"""Our logs and metrics, through Ray's."""
+"""Exports our logs and metrics through Ray's, and serves `/metrics`."""
 
 import asyncio
 import logging
-from collections import defaultdict
-from collections.abc import Callable
+import re
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
 from typing import Any
 
 import httpx2
 import ray
-from ray._private.authentication.http_token_authentication import get_auth_headers_if_auth_enabled
+from prometheus_client import Metric as MetricFamily
+from prometheus_client import generate_latest
+from prometheus_client.parser import text_string_to_metric_families
 from ray.serve import metrics
 from starlette.responses import Response
 
+from deployments.ray_compat import auth_headers
 from omni_ray.runtime.metrics import Metric
 
 PREFIX = "ray_omni_"  # Ray puts its own name before ours
+OUR_LINE = re.compile(rf"^(?:# \w+ )?{PREFIX}.*", re.MULTILINE)
 
 
 def forward_logs() -> None:
@@ -23,6 +28,8 @@ def forward_logs() -> None:
 
 
 class RayMetrics:
+    """Records `omni_ray` metrics as Serve metrics."""
+
     def __init__(self) -> None:
         self._recorders: dict[Metric, Callable[[float, dict[str, str]], Any]] = {}
 
@@ -35,20 +42,27 @@ class RayMetrics:
 async def cluster_metrics() -> Response:
     """Our metrics from every node's agent, so that one address is enough to scrape."""
     nodes = [node for node in await asyncio.to_thread(ray.nodes) if node["Alive"]]
-    token = get_auth_headers_if_auth_enabled({})  # Ray has no public way to its token
-    async with httpx2.AsyncClient(headers=token, trust_env=False, timeout=5) as client:
+    async with httpx2.AsyncClient(headers=auth_headers(), trust_env=False, timeout=5) as client:
         pages = await asyncio.gather(*(_page(client, node) for node in nodes))
-    # Prometheus wants each family once, with its samples together.
-    families: dict[str, dict[str, None]] = defaultdict(dict)
-    for page in pages:
-        family = ""
-        for line in page.splitlines():
-            if line.startswith("# HELP"):
-                family = line.split()[2]
-            if family.startswith(PREFIX):
-                families[family][line] = None
-    text = "".join(f"{line}\n" for lines in families.values() for line in lines)
-    return Response(text, media_type="text/plain; version=0.0.4")
+    return Response(generate_latest(MergedPages(pages)), media_type="text/plain; version=0.0.4")
+
+
+@dataclass(frozen=True)
+class MergedPages:
+    """A Prometheus collector of our metrics in several nodes' pages, with each family once."""
+
+    pages: Sequence[str]
+
+    def collect(self) -> Iterable[MetricFamily]:
+        families: dict[tuple[str, str], MetricFamily] = {}
+        for page in self.pages:
+            # Ray's own metrics are most of a page, and parsing them would hold up the gateway.
+            ours = "\n".join(OUR_LINE.findall(page))
+            for family in text_string_to_metric_families(ours):
+                merged = families.setdefault((family.name, family.type), family)
+                if merged is not family:
+                    merged.samples += family.samples
+        return families.values()
 
 
 async def _page(client: httpx2.AsyncClient, node: dict[str, Any]) -> str:

@@ -1,4 +1,4 @@
-"""A replica's upkeep. One whose model is stuck ends itself, and its calls move on."""
+"""A replica's watchdog. One whose model is stuck ends itself, and its calls move on."""
 
 import gc
 import logging
@@ -16,10 +16,11 @@ from omni_ray.runtime.metrics import BACKLOG
 from omni_ray.stages import Runtime
 
 logger = logging.getLogger("ray.serve")
-SWEEP_SECONDS = 10
 
 
 def watch(host: Host, runtime: Runtime, step_seconds: float) -> None:
+    """Start a thread that reports the backlog, and ends a stuck or unhealthy replica."""
+
     def loop() -> None:
         backlog = runtime.activity.backlog()
         while True:
@@ -35,20 +36,10 @@ def watch(host: Host, runtime: Runtime, step_seconds: float) -> None:
     threading.Thread(target=loop, daemon=True, name="watchdog").start()
 
 
-def sweep_garbage() -> None:
-    """A cancelled call leaves cycles, whose references pin tensors in Ray's store.
-
-    What is loaded by now is left out, or a pass would be long enough to be taken for a crash.
-    """
-
-    def loop() -> None:
-        while True:
-            time.sleep(SWEEP_SECONDS)
-            gc.collect()
-
+def freeze_heap() -> None:
+    """Exempt what is loaded from garbage collection, or a full pass could be taken for a crash."""
     gc.collect()
     gc.freeze()
-    threading.Thread(target=loop, daemon=True, name="sweeper").start()
 
 
 def end_replica(reason: str) -> NoReturn:

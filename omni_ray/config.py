@@ -1,4 +1,4 @@
-"""The `args` of the Serve application."""
+"""The schema of the Serve application's `args`, and helpers to check and patch a config."""
 
 from collections.abc import Collection, Mapping
 from typing import Annotated, Any, Literal, Self, TypeVar
@@ -23,11 +23,13 @@ S = TypeVar("S", bound="Settings")
 
 
 class Settings(BaseModel):
+    """A section of a config: read-only, with unknown keys refused."""
+
     model_config = ConfigDict(extra="forbid", frozen=True)
 
 
 class ModelConfig(Settings):
-    """One role. Keys beyond these are options, which the model's family checks."""
+    """The model of one role. Keys beyond these are options, which the model's family checks."""
 
     model_config = ConfigDict(extra="allow")
 
@@ -59,9 +61,9 @@ class WatermarkConfig(Settings):
 
 
 class Limits(Settings):
-    """For one request or session; but `requests` and `sessions` are for one gateway replica.
+    """Size limits and timeouts, each for one request or session.
 
-    `voices` is for the store.
+    But `requests` and `sessions` are for one gateway replica, and `voices` is for the store.
     """
 
     audio_bytes: Count = 256 * 2**20

@@ -1,4 +1,4 @@
-"""Every failure that has a name. Each knows how the API reports it."""
+"""The errors that omni-ray raises, each with its HTTP status and OpenAI error code."""
 
 
 class OmniError(Exception):

@@ -17,6 +17,7 @@ from omni_ray.stages import Runtime, Stage
 
 
 def load_pipeline(args: Args, metrics: Metrics | None = None) -> Pipeline:
+    """Load every stage of the config's models here, downloading what is missing."""
     models = open_models(args)
     stages = {}
     for stage in stages_of(models):
@@ -26,23 +27,25 @@ def load_pipeline(args: Args, metrics: Metrics | None = None) -> Pipeline:
 
 
 class LocalStage:
+    """A `StageClient` whose one replica is in this process. `models` has one entry a task."""
+
     def __init__(self, runtime: Runtime, models: Mapping[str, Stage]) -> None:
         self.host = Host(runtime, models, _fetch)
 
-    def connect(self, start: Start) -> "LocalConnection":
-        return LocalConnection(self.host, start)
+    def connect(self, opening: Start) -> "LocalConnection":
+        return LocalConnection(self.host, opening)
 
     async def check(self) -> None:
-        """It is always there."""
+        """Never raises: the replica is always there."""
 
     async def health(self) -> Mapping[str, Any]:
         return self.host.health()
 
 
 class LocalConnection:
-    def __init__(self, host: Host, start: Start) -> None:
+    def __init__(self, host: Host, opening: Start) -> None:
         self._host = host
-        self._start = start
+        self._start = opening
         self._open = asyncio.Event()
 
     async def messages(self) -> AsyncGenerator[CallOutput, None]:

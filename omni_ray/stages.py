@@ -276,3 +276,8 @@ class ModelSpec:
     @property
     def stages(self) -> tuple[StageName, ...]:
         return tuple(s for s in STAGES if any(s in route for route in self.routes.values()))
+
+
+# Their released names
+Hearing = AudioInputSpec
+Senses = MultimodalSpec

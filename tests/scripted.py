@@ -2,6 +2,7 @@
 
 import asyncio
 from contextlib import aclosing
+from types import SimpleNamespace
 
 import numpy as np
 
@@ -113,9 +114,11 @@ class Mortal:
 
     def connect(self, start):
         connection = self.stage.connect(start)
-        if self.lifetimes:
-            connection.messages = lambda real=connection.messages: self.dying(real())
-        return connection
+        if not self.lifetimes:
+            return connection
+        return SimpleNamespace(
+            messages=lambda: self.dying(connection.messages()), send=connection.send
+        )
 
     async def dying(self, messages):
         left = self.lifetimes.pop(0)

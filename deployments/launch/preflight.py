@@ -27,7 +27,7 @@ from omni_ray.voices.store import VoiceStore
 
 
 def read_config(path: Path, http: dict[str, Any], layout: str | None = None) -> dict[str, Any]:
-    """`http` overrides the config's `http_options`. Unlike Serve's, our default is loopback."""
+    """A checked config. `http` overrides its `http_options`, whose default here is loopback."""
     config = _checked(load(path), path)
     if layout:
         config = _checked(apply_layout(config, layout), Path(layout))
@@ -66,7 +66,7 @@ def _check_scaling(scaling: dict[str, Any], name: str) -> None:
 
 
 def prepare(config: dict[str, Any], here: bool = True) -> None:
-    """Unless it will run `here`, hardware and downloads are the cluster's business."""
+    """Check the models. If it will run `here`, also check the hardware and download the weights."""
     if not config["applications"]:
         raise ConfigError("the config has no applications")
     if here:
@@ -97,7 +97,7 @@ def prepare(config: dict[str, Any], here: bool = True) -> None:
 
 
 def _check_keys(values: dict[str, Any], schema: type[BaseModel], where: str) -> None:
-    """Serve ignores a key that it does not know."""
+    """Refuse an unknown key, which Serve would ignore."""
     known = [field.alias or name for name, field in schema.model_fields.items()]
     for key in values:
         if key not in known:
@@ -118,16 +118,14 @@ def _check_labels(application: dict[str, Any]) -> None:
 
 
 def _check_gpus(application: dict[str, Any], models: Sequence[Model]) -> None:
-    """Ray would wait for them for ever, and only after the download."""
+    """Refuse a config that needs more GPUs than there are. Ray would wait for ever."""
     entries = {entry["name"]: entry for entry in application.get("deployments") or ()}
     wanted = 0.0
     for stage in STAGES:
         entry = entries.get(stage, {})
         own = {"num_gpus": max((model.gpus(stage) for model in models), default=0)}
-        each, replicas = (
-            (entry.get("ray_actor_options") or own).get("num_gpus"),
-            entry.get("num_replicas"),
-        )
+        each = (entry.get("ray_actor_options") or own).get("num_gpus")
+        replicas = entry.get("num_replicas")
         wanted += float(each or 0) * (replicas if isinstance(replicas, int) else 1)
     if wanted:
         import torch

@@ -20,9 +20,11 @@ from ray import serve
 from ray.exceptions import AuthenticationError
 from ray.serve.scripts import run as serve_run
 
-from deployments.launch.layouts import find_config, merged
+from deployments.launch.layouts import find_config
 from deployments.launch.preflight import prepare, read_config
-from deployments.placement import serve_details, shortages
+from deployments.placement import shortages
+from deployments.ray_compat import serve_details
+from omni_ray.config import merge_patch
 from omni_ray.errors import ConfigError
 from omni_ray.local_only import REAL_FOLDER
 
@@ -37,7 +39,7 @@ def main(
         config = read_config(find_config(name), http, layout)
         prepare(config, here=not address)
         logger.info("Loading the models")
-        _leave_namesakes()
+        _avoid_shadowing()
         _start(config, address, restart, sys.stderr)
         options = config["http_options"]
         print(f"Ready at http://{options['host']}:{options['port']}/v1", flush=True)
@@ -51,8 +53,8 @@ def main(
         _stop()
 
 
-def _leave_namesakes() -> None:
-    """Ray's workers import from the working folder first, and `deployments` is a common name."""
+def _avoid_shadowing() -> None:
+    """Leave a folder with its own `deployments`, which Ray's workers would import first."""
     ours = Path(__file__).resolve().parents[2]
     if Path.cwd() != ours and any(Path().glob("deployments*")):
         os.environ[REAL_FOLDER] = str(Path.cwd())
@@ -75,26 +77,29 @@ def _start(config: dict[str, Any], address: str | None, restart: bool, terminal:
             signal.signal(number, signal.default_int_handler)
         logging.getLogger("ray.serve").setLevel(logging.ERROR)
         if address:
-            config = _as_successor(config, restart)
+            config = _as_redeployment(config, restart)
         with tempfile.NamedTemporaryFile("w", suffix=".yaml") as file:
             yaml.safe_dump(config, file, sort_keys=False)
             serve_run.main([file.name, "--non-blocking"], standalone_mode=False)
-        said = {""}
+        printed = {""}
         notes: list[str] = []
         while not _running(notes):
             if reasons := [shortage.reason for shortage in shortages().values()]:
                 if not address:
                     raise ConfigError("; ".join(reasons))
                 notes = [f"Waiting: {reason}" for reason in reasons]  # a node may yet join
-            for note in set(notes) - said:
+            for note in set(notes) - printed:
                 print(note, file=terminal)
-            said.update(notes)
+            printed.update(notes)
             notes.clear()
             time.sleep(0.25)
 
 
-def _as_successor(config: dict[str, Any], restart: bool) -> dict[str, Any]:
-    """Serve keeps its first address, and does nothing if a config has not changed."""
+def _as_redeployment(config: dict[str, Any], restart: bool) -> dict[str, Any]:
+    """The config for a cluster that may already serve one.
+
+    Serve keeps its first address, and does nothing if a config has not changed.
+    """
     running, wanted = serve_details(), config["http_options"]
     now = running.get("http_options") or wanted
     if any(now.get(key, wanted[key]) != wanted[key] for key in ("host", "port")):
@@ -103,9 +108,9 @@ def _as_successor(config: dict[str, Any], restart: bool) -> dict[str, Any]:
             "use that address, or run `serve shutdown` first"
         )
     statuses = {name: app["status"] for name, app in running.get("applications", {}).items()}
-    afresh = {"runtime_env": {"env_vars": {"OMNI_RAY_RESTARTED": str(time.time())}}}
+    new_version = {"runtime_env": {"env_vars": {"OMNI_RAY_RESTARTED": str(time.time())}}}
     applications = [
-        merged(app, afresh)
+        merge_patch(app, new_version)
         if restart or statuses.get(app.get("name", "default")) == "DEPLOY_FAILED"
         else app
         for app in config["applications"]

@@ -1,29 +1,30 @@
-"""The model families. Each is imported only when a config has a role that it could fill."""
+"""Opens a config's models, and loads their stages. `registry` finds the families."""
 
 import logging
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
-from importlib import import_module
+from typing import TYPE_CHECKING
 
 from omni_ray.checkpoint import Checkpoint
 from omni_ray.config import Args, ModelConfig, Role
 from omni_ray.errors import ConfigError
+from omni_ray.models import registry
 from omni_ray.models.base import Model
 from omni_ray.runtime.threads import at_low_priority
 from omni_ray.stages import STAGES, Runtime, Stage, StageName
 from omni_ray.watermark import Watermark
 
 logger = logging.getLogger(__name__)
-FAMILIES: dict[str, Role] = {
-    "whisper:Whisper": "asr",
-    "qwen3_asr:Qwen3ASR": "asr",
-    "chat_llm:ChatLLM": "llm",
-    "piper:Piper": "tts",
-    "cosyvoice3:CosyVoice3": "tts",
-    "qwen3_omni:Qwen3Omni": "omni",
-    "minicpm_o:MiniCpmO": "omni",
-}
+if TYPE_CHECKING:
+    FAMILIES: dict[str, Role]
+else:
+
+    def __getattr__(name: str) -> dict[str, Role]:
+        # Not at import: the families that it lists import this package.
+        if name == "FAMILIES":
+            return registry.roles()
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
 
 
 def open_models(args: Args) -> list[Model]:
@@ -46,6 +47,7 @@ def open_models(args: Args) -> list[Model]:
 
 
 def stages_of(models: Sequence[Model]) -> list[StageName]:
+    """The stages that any of these models has, in order."""
     return [stage for stage in STAGES if any(stage in model.spec.stages for model in models)]
 
 
@@ -53,14 +55,14 @@ def load_stage(models: Sequence[Model], runtime: Runtime) -> dict[str, Stage]:
     """Each model's part in one stage, loaded and warm, by task."""
     parts: dict[str, Stage] = {}
     present = [model for model in models if runtime.stage in model.spec.stages]
-    sharing = sum(runtime.stage not in model.cpu_stages for model in present)
-    if runtime.gpus and not sharing:
+    on_gpu = [model for model in present if runtime.stage not in model.cpu_stages]
+    if runtime.gpus and not on_gpu:
         names = " and ".join(f"'{model.spec.name}'" for model in present)
         raise ConfigError(f"the {runtime.stage} has a GPU, but {names} can use only the CPU")
     for model in present:
         own = replace(runtime, threads=model.config.threads or runtime.threads)
-        if runtime.gpus and runtime.stage not in model.cpu_stages:
-            own = replace(own, gpu_memory=min(runtime.gpus, 1) / sharing)
+        if runtime.gpus and model in on_gpu:
+            own = replace(own, gpu_memory=min(runtime.gpus, 1) / len(on_gpu))
         elif runtime.gpus:
             logger.warning("'%s' does not use the %s's GPU", model.spec.name, runtime.stage)
         try:
@@ -87,18 +89,13 @@ def _load(model: Model, runtime: Runtime) -> Stage:
 
 def _open(role: Role, config: ModelConfig) -> Model:
     checkpoint = Checkpoint.locate(config.model, config.revision)
-    fitting = [_family(entry) for entry, fills in FAMILIES.items() if fills == role]
+    families = registry.families()
+    fitting = [family for family, its_role in families.items() if its_role == role]
     for family in fitting:
         if family.recognises(checkpoint):
             return family(checkpoint, config, f"args.{role}")
-    for entry, fills in FAMILIES.items():
-        if _family(entry).recognises(checkpoint):
-            raise ConfigError(f"'{config.model}' is {_family(entry).title}; put it under {fills}")
+    for family, its_role in families.items():
+        if family.recognises(checkpoint):
+            raise ConfigError(f"'{config.model}' is {family.title}; put it under {its_role}")
     expected = " or ".join(family.title for family in fitting)
     raise ConfigError(f"the files of '{config.model}' are not those of {expected}")
-
-
-def _family(entry: str) -> type[Model]:
-    module, name = entry.split(":")
-    family: type[Model] = vars(import_module(f"{__name__}.{module}"))[name]
-    return family

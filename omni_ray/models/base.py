@@ -1,4 +1,4 @@
-"""What a model family provides."""
+"""`Model`, the base class of a model family."""
 
 from abc import ABC, abstractmethod
 from dataclasses import replace
@@ -11,7 +11,7 @@ from omni_ray.watermark import Watermark
 
 
 class Model(ABC):
-    """A checkpoint and its options. It is small, and it is pickled to each replica."""
+    """A checkpoint and its options, without weights. It is pickled to each replica."""
 
     role: ClassVar[Role]  # the config key that its checkpoints go under
     title: ClassVar[str]  # completes "this checkpoint is ..."
@@ -26,7 +26,7 @@ class Model(ABC):
     @staticmethod
     @abstractmethod
     def recognises(checkpoint: Checkpoint) -> bool:
-        """From its files, never its name."""
+        """Whether a checkpoint is of this family. Decide from its files, never its name."""
 
     @abstractmethod
     def describe(self, where: str) -> ModelSpec:
@@ -42,4 +42,4 @@ class Model(ABC):
 
     @abstractmethod
     def load(self, runtime: Runtime) -> Stage:
-        """This model's part in `runtime.stage`. Heavy imports belong in here."""
+        """Load this model's part in `runtime.stage`. Heavy imports belong in here."""

@@ -1,4 +1,4 @@
-"""Runs calls on the models of one stage. A replica is a Host behind a transport."""
+"""The stage's end of a stage call. A replica is a Host behind a transport."""
 
 import asyncio
 import logging
@@ -19,6 +19,8 @@ Outbox = asyncio.Queue[CallOutput | Exception | None]
 
 
 class Host:
+    """Runs calls on the models of one stage, each with its own mailbox."""
+
     def __init__(self, runtime: Runtime, models: Mapping[str, Stage], fetch: Fetch) -> None:
         """`models` has one entry a task. `fetch` opens a reference or raises ReferenceLost."""
         self.runtime = runtime
@@ -27,7 +29,7 @@ class Host:
         self._mailboxes: dict[str, Mailbox] = {}
 
     async def run(self, start: Start) -> AsyncGenerator[CallOutput, None]:
-        """The first message is `Taken(0)`. From then on, the call can be fed."""
+        """Run one call. The first message is `Ack(0)`; from then on, `feed` reaches it."""
         stage, started, outcome = self.runtime.stage, time.monotonic(), "cancelled"
         outbox = Outbox()
         outbox.put_nowait(Ack(0))
@@ -51,9 +53,9 @@ class Host:
             seconds = time.monotonic() - started
             logger.info("request=%s stage=%s %s %.3fs", start.request_id, stage, outcome, seconds)
 
-    def feed(self, call_id: str, feed: CallInput) -> None:
+    def feed(self, call_id: str, message: CallInput) -> None:
         if mailbox := self._mailboxes.get(call_id):
-            mailbox.deliver(feed)
+            mailbox.deliver(message)
 
     def health(self) -> dict[str, Any]:
         for model in self._models.values():

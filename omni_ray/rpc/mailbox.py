@@ -1,4 +1,4 @@
-"""A stage's end of one call: its inputs so far, and how much more it may emit."""
+"""The mailbox of one call in a replica: its input queue, and flow control for its output."""
 
 import asyncio
 from collections import deque
@@ -14,6 +14,8 @@ SLOW_FETCH = 0.2  # seconds
 
 
 class Mailbox:
+    """Queues inputs, fetches their bulk, and times out if the gateway sends nothing."""
+
     def __init__(self, start: Start, report: Callable[[CallOutput], None], fetch: Fetch) -> None:
         self._timeout = start.timeout
         self._report = report
@@ -22,32 +24,36 @@ class Mailbox:
         self._loop = asyncio.get_running_loop()
         self._inputs: deque[Payload | asyncio.Task[Payload]] = deque()
         self._ended = False
-        self._unread = 0
-        self._mail = asyncio.Event()
+        self._unacked = 0
+        self._delivered = asyncio.Event()
         self._accept(start.first_input)
 
-    def deliver(self, feed: CallInput) -> None:
-        """Safe on any thread."""
-        self._loop.call_soon_threadsafe(self._accept, feed)
+    def deliver(self, message: CallInput) -> None:
+        """Add inputs and acks. Safe on any thread."""
+        self._loop.call_soon_threadsafe(self._accept, message)
 
     async def inputs(self) -> AsyncGenerator[Payload, None]:
-        taken = 0
+        used = 0
         while True:
             await self._until(lambda: bool(self._inputs) or self._ended)
             if not self._inputs:
                 return
-            waiting = self._inputs.popleft()
-            chunk = waiting if isinstance(waiting, Payload) else await waiting
-            taken += weight(chunk)
-            if taken >= WINDOW // 2 and not self._ended:
-                self._report(Ack(taken))
-                taken = 0
+            # No local holds the fetch, or its error and this frame would be a reference cycle.
+            if isinstance(self._inputs[0], Payload):
+                chunk = self._inputs[0]
+            else:
+                chunk = await self._inputs[0]
+            self._inputs.popleft()
+            used += weight(chunk)
+            if used >= WINDOW // 2 and not self._ended:
+                self._report(Ack(used))
+                used = 0
             yield chunk
 
     async def sent(self, chunk: Payload) -> None:
         """Count a chunk as sent, and wait until there is room for another."""
-        self._unread += weight(chunk)
-        await self._until(lambda: self._unread < WINDOW)
+        self._unacked += weight(chunk)
+        await self._until(lambda: self._unacked < WINDOW)
 
     def close(self) -> None:
         self._closed = True
@@ -58,33 +64,38 @@ class Mailbox:
                 and not waiting.cancelled()
             ):
                 waiting.exception()  # or asyncio logs it as forgotten
+        self._inputs.clear()
 
-    async def _opened(self, chunk: Payload) -> Payload:
-        async def complain() -> None:
+    async def _with_bulk(self, chunk: Payload) -> Payload:
+        async def report_slowness() -> None:
             while True:
                 await asyncio.sleep(SLOW_FETCH)
                 self._report(SlowFetch())
 
-        complaining = asyncio.create_task(complain())
+        reporting = asyncio.create_task(report_slowness())
         try:
             return Payload(chunk, bulk=await self._fetch(chunk[BULK]))
         finally:
-            complaining.cancel()
+            reporting.cancel()
 
-    def _accept(self, feed: CallInput) -> None:
-        for chunk in () if self._closed else feed.inputs:
+    def _accept(self, message: CallInput) -> None:
+        if self._closed:
+            return
+        for chunk in message.inputs:
             # Fetched at once, a tensor outlives its producer's node.
-            is_far = isinstance(chunk.get(BULK), Reference)
-            self._inputs.append(asyncio.create_task(self._opened(chunk)) if is_far else chunk)
-        self._ended |= feed.ended
-        self._unread -= feed.acked
-        self._mail.set()
-        self._mail = asyncio.Event()
+            has_reference = isinstance(chunk.get(BULK), Reference)
+            self._inputs.append(
+                asyncio.create_task(self._with_bulk(chunk)) if has_reference else chunk
+            )
+        self._ended |= message.ended
+        self._unacked -= message.acked
+        self._delivered.set()
+        self._delivered = asyncio.Event()
 
     async def _until(self, ready: Callable[[], bool]) -> None:
         while not ready():
             try:
                 async with asyncio.timeout(self._timeout):
-                    await self._mail.wait()
+                    await self._delivered.wait()
             except TimeoutError:
                 raise StageTimeout(f"the gateway sent nothing for {self._timeout:g} s") from None

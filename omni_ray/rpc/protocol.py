@@ -65,13 +65,13 @@ class Connection(Protocol):
     def messages(self) -> AsyncGenerator[CallOutput, None]:
         """Start the call. Bulk arrives as a Reference. Closing this cancels the call."""
 
-    async def send(self, message: CallInput) -> None: ...
+    async def send(self, message: CallInput, /) -> None: ...
 
 
 class StageClient(Protocol):
     """The gateway's transport to one stage: over Ray, or in this process."""
 
-    def connect(self, start: Start) -> Connection: ...
+    def connect(self, start: Start, /) -> Connection: ...
 
     async def check(self) -> None:
         """Raises StageUnavailable if a call would wait in vain. Quick while there is a replica."""

@@ -8,7 +8,7 @@ from omni_ray.errors import ReferenceLost, StageTimeout
 from omni_ray.payload import Payload
 from omni_ray.rpc.protocol import Ack, Connection, SlowFetch
 from omni_ray.rpc.sender import InputSender
-from omni_ray.runtime.streams import take
+from omni_ray.runtime.streams import drain, take
 
 
 class OutputReceiver:
@@ -51,9 +51,7 @@ class OutputReceiver:
         raise StageTimeout(f"the {self._stage} {problem} for {self._timeout:g} s")
 
     def close(self) -> None:
-        """Drop unread chunks and errors, whose tracebacks lead back to this queue."""
-        while not self._inbox.empty():
-            self._inbox.get_nowait()
+        drain(self._inbox)
 
     def _deadline(self) -> float:
         if not self.accepted_at:

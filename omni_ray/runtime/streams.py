@@ -19,22 +19,26 @@ U = TypeVar("U")
 
 
 async def stream_of(items: Iterable[T]) -> AsyncGenerator[T, None]:
+    """An iterable as an async stream."""
     for item in items:
         yield item
 
 
 async def until_none(queue: asyncio.Queue[T | None]) -> AsyncGenerator[T, None]:
+    """A queue as an async stream, which None ends."""
     while (item := await queue.get()) is not None:
         yield item
 
 
 async def numbered(source: AsyncIterable[T], first: int) -> AsyncIterator[tuple[int, T]]:
+    """`enumerate` for an async stream."""
     async for item in source:
         yield first, item
         first += 1
 
 
 async def stop(*tasks: asyncio.Future[Any]) -> None:
+    """Cancel tasks, and wait until they have ended."""
     for task in tasks:
         task.cancel()
     await asyncio.gather(*tasks, return_exceptions=True)
@@ -56,13 +60,24 @@ async def background(
         yield
     finally:
         await stop(task)
+        del task  # its error may pass through this frame, and that would be a reference cycle
 
 
 async def take(queue: asyncio.Queue[T | Exception]) -> T:
+    """The next item of a queue, or raise it if it is an error."""
     item = await queue.get()
-    if isinstance(item, Exception):
-        raise item
-    return item
+    try:
+        if isinstance(item, Exception):
+            raise item
+        return item
+    finally:
+        del item  # an error's traceback holds this frame, which must not hold the error
+
+
+def drain(queue: asyncio.Queue[Any]) -> None:
+    """Empty a queue. An error left in one is a reference cycle, by way of its traceback."""
+    while not queue.empty():
+        queue.get_nowait()
 
 
 async def in_order(
@@ -88,12 +103,16 @@ async def in_order(
                 room.release()
     finally:
         await stop(*running)
+        # A failed task holds its error, whose traceback holds this frame.
+        task = None
+        running.clear()
+        drain(started)
 
 
 async def merge(
     first: AsyncGenerator[T, None], second: AsyncGenerator[U, None]
 ) -> AsyncGenerator[T | U, None]:
-    """Items as they come. Each source runs at most one item ahead of the reader."""
+    """Interleave two streams as their items come. Each runs at most one item ahead."""
     ready: asyncio.Queue[tuple[T | U, asyncio.Event] | Exception | None] = asyncio.Queue()
 
     async def read(source: AsyncGenerator[T | U, None]) -> None:

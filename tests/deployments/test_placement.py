@@ -1,6 +1,7 @@
 import pytest
 
-from deployments.placement import IMPLICIT, find_shortages, matches
+from deployments.placement import find_shortages, matches
+from deployments.ray_compat import IMPLICIT_RESOURCE
 
 GPU_NODE = {"NodeID": "a", "Alive": True, "Labels": {"gpu": "rocm"}, "Resources": {"GPU": 1}}
 
@@ -41,7 +42,7 @@ def test_a_gpu_is_taken_unless_its_holder_is_leaving():
     assert reason(waiting, deployment({"GPU": 0.5}, "RUNNING")) is None
     assert reason(waiting, deployment({"GPU": 0.6}, "RUNNING")).endswith("every such node is full")
     assert reason(waiting, deployment({"GPU": 0.6}, "STOPPING")) is None
-    one_a_node = deployment({f"{IMPLICIT}thinker": 1}, "RUNNING", "STARTING")
+    one_a_node = deployment({f"{IMPLICIT_RESOURCE}thinker": 1}, "RUNNING", "STARTING")
     assert reason(one_a_node) == "a node, and every such node is full"
 
 

@@ -95,3 +95,20 @@ def test_the_command_prints_a_config_that_means_the_same(tmp_path):
     text = subprocess.check_output([BIN / "omni-ray", "config", "qwen3-omni", "--layout", "mixed"])
     (path := tmp_path / "serve.yaml").write_bytes(text)
     assert entries(path) == entries("qwen3-omni", "mixed")
+
+
+def own_config(folder, **args):
+    application = {"name": "omni", "import_path": "deployments.app:build", "args": args}
+    (path := folder / "own.yaml").write_text(yaml.safe_dump({"applications": [application]}))
+    return path
+
+
+def test_a_layout_places_the_stages_in_the_models_spec(tmp_path, tiny_cosy):
+    config = own_config(tmp_path, tts=str(tiny_cosy))
+    assert list(entries(config, "nodes")) == ["gateway", "encoder", "talker", "vocoder"]
+
+
+def test_a_model_that_is_only_on_the_cluster_gets_its_roles_stages(tmp_path, caplog):
+    config = own_config(tmp_path, tts="/data/models/elsewhere")
+    assert list(entries(config, "nodes")) == ["gateway", "talker", "vocoder"]
+    assert "is not a folder; so placing each role's usual stages" in caplog.text

@@ -1,0 +1,74 @@
+"""Every use of a private Ray API. `tests/deployments/test_ray_compat.py` pins each one."""
+
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import ray
+from ray import cloudpickle
+from ray._private.authentication.http_token_authentication import get_auth_headers_if_auth_enabled
+from ray.serve.context import _get_global_client
+from ray.serve.request_router import PendingRequest, RequestRouter
+
+# The prefix of the resource with which Serve enforces `max_replicas_per_node`.
+IMPLICIT_RESOURCE = "node:__internal_implicit_resource_"
+
+
+def actor_runner(actor: Any) -> Callable[..., "ray.ObjectRef[Any]"]:
+    """A way to run `function(instance, *args)` in an actor's process, as `run(function, *args)`.
+
+    A Serve handle cannot address one replica, and a replica's actor has none of our methods.
+    """
+    run: Callable[..., ray.ObjectRef[Any]] = actor.__ray_call__.remote
+    return run
+
+
+def serve_details() -> Mapping[str, Any]:
+    """The controller's records, which have more than `serve.status()`. Empty without Serve."""
+    client = _get_global_client(raise_if_no_controller_running=False)
+    return client.get_serve_details() if client else {}
+
+
+def auth_headers() -> dict[str, str]:
+    """The headers that a node's metrics agent wants, if the cluster has token authentication."""
+    return get_auth_headers_if_auth_enabled({})
+
+
+def deployment_name(router: RequestRouter) -> str:
+    return router._deployment_id.name
+
+
+def back_off_on_retry(request: PendingRequest) -> None:
+    """Without this, Serve asks a router again at once while every replica is full."""
+    request.routing_context.should_backoff = True
+
+
+class ReadReceipt:
+    """Runs `on_read(key)` in this actor once Serve's proxy is ready to write the message it is in.
+
+    The proxy unpickles a replica's ASGI messages only as its socket takes them, and unpickling
+    this object makes the call. `on_read` must be importable here; the proxy need not have it.
+    """
+
+    def __init__(self, on_read: Callable[[str], None], key: str) -> None:
+        self.key = key
+        self.sent_to_proxy = False  # stays so if the replica serves the socket itself
+        self._on_read = on_read
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        self.sent_to_proxy = True
+        actor, key = ray.get_runtime_context().current_actor, self.key
+        on_read = cloudpickle.dumps(self._on_read)
+
+        # Local definitions are pickled by value, so the proxy imports nothing of ours.
+        def report() -> None:
+            actor.__ray_call__.remote(lambda _: cloudpickle.loads(on_read)(key))
+
+        return cloudpickle.loads, (cloudpickle.dumps(_CallWhenUnpickled(report)),)
+
+
+class _CallWhenUnpickled:
+    def __init__(self, function: Callable[[], None]) -> None:
+        self._function = function
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return self._function, ()
