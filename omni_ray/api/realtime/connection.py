@@ -1,4 +1,4 @@
-"""Joins a session to its socket, and does the work that it asks for."""
+"""Connects a `Session` to its WebSocket, and runs the pipeline jobs that it lists."""
 
 import asyncio
 import json
@@ -12,10 +12,10 @@ from starlette.websockets import WebSocket, WebSocketDisconnect
 
 from omni_ray.api.context import RequestContext
 from omni_ray.api.inputs.body import PIECE
-from omni_ray.api.realtime.jobs import Run, perform
-from omni_ray.api.realtime.lookups import looked_up
+from omni_ray.api.realtime.jobs import AnyJob, start_job
+from omni_ray.api.realtime.lookups import run_async_checks
 from omni_ray.api.realtime.session import Session
-from omni_ray.api.realtime.wire import Refusal, read_event
+from omni_ray.api.realtime.wire import RealtimeError, read_event
 from omni_ray.errors import ClientStalled, ContextTooLong, OmniError, TooLarge
 from omni_ray.pipeline import Job
 from omni_ray.runtime.streams import stop
@@ -23,27 +23,29 @@ from omni_ray.runtime.streams import stop
 # Serve takes in whatever a client sends, so the only bound on that is ours.
 INBOX_BYTES, MESSAGE_BYTES = 2**25, 256
 NORMAL, POLICY, INTERNAL = 1000, 1008, 1011  # close codes
-LAST_WORDS_SECONDS = 5
+CLOSE_TIMEOUT_SECONDS = 5
 
 
 class RealtimeConnection:
+    """All of a session's I/O. A client that reads slowly holds up its own events and jobs."""
+
     def __init__(self, socket: WebSocket, context: RequestContext, session: Session) -> None:
         self._socket = socket
         self._context = context
         self._limits = context.service.args.limits
         self._session = session
         self._inbox: deque[bytes] = deque()
-        self._unread = 0
-        self._tasks: dict[Run, asyncio.Task[None]] = {}
-        self._turns = count()
+        self._inbox_bytes = 0
+        self._tasks: dict[AnyJob, asyncio.Task[None]] = {}
+        self._job_numbers = count()
         self._changed = asyncio.Event()
-        self._active = time.monotonic()
-        self._broken: asyncio.Future[None] = asyncio.Future()
+        self._last_active = time.monotonic()
+        self._fatal_error: asyncio.Future[None] = asyncio.Future()
 
     async def serve(self) -> None:
-        """Returns once the socket has closed and all work has stopped."""
-        jobs = (self._read(), self._obey(), self._write(), self._watch())
-        loops = [self._broken, *map(asyncio.create_task, jobs)]
+        """Run until the socket has closed and every job has stopped."""
+        coroutines = (self._receive(), self._dispatch(), self._send(), self._idle_timeout())
+        loops = [self._fatal_error, *map(asyncio.create_task, coroutines)]
         try:
             done, _ = await asyncio.wait(loops, return_when=asyncio.FIRST_COMPLETED)
         finally:
@@ -53,92 +55,91 @@ class RealtimeConnection:
         except WebSocketDisconnect:
             pass
         except Exception as cause:
-            await self._hang_up(self._context.fail(cause))
+            await self._close_with(self._context.fail(cause))
 
-    async def _read(self) -> None:
-        """Always waiting: under Serve, nothing else learns that the client has gone."""
+    async def _receive(self) -> None:
+        """Read the socket without pause: under Serve, nothing else detects a disconnect."""
         while (message := await self._socket.receive())["type"] != "websocket.disconnect":
             self._inbox.append(message.get("bytes") or (message.get("text") or "").encode())
-            self._unread += len(self._inbox[-1]) + MESSAGE_BYTES
-            if self._unread > INBOX_BYTES:
+            self._inbox_bytes += len(self._inbox[-1]) + MESSAGE_BYTES
+            if self._inbox_bytes > INBOX_BYTES:
                 raise TooLarge(f"the client is over {INBOX_BYTES} bytes ahead of the server")
-            self._wake()
+            self._notify()
 
-    async def _obey(self) -> None:
+    async def _dispatch(self) -> None:
         session, depth = self._session, self._limits.json_depth
         while True:
-            await self._until(
-                lambda: not (session.outbox or session.busy) and bool(session.behind or self._inbox)
-            )
-            if session.behind:
-                session.listen()
+            await self._until(lambda: session.ready and (session.has_audio or bool(self._inbox)))
+            if session.has_audio:
+                session.process_audio()
             else:
-                self._unread -= len(message := self._inbox.popleft()) + MESSAGE_BYTES
+                message = self._inbox.popleft()
+                self._inbox_bytes -= len(message) + MESSAGE_BYTES
                 if len(message) < PIECE:
                     event = read_event(message, depth)
                 else:
                     event = await asyncio.to_thread(read_event, message, depth)
-                session.receive(await looked_up(event, self._context, session.duplex))
-            self._follow()
+                session.receive(await run_async_checks(event, self._context, session.duplex))
+            self._reconcile_jobs()
             await asyncio.sleep(0)
 
-    async def _write(self) -> None:
+    async def _send(self) -> None:
         outbox = self._session.outbox
         while True:
             await self._until(lambda: bool(outbox))
             while outbox:
                 await self._socket.send_text(json.dumps(outbox.popleft(), separators=(",", ":")))
-            self._wake()
+            self._notify()
 
-    async def _watch(self) -> None:
-        patience = self._limits.idle_seconds
+    async def _idle_timeout(self) -> None:
+        timeout = self._limits.idle_seconds
         while True:
-            left = self._active + patience - time.monotonic()
-            if left <= 0 and all(run.idle for run in self._tasks):
-                raise Refusal("session_expired", f"the session was idle for {patience:g} s")
-            await asyncio.sleep(left if left > 0 else patience)
+            left = self._last_active + timeout - time.monotonic()
+            if left <= 0 and all(job.waits_for_client for job in self._tasks):
+                raise RealtimeError("session_expired", f"the session was idle for {timeout:g} s")
+            await asyncio.sleep(left if left > 0 else timeout)
 
-    def _follow(self) -> None:
-        """Starts the runs that the session lists, and stops the others."""
-        runs = self._session.runs
-        for run, task in self._tasks.items():
-            if run not in runs and not (run.ended or task.cancelling()):
+    def _reconcile_jobs(self) -> None:
+        """Start the jobs that the session lists, and cancel the others."""
+        jobs = self._session.jobs
+        for job, task in self._tasks.items():
+            if job not in jobs and not (job.done or task.cancelling()):
                 task.cancel()
-        for run in runs:
-            if run not in self._tasks:
-                task = self._tasks[run] = asyncio.create_task(self._run(run))
-                task.add_done_callback(self._forget)
-        self._wake()
+        for job in jobs:
+            if job not in self._tasks:
+                task = self._tasks[job] = asyncio.create_task(self._run(job))
+                task.add_done_callback(self._remove_task)
+        self._notify()
 
-    async def _run(self, run: Run) -> None:
-        turn = next(self._turns)
-        job = Job(f"{self._context.id}/{turn}", turn=turn, spans=run.spans)
+    async def _run(self, job: AnyJob) -> None:
+        number, service = next(self._job_numbers), self._context.service
+        identity = Job(f"{self._context.id}/{number}", turn=number, spans=job.spans)
         try:
-            async with aclosing(await perform(run.work, self._context.service, job)) as chunks:
+            async with aclosing(await start_job(job.request, service, identity)) as chunks:
                 async for chunk in chunks:
-                    run.chunks.append(chunk)
+                    job.chunks.append(chunk)
                     self._advance()
-                    await self._until(lambda: not (self._session.outbox or run.held))
-        except ContextTooLong as error:  # no failure yet: the session may forget old turns
-            run.error = error
+                    await self._until(lambda: not (self._session.outbox or job.paused))
+        except ContextTooLong as error:  # no failure yet: the session may evict old turns
+            job.error = error
         except Exception as cause:
-            run.error = self._context.fail(cause)
-        run.ended = True
+            job.error = self._context.fail(cause)
+        job.done = True
         self._advance()
 
     def _advance(self) -> None:
         try:
             self._session.advance()
-            self._follow()
-        except Exception as error:  # the session's state is unknown, so the line must close
-            if not self._broken.done():
-                self._broken.set_exception(error)
+            self._reconcile_jobs()
+        except Exception as error:  # the session's state is unknown, so the socket must close
+            if not self._fatal_error.done():
+                self._fatal_error.set_exception(error)
 
-    def _forget(self, done: asyncio.Task[None]) -> None:
-        self._tasks = {run: task for run, task in self._tasks.items() if task is not done}
+    def _remove_task(self, done: asyncio.Task[None]) -> None:
+        self._tasks = {job: task for job, task in self._tasks.items() if task is not done}
 
-    def _wake(self) -> None:
-        self._active = time.monotonic()
+    def _notify(self) -> None:
+        self._last_active = time.monotonic()
         self._changed.set()
         self._changed = asyncio.Event()
 
@@ -146,11 +147,12 @@ class RealtimeConnection:
         while not ready():
             await self._changed.wait()
 
-    async def _hang_up(self, error: OmniError) -> None:
+    async def _close_with(self, error: OmniError) -> None:
         self._session.outbox.error(error)
-        code = NORMAL if isinstance(error, Refusal) else POLICY if error.status < 500 else INTERNAL
+        failure = POLICY if error.status < 500 else INTERNAL
+        code = NORMAL if isinstance(error, RealtimeError) else failure
         with suppress(TimeoutError, ClientStalled, WebSocketDisconnect):
-            async with asyncio.timeout(LAST_WORDS_SECONDS):
+            async with asyncio.timeout(CLOSE_TIMEOUT_SECONDS):
                 while self._session.outbox:
                     await self._socket.send_json(self._session.outbox.popleft())
                 await self._socket.close(code, error.code)

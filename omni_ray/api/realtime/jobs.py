@@ -1,134 +1,143 @@
-"""What a session asks of the pipeline."""
+"""Pipeline jobs: the requests that a session makes of the models, and how each is run."""
 
 import asyncio
-from collections.abc import Mapping
-from contextlib import aclosing, closing
+from contextlib import aclosing
 from dataclasses import dataclass, field, replace
-from typing import Any
+from typing import Any, Generic, TypeVar
 
-from omni_ray.api.inputs.media import windows_of
+from omni_ray.api.outputs.tempo import at_speed
 from omni_ray.api.realtime.settings import VOICE
 from omni_ray.api.service import Service
 from omni_ray.errors import InvalidRequest, OmniError
 from omni_ray.media.raw import unpack
-from omni_ray.media.recording import Recording
-from omni_ray.media.tempo import Tempo
+from omni_ray.media.resample import resampled
 from omni_ray.media.vad import SAMPLE_RATE
-from omni_ray.payload import Payload
+from omni_ray.messages import (
+    AudioChunk,
+    AudioInput,
+    ChatOptions,
+    Chunk,
+    DuplexInput,
+    DuplexOptions,
+    ReplyChunk,
+    Stream,
+    TextInput,
+    TranscribeOptions,
+    TranscriptChunk,
+)
 from omni_ray.pipeline import Job, Span, Voice
+from omni_ray.pipeline.transcripts import transcribe_audio
 from omni_ray.runtime.streams import stream_of, until_none
-from omni_ray.stages import Chunks
-from omni_ray.voices.resolution import cast, named_voice
+from omni_ray.stages import ModelSpec
+
+Out = TypeVar("Out", bound=Chunk)
 
 
 @dataclass(frozen=True)
-class Hear:
+class TranscribeRequest:
     clip: bytes  # 16-bit, at the VAD's rate
-    options: Mapping[str, Any]
+    options: TranscribeOptions
 
 
 @dataclass(frozen=True)
-class Answer:
-    options: Mapping[str, Any]
-    clips: tuple[bytes, ...]  # for a model with senses
+class ReplyRequest:
+    """A chat request. It compares by value: a speculative job is reused for an equal one."""
+
+    options: ChatOptions
+    clips: tuple[bytes, ...]  # for a multimodal model
     voice: Voice | None
 
 
 @dataclass(frozen=True)
-class Read:
+class ReadAloudRequest:
     text: str
     voice: Voice | None
 
 
 @dataclass(frozen=True)
-class Converse:
+class DuplexRequest:
     instructions: str
     voice: Voice | None
-    units: asyncio.Queue[Payload | None] = field(default_factory=asyncio.Queue)
+    units: asyncio.Queue[DuplexInput | None]
 
 
-Work = Hear | Answer | Read | Converse
+JobRequest = TranscribeRequest | ReplyRequest | ReadAloudRequest | DuplexRequest
 
 
 @dataclass(eq=False)
-class Run:
-    """One piece of work, and what has come of it. It runs for as long as its session lists it."""
+class PipelineJob(Generic[Out]):
+    """A request, and its results so far. It runs for as long as its session lists it."""
 
-    work: Work
-    chunks: list[Payload] = field(default_factory=list)
+    request: JobRequest
+    chunks: list[Out] = field(default_factory=list)
     spans: list[Span] = field(default_factory=list)
-    ended: bool = False
+    done: bool = False
     error: OmniError | None = None
 
     @property
-    def held(self) -> bool:
-        """Work that began early stops at its first audio, until someone takes that."""
-        return any("audio" in chunk for chunk in self.chunks[-1:])
+    def paused(self) -> bool:
+        """A speculative job pauses at its first audio, until a response takes that."""
+        return bool(self.chunks) and isinstance(self.chunks[-1], AudioChunk)
 
     @property
-    def idle(self) -> bool:
-        """It goes on only when the client does something."""
-        return self.held or isinstance(self.work, Converse)
+    def waits_for_client(self) -> bool:
+        return self.paused or isinstance(self.request, DuplexRequest)
 
 
-async def perform(work: Work, service: Service, job: Job) -> Chunks:
-    if isinstance(work, Hear):
-        return _hear(work, service, job)
-    if work.voice:
-        work = replace(work, voice=await cast(service, job, work.voice, VOICE))
-    if isinstance(work, Converse):
-        return _converse(work, service, job)
-    if isinstance(work, Read):
-        chunks = _read(work, service, job)
+AnyJob = PipelineJob[Any]
+TranscriptionJob = PipelineJob[TranscriptChunk]
+ResponseJob = PipelineJob[ReplyChunk | AudioChunk]
+
+
+async def start_job(request: JobRequest, service: Service, job: Job) -> Stream[Chunk]:
+    """Resolve a request's voice, and return its stream from the pipeline."""
+    pipeline, pool = service.pipeline, service.media_pool
+    if isinstance(request, TranscribeRequest):
+        audio = await asyncio.to_thread(unpack, request.clip)
+        return transcribe_audio(pipeline, job, audio, SAMPLE_RATE, request.options, pool)
+    if voice := request.voice:
+        voice = await service.voice_resolver.resolve(job, voice, VOICE)
+        request = replace(request, voice=voice)
+    if isinstance(request, DuplexRequest):
+        return _converse(request, service, job)
+    if isinstance(request, ReadAloudRequest):
+        chunks = _read_aloud(request, service, job)
     else:
-        media = [Payload(audio=unpack(clip), sample_rate=SAMPLE_RATE) for clip in work.clips]
-        chunks = service.pipeline.chat(job, work.options, work.voice, media)
-    if work.voice and work.voice.speed != 1 and not service.pipeline.spec("speak").supports_speed:
-        return _at_speed(chunks, work.voice.speed)
+        spec = pipeline.spec("chat")
+        media = await asyncio.to_thread(_chat_media, request, spec) if request.clips else []
+        chunks = pipeline.chat(job, request.options, voice, media)
+    if voice and voice.speed != 1 and not pipeline.spec("speak").supports_speed:
+        return at_speed(chunks, voice.speed)
     return chunks
 
 
-async def _hear(work: Hear, service: Service, job: Job) -> Chunks:
-    audio_input = service.pipeline.spec("transcribe").audio_input
-    assert audio_input
-    with closing(Recording(SAMPLE_RATE)) as recording:
-        await asyncio.to_thread(lambda: recording.append(unpack(work.clip)))
-        windows = windows_of(recording, audio_input, service.media_pool)
-        async with aclosing(service.pipeline.transcribe(job, windows, work.options)) as chunks:
-            async for chunk in chunks:
-                yield chunk
+def _chat_media(request: ReplyRequest, spec: ModelSpec) -> list[AudioInput]:
+    rate = spec.audio_input.sample_rate if spec.audio_input else SAMPLE_RATE
+    clips = (resampled(unpack(clip), SAMPLE_RATE, rate) for clip in request.clips)
+    return [AudioInput(audio=clip, sample_rate=rate) for clip in clips]
 
 
-async def _converse(work: Converse, service: Service, job: Job) -> Chunks:
-    options, voice, checked = {"instructions": work.instructions}, work.voice, -1
-    chunks = service.pipeline.converse(job, until_none(work.units), options, voice)
+async def _converse(request: DuplexRequest, service: Service, job: Job) -> Stream[Chunk]:
+    options, voice = DuplexOptions(instructions=request.instructions), request.voice
+    chunks = service.pipeline.converse(job, until_none(request.units), options, voice)
+    checked_reply = -1
     async with aclosing(chunks):
         async for chunk in chunks:
             # Consent can be withdrawn, so each reply looks its voice up again.
-            if voice and voice.sample and chunk.option("reply", int, -1) > checked:
-                checked = chunk["reply"]
-                _, sample = await named_voice(service, voice.name, VOICE)
+            if voice and voice.sample and chunk.reply is not None and chunk.reply > checked_reply:
+                checked_reply = chunk.reply
+                _, sample = await service.voice_resolver.lookup(voice.name, VOICE)
                 if not sample or sample.clip != voice.sample.clip:
                     raise InvalidRequest(f"the voice '{voice.name}' has been deleted", VOICE)
             yield chunk
 
 
-async def _read(work: Read, service: Service, job: Job) -> Chunks:
-    yield (text := Payload(text=work.text))
-    if work.voice:
-        async with aclosing(service.pipeline.speak(job, stream_of([text]), work.voice)) as chunks:
+async def _read_aloud(
+    request: ReadAloudRequest, service: Service, job: Job
+) -> Stream[ReplyChunk | AudioChunk]:
+    yield ReplyChunk(offset=0, text=request.text)
+    if request.voice:
+        text = stream_of([TextInput(text=request.text)])
+        async with aclosing(service.pipeline.speak(job, text, request.voice)) as chunks:
             async for chunk in chunks:
                 yield chunk
-
-
-async def _at_speed(chunks: Chunks, speed: float) -> Chunks:
-    tempo = None
-    async with aclosing(chunks):
-        async for chunk in chunks:
-            if "audio" in chunk:
-                tempo = tempo or Tempo(speed, chunk.need("sample_rate", int))
-                audio = await asyncio.to_thread(tempo.feed, chunk.array("audio"))
-                chunk = Payload(chunk, audio=audio, words=None)
-            yield chunk
-    if tempo:
-        yield Payload(audio=tempo.feed(None), sample_rate=tempo.rate)

@@ -1,4 +1,4 @@
-"""The checks on an event that have to wait for something, which a session never does."""
+"""The checks on a client event that need I/O, which a session never does: voices and images."""
 
 from collections.abc import Mapping
 from dataclasses import replace
@@ -7,40 +7,40 @@ from typing import Any
 from omni_ray.api.context import RequestContext
 from omni_ray.api.inputs.media import MediaLoader
 from omni_ray.api.realtime.settings import VOICE
-from omni_ray.api.realtime.wire import Malformed, within
+from omni_ray.api.realtime.wire import InvalidEvent, ParsedEvent, param_prefix
 from omni_ray.api.schemas import events
 from omni_ray.api.schemas.chat import Url
 from omni_ray.api.service import Service
 from omni_ray.errors import InvalidRequest, OmniError
-from omni_ray.voices.resolution import COMMON_VOICE, named_voice
-
-Event = events.ClientEvent | Malformed
+from omni_ray.voices.resolution import COMMON_VOICE
 
 
-async def looked_up(event: Event, context: RequestContext, duplex: bool) -> Event:
+async def run_async_checks(
+    event: ParsedEvent, context: RequestContext, duplex: bool
+) -> ParsedEvent:
     try:
         match event:
             case events.Update():
-                with within("session"):
+                with param_prefix("session"):
                     await check_voice(context.service, event.session)
             case events.CreateResponse():
-                with within("response"):
+                with param_prefix("response"):
                     await check_voice(context.service, event.response.model_extra or {})
             case events.CreateItem() if duplex:
                 await _read_image(context, event.item.content)
     except OmniError as error:
-        return Malformed(event.event_id, error)
+        return InvalidEvent(event.event_id, error)
     return event
 
 
 async def check_voice(service: Service, fields: Mapping[str, Any]) -> None:
-    """Fields of the wrong shape are left for the settings to refuse."""
+    """Raise if the fields name an unknown voice. The settings refuse those of the wrong shape."""
     match fields:
         case {"audio": {"output": {"voice": str(name) | {"id": str(name)}}}}:
             speaks = any("speak" in spec.routes for spec in service.pipeline.specs)
             # A missing default must not cost a client the rest of its settings.
             if speaks and not COMMON_VOICE.fullmatch(name.lower()):
-                await named_voice(service, name[:512], VOICE)
+                await service.voice_resolver.lookup(name[:512], VOICE)
 
 
 async def _read_image(context: RequestContext, content: list[events.Content]) -> None:
@@ -51,6 +51,4 @@ async def _read_image(context: RequestContext, content: list[events.Content]) ->
         assert multimodal
         as_frame = replace(multimodal, image_pixels=multimodal.video_pixels)
         source, param = Url(url=image.image_url), "item.content.image_url"
-        image._frames = (await MediaLoader(context).pictures(source, param, as_frame, False))[
-            "frames"
-        ]
+        image._frames = (await MediaLoader(context).pictures(source, param, as_frame, False)).frames

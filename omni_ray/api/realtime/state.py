@@ -1,18 +1,20 @@
-"""What the parts of one session have in common."""
+"""The state that a session's input and output sides share."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
 
 from omni_ray.api.realtime.conversation.history import History
-from omni_ray.api.realtime.settings import Settings
+from omni_ray.api.realtime.settings import SessionSettings
 from omni_ray.api.realtime.wire import Outbox
 from omni_ray.api.service import Service
 
 
 @dataclass
 class SessionState:
+    """Only `settings` is ever replaced, by `session.update`."""
+
     service: Service
-    settings: Settings
+    settings: SessionSettings
     outbox: Outbox
     history: History
     clock: Callable[[], float]

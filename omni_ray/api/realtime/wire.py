@@ -1,4 +1,4 @@
-"""Events as they cross the socket."""
+"""The wire format: parses client events, and queues server events."""
 
 import secrets
 from collections import deque
@@ -15,11 +15,11 @@ from omni_ray.api.inputs.json_guard import JsonGuard
 from omni_ray.api.schemas.events import EVENTS, ClientEvent
 from omni_ray.errors import InvalidRequest, OmniError
 
-Event = dict[str, Any]
+ServerEvent = dict[str, Any]
 
 
-class Refusal(InvalidRequest):
-    """Clients tell by the code which errors they can ignore."""
+class RealtimeError(InvalidRequest):
+    """An error with one of OpenAI's codes, by which clients tell what they can ignore."""
 
     def __init__(self, code: str, message: str, param: str | None = None) -> None:
         super().__init__(message, param)
@@ -27,12 +27,19 @@ class Refusal(InvalidRequest):
 
 
 @dataclass(frozen=True)
-class Malformed:
+class InvalidEvent:
+    """Stands in for an event that failed a check, so that its error is sent in order."""
+
     event_id: str | None
     error: OmniError
 
 
-class Outbox(deque[Event]):
+ParsedEvent = ClientEvent | InvalidEvent
+
+
+class Outbox(deque[ServerEvent]):
+    """The server events that have yet to be sent."""
+
     def send(self, kind: str, /, **fields: Any) -> None:
         self.append({"type": kind, "event_id": new_id("event"), **fields})
 
@@ -44,7 +51,7 @@ def new_id(kind: str) -> str:
     return f"{kind}_{secrets.token_hex(12)}"
 
 
-def read_event(message: bytes, depth: int) -> ClientEvent | Malformed:
+def read_event(message: bytes, depth: int) -> ParsedEvent:
     event_id = None
     try:
         guard = JsonGuard(depth)
@@ -53,20 +60,20 @@ def read_event(message: bytes, depth: int) -> ClientEvent | Malformed:
         try:
             values = pydantic_core.from_json(message, allow_inf_nan=False)
         except ValueError as error:
-            raise Refusal("invalid_json", f"the event is not valid JSON: {error}") from None
+            raise RealtimeError("invalid_json", f"the event is not valid JSON: {error}") from None
         if not isinstance(values, dict):
-            raise Refusal("invalid_event", "an event must be a JSON object")
+            raise RealtimeError("invalid_event", "an event must be a JSON object")
         event_id = validated(ClientEvent, values).event_id
         if not isinstance(kind := values.get("type"), str) or kind not in EVENTS:
-            raise Refusal("invalid_event", f"type must be one of {', '.join(EVENTS)}", "type")
+            raise RealtimeError("invalid_event", f"type must be one of {', '.join(EVENTS)}", "type")
         return validated(EVENTS[kind], values)
     except OmniError as error:
-        return Malformed(event_id, error)
+        return InvalidEvent(event_id, error)
 
 
 @contextmanager
-def within(field: str) -> Iterator[None]:
-    """Makes an error's `param` start from the top of the event."""
+def param_prefix(field: str) -> Iterator[None]:
+    """Prefix the `param` of an error raised inside, so that it starts from the event's top."""
     try:
         yield
     except OmniError as error:

@@ -1,4 +1,4 @@
-"""/v1/realtime, and POST /v1/realtime/client_secrets"""
+"""The Realtime WebSocket at /v1/realtime, and POST /v1/realtime/client_secrets."""
 
 import json
 import time
@@ -11,11 +11,11 @@ from omni_ray.api.context import RequestContext
 from omni_ray.api.inputs.body import read_json
 from omni_ray.api.openapi import gives, takes
 from omni_ray.api.realtime.connection import RealtimeConnection
-from omni_ray.api.realtime.input.turns import VoiceActivity
+from omni_ray.api.realtime.input.turns import VadTurnDetector
 from omni_ray.api.realtime.lookups import check_voice
 from omni_ray.api.realtime.session import Session
-from omni_ray.api.realtime.settings import Settings
-from omni_ray.api.realtime.wire import new_id, within
+from omni_ray.api.realtime.settings import SessionSettings
+from omni_ray.api.realtime.wire import new_id, param_prefix
 from omni_ray.api.schemas.session import Secret, SecretRequest
 from omni_ray.errors import InvalidRequest, TooLarge
 from omni_ray.media.vad import Stream
@@ -28,13 +28,15 @@ SWITCH = {"1": True, "true": True, "0": False, "false": False, "": False}
 @router.websocket("/v1/realtime")
 async def converse(socket: WebSocket) -> None:
     context, query = RequestContext.of(socket), socket.query_params
-    asked: dict[str, Any] = {"model": query.get("model") or None}
+    values: dict[str, Any] = {"model": query.get("model") or None}
     if query.get("intent") == "transcription":
-        asked["type"] = "transcription"
+        values["type"] = "transcription"
     if (duplex := SWITCH.get(query.get("duplex", "").lower())) is None:
         raise InvalidRequest("duplex must be 1 or 0", "duplex")
-    settings = Settings(context.service, asked | json.loads(context.granted or "{}"), duplex)
-    session = Session(context.service, settings, lambda: VoiceActivity(Stream().probabilities))
+    settings = SessionSettings(
+        context.service, values | json.loads(context.granted or "{}"), duplex
+    )
+    session = Session(context.service, settings, lambda: VadTurnDetector(Stream().probabilities))
     await socket.accept("realtime" if "realtime" in socket.scope.get("subprotocols", ()) else None)
     await RealtimeConnection(socket, context, session).serve()
 
@@ -48,15 +50,15 @@ async def converse(socket: WebSocket) -> None:
 async def create_client_secret(request: Request) -> Response:
     """A short-lived key for a browser. It opens the `/v1/realtime` socket, and nothing else."""
     service = RequestContext.of(request).service
-    asked = await read_json(request, SecretRequest, service.args.limits.text_characters, empty=True)
-    with within("session"):
-        await check_voice(service, asked.session)
-        settings = Settings(service, asked.session)
-    expires_at = int(time.time()) + asked.expires_after.seconds
-    value = service.signer.seal(SECRET_KIND, json.dumps(settings.asked), expires_at)
+    body = await read_json(request, SecretRequest, service.args.limits.text_characters, empty=True)
+    with param_prefix("session"):
+        await check_voice(service, body.session)
+        settings = SessionSettings(service, body.session)
+    expires_at = int(time.time()) + body.expires_after.seconds
+    value = service.signer.seal(SECRET_KIND, json.dumps(settings.client_values), expires_at)
     if len(value) > LONGEST_SECRET:
         problem = "the session is too long to fit in a secret; send it as `session.update`"
         raise TooLarge(problem, "session")
-    secret = Secret(value=value, expires_at=expires_at, session=settings.shown(new_id("sess")))
+    secret = Secret(value=value, expires_at=expires_at, session=settings.to_json(new_id("sess")))
     headers = {"cache-control": "no-store"}
     return Response(secret.model_dump_json(), headers=headers, media_type="application/json")

@@ -1,4 +1,4 @@
-"""What a Realtime client sends."""
+"""The Realtime API's client events. `EVENTS` gives OpenAI's name for each class."""
 
 import binascii
 from typing import Annotated, Any, Literal
@@ -29,7 +29,7 @@ class Content(Fields):
     _frames: Any = None  # the image, once it has been read
 
 
-class GivenItem(Fields):
+class ClientItem(Fields):
     type: Literal["message", "function_call", "function_call_output", "item_reference"] = "message"
     id: Short = ""
     role: Literal["system", "developer", "user", "assistant"] | None = None
@@ -41,12 +41,12 @@ class GivenItem(Fields):
 
 
 class ResponseFields(Fields):
-    """Its other fields stand in for the session's."""
+    """The `response` of `response.create`. Its extra fields override the session's."""
 
     model_config = ConfigDict(extra="allow")
 
     conversation: Literal["auto", "none"] = "auto"
-    input: list[GivenItem] | None = Field(default=None, max_length=1000)
+    input: list[ClientItem] | None = Field(default=None, max_length=1000)
     metadata: dict[Short, Short] | None = Field(default=None, max_length=16)
 
 
@@ -63,15 +63,15 @@ class Append(ClientEvent):
 
 
 class Commit(ClientEvent):
-    pass
+    """Ends the user's turn by hand."""
 
 
 class Clear(ClientEvent):
-    pass
+    """Discards the audio that is not yet committed."""
 
 
 class CreateItem(ClientEvent):
-    item: GivenItem
+    item: ClientItem
     previous_item_id: Short | None = None
 
 

@@ -1,4 +1,4 @@
-"""A Realtime session's settings, in the shape that clients send and get back."""
+"""The Realtime API's `session` object, field for field, as clients send it and get it back."""
 
 from typing import Annotated, Any, Literal
 
@@ -11,12 +11,12 @@ from omni_ray.media.raw import RawFormat
 Milliseconds = Annotated[int, Field(ge=0, le=10_000)]
 
 
-class Format(Fields):
+class RealtimeAudioFormat(Fields):
     type: RawFormat = "audio/pcm"
     rate: int | None = None
 
 
-class Detection(Fields):
+class TurnDetection(Fields):
     type: Literal["server_vad", "semantic_vad"] = "server_vad"
     threshold: float = Field(default=0.5, ge=0, le=1)
     prefix_padding_ms: Milliseconds = 300
@@ -27,7 +27,7 @@ class Detection(Fields):
     idle_timeout_ms: int | None = None
 
 
-class Transcription(Fields):
+class InputTranscription(Fields):
     model: ModelName | None = None
     language: Short | None = None
     languages: list[Short] | None = None
@@ -39,24 +39,24 @@ class NoiseReduction(Fields):
     type: Literal["near_field", "far_field"] | None = None
 
 
-class Input(BaseModel):
-    """Here, null means off."""
+class SessionAudioInput(BaseModel):
+    """`session.audio.input`. Unlike elsewhere, null here means off."""
 
-    format: Format = Format()
-    transcription: Transcription | None = Transcription()
-    turn_detection: Detection | None = Detection()
+    format: RealtimeAudioFormat = RealtimeAudioFormat()
+    transcription: InputTranscription | None = InputTranscription()
+    turn_detection: TurnDetection | None = TurnDetection()
     noise_reduction: NoiseReduction | None = None
 
 
-class Output(Fields):
-    format: Format = Format()
+class SessionAudioOutput(Fields):
+    format: RealtimeAudioFormat = RealtimeAudioFormat()
     voice: VoiceName = ""
     speed: float = Field(default=1.0, ge=0.25, le=4)
 
 
-class Audio(Fields):
-    input: Input = Input()
-    output: Output = Output()
+class SessionAudio(Fields):
+    input: SessionAudioInput = SessionAudioInput()
+    output: SessionAudioOutput = SessionAudioOutput()
 
 
 class FlatTool(Function):
@@ -83,7 +83,7 @@ class SessionFields(Fields):
     model: ModelName = ""
     instructions: str = ""
     output_modalities: list[Literal["text", "audio"]] = Field(["audio"], min_length=1, max_length=2)
-    audio: Audio = Audio()
+    audio: SessionAudio = SessionAudio()
     tools: list[FlatTool] = Field(default=[], max_length=128)
     tool_choice: Literal["none", "auto", "required"] | ChosenTool = "auto"
     parallel_tool_calls: bool = True

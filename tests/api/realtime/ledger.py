@@ -108,7 +108,7 @@ def message(text, role="user", **more):
     return {"type": "message", "role": role, "content": [{"type": kind, "text": text}], **more}
 
 
-def heard(**fields):
+def audio_input(**fields):
     return {"audio": {"input": fields}}
 
 

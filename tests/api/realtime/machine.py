@@ -5,16 +5,16 @@ from dataclasses import replace
 
 import numpy as np
 
-from omni_ray.api.realtime.input.turns import VoiceActivity
-from omni_ray.api.realtime.jobs import Answer, Hear
+from omni_ray.api.realtime.input.turns import VadTurnDetector
+from omni_ray.api.realtime.jobs import DuplexRequest, ReplyRequest, TranscribeRequest
 from omni_ray.api.realtime.session import Session
-from omni_ray.api.realtime.settings import Settings
+from omni_ray.api.realtime.settings import SessionSettings
 from omni_ray.api.realtime.wire import read_event
 from omni_ray.api.service import Service
 from omni_ray.api.signing import Signer
 from omni_ray.config import Args
 from omni_ray.media.raw import pack
-from omni_ray.payload import Payload
+from omni_ray.messages import AudioChunk, DuplexAudio, DuplexText, ReplyChunk, TranscriptChunk
 from omni_ray.pipeline import Pipeline
 from tests.api.realtime.ledger import Ledger, b64, message
 from tests.scripted import SPEC
@@ -28,14 +28,14 @@ def by_loudness(audio):
 
 
 class Machine(Ledger):
-    def __init__(self, spec=WITH_TOOLS, asked=None, turn_taking=None, duplex=False, **limits):
+    def __init__(self, spec=WITH_TOOLS, settings=None, new_detector=None, duplex=False, **limits):
         super().__init__()
         self.now = 100.0
         service = Service(Pipeline([spec], {}), Args(asr="unused", limits=limits), Signer("test"))
         self.session = Session(
             service,
-            Settings(service, asked or {}, duplex),
-            turn_taking or (lambda: VoiceActivity(by_loudness)),
+            SessionSettings(service, settings or {}, duplex),
+            new_detector or (lambda: VadTurnDetector(by_loudness)),
             lambda: self.now,
         )
         self.collect()
@@ -43,8 +43,8 @@ class Machine(Ledger):
     def collect(self):
         """The new events."""
         first = len(self.events)
-        while self.session.behind:
-            self.session.listen()
+        while self.session.has_audio:
+            self.session.process_audio()
         while self.session.outbox:
             self.add(json.loads(json.dumps(self.session.outbox.popleft())))
         return self.events[first:]
@@ -66,7 +66,7 @@ class Machine(Ledger):
     def talk(self, seconds=0.5):
         return self.append(tone(seconds, 24_000))
 
-    def hush(self, seconds=0.7):
+    def silence(self, seconds=0.7):
         return self.append(np.zeros(int(seconds * 24_000)))
 
     def write(self, text, role="user", **more):
@@ -78,39 +78,48 @@ class Machine(Ledger):
     def retrieved(self, item_id):
         return self.send("conversation.item.retrieve", item_id=item_id)[0]["item"]
 
-    def runs(self, kind):
-        return [run for run in self.session.runs if isinstance(run.work, kind)]
+    def jobs(self, kind):
+        return [job for job in self.session.jobs if isinstance(job.request, kind)]
 
-    def give(self, run, *chunks, end=False, error=None):
-        run.chunks += map(Payload, chunks)
-        run.ended, run.error = end or bool(error), error
+    def deliver(self, job, *chunks, end=False, error=None):
+        job.chunks += [_typed(job.request, chunk) for chunk in chunks]
+        job.done, job.error = end or bool(error), error
         self.session.advance()
         return self.collect()
 
     def transcribe(self, text):
-        return self.give(self.runs(Hear)[0], {"text": text}, end=True)
+        return self.deliver(self.jobs(TranscribeRequest)[0], {"text": text}, end=True)
 
     def turn(self, text):
-        return self.talk() + self.hush() + self.transcribe(text)
+        return self.talk() + self.silence() + self.transcribe(text)
 
     @property
-    def answering(self):
-        (run,) = self.runs(Answer)
-        return run
+    def reply_job(self):
+        (job,) = self.jobs(ReplyRequest)
+        return job
 
     @property
     def prompt(self):
         """Without the instructions."""
-        messages = json.loads(self.answering.work.options["conversation"])["messages"]
+        messages = self.reply_job.request.options.conversation["messages"]
         return [(entry["role"], entry["content"]) for entry in messages[1:]]
 
     def answer(self, text, end=True, marks=True):
         """A word each second."""
-        run = self.answering
-        self.give(run, {"text": text, "offset": 0}, speech(text, marks))
+        job = self.reply_job
+        self.deliver(job, {"text": text, "offset": 0}, speech(text, marks))
         if end:
-            self.give(run, ending(), end=True)
+            self.deliver(job, ending(), end=True)
         return self.last
+
+
+def _typed(request, fields):
+    """A chunk, as the type that the pipeline gives for this request."""
+    if isinstance(request, TranscribeRequest):
+        return TranscriptChunk.of(fields)
+    if isinstance(request, DuplexRequest):
+        return (DuplexAudio if "audio" in fields else DuplexText).of(fields)
+    return (AudioChunk if "audio" in fields else ReplyChunk).of(fields)
 
 
 def speech(text, marks=True, level=0.25):

@@ -10,51 +10,53 @@ from hypothesis import strategies as st
 from playwright.sync_api import expect
 from websockets.exceptions import InvalidStatus
 
-from omni_ray.api.realtime.jobs import Converse
+from omni_ray.api.realtime.jobs import DuplexRequest
 from omni_ray.errors import InvalidRequest, StageTimeout
 from omni_ray.media.raw import unpack
-from omni_ray.stages import STAGES
+from omni_ray.runtime.streams import numbered
+from omni_ray.stages import STAGES, DuplexSpec
 from tests.api.realtime.caller import calling
-from tests.api.realtime.ledger import heard
+from tests.api.realtime.ledger import audio_input
 from tests.api.realtime.machine import Machine
 from tests.api.routes.test_voices import upload
 from tests.browser import microphone_file, photograph, playground
-from tests.scripted import SPEC
+from tests.scripted import SPEC, Stages
 from tests.snippets import run_snippet
-from tests.support import SENTENCES, serving, until
+from tests.support import SENTENCES, serving, tone, until
 from tests.tiny.requests import frames, image_file
 from tests.tiny.speech import BORIS
 
 DUPLEX = replace(SPEC, routes={**SPEC.routes, "duplex": STAGES})
+HALF_SECONDS = replace(DUPLEX, duplex=DuplexSpec(unit_seconds=0.5, sample_rate=24_000))
 
 
 class Model(Machine):
     """A unit's audio is a second at a level that names the unit."""
 
-    def __init__(self, seconds=3, **options):
-        super().__init__(DUPLEX, duplex=True, **options)
-        self.hush(seconds + 0.1)
-        (self.run,) = self.runs(Converse)
+    def __init__(self, seconds=3, spec=DUPLEX, **options):
+        super().__init__(spec, duplex=True, **options)
+        self.silence(seconds + 0.1)
+        (self.job,) = self.jobs(DuplexRequest)
 
     def units(self):
-        queue = self.run.work.units
+        queue = self.job.request.units
         return [queue.get_nowait() for _ in range(queue.qsize())]
 
     def listens(self, unit):
-        return self.give(self.run, {"offset": unit, "unit": unit, "text": ""})
+        return self.deliver(self.job, {"offset": unit, "unit": unit, "text": ""})
 
     def writes(self, unit, text, reply=0, ends=False, segment=None):
-        return self.give(self.run, _chunk(unit, reply, ends, segment) | {"text": text})
+        return self.deliver(self.job, _chunk(unit, reply, ends, segment) | {"text": text})
 
     def voices(self, unit, reply=0, ends=False, segment=None, samples=24_000):
         audio = {"audio": np.full(samples, (unit + 1) / 1024, np.float32), "sample_rate": 24_000}
-        return self.give(self.run, _chunk(unit, reply, ends, segment) | audio)
+        return self.deliver(self.job, _chunk(unit, reply, ends, segment) | audio)
 
     def says(self, unit, text, **fields):
         return self.writes(unit, text, **fields) + self.voices(unit, **fields)
 
     @property
-    def told(self):
+    def turns(self):
         return [
             (r.text, _units(r.audio), r.done and r.done["status"]) for r in self.replies.values()
         ]
@@ -76,11 +78,11 @@ def test_minicpm_o_listening_makes_no_response_and_a_turn_makes_one():
     model.says(2, "Yes, ")
     model.says(3, "", segment=2)
     model.writes(4, "yes.", ends=True)
-    assert model.told == [("Yes, Yes, yes.", [1, 2, 3], None)]
+    assert model.turns == [("Yes, Yes, yes.", [1, 2, 3], None)]
     model.writes(5, "Next.", reply=1)  # it waits for the first to finish
-    assert len(model.told) == 1
+    assert len(model.turns) == 1
     model.voices(4, ends=True)
-    assert model.told == [("Yes, Yes, yes.", [1, 2, 3, 4], "completed"), ("Next.", [], None)]
+    assert model.turns == [("Yes, Yes, yes.", [1, 2, 3, 4], "completed"), ("Next.", [], None)]
     assert model.voices(4, ends=True) == model.writes(4, "yes.", ends=True) == []
     assert model.says(6, "Stale.", reply=0, ends=True) == []
 
@@ -89,11 +91,11 @@ def test_minicpm_o_audio_waits_for_its_text_and_is_dropped_without_any():
     model = Model()
     assert model.voices(0) == model.voices(1) == model.writes(0, "") == []
     model.writes(1, "Hello.")
-    assert model.told == [("Hello.", [1], None)]
+    assert model.turns == [("Hello.", [1], None)]
     model.writes(2, " Silent.", ends=True)
     model.voices(2, ends=True, samples=0)
     assert model.says(3, "", reply=1, ends=True) == []
-    assert model.told == [("Hello. Silent.", [1], "completed")] and not model.errors
+    assert model.turns == [("Hello. Silent.", [1], "completed")] and not model.errors
 
 
 def test_minicpm_o_cancel_drops_what_was_under_way_and_hushes_the_model():
@@ -105,7 +107,7 @@ def test_minicpm_o_cancel_drops_what_was_under_way_and_hushes_the_model():
     assert [unit.get("hush") for unit in model.units()] == [True, None]
     assert model.says(3, "Old.", reply=1) == model.says(4, "", reply=1, ends=True) == []
     model.says(5, "New.", reply=2, ends=True)
-    assert model.told == [("One ", [0], "cancelled"), ("New.", [5], "completed")]
+    assert model.turns == [("One ", [0], "cancelled"), ("New.", [5], "completed")]
 
 
 def test_minicpm_o_chunks_have_their_rate_duration_and_marks_and_can_be_truncated():
@@ -136,21 +138,50 @@ def test_minicpm_o_backlog_is_bounded_and_the_client_is_told_once():
     for unit in range(1, 7):
         model.listens(unit)
     latest = model.units()
-    assert [round(100 * np.median(unit["audio"])) for unit in latest] == [46, 47, 48, 49]
-    assert latest[0]["text"] == "Still heard."
-    model.hush(9)
+    assert [round(100 * np.median(unit.audio)) for unit in latest] == [46, 47, 48, 49]
+    assert latest[0].text == "Still heard."
+    model.silence(9)
     assert len(model.errors) == 2
+
+
+def test_the_backlog_is_in_seconds_whatever_the_unit():
+    model = Model(seconds=5.5, spec=HALF_SECONDS, backlog_seconds=4)
+    assert len(model.units()) == 3 and not model.errors  # and eight more wait
+    model.silence(0.5)
+    assert [error["code"] for error in model.errors] == ["model_behind"]
+
+
+def test_units_have_the_length_and_rate_of_the_spec():
+    units = []
+
+    async def encoder(call):
+        async for number, unit in numbered(call.inputs, call.consumed):
+            units.append(unit)
+            yield {"offset": number}
+
+    async def thinker(call):
+        async for number, _ in numbered(call.inputs, call.consumed):
+            yield _chunk(number, 0, number == 3, number) | {"text": f"{number} "}
+
+    stages = Stages(spec=HALF_SECONDS, encoder=encoder, thinker=thinker)
+    with serving(stages.pipeline) as server, duplex_call(server) as caller:
+        caller.update(output_modalities=["text"])
+        caller.append(tone(2.3, 24_000))
+        assert caller.reply().text == "0 1 2 3 "
+    assert [(len(unit["audio"]), unit["sample_rate"]) for unit in units] == [(12_000, 24_000)] * 4
+    received = np.concatenate([unit["audio"] for unit in units])
+    assert received[500:] == pytest.approx(tone(2, 24_000)[500:], abs=0.01)
 
 
 def test_minicpm_o_decides_alone_and_vad_only_reports():
     model = Model()
     assert model.of("created")[0]["session"]["audio"]["input"]["turn_detection"] is None
-    rules = model.update(**heard(turn_detection={}))["audio"]["input"]["turn_detection"]
+    rules = model.update(**audio_input(turn_detection={}))["audio"]["input"]["turn_detection"]
     assert not rules["create_response"] and not rules["interrupt_response"]
     model.says(0, "Going on")
     model.turn("Wait!")
     assert model.of("completed")[0]["transcript"] == "Wait!"
-    assert model.told == [("Going on", [0], None)] and not model.errors
+    assert model.turns == [("Going on", [0], None)] and not model.errors
     assert model.respond()[0]["error"]["code"] == "cannot_create_in_duplex"
     assert model.update(instructions="Other.")["param"] == "session.instructions"
     assert model.update(audio={"output": {"speed": 2}})["param"] == "session.audio.output.speed"
@@ -162,13 +193,13 @@ def test_minicpm_o_decides_alone_and_vad_only_reports():
 
 
 def test_minicpm_o_in_text_alone_and_after_a_failure():
-    model = Model(asked={"output_modalities": ["text"]})
+    model = Model(settings={"output_modalities": ["text"]})
     model.writes(0, "Done.", ends=True)
     model.writes(1, "Cut", reply=1)
     with pytest.raises(StageTimeout):
-        model.give(model.run, error=StageTimeout("gone"))
+        model.deliver(model.job, error=StageTimeout("gone"))
     model.collect()
-    assert model.told == [("Done.", [], "completed"), ("Cut", [], "failed")]
+    assert model.turns == [("Done.", [], "completed"), ("Cut", [], "failed")]
 
 
 @st.composite
@@ -194,7 +225,8 @@ def test_minicpm_o_events_in_any_order_tell_the_same_turns(units, data):
         text.append(
             (model.writes, (unit, words), fields) if fields else (model.listens, (unit,), {})
         )
-        audio += [(model.voices, (unit,), fields)] * bool(fields)
+        if fields:
+            audio.append((model.voices, (unit,), fields))
         if fields and fields["segment"] is not None:
             said, voiced, _ = expected.get(fields["reply"], ("", [], None))
             status = "completed" if fields["ends"] else None
@@ -203,17 +235,17 @@ def test_minicpm_o_events_in_any_order_tell_the_same_turns(units, data):
     while text or audio:
         if len(past) == cancel_at:
             model.send("response.cancel")
-            sent, before = len(model.units()), model.told
+            sent, before = len(model.units()), model.turns
         queue = data.draw(st.sampled_from([q for q in (text, audio) if q]))
         past.append(queue.pop(0))
         for act, values, fields in (past[-1], data.draw(st.sampled_from(past))):  # and one again
             act(*values, **fields)
     if not sent:
-        assert model.told == list(expected.values())
+        assert model.turns == list(expected.values())
         return
     early = {fields["reply"] for _, fields in units[:sent] if fields}
-    assert model.told[: len(before)] == before and all(status for *_, status in before)
-    later = model.told[len(before) :]
+    assert model.turns[: len(before)] == before and all(status for *_, status in before)
+    later = model.turns[len(before) :]
     assert all(turn in [t for n, t in expected.items() if n not in early] for turn in later)
 
 
@@ -261,9 +293,9 @@ def test_minicpm_o_stops_speaking_in_a_deleted_voice(mini, name, tmp_path, monke
             until(lambda: mini.stages["vocoder"].host.health()["calls"])
             assert server.http.delete(f"/v1/audio/voices/{name}").is_success
             caller.append(np.zeros(24_000 * 11))
-            told = caller.until("response.created", "error")
-            assert told["error"]["param"] == "audio.output.voice"
-            assert f"'{name}'" in told["error"]["message"]
+            event = caller.until("response.created", "error")
+            assert event["error"]["param"] == "audio.output.voice"
+            assert f"'{name}'" in event["error"]["message"]
 
 
 def test_minicpm_o_in_the_playground(mini, api, tmp_path, monkeypatch):

@@ -3,7 +3,7 @@
 import pytest
 
 from omni_ray.errors import StageLost
-from tests.api.realtime.ledger import heard, message
+from tests.api.realtime.ledger import audio_input, message
 from tests.api.realtime.machine import Machine, ending, speech
 
 REPLY = "One two three four five six."
@@ -26,15 +26,15 @@ def known(machine):
 
 
 def test_speech_stops_a_reply_and_nothing_of_it_follows(machine):
-    run, reply = machine.answering, machine.answer(REPLY, end=False)
+    job, reply = machine.reply_job, machine.answer(REPLY, end=False)
     machine.now += 2.2
     events = machine.talk()
     assert events[0]["type"] == "input_audio_buffer.speech_started"
     assert reply.ending == ("cancelled", "turn_detected")
     assert reply.done["output"][0]["status"] == "incomplete"
-    assert machine.session.runs == []
-    assert machine.give(run, speech("Late"), ending(), end=True) == []
-    machine.hush()
+    assert machine.session.jobs == []
+    assert machine.deliver(job, speech("Late"), ending(), end=True) == []
+    machine.silence()
     machine.transcribe("Stop.")
     assert machine.prompt == [("user", "Count."), ("assistant", "One two"), ("user", "Stop.")]
 
@@ -49,10 +49,10 @@ def test_speech_cuts_a_reply_that_is_fully_sent_and_still_playing(machine, playe
 
 
 def test_a_stall_in_the_audio_is_not_counted_as_heard(machine):
-    run = machine.answering
-    machine.give(run, {"text": REPLY}, speech(REPLY) | {"audio": speech("One")["audio"]})
+    job = machine.reply_job
+    machine.deliver(job, {"text": REPLY}, speech(REPLY) | {"audio": speech("One")["audio"]})
     machine.now += 10
-    machine.give(run, speech("two three four", marks=False))
+    machine.deliver(job, speech("two three four", marks=False))
     machine.now += 1
     machine.talk()
     assert known(machine) == "One two"
@@ -83,21 +83,21 @@ def test_without_marks_the_cut_is_in_proportion(machine):
 
 
 def test_without_marks_text_that_ran_ahead_is_not_counted_as_heard(machine):
-    machine.give(machine.answering, {"text": "word " * 200}, speech("two seconds", marks=False))
+    machine.deliver(machine.reply_job, {"text": "word " * 200}, speech("two seconds", marks=False))
     truncate(machine, 2000)
     assert machine.last.ending == ("cancelled", "client_cancelled")
     assert len(known(machine).split()) == 6
 
 
 def test_an_unheard_reply_leaves_the_users_turns_together(machine):
-    machine.give(machine.answering, {"text": REPLY})
+    machine.deliver(machine.reply_job, {"text": REPLY})
     machine.turn("To ten.")
     assert machine.prompt == [("user", "Count.\nTo ten.")]
 
 
 def test_a_failed_reply_keeps_only_what_was_spoken(machine):
-    run = machine.answering
-    machine.give(run, {"text": REPLY}, speech("One two"), error=StageLost("gone"))
+    job = machine.reply_job
+    machine.deliver(job, {"text": REPLY}, speech("One two"), error=StageLost("gone"))
     assert machine.last.done["status_details"]["error"]["code"] == "stage_lost"
     assert known(machine) == "One two"
 
@@ -105,7 +105,7 @@ def test_a_failed_reply_keeps_only_what_was_spoken(machine):
 def test_cancel_ends_a_reply_once(machine):
     machine.send("response.cancel")
     assert machine.last.ending == ("cancelled", "client_cancelled")
-    assert machine.last.done["output"] == machine.session.runs == []
+    assert machine.last.done["output"] == machine.session.jobs == []
     error = machine.send("response.cancel")[0]["error"]
     assert error["code"] == "response_cancel_not_active"
     assert error["message"].startswith("Cancellation failed")
@@ -122,11 +122,11 @@ def test_deleting_a_reply_stops_it(machine):
     machine.answer(REPLY, end=False)
     machine.send("conversation.item.delete", item_id=machine.order[1])
     assert machine.last.ending == ("cancelled", "client_cancelled")
-    assert len(machine.order) == 1 and machine.session.runs == []
+    assert len(machine.order) == 1 and machine.session.jobs == []
 
 
 def test_without_interruption_the_next_answer_waits(machine):
-    machine.update(**heard(turn_detection={"interrupt_response": False}))
+    machine.update(**audio_input(turn_detection={"interrupt_response": False}))
     machine.turn("And then?")
     assert len(machine.replies) == 1
     machine.answer(REPLY)

@@ -1,13 +1,18 @@
 """Conversations with real models, through the `openai` SDK."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 
 from omni_ray.config import Args
 from omni_ray.in_process import load_pipeline
 from omni_ray.media.raw import RATES, unpack
+from omni_ray.runtime.streams import numbered
 from tests.api.realtime.caller import calling
-from tests.api.realtime.ledger import heard
+from tests.api.realtime.ledger import audio_input
+from tests.api.realtime.test_turns import OMNI
+from tests.scripted import Stages
 from tests.snippets import run_snippet
 from tests.support import LLM, SENTENCES, VOICES, serving, sound_file, wer, words
 from tests.tiny.requests import OPTIONS
@@ -44,6 +49,32 @@ def test_a_spoken_turn_in_each_format(api, sent, received):
         assert wer(SENTENCES[4], transcript(api, call.reply().audio, received)) <= 0.125
 
 
+@pytest.mark.parametrize("rate", [8000, 24_000])
+def test_a_model_gets_the_audio_at_its_own_rate(api, rate):
+    inputs = {}
+
+    async def encoder(call):
+        async for number, clip in numbered(call.inputs, call.consumed):
+            inputs[call.task] = clip
+            yield {"offset": number, "bulk": {"states": clip["audio"]}}
+
+    routes = {**OMNI.routes, "chat": ("encoder", "thinker")}
+    spec = replace(OMNI, routes=routes, audio_input=replace(OMNI.audio_input, sample_rate=rate))
+    with serving(Stages(spec=spec, encoder=encoder).pipeline) as server, calling(server) as call:
+        call.server = api  # for real speech, since the VAD drops anything else
+        call.update(**audio_input(turn_detection=None))
+        call.say(SENTENCES[2], silence=0)
+        call.sdk.input_audio_buffer.commit()
+        seconds = call.until("transcription.completed")["usage"]["seconds"]
+        call.sdk.response.create()
+        call.reply()
+    for task in ("transcribe", "chat"):
+        audio = inputs[task]["audio"]
+        assert inputs[task]["sample_rate"] == rate
+        assert len(audio) / rate == pytest.approx(seconds, abs=0.05)
+        assert words(api.hear(sound_file(audio, rate)).text) == words(SENTENCES[2])
+
+
 def test_the_snippet_in_the_docs(api, capsys):
     assert len(run_snippet("openai", api.url)["answer"]) > 24_000
     assert capsys.readouterr().out.strip()
@@ -60,7 +91,7 @@ def test_noise_and_silence_begin_no_turn(api):
 
 def test_a_transcription_session_gives_each_sentence(api):
     with calling(api, model="whisper-1", extra_query={"intent": "transcription"}) as call:
-        call.update(**heard(transcription={"model": "gpt-transcribe", "language": "en"}))
+        call.update(**audio_input(transcription={"model": "gpt-transcribe", "language": "en"}))
         for sentence in SENTENCES[:6]:
             call.say(sentence)
         said = [call.until("completed")["transcript"] for _ in range(6)]

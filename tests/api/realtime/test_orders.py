@@ -8,21 +8,21 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, initialize, invariant, precondition, rule
 
-from omni_ray.api.realtime.jobs import Hear
+from omni_ray.api.realtime.jobs import TranscribeRequest
 from omni_ray.api.schemas.events import EVENTS
 from omni_ray.errors import ContextTooLong, StageLost
-from tests.api.realtime.ledger import heard, message
+from tests.api.realtime.ledger import audio_input, message
 from tests.api.realtime.machine import WITH_TOOLS, Machine, ending
 from tests.api.realtime.test_turns import OMNI
 
 PICK = st.integers(0, 99)
 
 
-class Orders(RuleBasedStateMachine):
+class RandomOrders(RuleBasedStateMachine):
     @initialize(spec=st.sampled_from([WITH_TOOLS, OMNI]))
     def begin(self, spec):
         self.it = Machine(spec, buffer_seconds=3)
-        self.runs = []  # a run's audio has its place here as its level
+        self.jobs = []  # a job's audio has its place here as its level
         self.stale = set()
         self.owners = {}
         self.checked = 0
@@ -30,7 +30,7 @@ class Orders(RuleBasedStateMachine):
     @rule(seconds=st.sampled_from([0.04, 0.3, 1.2]))
     def talk(self, seconds):
         interrupts = (self.rules_in_force() or {}).get("interrupt_response")
-        spoken = [run for run in self.it.session.runs if getattr(run.work, "voice", None)]
+        spoken = [job for job in self.it.session.jobs if getattr(job.request, "voice", None)]
         events = self.it.talk(seconds)
         if interrupts and any(event["type"].endswith("speech_started") for event in events):
             self.stale.update(spoken)
@@ -40,16 +40,16 @@ class Orders(RuleBasedStateMachine):
         return shown[-1]["audio"]["input"]["turn_detection"]
 
     @rule(seconds=st.sampled_from([0.2, 0.7]))
-    def hush(self, seconds):
+    def silence(self, seconds):
         self.it.now += seconds
-        self.it.hush(seconds)
+        self.it.silence(seconds)
 
     @rule(text=st.sampled_from(["Hello.", ""]))
     def whole_turn(self, text):
         self.talk(0.3)
-        self.hush(0.7)
-        while runs := self.it.runs(Hear):
-            self.it.give(runs[0], {"text": text}, end=True)
+        self.silence(0.7)
+        while jobs := self.it.jobs(TranscribeRequest):
+            self.it.deliver(jobs[0], {"text": text}, end=True)
 
     @rule(kind=st.sampled_from(["commit", "clear"]))
     def buffer(self, kind):
@@ -58,11 +58,11 @@ class Orders(RuleBasedStateMachine):
     @rule(
         change=st.sampled_from(
             [
-                *(heard(turn_detection={"interrupt_response": on}) for on in (True, False)),
-                *(heard(turn_detection={"create_response": on}) for on in (True, False)),
+                *(audio_input(turn_detection={"interrupt_response": on}) for on in (True, False)),
+                *(audio_input(turn_detection={"create_response": on}) for on in (True, False)),
                 *({"output_modalities": [kind]} for kind in ("text", "audio")),
                 *({"type": kind} for kind in ("transcription", "realtime")),
-                heard(turn_detection=None),
+                audio_input(turn_detection=None),
             ]
         )
     )
@@ -91,35 +91,35 @@ class Orders(RuleBasedStateMachine):
         item_id = self.it.order[-1 - pick % len(self.it.order)]
         self.it.send(f"conversation.item.{kind}", item_id=item_id, audio_end_ms=ms)
 
-    @precondition(lambda self: any(not run.ended for run in self.runs))
+    @precondition(lambda self: any(not job.done for job in self.jobs))
     @rule(pick=PICK, result=st.sampled_from(["more"] * 4 + ["end", "call", "lost", "long"]))
     def result(self, pick, result):
-        """Work that was stopped may still deliver, as it can in a race."""
-        going = [run for run in self.runs if not run.ended]
-        run = going[-1 - pick % len(going)]
+        """A job that was cancelled may still deliver, as it can in a race."""
+        going = [job for job in self.jobs if not job.done]
+        job = going[-1 - pick % len(going)]
         errors = {"lost": StageLost("lost"), "long": ContextTooLong("long")}
         calls = [{"name": "f", "arguments": "{}"}] if result == "call" else None
         chunks = [{"text": " word"} if result == "more" else ending(tool_calls=calls)]
-        if result == "more" and getattr(run.work, "voice", None):
-            audio = np.full(2400, (self.runs.index(run) + 1) / 32768, np.float32)
+        if result == "more" and getattr(job.request, "voice", None):
+            audio = np.full(2400, (self.jobs.index(job) + 1) / 32768, np.float32)
             chunks.append({"audio": audio, "sample_rate": 24_000})
         if result in errors:
-            self.it.give(run, error=errors[result])
+            self.it.deliver(job, error=errors[result])
         else:
-            self.it.give(run, *chunks, end=result != "more")
+            self.it.deliver(job, *chunks, end=result != "more")
 
     @invariant()
     def no_audio_is_stale(self):
         for event in self.it.events[self.checked :]:
             if event["type"] == "response.output_audio.delta":
                 (level,) = set(np.frombuffer(base64.b64decode(event["delta"]), "<i2"))
-                assert self.runs[level - 1] not in self.stale
+                assert self.jobs[level - 1] not in self.stale
                 assert self.owners.setdefault(event["response_id"], level) == level
         self.checked = len(self.it.events)
-        listed = self.it.session.runs
+        listed = self.it.session.jobs
         assert not self.stale.intersection(listed)
-        self.stale.update(run for run in self.runs if not run.ended and run not in listed)
-        self.runs += [run for run in listed if run not in self.runs]
+        self.stale.update(job for job in self.jobs if not job.done and job not in listed)
+        self.jobs += [job for job in listed if job not in self.jobs]
 
     @invariant()
     def speech_never_interleaves(self):
@@ -129,14 +129,14 @@ class Orders(RuleBasedStateMachine):
         if not hasattr(self, "it"):
             return
         self.it.send("input_audio_buffer.clear")
-        while runs := self.it.session.runs:
-            self.it.give(runs[0], ending(), end=True)
+        while jobs := self.it.session.jobs:
+            self.it.deliver(jobs[0], ending(), end=True)
         assert len(self.it.of("response.done")) == len(self.it.replies)
         for item_id in self.it.order:
             assert self.it.retrieved(item_id)["status"] != "in_progress"
 
 
-TestOrders = Orders.TestCase
+TestOrders = RandomOrders.TestCase
 TestOrders.settings = settings(max_examples=150, stateful_step_count=50)
 
 NAMES = (

@@ -5,7 +5,7 @@ import json
 import pytest
 
 from omni_ray.api.realtime.conversation.history import MOST_ITEMS
-from omni_ray.api.realtime.jobs import Answer, Hear, Read
+from omni_ray.api.realtime.jobs import ReadAloudRequest, ReplyRequest, TranscribeRequest
 from omni_ray.errors import ContextTooLong
 from omni_ray.media.raw import pack
 from tests.api.realtime.ledger import b64, message
@@ -38,7 +38,7 @@ def test_an_audio_item_is_transcribed_unless_it_has_a_transcript(machine):
     content = [{"type": "input_text", "text": "A"}, audio, audio | {"transcript": "C"}]
     machine.send("conversation.item.create", item=message("") | {"content": content})
     machine.respond()
-    assert len(machine.runs(Hear)) == 1
+    assert len(machine.jobs(TranscribeRequest)) == 1
     assert machine.transcribe("B")[1]["content_index"] == 1
     assert machine.prompt == [("user", "A\nB\nC")]
 
@@ -100,9 +100,9 @@ def test_a_bad_event_gets_one_error_and_changes_nothing(machine, event, code, pa
 def test_a_response_has_its_own_settings_and_the_session_keeps_its(machine):
     machine.respond(output_modalities=["text"], max_output_tokens=7, metadata={"k": "v"})
     assert machine.last.created["metadata"] == {"k": "v"}
-    assert machine.answering.work.options["max_tokens"] == 7
+    assert machine.reply_job.request.options.max_tokens == 7
     assert machine.respond()[0]["error"]["code"] == "conversation_already_has_active_response"
-    machine.give(machine.answering, {"text": "Cut"}, ending("length"), end=True)
+    machine.deliver(machine.reply_job, {"text": "Cut"}, ending("length"), end=True)
     assert machine.last.ending == ("incomplete", "max_output_tokens")
     assert machine.last.done["output"][0]["content"] == [{"type": "output_text", "text": "Cut"}]
     assert machine.update() == machine.events[0]["session"]
@@ -123,14 +123,14 @@ def test_a_function_is_called_and_its_output_is_answered(machine):
     machine.update(tools=TOOLS)
     machine.turn("Is it raining?")
     call = {"name": "weather", "arguments": '{"city": "Oslo"}'}
-    events = machine.give(machine.answering, ending("tool_calls", tool_calls=[call]), end=True)
+    events = machine.deliver(machine.reply_job, ending("tool_calls", tool_calls=[call]), end=True)
     assert (events[0]["item"]["arguments"], events[0]["item"]["status"]) == ("", "in_progress")
     assert call.items() <= machine.of("arguments.done")[0].items()
     (item,) = machine.last.done["output"]
     output = {"type": "function_call_output", "call_id": item["call_id"], "output": "No."}
     machine.send("conversation.item.create", item=output)
     machine.respond()
-    conversation = json.loads(machine.answering.work.options["conversation"])
+    conversation = machine.reply_job.request.options.conversation
     called, answered = conversation["messages"][-2:]
     assert called["tool_calls"][0]["function"]["arguments"] == {"city": "Oslo"}
     assert answered == {"role": "tool", "content": "No.", "tool_call_id": item["call_id"]}
@@ -154,10 +154,10 @@ def test_a_function_is_called_and_its_output_is_answered(machine):
         "Read the user's message aloud exactly as written, word for word, in its language.",
     ],
 )
-def test_an_order_to_read_goes_straight_to_speech(machine, instructions):
+def test_a_command_to_read_goes_straight_to_speech(machine, instructions):
     machine.respond(instructions=instructions, input=[message("What is *2+2*?")])
-    assert [run.work.text for run in machine.runs(Read)] == ["What is *2+2*?"]
-    assert machine.runs(Answer) == []
+    assert [job.request.text for job in machine.jobs(ReadAloudRequest)] == ["What is *2+2*?"]
+    assert machine.jobs(ReplyRequest) == []
 
 
 @pytest.mark.parametrize(
@@ -181,16 +181,16 @@ def test_other_instructions_go_to_the_llm(machine, instructions):
 
 def test_the_text_to_read_may_be_in_the_instructions_or_the_conversation(machine):
     machine.respond(instructions="Say exactly the following:\nGood day.\nBye.", input=[])
-    assert machine.runs(Read)[0].work.text == "Good day.\nBye."
-    machine = Machine(asked={"instructions": "Be kind."})
+    assert machine.jobs(ReadAloudRequest)[0].request.text == "Good day.\nBye."
+    machine = Machine(settings={"instructions": "Be kind."})
     machine.respond(instructions="Be kind.\nSay exactly: Welcome.")
-    assert machine.runs(Read)[0].work.text == "Welcome."
+    assert machine.jobs(ReadAloudRequest)[0].request.text == "Welcome."
     for session in ({"instructions": READ}, {"model": "tts-1"}):
-        machine = Machine(asked=session)
+        machine = Machine(settings=session)
         machine.write("Old.")
         machine.write("New.")
         machine.respond()
-        assert machine.runs(Read)[0].work.text == "New."
+        assert machine.jobs(ReadAloudRequest)[0].request.text == "New."
 
 
 @pytest.mark.parametrize("conversation", ["auto", "none"])
@@ -199,9 +199,9 @@ def test_texts_sent_without_waiting_are_read_in_order(machine, conversation):
         machine.respond(conversation=conversation, instructions=READ, input=[message(text)])
     machine.send("response.cancel", response_id=list(machine.replies)[1])
     for text in ("One.", "Three."):
-        (run,) = machine.session.runs
-        assert run.work.text == text
-        machine.give(run, {"text": text}, speech(text), end=True)
+        (job,) = machine.session.jobs
+        assert job.request.text == text
+        machine.deliver(job, {"text": text}, speech(text), end=True)
     assert [reply.text for reply in machine.replies.values()] == ["One.", "", "Three."]
     assert not machine.errors
 
@@ -212,7 +212,7 @@ def test_a_response_that_waits_does_not_see_what_was_deleted(machine):
     machine.write("Secret.", id="s")
     machine.respond()
     machine.send("conversation.item.delete", item_id="s")
-    machine.give(machine.runs(Read)[0], end=True)
+    machine.deliver(machine.jobs(ReadAloudRequest)[0], end=True)
     assert machine.prompt == [("user", "Kept.")]
 
 
@@ -220,15 +220,15 @@ def test_the_limits_on_audio_are_for_a_whole_input():
     machine = Machine(media_parts=2)
     item = message("") | {"content": [{"type": "input_audio", "audio": "AAAAAAAA"}]}
     assert machine.respond(input=[item] * 3)[0]["error"]["param"] == "response.input"
-    assert machine.session.runs == []
+    assert machine.session.jobs == []
 
 
-def test_a_message_that_cannot_fit_is_forgotten_alone(machine):
+def test_a_message_that_cannot_fit_is_evicted_alone(machine):
     machine.write("I am Bob.")
     machine.write("word " * 9000)
     machine.respond()
-    while machine.session.runs:
-        machine.give(machine.answering, error=ContextTooLong("long"))
+    while machine.session.jobs:
+        machine.deliver(machine.reply_job, error=ContextTooLong("long"))
     machine.write("Who am I?")
     machine.respond()
     assert machine.prompt == [("user", "I am Bob.\nWho am I?")]
@@ -243,24 +243,24 @@ def long_conversation(machine):
     machine.respond()
 
 
-def test_old_turns_are_forgotten_when_the_context_is_full(machine):
+def test_old_turns_are_evicted_when_the_context_is_full(machine):
     long_conversation(machine)
-    assert machine.give(machine.answering, error=ContextTooLong("long")) == []
+    assert machine.deliver(machine.reply_job, error=ContextTooLong("long")) == []
     assert [content for _, content in machine.prompt] == ["Q5", "A5", "Q6", "A6", "Q7", "A7", "Q8"]
-    assert "Rules." in machine.answering.work.options["conversation"]
+    assert "Rules." in machine.reply_job.request.options.conversation["messages"][0]["content"]
     machine.answer("A8")
     machine.respond()
     assert machine.prompt[0] == ("user", "Q5")
 
 
 @pytest.mark.parametrize("truncation", ["auto", "disabled"])
-def test_what_cannot_fit_fails_and_forgets_nothing(machine, truncation):
+def test_what_cannot_fit_fails_and_evicts_nothing(machine, truncation):
     machine.update(truncation=truncation)
     long_conversation(machine)
-    while machine.session.runs:
-        last_try = machine.answering.work.options
-        machine.give(machine.answering, error=ContextTooLong("long"))
-    assert not last_try["leave_room"]
+    while machine.session.jobs:
+        last_try = machine.reply_job.request.options
+        machine.deliver(machine.reply_job, error=ContextTooLong("long"))
+    assert not last_try.leave_room
     assert machine.last.done["status_details"]["error"]["code"] == "context_length_exceeded"
     machine.respond()
     assert len(machine.prompt) == 17
@@ -274,4 +274,4 @@ def test_memory_is_bounded_and_system_messages_stay(count, size, kept):
         machine.write("x" * size)
     machine.respond()
     assert machine.prompt == [("user", "\n".join(["x" * size] * kept))]
-    assert "Rules." in machine.answering.work.options["conversation"]
+    assert "Rules." in machine.reply_job.request.options.conversation["messages"][0]["content"]

@@ -2,7 +2,7 @@ from dataclasses import replace
 
 import pytest
 
-from tests.api.realtime.ledger import heard, message
+from tests.api.realtime.ledger import audio_input, message
 from tests.api.realtime.machine import Machine
 from tests.scripted import SPEC
 
@@ -29,19 +29,21 @@ def test_an_absent_field_is_kept_and_null_switches_off():
     machine = Machine()
     usual = machine.events[0]["session"]
     machine.update(
-        instructions="Be brief.", tools=[TOOL], **heard(turn_detection={"threshold": 0.7})
+        instructions="Be brief.", tools=[TOOL], **audio_input(turn_detection={"threshold": 0.7})
     )
-    session = machine.update(**heard(turn_detection={"type": "semantic_vad"}, transcription=None))
+    session = machine.update(
+        **audio_input(turn_detection={"type": "semantic_vad"}, transcription=None)
+    )
     rules = session["audio"]["input"]["turn_detection"]
     assert (rules["type"], rules["threshold"]) == ("semantic_vad", 0.7)
     assert session["audio"]["input"]["transcription"] is None
     assert session["instructions"] == "Be brief."
     assert session["tools"][0]["parameters"] == TOOL["parameters"]
-    session = machine.update(instructions=None, **heard(turn_detection=None))
+    session = machine.update(instructions=None, **audio_input(turn_detection=None))
     assert session["audio"]["input"]["turn_detection"] is None
     assert session["instructions"] == usual["instructions"]
     assert machine.update(unknown={"a": 1}) == session
-    on_again = machine.update(**heard(turn_detection={"type": "server_vad"}))
+    on_again = machine.update(**audio_input(turn_detection={"type": "server_vad"}))
     assert on_again["audio"]["input"]["turn_detection"] == usual["audio"]["input"]["turn_detection"]
 
 
@@ -70,10 +72,10 @@ def test_what_was_echoed_can_be_sent_back():
         ({"input_audio_format": "g711_ulaw"}, "input_audio_format"),
         ({"audio": {"output": {"voice": "nobody"}}}, "audio.output.voice"),
         ({"audio": {"output": {"speed": 9}}}, "audio.output.speed"),
-        (heard(format={"type": "audio/pcm", "rate": 16_000}), "audio.input.format.rate"),
-        (heard(format={"type": "audio/opus"}), "audio.input.format.type"),
-        (heard(turn_detection={"threshold": 2}), "audio.input.turn_detection.threshold"),
-        (heard(transcription={"language": "xx"}), "audio.input.transcription.language"),
+        (audio_input(format={"type": "audio/pcm", "rate": 16_000}), "audio.input.format.rate"),
+        (audio_input(format={"type": "audio/opus"}), "audio.input.format.type"),
+        (audio_input(turn_detection={"threshold": 2}), "audio.input.turn_detection.threshold"),
+        (audio_input(transcription={"language": "xx"}), "audio.input.transcription.language"),
         ({"tools": [TOOL]}, "tools"),
         ({"tools": [{"type": "mcp", "name": "x"}]}, "tools[0].type"),
         ({"tool_choice": "required"}, "tool_choice"),
@@ -93,11 +95,11 @@ def test_clients_that_commit_by_themselves_get_no_vad(model):
     def rules(session):
         return session["audio"]["input"]["turn_detection"]
 
-    machine = Machine(asked={"type": "transcription"})
+    machine = Machine(settings={"type": "transcription"})
     assert rules(machine.events[0]["session"])
-    assert rules(machine.update(**heard(transcription={"model": model}))) is None
-    assert rules(machine.update(**heard(turn_detection={"type": "server_vad"})))
-    assert rules(Machine().update(**heard(transcription={"model": model})))
+    assert rules(machine.update(**audio_input(transcription={"model": model}))) is None
+    assert rules(machine.update(**audio_input(turn_detection={"type": "server_vad"})))
+    assert rules(Machine().update(**audio_input(transcription={"model": model})))
 
 
 def test_a_server_with_only_asr_transcribes():
@@ -116,11 +118,11 @@ def test_a_server_with_only_an_llm_writes():
     assert "`tts`" in machine.update(output_modalities=["audio"])["message"]
     machine.write("Hi")
     machine.respond()
-    assert machine.answering.work.voice is None
+    assert machine.reply_job.request.voice is None
 
 
 def test_a_server_with_only_tts_reads():
     machine = Machine(only("speak"))
     machine.write("What is two and two?")
     machine.respond()
-    assert machine.session.runs[0].work.text == "What is two and two?"
+    assert machine.session.jobs[0].request.text == "What is two and two?"

@@ -12,7 +12,7 @@ from websockets.sync.client import connect
 
 from omni_ray.runtime.metrics import FIRST_AUDIO, SESSIONS
 from tests.api.realtime.caller import calling
-from tests.api.realtime.ledger import b64, heard
+from tests.api.realtime.ledger import audio_input, b64
 from tests.scripted import Stages
 from tests.support import Recorder, error_of, serving, tone, until
 
@@ -33,7 +33,7 @@ def status(server, query="", **options):
         return refusal.response.status_code
 
 
-def last_words(socket):
+def closing_error(socket):
     with pytest.raises(ConnectionClosed) as closed:
         while True:
             event = json.loads(socket.recv())
@@ -63,7 +63,11 @@ def test_a_client_secret_opens_its_session_on_any_replica_until_it_expires():
         serving(pipeline, ["good"], secret="another deployment") as stranger,
     ):
         secrets = first.openai.with_options(api_key="good").realtime.client_secrets
-        session = {"type": "realtime", "instructions": "Be brief.", **heard(turn_detection=None)}
+        session = {
+            "type": "realtime",
+            "instructions": "Be brief.",
+            **audio_input(turn_detection=None),
+        }
         secret = secrets.create(
             session=session, expires_after={"anchor": "created_at", "seconds": 60}
         )
@@ -124,7 +128,7 @@ def test_an_idle_session_is_closed():
         serving(Stages().pipeline, limits={"idle_seconds": 0.1}) as server,
         opened(server) as socket,
     ):
-        assert last_words(socket) == ("session_expired", 1000)
+        assert closing_error(socket) == ("session_expired", 1000)
 
 
 def test_a_dropped_socket_and_a_cancel_stop_every_stage_and_no_other_session():
@@ -162,8 +166,8 @@ def test_a_client_that_does_not_read_holds_up_the_stages_and_is_dropped():
         opened(server, "?model=tts-1", compression=None, max_queue=1, close_timeout=0) as socket,
     ):
         text = {"type": "input_text", "text": "1 " * 40_000}
-        order = {"input": [{"role": "user", "content": [text]}]}
-        socket.send(json.dumps({"type": "response.create", "response": order}))
+        response = {"input": [{"role": "user", "content": [text]}]}
+        socket.send(json.dumps({"type": "response.create", "response": response}))
         until(lambda: stages["vocoder"].made and not stages.running)
         assert stages["vocoder"].made < 10_000
 
@@ -173,9 +177,9 @@ def test_a_client_that_floods_is_dropped():
     with (
         serving(stages.pipeline) as server,
         opened(server) as socket,
-        patch("omni_ray.api.realtime.session.Session.busy", True),
+        patch("omni_ray.api.realtime.session.Session.ready", False),
     ):
         event = {"type": "input_audio_buffer.append", "audio": b64(tone(100).tobytes())}
         for _ in range(4):
             socket.send(json.dumps(event))
-        assert last_words(socket) == ("too_large", 1008)
+        assert closing_error(socket) == ("too_large", 1008)

@@ -1,18 +1,18 @@
-"""What a conversation is made of."""
+"""Conversation items and their content parts."""
 
 import base64
 import math
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
-from omni_ray.api.realtime.jobs import Run
+from omni_ray.api.realtime.jobs import TranscriptionJob
 from omni_ray.api.realtime.wire import new_id
-from omni_ray.api.routes.transcription import joined_text
 from omni_ray.errors import OmniError
 from omni_ray.media.raw import RATES, RawFormat, pack, unpack
 from omni_ray.media.resample import resampled
 from omni_ray.media.vad import SAMPLE_RATE
 from omni_ray.payload import Array
+from omni_ray.pipeline.transcripts import joined_text
 from omni_ray.text.marks import WordMark, heard_by_marks, heard_in_proportion, usual_duration
 
 KEPT_SECONDS = 120  # of the user's latest audio; transcripts stand in for the rest
@@ -20,22 +20,22 @@ Role = Literal["system", "user", "assistant", "function_call", "function_call_ou
 
 
 @dataclass(eq=False)
-class Part:
-    """Written text. Each kind of part has its `words`: what the next reply is told."""
+class ItemPart:
+    """A text part, and the base of the others. `current_text` is what a prompt gets of it."""
 
     text: str = ""
 
     @property
-    def words(self) -> str:
+    def current_text(self) -> str:
         return self.text
 
 
 @dataclass(eq=False)
-class Utterance(Part):
-    """The user's speech. Its clip is let go once it is old."""
+class InputAudioPart(ItemPart):
+    """The user's speech. Its clip is released once it is old."""
 
     clip: bytes = b""
-    audio_input: Run | None = None  # until its transcript has been announced
+    transcription: TranscriptionJob | None = None  # until its transcript has been announced
     error: OmniError | None = None
 
     @property
@@ -44,90 +44,93 @@ class Utterance(Part):
 
     @property
     def pending(self) -> bool:
-        return bool(self.audio_input and not self.audio_input.ended)
+        return bool(self.transcription and not self.transcription.done)
 
     @property
-    def words(self) -> str:
-        return joined_text(self.audio_input.chunks) if self.audio_input else self.text
+    def current_text(self) -> str:
+        return joined_text(self.transcription.chunks) if self.transcription else self.text
 
 
 @dataclass(eq=False)
-class Picture(Part):
-    frames: Array | None = None  # until the model is given them
+class ImagePart(ItemPart):
+    """An image, which only a duplex session takes."""
+
+    frames: Array | None = None  # until they are sent to the model
 
 
 @dataclass(eq=False)
-class Speech(Part):
-    """A spoken reply. The whole text stays, so that a client can correct our estimate of a cut."""
+class OutputAudioPart(ItemPart):
+    """A spoken reply. All its text is kept, so that a client can correct our truncation."""
 
     speed: float = 1.0
     seconds: float = 0.0  # sent so far
     marks: list[WordMark] = field(default_factory=list)
-    whole: bool = False  # the audio says all of the text
-    truncated: float = math.inf  # by the client
-    _heard: str | None = None
+    complete: bool = False  # the audio says all of the text
+    truncated_at: float = math.inf  # by the client
+    _played_text: str | None = None
 
     @property
-    def words(self) -> str:
-        return self.text if self._heard is None else self._heard
+    def current_text(self) -> str:
+        return self.text if self._played_text is None else self._played_text
 
     def cut(self, seconds: float) -> None:
-        seconds = min(seconds, self.seconds, self.truncated)
-        if self.whole and seconds >= self.seconds - 0.001:
-            self._heard = None
+        """Truncate `current_text` to what the first so many seconds of audio say."""
+        seconds = min(seconds, self.seconds, self.truncated_at)
+        if self.complete and seconds >= self.seconds - 0.001:
+            self._played_text = None
         elif self.marks:
-            self._heard = heard_by_marks(self.text, self.marks, seconds)
+            self._played_text = heard_by_marks(self.text, self.marks, seconds)
         else:
             # The text of an unfinished reply is ahead of its audio.
-            duration = max(self.seconds, 0 if self.whole else usual_duration(self.text, self.speed))
-            self._heard = heard_in_proportion(self.text, seconds, duration)
+            expected = 0 if self.complete else usual_duration(self.text, self.speed)
+            self._played_text = heard_in_proportion(self.text, seconds, max(self.seconds, expected))
 
 
 @dataclass(eq=False)
 class Item:
-    """A function's arguments, or its output, are its one part."""
+    """A message, a function call or its output. The last two have one text part."""
 
     role: Role
-    parts: list[Part]
+    parts: list[ItemPart]
     id: str = field(default_factory=lambda: new_id("item"))
     status: Literal["in_progress", "completed", "incomplete"] = "completed"
     name: str = ""
     call_id: str = ""
-    forgotten: bool = False  # it no longer fits the model's context
+    evicted: bool = False  # it no longer fits the model's context
 
     @property
-    def words(self) -> str:
-        return "\n".join(filter(None, (part.words for part in self.parts)))
+    def current_text(self) -> str:
+        return "\n".join(filter(None, (part.current_text for part in self.parts)))
 
     @property
     def characters(self) -> int:
         return sum(len(part.text) + 1 for part in self.parts)
 
     @property
-    def utterances(self) -> list[Utterance]:
-        return [part for part in self.parts if isinstance(part, Utterance)]
+    def audio_parts(self) -> list[InputAudioPart]:
+        return [part for part in self.parts if isinstance(part, InputAudioPart)]
 
-    def shown(self, audio: RawFormat | None = None) -> dict[str, Any]:
-        """With a format, it includes the user's audio."""
+    def to_json(self, audio: RawFormat | None = None) -> dict[str, Any]:
+        """The item as events carry it. With a format, it includes the user's audio."""
         head = {"id": self.id, "object": "realtime.item", "status": self.status}
         call = {"type": self.role, "call_id": self.call_id}
         if self.role == "function_call":
-            return head | call | {"name": self.name, "arguments": self.words}
+            return head | call | {"name": self.name, "arguments": self.current_text}
         if self.role == "function_call_output":
-            return head | call | {"output": self.words}
+            return head | call | {"output": self.current_text}
         content = [self._content(part, audio) for part in self.parts]
         return {**head, "type": "message", "role": self.role, "content": content}
 
-    def _content(self, part: Part, audio: RawFormat | None) -> dict[str, Any]:
-        if isinstance(part, Speech):
-            return {"type": "output_audio", "transcript": part.words}
-        if isinstance(part, Picture):
+    def _content(self, part: ItemPart, audio: RawFormat | None) -> dict[str, Any]:
+        if isinstance(part, OutputAudioPart):
+            return {"type": "output_audio", "transcript": part.current_text}
+        if isinstance(part, ImagePart):
             return {"type": "input_image"}
-        if not isinstance(part, Utterance):
+        if not isinstance(part, InputAudioPart):
             kind = "output_text" if self.role == "assistant" else "input_text"
             return {"type": kind, "text": part.text}
-        shown = {"type": "input_audio", "transcript": None if part.audio_input else part.text}
+        content = {"type": "input_audio", "transcript": None if part.transcription else part.text}
         if audio and 0 < part.seconds <= KEPT_SECONDS:
             data = pack(resampled(unpack(part.clip), SAMPLE_RATE, RATES[audio]), audio)
-            shown["audio"] = base64.b64encode(data).decode()
-        return shown
+            content["audio"] = base64.b64encode(data).decode()
+        return content

@@ -1,99 +1,99 @@
-"""Items as the conversation that a thinker takes, and which of them to forget."""
+"""Builds a chat request from items, and picks the items to evict when the context is full."""
 
-import json
 from collections.abc import Sequence
-from typing import Any
 
 from omni_ray.api.inputs.conversation import plain_call
-from omni_ray.api.realtime.conversation.items import Item, Utterance
-from omni_ray.api.realtime.jobs import Answer
-from omni_ray.api.realtime.settings import Settings
+from omni_ray.api.realtime.conversation.items import InputAudioPart, Item
+from omni_ray.api.realtime.jobs import ReplyRequest
+from omni_ray.api.realtime.settings import SessionSettings
 from omni_ray.api.schemas.chat import FunctionCall, ToolCall
 from omni_ray.api.schemas.session import Retention
+from omni_ray.messages import ChatMessage, ChatOptions, ContentPart
 
-# Forgetting much at once keeps the prompt's start, and so its cached keys, for many turns.
+# Evicting much at once keeps the prompt's start, and so its prefix cache, for many turns.
 KEPT_SHARE, MOST_KEPT = 0.5, 0.8
 LETTERS_A_SECOND, LETTERS_A_MESSAGE = 50, 20  # that cost as many tokens
 SHORT = 100  # letters; if no more than this overflows, the context is at fault
 
 
-def answer_to(
-    items: Sequence[Item], settings: Settings, multimodal: bool, fit: bool
-) -> Answer | None:
-    """None while a transcript that it needs is missing.
+def build_reply_request(
+    items: Sequence[Item], settings: SessionSettings, multimodal: bool, can_evict: bool
+) -> ReplyRequest | None:
+    """The request that answers these items, or None while a transcript that it needs is missing.
 
-    With `fit`, the thinker refuses a prompt that leaves little room for the reply.
+    With `can_evict`, the thinker refuses a prompt that leaves little room for the reply.
     """
-    messages: list[dict[str, Any]] = []
+    messages: list[ChatMessage] = []
+    contents: list[list[ContentPart]] = []  # of each message
     clips: list[bytes] = []
-    calls: set[str] = set()
+    call_ids: set[str] = set()
 
-    def message(role: str) -> dict[str, Any]:
-        # Interruptions leave two turns of one role together, which many templates refuse.
+    def add(role: str, *parts: ContentPart) -> ChatMessage:
+        # Barge-in leaves two turns of one role together, which many templates refuse.
         if not messages or messages[-1]["role"] != role or role == "tool":
-            messages.append({"role": role, "content": []})
+            messages.append(ChatMessage(role=role, content=""))
+            contents.append([])
+        contents[-1] += parts
         return messages[-1]
 
     if settings.fields.instructions:
-        message("system")["content"].append(settings.fields.instructions)
+        add("system", ContentPart(type="text", text=settings.fields.instructions))
     for item in items:
         if item.role == "function_call":
-            calls.add(item.call_id)
-            function = FunctionCall(name=item.name, arguments=item.words)
+            call_ids.add(item.call_id)
+            function = FunctionCall(name=item.name, arguments=item.current_text)
             call = plain_call(ToolCall(id=item.call_id, function=function))
-            message("assistant").setdefault("tool_calls", []).append(call)
+            add("assistant").setdefault("tool_calls", []).append(call)
         elif item.role == "function_call_output":
-            if item.call_id in calls:
-                message("tool").update(content=[item.words], tool_call_id=item.call_id)
+            if item.call_id in call_ids:
+                output = add("tool", ContentPart(type="text", text=item.current_text))
+                output["tool_call_id"] = item.call_id
         else:
             for part in item.parts:
-                if isinstance(part, Utterance) and multimodal and part.clip:
+                if isinstance(part, InputAudioPart) and multimodal and part.clip:
                     clips.append(part.clip)
-                    message(item.role)["content"].append(None)
-                elif isinstance(part, Utterance) and part.pending:
+                    add(item.role, ContentPart(type="audio"))
+                elif isinstance(part, InputAudioPart) and part.pending:
                     return None
-                elif part.words:
-                    message(item.role)["content"].append(part.words)
-    if all(entry["role"] != "user" for entry in messages):
-        message("user")  # a greeting; templates want someone to answer
-    conversation = [entry | {"content": _content(entry["content"])} for entry in messages]
-    options = {
-        "conversation": json.dumps({"messages": conversation, **settings.tools}),
-        "max_tokens": settings.fields.max_output_tokens,
-        "leave_room": fit and len(_forgettable(items, settings)) > 1,
-    }
-    return Answer(options, tuple(clips), settings.voice)
+                elif part.current_text:
+                    add(item.role, ContentPart(type="text", text=part.current_text))
+    if all(message["role"] != "user" for message in messages):
+        add("user")  # a greeting; templates want someone to answer
+    for message, parts in zip(messages, contents, strict=True):
+        has_audio = any(part["type"] == "audio" for part in parts)
+        message["content"] = parts if has_audio else "\n".join(part["text"] for part in parts)
+    options = ChatOptions(
+        conversation={"messages": messages, **settings.tools},
+        max_tokens=settings.fields.max_output_tokens,
+        leave_room=can_evict and len(_evictable(items, settings)) > 1,
+    )
+    return ReplyRequest(options, tuple(clips), settings.voice)
 
 
-def oldest(items: Sequence[Item], settings: Settings) -> list[Item]:
-    """Whole turns, if possible. System messages and the last item stay."""
-    truncation, turns = settings.fields.truncation, _forgettable(items, settings)
+def items_to_evict(items: Sequence[Item], settings: SessionSettings) -> list[Item]:
+    """The oldest items, in whole turns if possible. System messages and the last item stay."""
+    truncation, evictable = settings.fields.truncation, _evictable(items, settings)
     share = truncation.retention_ratio if isinstance(truncation, Retention) else KEPT_SHARE
-    starts = [place for place, item in enumerate(turns) if place and item.role == "user"]
-    sizes = [*map(_size, turns)]
-    room = min(share, MOST_KEPT) * sum(sizes)
-    places = starts or range(1, len(turns))
-    return turns[: next((p for p in places if sum(sizes[p:]) <= room), max(places, default=0))]
+    sizes = [_size(item) for item in evictable]
+    budget = min(share, MOST_KEPT) * sum(sizes)
+    any_cut = range(1, len(evictable))
+    cuts = [cut for cut in any_cut if evictable[cut].role == "user"] or any_cut
+    fitting = (cut for cut in cuts if sum(sizes[cut:]) <= budget)
+    return evictable[: next(fitting, max(cuts, default=0))]
 
 
-def too_long(items: Sequence[Item], settings: Settings) -> list[Item]:
-    """The item at fault, if any, in a prompt that does not fit with nothing left to forget."""
+def oversized_items(items: Sequence[Item], settings: SessionSettings) -> list[Item]:
+    """The item at fault, if any, in a prompt that does not fit with nothing left to evict."""
     fixed = settings.size + sum(_size(item) for item in items if item.role == "system")
-    return [item for item in _forgettable(items, settings) if _size(item) > fixed + SHORT]
+    return [item for item in _evictable(items, settings) if _size(item) > fixed + SHORT]
 
 
-def _forgettable(items: Sequence[Item], settings: Settings) -> list[Item]:
+def _evictable(items: Sequence[Item], settings: SessionSettings) -> list[Item]:
     if settings.fields.truncation == "disabled":
         return []
     return [item for item in items if item.role != "system"]
 
 
 def _size(item: Item) -> float:
-    seconds = sum(part.seconds for part in item.utterances if not part.words)
-    return LETTERS_A_MESSAGE + len(item.words) + LETTERS_A_SECOND * seconds
-
-
-def _content(pieces: list[str | None]) -> Any:
-    if None not in pieces:
-        return "\n".join(map(str, pieces))
-    return [{"type": "audio"} if p is None else {"type": "text", "text": p} for p in pieces]
+    seconds = sum(part.seconds for part in item.audio_parts if not part.current_text)
+    return LETTERS_A_MESSAGE + len(item.current_text) + LETTERS_A_SECOND * seconds

@@ -1,16 +1,16 @@
-"""Recognises a request to read a text aloud. An LLM would as soon answer the text."""
+"""Recognises a request to read a text aloud. An LLM might answer the text instead."""
 
 import re
 from collections.abc import Sequence
 
-from omni_ray.api.realtime.conversation.items import Item, Utterance
-from omni_ray.api.realtime.settings import Settings
+from omni_ray.api.realtime.conversation.items import Item
+from omni_ray.api.realtime.settings import SessionSettings
 
 VERB = r"(read|repeat|say|speak)( out| back)?"
 OBJECT = r"(\S+ ){0,3}?(text|message|input|words|this|it|following)( back)?"
 FAITHFULLY = r"(aloud|out loud|verbatim|word for word|exactly)"
-# Orders only: many an assistant is told that its answers "will be read aloud".
-ORDER = re.compile(
+# Commands only: many an assistant is told that its answers "will be read aloud".
+READ_COMMAND = re.compile(
     r"\s*((please|just|only) )?("
     r"you are an? (text[- ]to[- ]speech|tts) (engine|renderer|model|system|service)(\s*$|,| that )"
     rf"|{VERB} {OBJECT},? {FAITHFULLY}\b"
@@ -30,23 +30,20 @@ SEARCHED = 2000  # characters
 
 
 def text_to_read(
-    items: Sequence[Item], own_input: bool, settings: Settings, session: Settings
+    items: Sequence[Item], own_input: bool, settings: SessionSettings, session: SessionSettings
 ) -> str | None:
-    """`items` are the response's own input, or else the conversation."""
+    """The text to speak verbatim, if any. `items` are the response's input, or the conversation."""
     instructions = settings.fields.instructions
     added = instructions.removeprefix(session.fields.instructions)  # LiveKit sends both
     if not (own_input and items) and (found := DICTATION.match(added)):
         return found["text"]
     items = items if own_input else items[-1:]
-    written = bool(items) and all(
-        item.role == "user" and not any(isinstance(part, Utterance) for part in item.parts)
-        for item in items
-    )
+    typed = bool(items) and all(item.role == "user" and not item.audio_parts for item in items)
     # In a conversation, a later sentence is more likely one rule among an agent's many.
     sentences = re.split(r"[.!\n]", instructions[:SEARCHED])[: None if own_input else 1]
-    ordered = settings.only_reads or any(
-        ORDER.match(s) and not MORE_TO_DO.search(s) for s in sentences
+    commanded = settings.tts_only or any(
+        READ_COMMAND.match(s) and not MORE_TO_DO.search(s) for s in sentences
     )
-    if written and ordered and settings.spoken:
-        return "\n".join(item.words for item in items)
+    if typed and commanded and settings.spoken:
+        return "\n".join(item.current_text for item in items)
     return None

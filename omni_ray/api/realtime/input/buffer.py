@@ -6,50 +6,54 @@ from omni_ray.media.vad import SAMPLE_RATE
 from omni_ray.payload import Array
 
 
-class Buffer:
+class InputAudioBuffer:
+    """Audio is `put` as the client sent it, and `read` decodes it into the 16-bit buffer."""
+
     def __init__(self) -> None:
         self.start = 0
-        self._held = bytearray()
-        self._form: RawFormat = "audio/pcm"
+        self._pcm = bytearray()
+        self._format: RawFormat = "audio/pcm"
         self._unread = bytearray()  # as it came
         self._resampler = Resampler(SAMPLE_RATE)
 
     @property
     def end(self) -> int:
-        return self.start + len(self._held) // 2
+        return self.start + len(self._pcm) // 2
 
     @property
     def seconds(self) -> float:
-        return len(self._held) / 2 / SAMPLE_RATE
+        return len(self._pcm) / 2 / SAMPLE_RATE
 
     @property
-    def behind(self) -> bool:
+    def has_unread(self) -> bool:
         return len(self._unread) >= self._width
 
     def put(self, data: bytes, form: RawFormat) -> None:
-        if form != self._form:
-            self._form = form
+        if form != self._format:
+            self._format = form
             self._unread.clear()  # half a sample at most
         self._unread += data
 
     def read(self, seconds: float) -> Array:
-        """Takes in up to so much of what was put."""
-        size = self._width * min(len(self._unread) // self._width, int(seconds * RATES[self._form]))
-        audio = unpack(bytes(self._unread[:size]), self._form)
+        """Decode and resample up to so much of what was put. Keep it, and return it too."""
+        size = self._width * min(
+            len(self._unread) // self._width, int(seconds * RATES[self._format])
+        )
+        audio = unpack(bytes(self._unread[:size]), self._format)
         del self._unread[:size]
-        audio = self._resampler.feed(audio, RATES[self._form])
-        self._held += pack(audio)
+        audio = self._resampler.feed(audio, RATES[self._format])
+        self._pcm += pack(audio)
         return audio
 
     def flush(self) -> None:
-        self._held += pack(self._resampler.flush())
+        self._pcm += pack(self._resampler.flush())
 
     def until(self, position: int) -> bytes:
-        return bytes(self._held[: 2 * (position - self.start)])
+        return bytes(self._pcm[: 2 * (position - self.start)])
 
     def drop(self, position: int) -> None:
         if position > self.start:
-            del self._held[: 2 * (position - self.start)]
+            del self._pcm[: 2 * (position - self.start)]
             self.start = position
 
     def clear(self) -> None:
@@ -59,4 +63,4 @@ class Buffer:
 
     @property
     def _width(self) -> int:
-        return bytes_a_second(self._form) // RATES[self._form]
+        return bytes_a_second(self._format) // RATES[self._format]

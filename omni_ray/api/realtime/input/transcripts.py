@@ -1,4 +1,4 @@
-"""Transcribes the user's audio, and tells the client, in the order that it was said."""
+"""Transcribes committed audio, and sends the transcripts in the order spoken."""
 
 from collections import deque
 from itertools import islice
@@ -6,61 +6,63 @@ from typing import Any
 
 from omni_ray.api.context import error_body
 from omni_ray.api.outputs.timeline import timeline
-from omni_ray.api.realtime.conversation.items import Item, Utterance
-from omni_ray.api.realtime.jobs import Run
+from omni_ray.api.realtime.conversation.items import InputAudioPart, Item
+from omni_ray.api.realtime.jobs import TranscriptionJob
 from omni_ray.api.realtime.state import SessionState
 
-AT_ONCE = 4
+MAX_CONCURRENT = 4
 
 
-class Transcripts:
-    def __init__(self, shared: SessionState) -> None:
-        self._shared = shared
-        self._waiting: deque[tuple[Item, Utterance]] = deque()
-        self._told = 0  # characters of the first
+class TranscriptQueue:
+    """The parts that await a transcript. The first few run, and only the first sends events."""
 
-    @property
-    def runs(self) -> list[Run]:
-        return [part.audio_input for _, part in islice(self._waiting, AT_ONCE) if part.audio_input]
+    def __init__(self, state: SessionState) -> None:
+        self._state = state
+        self._queue: deque[tuple[Item, InputAudioPart]] = deque()
+        self._sent_characters = 0  # of the first part's transcript
 
     @property
-    def busy(self) -> bool:
-        return len(self._waiting) > AT_ONCE
+    def jobs(self) -> list[TranscriptionJob]:
+        running = islice(self._queue, MAX_CONCURRENT)
+        return [part.transcription for _, part in running if part.transcription]
+
+    @property
+    def full(self) -> bool:
+        return len(self._queue) > MAX_CONCURRENT
 
     def add(self, item: Item) -> None:
-        self._waiting += [(item, part) for part in item.utterances if part.audio_input]
+        self._queue += [(item, part) for part in item.audio_parts if part.transcription]
 
-    def deleted(self, item: Item) -> None:
-        if self._waiting and self._waiting[0][0] is item:
-            self._told = 0
-        self._waiting = deque(entry for entry in self._waiting if entry[0] is not item)
+    def remove(self, item: Item) -> None:
+        if self._queue and self._queue[0][0] is item:
+            self._sent_characters = 0
+        self._queue = deque(entry for entry in self._queue if entry[0] is not item)
 
     def advance(self) -> None:
-        while self._waiting:
-            item, part = self._waiting[0]
-            run, words = part.audio_input, part.words
-            assert run
-            if words[self._told :]:
-                self._tell(item, part, "delta", delta=words[self._told :])
-            self._told = len(words)
-            if not run.ended:
+        while self._queue:
+            item, part = self._queue[0]
+            job, text = part.transcription, part.current_text
+            assert job
+            if delta := text[self._sent_characters :]:
+                self._send(item, part, "delta", delta=delta)
+            self._sent_characters = len(text)
+            if not job.done:
                 return
-            self._waiting.popleft()
-            self._told = 0
-            part.text, part.error, part.audio_input = words, run.error, None
-            if run.error:
-                self._tell(item, part, "failed", **error_body(run.error))
+            self._queue.popleft()
+            self._sent_characters = 0
+            part.text, part.error, part.transcription = text, job.error, None
+            if job.error:
+                self._send(item, part, "failed", **error_body(job.error))
             else:
                 usage = {"type": "duration", "seconds": round(part.seconds, 3)}
-                began = min((span.start for span in run.spans), default=0)
-                spans = timeline(run.spans, began, self._shared.clock())
-                self._tell(item, part, "completed", transcript=words, usage=usage, timeline=spans)
+                started_at = min((span.start for span in job.spans), default=0)
+                spans = timeline(job.spans, started_at, self._state.clock())
+                self._send(item, part, "completed", transcript=text, usage=usage, timeline=spans)
 
-    def _tell(self, item: Item, part: Utterance, step: str, **fields: Any) -> None:
-        shared = self._shared
-        wanted = shared.settings.input.transcription or not shared.settings.converses
-        if wanted and item in shared.history.items:
-            shared.outbox.send(
+    def _send(self, item: Item, part: InputAudioPart, step: str, **fields: Any) -> None:
+        wanted = self._state.settings.input.transcription or self._state.settings.transcription_only
+        if wanted and item in self._state.history.items:
+            self._state.outbox.send(
                 f"conversation.item.input_audio_transcription.{step}",
                 item_id=item.id,
                 content_index=item.parts.index(part),

@@ -1,4 +1,4 @@
-"""One response, from `response.created` to `response.done`."""
+"""One response, and its events from `response.created` to `response.done`."""
 
 import base64
 from collections.abc import Sequence
@@ -8,211 +8,220 @@ from typing import Any
 from omni_ray.api.context import error_body
 from omni_ray.api.inputs.conversation import new_call_id
 from omni_ray.api.outputs.timeline import timeline
-from omni_ray.api.realtime.conversation.items import Item, Part, Speech
-from omni_ray.api.realtime.jobs import Run
+from omni_ray.api.realtime.conversation.items import Item, ItemPart, OutputAudioPart
+from omni_ray.api.realtime.jobs import ResponseJob
 from omni_ray.api.realtime.output.playhead import Playhead
-from omni_ray.api.realtime.settings import Settings, shown_format
+from omni_ray.api.realtime.settings import SessionSettings, format_json
 from omni_ray.api.realtime.state import SessionState
 from omni_ray.api.realtime.wire import new_id
 from omni_ray.errors import OmniError
 from omni_ray.media.raw import RATES, pack
 from omni_ray.media.resample import Resampler
-from omni_ray.payload import Array, Payload
+from omni_ray.messages import AudioChunk, ReplyChunk
+from omni_ray.payload import Array
 from omni_ray.pipeline import Span
 from omni_ray.runtime.metrics import FIRST_AUDIO
 from omni_ray.text.marks import WordMark
 
 
 @dataclass
-class Order:
-    settings: Settings
+class ResponseRequest:
+    """What a response is to do, as `response.create` or turn detection asked."""
+
+    settings: SessionSettings
     items: list[Item]  # what it answers
-    began: float  # when the user's wait did
-    own_input: bool = False
-    inside: bool = True  # its output joins the conversation
-    reading: str | None = None
+    started_at: float  # when the user began to wait
+    own_input: bool = False  # `items` came with the request, and are not the conversation
+    out_of_band: bool = False  # its output does not join the conversation
+    text_to_read: str | None = None
     metadata: dict[str, str] | None = None
     spans: Sequence[Span] = ()  # of the turn that it answers
-    owed: Sequence[Item] = ()  # the turns that VAD wanted answered
-    forgotten: list[Item] = field(default_factory=list)
+    turns: Sequence[Item] = ()  # that VAD wanted answered
+    to_evict: list[Item] = field(default_factory=list)
+
+    @property
+    def lane(self) -> str:
+        """Responses in one lane run one at a time, so that speech never interleaves."""
+        if self.settings.spoken:
+            return "speech"
+        return "aside" if self.out_of_band else "reply"
 
     @property
     def size(self) -> int:
         own = self.items if self.own_input else ()
-        clips = sum(len(part.clip) for item in own for part in item.utterances)
+        clips = sum(len(part.clip) for item in own for part in item.audio_parts)
         return self.settings.size + clips + sum(item.characters for item in own)
 
 
 class Response:
-    def __init__(self, order: Order, shared: SessionState, playhead: Playhead) -> None:
-        self.id = new_id("resp")
-        self.order = order
-        self.size = order.size
-        self.run: Run | None = None
-        self.output: list[Item] = []
-        self._shared = shared
-        self._playhead = playhead
-        self._form = order.settings.output.format.type
-        self._resampler = Resampler(RATES[self._form])
-        self._speech = Speech(speed=order.settings.output.speed)
-        self._part = self._speech if order.settings.spoken else Part()
-        self._last = Payload()
-        self._marks_told = 0
-        shared.outbox.send("response.created", response=self._shown("in_progress"))
+    """Turns the pipeline's chunks into output items and server events."""
 
-    def take(self, chunk: Payload) -> None:
-        if "audio" in chunk:
-            words = chunk.option("words", tuple, ())
-            self._speech.marks += [WordMark(w["word"], w["start"], w["end"]) for w in words]
-            self._play(self._resampler.feed(chunk.array("audio"), chunk.need("sample_rate", int)))
+    def __init__(self, request: ResponseRequest, state: SessionState, playhead: Playhead) -> None:
+        self.id = new_id("resp")
+        self.request = request
+        self.size = request.size
+        self.job: ResponseJob | None = None
+        self.output: list[Item] = []
+        self._state = state
+        self._settings = request.settings
+        self._playhead = playhead
+        self._format = self._settings.output.format.type
+        self._resampler = Resampler(RATES[self._format])
+        self._audio = OutputAudioPart(speed=self._settings.output.speed)
+        self._part = self._audio if self._settings.spoken else ItemPart()
+        self._last_text = ReplyChunk(offset=0, text="")
+        self._marks_sent = 0
+        state.outbox.send("response.created", response=self._to_json("in_progress"))
+
+    def add(self, chunk: ReplyChunk | AudioChunk) -> None:
+        if isinstance(chunk, AudioChunk):
+            self._audio.marks += [WordMark(w.word, w.start, w.end) for w in chunk.words or ()]
+            self._send_audio(self._resampler.feed(chunk.audio, chunk.sample_rate))
             return
-        self._last = chunk
-        if text := chunk.need("text", str):
+        self._last_text = chunk
+        if chunk.text:
             self._open_message()
-            self._part.text += text
-            spoken = self.order.settings.spoken
-            self._tell(f"output_{'audio_transcript' if spoken else 'text'}.delta", delta=text)
+            self._part.text += chunk.text
+            kind = "output_audio_transcript" if self._settings.spoken else "output_text"
+            self._send(f"{kind}.delta", delta=chunk.text)
 
     def finish(self) -> None:
-        self._play(self._resampler.flush())
-        self._speech.whole = True
-        calls = self._last.option("tool_calls", tuple, ())
-        cut_short = self._last.get("finish_reason") == "length"
+        self._send_audio(self._resampler.flush())
+        self._audio.complete = True
+        calls = self._last_text.tool_calls or ()
+        cut_short = self._last_text.finish_reason == "length"
         if not calls:
             self._open_message()
-        self._close_message(whole=not cut_short)
-        for call in calls if self.order.settings.fields.parallel_tool_calls else calls[:1]:
-            self._call(call["name"], call["arguments"])
+        self._close_message(complete=not cut_short)
+        for call in calls if self._settings.fields.parallel_tool_calls else calls[:1]:
+            self._send_call(call.name, call.arguments)
         if cut_short:
-            self._done("incomplete", reason="max_output_tokens")
+            self._send_done("incomplete", reason="max_output_tokens")
         else:
-            self._done("completed")
+            self._send_done("completed")
 
     def cancel(self, reason: str) -> None:
-        self._break_off("cancelled", reason=reason)
-        self._playhead.stop(self._speech)
+        self._abort("cancelled", reason=reason)
+        self._playhead.stop(self._audio)
 
     def fail(self, error: OmniError) -> None:
-        self._break_off("failed", **error_body(error))
+        self._abort("failed", **error_body(error))
 
-    def _break_off(self, status: str, **details: Any) -> None:
-        self._close_message(whole=False)
-        self._done(status, **details)
-        self._speech.cut(self._speech.seconds)  # the text was ahead of the audio
+    def _abort(self, status: str, **details: Any) -> None:
+        self._close_message(complete=False)
+        self._send_done(status, **details)
+        self._audio.cut(self._audio.seconds)  # the text was ahead of the audio
 
-    def _play(self, audio: Array) -> None:
-        rate = RATES[self._form]
+    def _send_audio(self, audio: Array) -> None:
+        rate = RATES[self._format]
         for start in range(0, len(audio), rate):  # some clients refuse large messages
             self._open_message()
-            if not self._speech.seconds:
-                waited = self._shared.clock() - self.order.began
-                self._shared.service.metrics.record(FIRST_AUDIO, waited, endpoint="realtime")
+            if not self._audio.seconds:
+                waited = self._state.clock() - self.request.started_at
+                self._state.service.metrics.record(FIRST_AUDIO, waited, endpoint="realtime")
             piece = audio[start : start + rate]
-            self._playhead.add(self._speech, len(piece) / rate)
-            details = self._details(len(piece), rate) if self.order.settings.duplex else {}
-            delta = base64.b64encode(pack(piece, self._form)).decode()
-            self._tell("output_audio.delta", delta=delta, **details)
+            self._playhead.add(self._audio, len(piece) / rate)
+            extra = self._duplex_fields(len(piece), rate) if self._settings.duplex else {}
+            delta = base64.b64encode(pack(piece, self._format)).decode()
+            self._send("output_audio.delta", delta=delta, **extra)
 
-    def _details(self, samples: int, rate: int) -> dict[str, Any]:
-        marks, self._marks_told = self._speech.marks[self._marks_told :], len(self._speech.marks)
-        timed = [mark.shown for mark in marks]
-        return {"sample_rate": rate, "duration_ms": round(1000 * samples / rate), "marks": timed}
+    def _duplex_fields(self, samples: int, rate: int) -> dict[str, Any]:
+        marks = [mark.shown for mark in self._audio.marks[self._marks_sent :]]
+        self._marks_sent += len(marks)
+        return {"sample_rate": rate, "duration_ms": round(1000 * samples / rate), "marks": marks}
 
     def _open_message(self) -> None:
         if not self.output:
-            item = self._open(Item("assistant", [], status="in_progress"))
-            item.parts.append(self._part)
-            self._tell("content_part.added", part=self._shown_part())
+            self._open_item(Item("assistant", []), self._part)
+            self._send("content_part.added", part=self._part_json())
 
-    def _close_message(self, whole: bool) -> None:
+    def _close_message(self, complete: bool) -> None:
         if not self.output:
             return
-        if self.order.settings.spoken:
-            self._tell("output_audio.done")
-            self._tell("output_audio_transcript.done", transcript=self._part.text)
+        if self._settings.spoken:
+            self._send("output_audio.done")
+            self._send("output_audio_transcript.done", transcript=self._part.text)
         else:
-            self._tell("output_text.done", text=self._part.text)
-        self._tell("content_part.done", part=self._shown_part())
-        self._close(whole)
+            self._send("output_text.done", text=self._part.text)
+        self._send("content_part.done", part=self._part_json())
+        self._close_item(complete)
 
-    def _call(self, name: str, arguments: str) -> None:
+    def _send_call(self, name: str, arguments: str) -> None:
         call_id = new_call_id()
-        item = self._open(
-            Item("function_call", [], status="in_progress", name=name, call_id=call_id)
-        )
-        item.parts.append(Part(arguments))
-        self._tell("function_call_arguments.delta", call_id=call_id, delta=arguments)
-        self._tell("function_call_arguments.done", call_id=call_id, name=name, arguments=arguments)
-        self._close(whole=True)
+        self._open_item(Item("function_call", [], name=name, call_id=call_id), ItemPart(arguments))
+        self._send("function_call_arguments.delta", call_id=call_id, delta=arguments)
+        self._send("function_call_arguments.done", call_id=call_id, name=name, arguments=arguments)
+        self._close_item(complete=True)
 
-    def _open(self, item: Item) -> Item:
-        history, order = self._shared.history, self.order
-        if order.inside:
+    def _open_item(self, item: Item, part: ItemPart) -> None:
+        """Announce an output item while it is empty, and then give it its part."""
+        history, request = self._state.history, self.request
+        item.status = "in_progress"
+        if not request.out_of_band:
             # Right after what it answers, though more may have been said since.
-            before = self.output or (() if order.own_input else order.items)
+            before = self.output or (() if request.own_input else request.items)
             last = next((other for other in reversed(before) if other in history.items), None)
             history.add(item, history.items.index(last) + 1 if last else None)
         self.output.append(item)
-        self._tell_item("added")
-        return item
+        self._send_item("added")
+        item.parts.append(part)
 
-    def _close(self, whole: bool) -> None:
-        self.output[-1].status = "completed" if whole else "incomplete"
-        self._tell_item("done")
+    def _close_item(self, complete: bool) -> None:
+        self.output[-1].status = "completed" if complete else "incomplete"
+        self._send_item("done")
 
-    def _tell_item(self, step: str) -> None:
-        item, place = self.output[-1], self._place()
-        self._shared.outbox.send(f"response.output_item.{step}", **place, item=item.shown())
-        self._shared.history.announce(item, step)
-
-    def _tell(self, kind: str, **fields: Any) -> None:
+    def _send_item(self, step: str) -> None:
         item = self.output[-1]
-        content = {"content_index": 0} if item.role == "assistant" else {}
-        fields = {**self._place(), "item_id": item.id, **content, **fields}
-        self._shared.outbox.send(f"response.{kind}", **fields)
+        self._state.outbox.send(f"response.output_item.{step}", **self._ids(), item=item.to_json())
+        self._state.history.announce(item, step)
 
-    def _place(self) -> dict[str, Any]:
+    def _send(self, kind: str, **fields: Any) -> None:
+        item = self.output[-1]
+        index = {"content_index": 0} if item.role == "assistant" else {}
+        fields = {**self._ids(), "item_id": item.id, **index, **fields}
+        self._state.outbox.send(f"response.{kind}", **fields)
+
+    def _ids(self) -> dict[str, Any]:
         return {"response_id": self.id, "output_index": len(self.output) - 1}
 
-    def _shown_part(self) -> dict[str, str]:
-        if self.order.settings.spoken:
+    def _part_json(self) -> dict[str, str]:
+        if self._settings.spoken:
             return {"type": "audio", "transcript": self._part.text}
         return {"type": "text", "text": self._part.text}
 
-    def _done(self, status: str, **details: Any) -> None:
-        read = self._last.option("prompt_tokens", int, 0)
-        written = self._last.option("offset", int, 0) + len(self._last.option("tokens", tuple, ()))
-        spans = [*self.order.spans, *(self.run.spans if self.run else ())]
-        shown = self._shown(status) | {
+    def _send_done(self, status: str, **details: Any) -> None:
+        last = self._last_text
+        spans = [*self.request.spans, *(self.job.spans if self.job else ())]
+        response = self._to_json(status) | {
             "status_details": {"type": status, **details} if details else None,
-            "usage": _usage(read, written),
-            "timeline": timeline(spans, self.order.began, self._shared.clock()),
+            "usage": _usage(last.prompt_tokens, last.offset + len(last.tokens)),
+            "timeline": timeline(spans, self.request.started_at, self._state.clock()),
         }
-        self._shared.outbox.send("response.done", response=shown)
+        self._state.outbox.send("response.done", response=response)
 
-    def _shown(self, status: str) -> dict[str, Any]:
-        settings = self.order.settings
-        audio = {"format": shown_format(settings.output.format), "voice": settings.output.voice}
+    def _to_json(self, status: str) -> dict[str, Any]:
+        settings = self._settings
+        audio = {"format": format_json(settings.output.format), "voice": settings.output.voice}
         return {
             "id": self.id,
             "object": "realtime.response",
             "status": status,
             "status_details": None,
-            "conversation_id": self._shared.history.id if self.order.inside else None,
-            "output": [item.shown() for item in self.output],
+            "conversation_id": None if self.request.out_of_band else self._state.history.id,
+            "output": [item.to_json() for item in self.output],
             "output_modalities": ["audio" if settings.spoken else "text"],
             "max_output_tokens": settings.fields.max_output_tokens or "inf",
             "audio": {"output": audio},
-            "metadata": self.order.metadata,
+            "metadata": self.request.metadata,
             "usage": None,
         }
 
 
-def _usage(read: int, written: int) -> dict[str, Any]:
+def _usage(prompt: int, generated: int) -> dict[str, Any]:
     return {
-        "total_tokens": read + written,
-        "input_tokens": read,
-        "output_tokens": written,
-        "input_token_details": {"text_tokens": read, "audio_tokens": 0, "cached_tokens": 0},
-        "output_token_details": {"text_tokens": written, "audio_tokens": 0},
+        "total_tokens": prompt + generated,
+        "input_tokens": prompt,
+        "output_tokens": generated,
+        "input_token_details": {"text_tokens": prompt, "audio_tokens": 0, "cached_tokens": 0},
+        "output_token_details": {"text_tokens": generated, "audio_tokens": 0},
     }

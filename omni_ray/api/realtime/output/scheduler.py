@@ -1,0 +1,206 @@
+"""Schedules a session's responses: turn-taking, barge-in, cancellation and speculation."""
+
+from collections.abc import Callable, Sequence
+
+from omni_ray.api.realtime.conversation.items import Item
+from omni_ray.api.realtime.conversation.prompt import (
+    build_reply_request,
+    items_to_evict,
+    oversized_items,
+)
+from omni_ray.api.realtime.input.audio import Turn
+from omni_ray.api.realtime.jobs import AnyJob, JobRequest, ReadAloudRequest, ResponseJob
+from omni_ray.api.realtime.output.playhead import Playhead
+from omni_ray.api.realtime.output.response import Response, ResponseRequest
+from omni_ray.api.realtime.settings import SessionSettings
+from omni_ray.api.realtime.state import SessionState
+from omni_ray.api.realtime.wire import RealtimeError
+from omni_ray.errors import ContextTooLong, OmniError
+from omni_ray.payload import Array
+
+MOST_OPEN, MOST_BYTES = 256, 2**25
+
+
+class ResponseScheduler:
+    """Decides when each response starts and what stops it, in half duplex."""
+
+    def __init__(self, state: SessionState) -> None:
+        self.playhead = Playhead(state.clock)
+        self._state = state
+        self._open: list[Response] = []
+        self._speculative: ResponseJob | None = None  # answers a turn that has only paused
+        self._latest_turn: Turn | None = None  # since the last answer
+        self._unanswered: list[Item] = []  # turns that VAD wants answered
+
+    @property
+    def jobs(self) -> list[AnyJob]:
+        jobs = (self._speculative, *(response.job for response in self._open))
+        return [job for job in jobs if job]
+
+    @property
+    def full(self) -> bool:
+        size = sum(response.size for response in self._open)
+        return len(self._open) >= MOST_OPEN or size > MOST_BYTES
+
+    def on_audio(self, audio: Array) -> None:
+        """Take the input audio as it comes. Only a duplex model needs it."""
+
+    def on_client_item(self, item: Item) -> None:
+        """Take an item from the client, or raise to refuse it. Only duplex does either."""
+
+    def check_update(self, settings: SessionSettings) -> None:
+        """Raise if the session may not change to these settings."""
+
+    def on_commit(self, turn: Turn, create_response: bool) -> None:
+        self._latest_turn = turn
+        if turn.item and create_response and self._state.settings.can_reply:
+            self._unanswered.append(turn.item)
+
+    def on_delete(self, item: Item) -> None:
+        self.cancel(lambda response: item in response.output)
+        for request in (response.request for response in self._open):
+            request.items = [other for other in request.items if other is not item]
+
+    def silence(self, user_speaking: bool) -> None:
+        """Stop a reply that is still playing, or has yet to begin, for `response.cancel`."""
+        self.playhead.stop()
+        if not user_speaking:
+            self._unanswered = []
+
+    def create(self, request: ResponseRequest) -> None:
+        if not request.out_of_band and request.text_to_read is None:
+            if self._replying:
+                problem = "the conversation already has a response in progress"
+                raise RealtimeError("conversation_already_has_active_response", problem)
+            if (turn := self._latest_turn) and turn.item in request.items[-1:]:
+                request.spans = turn.spans
+                if self._unanswered:
+                    request.started_at = turn.silent_from
+            request.turns, self._unanswered = self._unanswered, []
+            self._latest_turn = None
+        self._open.append(Response(request, self._state, self.playhead))
+
+    def barge_in(self) -> None:
+        """Handle an interruption: cancel the responses, and cut them to what has played.
+
+        Only out-of-band text goes on, since it talks over no one.
+        """
+        cancelled = self.cancel(lambda response: response.request.lane != "aside", "turn_detected")
+        self.playhead.stop()
+        for response in cancelled:
+            # If none of it was heard, its turns still need an answer: this may only be a cough.
+            if not any(item.current_text for item in response.output):
+                self._unanswered[:0] = response.request.turns
+
+    def cancel(
+        self, matches: Callable[[Response], bool], reason: str = "client_cancelled"
+    ) -> list[Response]:
+        cancelled = list(filter(matches, self._open))
+        for response in cancelled:
+            self._open.remove(response)
+            response.cancel(reason)
+        return cancelled
+
+    def advance(self, turn: Turn | None) -> None:
+        """Step the responses, answer finished turns, and speculate on the user's current `turn`."""
+        state = self._state
+        self._step_lanes()
+        self._unanswered = [item for item in self._unanswered if item in state.history.items]
+        if self._unanswered and not turn and not self._replying:
+            has_speech = self._has_speech(self._unanswered)
+            if has_speech and state.settings.can_reply:
+                items = state.history.in_context
+                self.create(ResponseRequest(state.settings, items, state.clock()))
+            elif has_speech is not None:  # a cough
+                self._unanswered = []
+            self._step_lanes()
+        request = self._speculative_request(turn.item) if turn and turn.item else None
+        self._speculative = self._job_for(request) if request else None
+
+    @property
+    def _replying(self) -> bool:
+        return any(not response.request.out_of_band for response in self._open)
+
+    def _speculative_request(self, paused_turn: Item) -> JobRequest | None:
+        """The reply that would be due if the turn ended at this pause."""
+        settings = self._state.settings
+        detection = settings.input.turn_detection
+        will_reply = detection and detection.create_response and settings.can_reply
+        if not will_reply or self._replying or not self._has_speech([paused_turn]):
+            return None
+        items = [*self._state.history.in_context, paused_turn]
+        return self._job_request(ResponseRequest(settings, items, 0))
+
+    def _has_speech(self, items: Sequence[Item]) -> bool | None:
+        """Whether the turns hold more than noise, or None while their transcripts are pending."""
+        parts = [part for item in items for part in item.audio_parts]
+        if any(self._state.multimodal or part.current_text or part.error for part in parts):
+            return True
+        return None if any(part.pending for part in parts) else False
+
+    def _step_lanes(self) -> None:
+        busy_lanes = set()
+        for response in list(self._open):
+            if response.request.lane in busy_lanes or not self._step(response):
+                busy_lanes.add(response.request.lane)
+            else:
+                self._open.remove(response)
+
+    def _step(self, response: Response) -> bool:
+        """Start a response's job, or send its new chunks. Return whether the response has ended."""
+        request = response.request
+        if not response.job:
+            if not (job_request := self._job_request(request)):
+                return False
+            if error := self._transcription_error(request):
+                response.fail(error)
+                return True
+            response.job = self._job_for(job_request)
+        job = response.job
+        while job.chunks:
+            response.add(job.chunks.pop(0))
+            while request.to_evict:  # only now that the shorter prompt is known to fit
+                request.to_evict.pop().evicted = True
+        if not job.done:
+            return False
+        overflowed = isinstance(job.error, ContextTooLong) and not response.output
+        if overflowed and not request.own_input and self._shorten_prompt(request):
+            response.job = None
+            return self._step(response)
+        if job.error:
+            response.fail(job.error)
+        else:
+            response.finish()
+        return True
+
+    def _shorten_prompt(self, request: ResponseRequest) -> bool:
+        """Drop old turns from a request that overflowed the context. Return whether any went."""
+        old = set(items_to_evict(request.items, request.settings))
+        request.items = [item for item in request.items if item not in old]
+        if not request.out_of_band:
+            request.to_evict += old
+            if not old:  # or the next turn would evict everything on its way to this item
+                for item in oversized_items(request.items, request.settings):
+                    item.evicted = True
+        return bool(old)
+
+    def _job_request(self, request: ResponseRequest) -> JobRequest | None:
+        if request.text_to_read is not None:
+            return ReadAloudRequest(request.text_to_read, request.settings.voice)
+        multimodal, can_evict = self._state.multimodal, not request.own_input
+        return build_reply_request(request.items, request.settings, multimodal, can_evict)
+
+    def _job_for(self, request: JobRequest) -> ResponseJob:
+        """Take over the speculative job if its request is equal, or else make a new one."""
+        if self._speculative and self._speculative.request == request:
+            job, self._speculative = self._speculative, None
+            return job
+        return ResponseJob(request)
+
+    def _transcription_error(self, request: ResponseRequest) -> OmniError | None:
+        """The last item's failed transcription, if the reply needs it: it would be a guess."""
+        if self._state.multimodal or request.text_to_read is not None:
+            return None
+        parts = [part for item in request.items[-1:] for part in item.audio_parts]
+        errors = (part.transcription.error if part.transcription else part.error for part in parts)
+        return next(filter(None, errors), None)
