@@ -1,1 +1,1 @@
-"""Text on its way into a model, and out of one."""
+"""Text processing: clauses and normalisation for speech, tokenising, and parsing replies."""

@@ -1,8 +1,9 @@
-"""Cuts a stream of text into pieces to speak. The cuts do not depend on how it arrives."""
+"""Cuts a stream of text into clauses to speak. The cuts do not depend on how it arrives."""
 
 import re
 from collections.abc import AsyncIterator, Iterator, Sequence
 
+from omni_ray.messages import TextInput
 from omni_ray.payload import Payload
 from omni_ray.text.marks import spoken_size
 from omni_ray.text.spoken import BEFORE_NUMBERS, is_abbreviation, spoken_words
@@ -20,7 +21,7 @@ PASSAGE = 300
 
 
 class ClauseCutter:
-    """The clauses, joined, are exactly the text."""
+    """An incremental clause splitter. The clauses, joined, are exactly the text."""
 
     def __init__(self) -> None:
         self._text = ""
@@ -37,7 +38,8 @@ class ClauseCutter:
 
     def flush(self) -> str:
         clause, self._text, self._size = self._text, "", 0
-        self._first &= not any(character.isalnum() for character in clause)
+        if any(character.isalnum() for character in clause):
+            self._first = False
         return clause
 
     def _ends_before(self, following: str) -> bool:
@@ -61,9 +63,10 @@ class ClauseCutter:
 
 
 async def clauses(inputs: AsyncIterator[Payload]) -> AsyncIterator[str]:
+    """The clauses of a stream of `TextInput`, each as soon as it is complete."""
     cutter = ClauseCutter()
     async for chunk in inputs:
-        for clause in cutter.feed(chunk.need("text", str)):
+        for clause in cutter.feed(TextInput.of(chunk).text):
             if not clause.isspace():
                 yield clause
     yield cutter.flush()
@@ -80,13 +83,14 @@ async def in_passages(
     async for clause in clauses(inputs):
         size += spoken_size(clause)
         closed = clause.rstrip().rstrip(CLOSERS)[-1:] in STOPS + WIDE_STOPS
-        if full := size >= sizes[min(number, len(sizes) - 1)] * (1 if closed else 2):
+        target = sizes[min(number, len(sizes) - 1)]
+        if full := size >= (target if closed else 2 * target):
             size, number = 0, number + 1
         yield clause, full
 
 
 async def passages(inputs: AsyncIterator[Payload]) -> AsyncIterator[str]:
-    """For a talker that reads on by itself. A passage with nothing to say is empty."""
+    """Clauses joined into passages, for a talker that takes long texts. Some may be empty."""
     run: list[str] = []
     async for clause, full in in_passages(inputs):
         run.append(readable(clause))
@@ -97,4 +101,5 @@ async def passages(inputs: AsyncIterator[Payload]) -> AsyncIterator[str]:
 
 
 def readable(clause: str) -> str:
+    """The clause without its markup and emoji."""
     return " ".join(word.written for word in spoken_words(clause, english=False))

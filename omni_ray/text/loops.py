@@ -1,10 +1,10 @@
-"""Finds the end of a transcript that has fallen into repeating itself."""
+"""Cuts repetition loops off the end of a transcript."""
 
 REPEATS = 3
 
 
 def cut_loop(tokens: list[int]) -> list[int]:
-    """If the tokens end in one phrase over and over, keep only its first saying."""
+    """If the tokens end in one phrase over and over, keep only its first occurrence."""
     shortest = len(tokens)
     for period in range(1, len(tokens) // REPEATS + 1):
         end = len(tokens)

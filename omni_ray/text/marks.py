@@ -1,19 +1,22 @@
-"""How much of a text a listener has heard, so many seconds into its audio."""
+"""Finds how much of a text has been played at a given time, to truncate it on a barge-in."""
 
 import re
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
+from omni_ray.text.scripts import UNSPACED_RANGES, starts_unspaced
+
 # Scripts without spaces are cut between any two characters.
-WIDE = "\u0e00-\u0eff\u3040-\u30ff\u3400-\u9fff"
-UNIT = re.compile(rf"[{WIDE}]|[^\W_{WIDE}]+")
-WORD = re.compile(rf"[{WIDE}][^\w\s]*|[^\s{WIDE}]+")
+UNIT = re.compile(rf"[{UNSPACED_RANGES}]|[^\W_{UNSPACED_RANGES}]+")
+WORD = re.compile(rf"[{UNSPACED_RANGES}][^\w\s]*|[^\s{UNSPACED_RANGES}]+")
 # An ordinary pace, for audio whose whole length is not known.
 LETTERS_A_SECOND, SLOW_LETTERS = 15, 3.5
 LOOK_AHEAD = 64  # units of markup that a voice may skip
 
 
 class WordMark(NamedTuple):
+    """A word, and when it plays, in seconds."""
+
     word: str
     start: float
     end: float
@@ -25,32 +28,36 @@ class WordMark(NamedTuple):
 
 
 def heard_by_marks(text: str, marks: Sequence[WordMark], seconds: float) -> str:
-    """A word counts once half of it has played. Marks may skip markup, and add or split words."""
+    """The text played after `seconds`, by its word times. A word counts once half has played.
+
+    Marks may skip markup, and add or split words.
+    """
     written = list(UNIT.finditer(text))
     units = [found[0] for found in written]
     spoken = list(_units(marks))
-    place, begun = 0, ""
+    position, partial = 0, ""
     for number, (unit, middle) in enumerate(spoken):
         if middle > seconds:
             break
         pair = [unit for unit, _ in spoken[number : number + 2]]
-        unit = pair[0] = begun + unit
-        split = len(pair) == 2 and place < len(units) and units[place].startswith("".join(pair))
-        begun = unit if split else ""
+        unit = pair[0] = partial + unit
+        expected = units[position] if position < len(units) else ""
+        split = len(pair) == 2 and expected.startswith("".join(pair))
+        partial = unit if split else ""
         if split:
             continue
-        for candidate in range(place, min(place + LOOK_AHEAD, len(units))):
+        for candidate in range(position, min(position + LOOK_AHEAD, len(units))):
             # One word alone could be a later use of it.
-            near = candidate - place <= 1 and units[candidate] == unit
+            near = candidate - position <= 1 and units[candidate] == unit
             if near or units[candidate : candidate + len(pair)] == pair:
-                place = candidate + 1
+                position = candidate + 1
                 break
-    reached = written[place - 1].end() if place else 0
+    reached = written[position - 1].end() if position else 0
     return text[: max((w.end() for w in WORD.finditer(text) if w.start() < reached), default=0)]
 
 
 def heard_in_proportion(text: str, seconds: float, duration: float) -> str:
-    """`duration` is that of the whole text."""
+    """The text played after `seconds`, if the whole takes `duration` at an even pace."""
     left, end = spoken_size(text) * seconds / duration if duration else 0, 0
     for word in WORD.finditer(text):
         size = spoken_size(text[end : word.end()])
@@ -61,7 +68,7 @@ def heard_in_proportion(text: str, seconds: float, duration: float) -> str:
 
 
 def spread(text: str, start: float, seconds: float) -> Iterator[WordMark]:
-    """For a voice that does not time its words: each takes its share."""
+    """Estimated word times, for a voice that gives none: each word takes its share of `seconds`."""
     end, pace = 0, seconds / (spoken_size(text) or 1)
     for word in WORD.finditer(text):
         begins, start = start, start + pace * spoken_size(text[end : word.end()])
@@ -74,14 +81,14 @@ def usual_duration(text: str, speed: float) -> float:
 
 
 def spoken_size(text: str) -> float:
-    """In letters' worth of speech."""
-    return len(text) + (SLOW_LETTERS - 1) * len(re.findall(rf"[\d{WIDE}]", text))
+    """How long a text takes to say, in letters' worth of speech."""
+    return len(text) + (SLOW_LETTERS - 1) * len(re.findall(rf"[\d{UNSPACED_RANGES}]", text))
 
 
 def _units(marks: Sequence[WordMark]) -> Iterator[tuple[str, float]]:
     for word, start, end in marks:
         units = list(UNIT.findall(word))
-        divisible = any(re.match(f"[{WIDE}]", unit) for unit in units)
+        divisible = any(map(starts_unspaced, units))
         for number, unit in enumerate(units):
             share = (number + 0.5) / len(units) if divisible else 0.5
             yield unit, start + (end - start) * share

@@ -1,4 +1,4 @@
-"""Reads a reply as it is written: what to show, where it stops, and its tool calls."""
+"""Parses a streamed reply into visible text, stop strings and tool calls."""
 
 import json
 import re
@@ -11,12 +11,14 @@ BETWEEN_CALLS = re.compile("|".join([r"[\s;]+", "</tool_call>", *map(re.escape, 
 
 @dataclass(frozen=True)
 class ParsedToolCall:
+    """A call to one of the request's tools."""
+
     name: str
     arguments: str  # a JSON object
 
 
 class ReplyParser:
-    """Text that may yet turn out to be a stop string or a tool call is held back."""
+    """An incremental parser. It holds back text that may yet be a stop string or a tool call."""
 
     def __init__(self, stops: Sequence[str] = (), tools: Collection[str] = ()) -> None:
         self.stopped = False
@@ -47,7 +49,7 @@ class ReplyParser:
         self._held += character
         if self._tools and self._blank and character == "{":
             self._calling = True  # some models write a bare JSON object
-        self._blank &= character.isspace()
+        self._blank = self._blank and character.isspace()
         if stops := [stop for stop in self._stops if self._held.endswith(stop)]:
             self.stopped = True
             self._held = self._held[: -max(map(len, stops))]

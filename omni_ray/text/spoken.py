@@ -1,4 +1,4 @@
-"""What a clause sounds like: markup and emoji go, and short forms are spelled out."""
+"""Text normalisation for speech: drops markup and emoji, and spells out short forms."""
 
 import html
 import re
@@ -73,6 +73,8 @@ KEPT_SYMBOLS = "°©®™^"
 
 
 class SpokenWord(NamedTuple):
+    """A word as the text has it, and as it is to be said."""
+
     written: str
     spoken: str
 
@@ -84,7 +86,7 @@ def is_abbreviation(word: str) -> bool:
 
 
 def spoken_words(clause: str, english: bool = True) -> list[SpokenWord]:
-    """Empty if there is nothing to say."""
+    """The words of a clause, normalised. Empty if there is nothing to say."""
     text = ADDRESS.sub(r"\1", html.unescape(clause))
     if english:
         text = ARITHMETIC.sub(lambda found: f" {SYMBOLS[found[1] or found[2]]} ", text)
@@ -117,7 +119,8 @@ def _in_english(written: list[str]) -> list[str]:
         assert edges
         before, core, after = edges.groups()
         if unit:  # the "million" of "$2 million"
-            core, unit = f"{core.rstrip('.')} {unit}{'.' * core.endswith('.')}", ""
+            stop = "." if core.endswith(".") else ""
+            core, unit = f"{core.rstrip('.')} {unit}{stop}", ""
         elif money := MONEY.fullmatch(core):
             sign, whole, fraction, stop = money.groups()
             if not (stop or after) and following.rstrip(".,;:!?") in SCALES:
@@ -143,4 +146,5 @@ def _amount(sign: str, whole: str, fraction: str | None) -> str:
 
 
 def _count(number: str, unit: str) -> str:
-    return f"{number} {unit if number == '1' else 'pence' if unit == 'penny' else unit + 's'}"
+    plural = "pence" if unit == "penny" else f"{unit}s"
+    return f"{number} {unit if number == '1' else plural}"

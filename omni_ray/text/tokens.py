@@ -13,6 +13,8 @@ PRIVATE_USE = 0xF0000
 
 
 class SafeTokenizer:
+    """Wraps a tokenizer against the injection of special tokens, such as `<|im_end|>`."""
+
     def __init__(self, tokenizer: Tokenizer) -> None:
         self._full = Tokenizer.from_str(tokenizer.to_str())
         self._full.no_truncation()
@@ -57,7 +59,7 @@ class SafeTokenizer:
 
 
 def _encode(tokenizer: Tokenizer, text: str) -> Any:
-    # The batch form lets go of the GIL.
+    # The batch form releases the GIL.
     return tokenizer.encode_batch([text], add_special_tokens=False)[0]
 
 

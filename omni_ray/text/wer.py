@@ -8,18 +8,18 @@ from transformers.models.whisper.english_normalizer import (
     EnglishTextNormalizer,
 )
 
-UNSPACED = ("zh", "yue", "ja", "th")
+from omni_ray.text.scripts import UNSPACED_LANGUAGES
 
 
 def error_rate(
     cases: Iterable[tuple[str, str, str]], spellings: Mapping[str, str] | None = None
 ) -> float:
-    """Each case is what was said, what was heard, and the language."""
+    """The WER over all the cases. Each is a reference, a hypothesis and their language."""
     english, basic = EnglishTextNormalizer(dict(spellings or {})), BasicTextNormalizer()
 
     def normal(text: str, language: str) -> str:
         plain: str = english(text) if language == "en" else basic(text)
-        return " ".join(plain.replace(" ", "")) if language in UNSPACED else plain
+        return " ".join(plain.replace(" ", "")) if language in UNSPACED_LANGUAGES else plain
 
-    pairs = [(normal(said, language), normal(heard, language)) for said, heard, language in cases]
-    return float(jiwer.wer([said for said, _ in pairs], [heard for _, heard in pairs]))
+    pairs = [(normal(ref, language), normal(hyp, language)) for ref, hyp, language in cases]
+    return float(jiwer.wer([ref for ref, _ in pairs], [hyp for _, hyp in pairs]))

@@ -113,7 +113,7 @@ async def test_a_reply_resumes_with_its_held_text(with_tools):
     options = {"conversation": conversation, "max_tokens": 30, "stop": [" the end", "e zz"]}
     mortal = Mortal(with_tools.stages["thinker"], [2, 3])
     replies = [
-        "".join(chunk["text"] for chunk in await collect(pipeline.chat(Job(seed=3), options)))
+        "".join(chunk.text for chunk in await collect(pipeline.chat(Job(seed=3), options)))
         for pipeline in (with_tools, Pipeline(with_tools.specs, {"thinker": mortal}))
     ]
     assert replies[0] == replies[1]
@@ -137,5 +137,5 @@ async def test_an_int8_reply_is_unchanged_by_resuming(pipeline, temperature):
     options["logit_bias"] = [(2, -100.0)]  # its end token
     mortal = Pipeline(pipeline.specs, {"thinker": Mortal(pipeline.stages["thinker"], [1, 4, 8])})
     replies = [await collect(each.chat(Job(seed=3), options)) for each in (pipeline, mortal)]
-    whole, resumed = ([token for c in chunks for token in c["tokens"]] for chunks in replies)
+    whole, resumed = ([token for c in chunks for token in c.tokens] for chunks in replies)
     assert whole == resumed and len(whole) > 100

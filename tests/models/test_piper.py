@@ -10,9 +10,13 @@ from omni_ray.checkpoint import Checkpoint
 from omni_ray.config import Args
 from omni_ray.errors import ConfigError
 from omni_ray.in_process import load_pipeline
+from omni_ray.messages import TalkerOptions, TextInput
+from omni_ray.models.piper.messages import LatentChunk, PiperTalkerResume
+from omni_ray.payload import Payload
 from omni_ray.pipeline import Job, Pipeline, Voice
 from omni_ray.runtime.streams import stream_of
-from tests.scripted import Mortal, collect
+from omni_ray.stages import Call
+from tests.scripted import Mortal, collect, part
 from tests.support import SENTENCES, TTS, VOICES
 
 FILES = {
@@ -37,12 +41,14 @@ def whole_graph(files, speaker=None):
 
 
 async def speak(pipeline, text=TEXT, voice=VOICES[0], seed=1):
-    parts = stream_of({"text": part} for part in ([text] if isinstance(text, str) else text))
+    parts = stream_of(
+        TextInput(text=piece) for piece in ([text] if isinstance(text, str) else text)
+    )
     return await collect(pipeline.speak(Job(seed=seed), parts, Voice(voice)))
 
 
 def joined(chunks):
-    return np.concatenate([chunk["audio"] for chunk in chunks])
+    return np.concatenate([chunk.audio for chunk in chunks])
 
 
 @pytest.mark.parametrize("voice", FILES)
@@ -56,10 +62,10 @@ async def test_split_and_chunked_equals_the_whole_graph(voice):
 
 async def test_chunks_are_deltas_that_start_small_and_grow(pipeline):
     chunks = await speak(pipeline)
-    sizes = [len(chunk["audio"]) for chunk in chunks]
-    assert sizes[0] < 0.25 * chunks[0]["sample_rate"]
+    sizes = [len(chunk.audio) for chunk in chunks]
+    assert sizes[0] < 0.25 * chunks[0].sample_rate
     assert sizes[0] < sizes[1] < sizes[2] < sizes[3]
-    assert [chunk["offset"] for chunk in chunks] == np.cumsum([0, *sizes[:-1]]).tolist()
+    assert [chunk.offset for chunk in chunks] == np.cumsum([0, *sizes[:-1]]).tolist()
 
 
 async def test_audio_follows_from_the_seed_however_the_text_arrives(pipeline):
@@ -77,6 +83,17 @@ async def test_both_stages_resume_to_the_sample(pipeline):
     assert not any(stage.lifetimes for stage in stages.values())
 
 
+async def test_the_talker_sends_a_latent_for_each_clause_with_words(pipeline):
+    request = Payload(TalkerOptions(voice=VOICES[0]), task="speak", seed=1, turn=0)
+    call = Call(request, stream_of([TextInput(text="Hello.\n🎉\nGoodbye.")]))
+    first, second = map(LatentChunk.of, await collect(part(pipeline, "talker").run(call)))
+    assert set(first) == {"offset", "bulk", "resume"}
+    assert (first.offset, second.offset) == (0, first.bulk.latent.shape[1])
+    resume = PiperTalkerResume.of(second.resume)
+    assert resume.clauses_done == 3
+    assert resume.frames_done == second.offset + second.bulk.latent.shape[1]
+
+
 async def test_a_voice_with_several_speakers(tmp_path):
     """No such voice is in the test set, so this grafts a speaker table on as VITS does."""
     graph, config = paths(VOICES[0])
@@ -86,9 +103,9 @@ async def test_a_voice_with_several_speakers(tmp_path):
         tensor.name = tensor.name.replace("sid", "renamed")
     for node in nodes:
         node.input[:] = ["renamed" if name == "sid" else name for name in node.input]
-    place = next(n for n, node in enumerate(nodes) if node.name == "/dec/conv_pre/Conv")
-    joins, nodes[place].output[0] = nodes[place].output[0], "unconditioned"
-    nodes.insert(place + 1, helper.make_node("Add", ["unconditioned", "speaker"], [joins]))
+    index = next(n for n, node in enumerate(nodes) if node.name == "/dec/conv_pre/Conv")
+    joins, nodes[index].output[0] = nodes[index].output[0], "unconditioned"
+    nodes.insert(index + 1, helper.make_node("Add", ["unconditioned", "speaker"], [joins]))
     nodes.insert(0, helper.make_node("Gather", ["table", "sid"], ["speaker"]))
     table = np.array([0, 0.5], np.float32).reshape(2, 1, 1)
     model.graph.initializer.append(numpy_helper.from_array(table, "table"))

@@ -10,6 +10,7 @@ from omni_ray.config import Args
 from omni_ray.errors import ConfigError
 from omni_ray.in_process import load_pipeline
 from omni_ray.media.mel import log_mel
+from omni_ray.messages import AudioInput
 from omni_ray.pipeline import Job, Pipeline
 from omni_ray.runtime.streams import stream_of
 from tests.scripted import Mortal, collect
@@ -29,7 +30,7 @@ def features(clip):
 
 
 async def transcribe(pipeline, clips, **options):
-    windows = stream_of({"audio": clip, "sample_rate": 16_000} for clip in clips)
+    windows = stream_of(AudioInput(audio=clip, sample_rate=16_000) for clip in clips)
     return await collect(pipeline.transcribe(Job(), windows, options))
 
 
@@ -42,8 +43,8 @@ async def test_split_equals_unsplit_in_int8(pipeline, clips, tmp_path):
     for clip, chunk, text in zip(clips, chunks, SENTENCES, strict=False):
         mel = ctranslate2.StorageView.from_array(log_mel(clip, 80, 480_000)[None])
         tokens = whole.generate(mel, [start], beam_size=1)[0].sequences_ids[0]
-        assert list(chunk["tokens"]) == [token for token in tokens if token < END_OF_TEXT]
-        assert wer(text, chunk["text"]) < 0.3
+        assert list(chunk.tokens) == [token for token in tokens if token < END_OF_TEXT]
+        assert wer(text, chunk.text) < 0.3
 
 
 async def test_another_size_under_any_name_equals_transformers_in_float32(clips, tmp_path):
@@ -59,21 +60,21 @@ async def test_another_size_under_any_name_equals_transformers_in_float32(clips,
             language="en",
             force_unique_generate_call=True,
         )
-        assert list(chunk["tokens"]) == [t for t in tokens[0].tolist() if t < END_OF_TEXT]
-        assert chunk["text"] == tokenizer.decode(chunk["tokens"])
-        assert chunk["language"] == "en"
+        assert list(chunk.tokens) == [t for t in tokens[0].tolist() if t < END_OF_TEXT]
+        assert chunk.text == tokenizer.decode(chunk.tokens)
+        assert chunk.language == "en"
 
 
 async def test_both_stages_resume_by_window(pipeline, clips):
     stages = {name: Mortal(pipeline.stages[name], [1, 1]) for name in ("encoder", "thinker")}
     chunks = await transcribe(Pipeline(pipeline.specs, stages), clips)
-    assert [c["text"] for c in chunks] == [c["text"] for c in await transcribe(pipeline, clips)]
+    assert [c.text for c in chunks] == [c.text for c in await transcribe(pipeline, clips)]
 
 
 async def test_a_loop_is_caught(pipeline, api):
     stutter = soxr.resample(*samples(api.say("no no no no no no no no")), 16_000)
     (chunk,) = await transcribe(pipeline, [stutter], language="en", prompt="no " * 100)
-    assert 0 < len(words(chunk["text"])) < 16
+    assert 0 < len(words(chunk.text)) < 16
 
 
 @pytest.mark.parametrize("half", ["encoder", "decoder"])

@@ -10,8 +10,8 @@ from hypothesis import strategies as st
 from transformers import WhisperTimeStampLogitsProcessor
 from transformers.models.whisper.generation_whisper import _dynamic_time_warping
 
+from omni_ray.models.whisper.decode_pass import LATEST_START, DecodePass, WindowRequest
 from omni_ray.models.whisper.padding import FRAME_SAMPLES, FRAMES, layout
-from omni_ray.models.whisper.reading import LATEST_START, Reading, Window
 from omni_ray.models.whisper.words import best_path
 
 seeds = st.integers(0, 2**32)
@@ -19,35 +19,39 @@ seeds = st.integers(0, 2**32)
 
 @given(st.integers(1, FRAMES * FRAME_SAMPLES))
 def test_sampled_padding_keeps_all_the_audio_and_weighs_a_whole_window(samples):
-    frames, heard = layout(samples, sampled=True), -(-samples // FRAME_SAMPLES)
-    assert frames.places[:heard].tolist() == frames.sources[:heard].tolist() == [*range(heard)]
-    assert (np.diff(frames.places) > 0).all()
-    assert frames.places[-1] == FRAMES - 1
-    assert not frames.bias[:heard].any()
+    frames, audible = layout(samples, sampled=True), -(-samples // FRAME_SAMPLES)
+    assert (
+        frames.positions[:audible].tolist()
+        == frames.sources[:audible].tolist()
+        == [*range(audible)]
+    )
+    assert (np.diff(frames.positions) > 0).all()
+    assert frames.positions[-1] == FRAMES - 1
+    assert not frames.bias[:audible].any()
     assert np.exp(frames.bias).sum() == pytest.approx(FRAMES, abs=0.01)
-    assert len(frames.places) < heard + 120
-    assert len(layout(samples, sampled=False).places) == FRAMES
+    assert len(frames.positions) < audible + 120
+    assert len(layout(samples, sampled=False).positions) == FRAMES
 
 
 @given(st.integers(1, 12), st.integers(1, 30), seeds)
 def test_the_best_path_is_that_of_dynamic_time_warping(tokens, frames, seed):
-    gains = np.random.default_rng(seed).standard_normal((tokens, frames))
+    gains = np.rng.default_rng(seed).standard_normal((tokens, frames))
     rows, columns = _dynamic_time_warping(-gains)
     assert best_path(gains) == [columns[rows == row][0] for row in range(tokens)]
 
 
 @given(seeds)
 def test_timestamp_rules_allow_what_transformers_allows(seed):
-    end, untimed, zero, random = 20, 21, 22, np.random.default_rng(seed)
-    known = SimpleNamespace(end=end, first_time=zero, never=[untimed], never_first=[])
-    reading = Reading([0], window=Window(None, None, 30, timestamps=True), vocabulary=known)
+    end, untimed, zero, rng = 20, 21, 22, np.rng.default_rng(seed)
+    vocab = SimpleNamespace(end=end, first_time=zero, suppressed=[untimed], suppressed_first=[])
+    state = DecodePass([0], request=WindowRequest(None, 30, None, timestamps=True), vocab=vocab)
     config = SimpleNamespace(
         no_timestamps_token_id=untimed, eos_token_id=end, max_initial_timestamp_index=LATEST_START
     )
     theirs = WhisperTimeStampLogitsProcessor(config, begin_index=1)
-    while len(reading.written) < 12 and end not in reading.written:
-        logits = random.normal(0, 3, 200).astype("f4") - np.arange(200, dtype="f4") / 20
-        expected = theirs(torch.tensor([[0, *reading.written]]), torch.tensor(logits[None]))
-        scores = reading.scores(logits)
+    while len(state.generated) < 12 and end not in state.generated:
+        logits = rng.normal(0, 3, 200).astype("f4") - np.arange(200, dtype="f4") / 20
+        expected = theirs(torch.tensor([[0, *state.generated]]), torch.tensor(logits[None]))
+        scores = state.mask_logits(logits)
         assert scores.tolist() == expected[0].tolist()
-        reading.accept(int(scores.argmax()))
+        state.accept(int(scores.argmax()))

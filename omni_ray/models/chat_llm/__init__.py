@@ -9,6 +9,8 @@ from omni_ray.stages import ModelSpec, Runtime, Stage, StageName
 
 
 class ChatLLM(Model):
+    """A transformers checkpoint, run by whichever engine its options choose."""
+
     role = "llm"
     title = "a chat LLM"
 

@@ -1,18 +1,21 @@
-"""A conversation in, a reply out."""
+"""The chat LLM's thinker: applies the chat template, and streams the reply."""
 
-from collections.abc import Mapping
+from collections.abc import AsyncIterator, Mapping
 from contextlib import aclosing
 
 from omni_ray.checkpoint import Checkpoint
 from omni_ray.engines.base import DecoderSpec, EngineOptions
 from omni_ray.engines.factory import load_engine
 from omni_ray.engines.prompt import Prompt
+from omni_ray.messages import ChatOptions, EncodedMedia, ReplyChunk, Stream
 from omni_ray.models.common.chat import ChatGenerator
 from omni_ray.models.common.prompt_builder import PromptBuilder
-from omni_ray.stages import Call, Chunks, Runtime
+from omni_ray.stages import Call, Runtime, Thinker
 
 
-class ChatThinker:
+class ChatThinker(Thinker):
+    """Text only. It resumes from the tokens that were emitted, and needs no other state."""
+
     def __init__(
         self,
         checkpoint: Checkpoint,
@@ -20,19 +23,19 @@ class ChatThinker:
         templates: Mapping[str, str],
         runtime: Runtime,
     ) -> None:
-        prompter = PromptBuilder(
-            checkpoint, templates, enable_thinking=False
-        )  # or it would be spoken
-        engine = load_engine(
-            DecoderSpec(checkpoint, checkpoint.json("config.json")), options, runtime
-        )
-        self._writer = ChatGenerator(checkpoint, prompter, engine)
+        builder = PromptBuilder(checkpoint, templates, enable_thinking=False)  # or it is spoken
+        decoder = DecoderSpec(checkpoint, checkpoint.json("config.json"))
+        self._generator = ChatGenerator(checkpoint, builder, load_engine(decoder, options, runtime))
 
-    async def run(self, call: Call) -> Chunks:
-        rendered = await self._writer.render(call)
-        async with aclosing(self._writer.write(call, rendered, Prompt(rendered.tokens))) as chunks:
-            async for chunk in chunks:
+    async def chat(
+        self, call: Call, options: ChatOptions, media: AsyncIterator[EncodedMedia]
+    ) -> Stream[ReplyChunk]:
+        rendered = await self._generator.render(call)
+        async with aclosing(
+            self._generator.write(call, rendered, Prompt(rendered.tokens))
+        ) as reply:
+            async for chunk in reply:
                 yield chunk
 
     def check_health(self) -> None:
-        self._writer.engine.check_health()
+        self._generator.engine.check_health()

@@ -1,4 +1,4 @@
-"""Writes a chat reply, token by token, on any engine."""
+"""Generates a chat reply on any engine: sampling options, streamed text and tool calls."""
 
 import asyncio
 from collections.abc import Collection, Sequence
@@ -19,18 +19,20 @@ from omni_ray.text.reply import CALL_OPENERS, ReplyParser
 
 # OpenAI's default of 1 makes small models ramble.
 TEMPERATURE = 0.7
-REPLY_SHARE = 4  # `leave_room` keeps one part in so many of the context free
+REPLY_SHARE = 4  # `leave_room` keeps a quarter of the context free
 MODEL_DEFAULTS = ("temperature", "top_p", "top_k", "min_p", "repetition_penalty")
 
 
 class GeneratedChunk(ReplyChunk):
     """A reply's chunk, with what an omni thinker needs to feed its talker."""
 
-    shown: int  # the tokens so far whose text has all been given out
+    shown: int  # the tokens so far whose text has all been sent
     complete: bool = False  # the engine will give no more
 
 
 class ChatGenerator:
+    """The part of a thinker that every chat model shares. `ends` are extra stop tokens."""
+
     def __init__(
         self,
         checkpoint: Checkpoint,
@@ -43,18 +45,17 @@ class ChatGenerator:
         self._defaults = {"temperature": TEMPERATURE} | {
             key: generation[key] for key in MODEL_DEFAULTS if generation.get(key) is not None
         }
-        named = [
-            source.get("eos_token_id") for source in (generation, checkpoint.json("config.json"))
-        ]
-        self.stop_tokens = _flatten([*named, *ends, prompter.tokenizer.eos_token_id])
+        eos = [generation.get("eos_token_id"), checkpoint.json("config.json").get("eos_token_id")]
+        self.stop_tokens = _flatten([*eos, *ends, prompter.tokenizer.eos_token_id])
         self._tokenizer = prompter.tokenizer.backend_tokenizer
-        self._hidden = self.stop_tokens | {
+        self._hidden_tokens = self.stop_tokens | {
             number
             for number, token in self._tokenizer.get_added_tokens_decoder().items()
             if token.special and token.content not in CALL_OPENERS
         }
 
     async def render(self, call: Call) -> RenderedPrompt:
+        """Apply the chat template and tokenise, off the event loop."""
         return await asyncio.to_thread(
             lambda: self.prompter.build(ChatOptions.of(call.request).conversation)
         )
@@ -68,10 +69,10 @@ class ChatGenerator:
         if emitted and emitted[-1].finish_reason:
             return
         sampling = self._sampling(options, call.seed, len(prompt.tokens))
-        reply = _Reply(self._tokenizer, self._hidden, rendered, options.stop)
+        reply = _Detokeniser(self._tokenizer, self._hidden_tokens, rendered, options.stop)
         for chunk in emitted:
             reply.add(chunk.tokens)
-        if not reply.reader.stopped:
+        if not reply.parser.stopped:
             steps = self.engine.generate(prompt, sampling, tuple(reply.tokens))
             async with aclosing(steps):
                 async for tokens in steps:
@@ -83,27 +84,27 @@ class ChatGenerator:
                         shown=reply.shown,
                         complete=sampling.complete(reply.tokens),
                     )
-                    if reply.reader.stopped:
+                    if reply.parser.stopped:
                         break
-        rest, calls = reply.reader.finish()
-        stopped = reply.reader.stopped or reply.tokens[-1] in self.stop_tokens
+        rest, calls = reply.parser.finish()
+        invocations = [ToolInvocation(name=it.name, arguments=it.arguments) for it in calls]
+        stopped = reply.parser.stopped or reply.tokens[-1] in self.stop_tokens
         yield GeneratedChunk(
             offset=len(reply.tokens),
             text=rest,
             tokens=(),
             complete=sampling.complete(reply.tokens),
-            shown=reply.shown if calls or reply.reader.stopped else len(reply.tokens),
-            tool_calls=[ToolInvocation(name=it.name, arguments=it.arguments) for it in calls]
-            or None,
+            shown=reply.shown if calls or reply.parser.stopped else len(reply.tokens),
+            tool_calls=invocations or None,
             finish_reason="tool_calls" if calls else "stop" if stopped else "length",
             prompt_tokens=len(prompt.tokens),
         )
 
     def _sampling(self, options: ChatOptions, seed: int, prompt_tokens: int) -> Sampling:
         context, vocabulary = self.engine.context, self.engine.vocabulary
-        most = context if options.max_tokens is None else options.max_tokens
+        max_tokens = context if options.max_tokens is None else options.max_tokens
         # A caller that can shorten its prompt would rather do that than have the reply cut.
-        room = min(most, context // REPLY_SHARE) if options.leave_room else 1
+        room = min(max_tokens, context // REPLY_SHARE) if options.leave_room else 1
         if prompt_tokens + max(room, 1) > context:
             problem = f"the messages are {prompt_tokens} tokens; the model's context is {context}"
             raise ContextTooLong(problem, "messages")
@@ -111,7 +112,7 @@ class ChatGenerator:
         if any(not 0 <= token < vocabulary for token in bias):
             raise InvalidRequest(f"the model's tokens are 0 to {vocabulary - 1}", "logit_bias")
         return Sampling(
-            max_tokens=min(most, context - prompt_tokens),
+            max_tokens=min(max_tokens, context - prompt_tokens),
             seed=seed,
             logit_bias=bias,
             stop_tokens=self.stop_tokens,
@@ -119,16 +120,16 @@ class ChatGenerator:
         )
 
 
-class _Reply:
+class _Detokeniser:
     def __init__(
         self, tokenizer: Any, hidden: frozenset[int], rendered: RenderedPrompt, stops: Sequence[str]
     ) -> None:
         self.tokens: list[int] = []
         self.shown = 0
-        self.reader = ReplyParser(stops, rendered.tools)
-        self.reader.feed(rendered.prefill)
+        self.parser = ReplyParser(stops, rendered.tools)
+        self.parser.feed(rendered.prefill)
         self._tokenizer = tokenizer
-        self._hidden = hidden
+        self._hidden_tokens = hidden
         self._decoder = DecodeStream(skip_special_tokens=False)
 
     def add(self, tokens: Sequence[int]) -> str:
@@ -136,11 +137,11 @@ class _Reply:
         text = ""
         for token in tokens:
             self.tokens.append(token)
-            if token not in self._hidden:
-                text += self.reader.feed(self._decoder.step(self._tokenizer, token) or "")
-            if self.reader.stopped:
+            if token not in self._hidden_tokens:
+                text += self.parser.feed(self._decoder.step(self._tokenizer, token) or "")
+            if self.parser.stopped:
                 break
-            if not self.reader.holding:
+            if not self.parser.holding:
                 self.shown = len(self.tokens)
         return text
 

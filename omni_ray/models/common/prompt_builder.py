@@ -1,4 +1,4 @@
-"""A conversation, as the tokens that the model's own template makes of it."""
+"""Turns a conversation into prompt tokens with the model's own chat template."""
 
 import json
 from collections.abc import Mapping
@@ -17,20 +17,23 @@ from omni_ray.text.tokens import SafeTokenizer
 
 @dataclass(frozen=True)
 class RenderedPrompt:
+    """A prompt's tokens, and what the parser of its reply must know."""
+
     tokens: list[int]
     tools: frozenset[str]
     prefill: str  # the start of the reply, written for the model to force a tool call
 
 
 class PromptBuilder:
+    """`kind` is the tokenizer's class, and `switches` are variables for the chat template."""
+
     def __init__(
         self,
         checkpoint: Checkpoint,
         templates: Mapping[str, str],
         kind: Any = AutoTokenizer,
         **switches: bool,
-    ):
-        """`kind` is the tokenizer's class, and `switches` are variables for the template."""
+    ) -> None:
         folder = checkpoint.gather(TOKENIZER_FILES)
         self.tokenizer: Any = kind.from_pretrained(folder, trust_remote_code=False)
         self.safe = SafeTokenizer(self.tokenizer.backend_tokenizer)
@@ -65,10 +68,10 @@ class PromptBuilder:
 
 
 def _forced_call(template: str, must_call: str | bool | None) -> str:
-    """`must_call` is a tool's name, or True for any."""
+    """The start of a reply that calls the tool `must_call`, or any tool if that is True."""
     if not must_call:
         return ""
-    starts = {"<tool_call>": "<tool_call>\n", "[TOOL_CALLS]": "[TOOL_CALLS] ["}
+    lead_ins = {"<tool_call>": "\n", "[TOOL_CALLS]": " [", "<|tool_call|>": "["}
     opener = next((opener for opener in CALL_OPENERS if opener in template), "")
-    start = starts.get(opener, f"{opener}[" if opener == "<|tool_call|>" else "") + '{"name": "'
+    start = (opener + lead_ins[opener] if opener in lead_ins else "") + '{"name": "'
     return start if must_call is True else f'{start}{must_call}",'

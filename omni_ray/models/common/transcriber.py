@@ -1,7 +1,6 @@
 """Transcription by a language model that reads audio embeddings: one prompt for each window."""
 
 import math
-import unicodedata
 from abc import ABC, abstractmethod
 from collections.abc import AsyncIterator, Sequence
 from contextlib import aclosing
@@ -16,14 +15,16 @@ from omni_ray.payload import Array
 from omni_ray.runtime.streams import in_order, numbered
 from omni_ray.stages import Call, Thinker
 from omni_ray.text.loops import cut_loop
+from omni_ray.text.scripts import starts_unspaced
 
 # Room for fast speech in any script, and for a header.
 TOKENS_PER_SECOND, SPARE_TOKENS = 25, 24
 WINDOWS_AT_ONCE = 8
-UNSPACED = ("CJK", "HIRAGANA", "KATAKANA", "THAI")
 
 
 class Transcriber(Thinker, ABC):
+    """A thinker for `transcribe`. A family gives the prompt, and parses the output."""
+
     def __init__(self, engine: Engine, stop_tokens: frozenset[int]) -> None:
         self._engine = engine
         self._stop_tokens = stop_tokens
@@ -48,13 +49,10 @@ class Transcriber(Thinker, ABC):
         self, options: TranscribeOptions, seed: int, item: tuple[int, EncodedMedia]
     ) -> TranscriptChunk:
         number, window = item
-        start, seconds = window.start, window.seconds
         prompt = await self.prompt(options, Embeddings.of(window.bulk).rows)
-        room = math.ceil(seconds * TOKENS_PER_SECOND) + SPARE_TOKENS
-        if len(prompt.tokens) + room > self._engine.context:
-            problem = (
-                f"the prompt and the audio exceed the context of {self._engine.context} tokens"
-            )
+        room = math.ceil(window.seconds * TOKENS_PER_SECOND) + SPARE_TOKENS
+        if len(prompt.tokens) + room > (context := self._engine.context):
+            problem = f"the prompt and the audio exceed the context of {context} tokens"
             raise ContextTooLong(problem, "prompt")
         sampling = Sampling(
             max_tokens=room,
@@ -64,10 +62,10 @@ class Transcriber(Thinker, ABC):
         )
         async with aclosing(self._engine.generate(prompt, sampling)) as steps:
             tokens = [token async for step in steps for token in step]
-        # Only a text that outruns its audio is a loop.
+        # Only a text that overruns its audio is a loop.
         tokens = tokens[:-1] if tokens[-1] in self._stop_tokens else cut_loop(tokens)
         text, language = self.read(tokens)
-        if (text := text.strip()) and not unicodedata.name(text[0], "").startswith(UNSPACED):
+        if (text := text.strip()) and not starts_unspaced(text):
             text = f" {text}"
         return TranscriptChunk(
             offset=number,
@@ -75,6 +73,6 @@ class Transcriber(Thinker, ABC):
             text=text,
             tokens=tokens,
             language=options.language or language,
-            start=start,
-            end=start + seconds,
+            start=window.start,
+            end=window.start + window.seconds,
         )

@@ -1,4 +1,4 @@
-"""Piper: text encoder and durations in the talker, flow and HiFi-GAN in the vocoder."""
+"""Piper (VITS) text to speech. The talker sends the vocoder latents: see `messages.py`."""
 
 from dataclasses import dataclass
 from difflib import get_close_matches
@@ -11,13 +11,15 @@ from omni_ray.checkpoint import Checkpoint
 from omni_ray.config import Name, Settings, parse
 from omni_ray.errors import ConfigError
 from omni_ray.models.base import Model
-from omni_ray.stages import STAGES, ModelSpec, Runtime, Stage
+from omni_ray.stages import STAGES, ModelSpec, Runtime, Stage, StageName, Task
 
 DEFAULT_VOICE = "en_US-ljspeech-medium"
 Scale = Annotated[float, Field(ge=0, le=2, strict=True)]
 
 
 class PiperOptions(Settings):
+    """The options under `args.tts`."""
+
     voice: Name | None = None
     voices: tuple[Name, ...] = ()
     noise_scale: Scale | None = None
@@ -25,13 +27,17 @@ class PiperOptions(Settings):
 
 
 @dataclass(frozen=True)
-class Speaker:
+class PiperSpeaker:
+    """One served voice: its ONNX file, that file's JSON config, and a speaker id within it."""
+
     file: str
     config: dict[str, Any]
     number: int
 
 
 class Piper(Model):
+    """The smallest speaking family: a talker and a vocoder, on ONNX Runtime."""
+
     role = "tts"
     title = "a set of Piper voices (NAME.onnx beside NAME.onnx.json)"
     cpu_stages = STAGES
@@ -46,13 +52,12 @@ class Piper(Model):
         names = [name for name in (options.voice, *options.voices) if name]
         if not names:
             names = [DEFAULT_VOICE] if DEFAULT_VOICE in files else sorted(files)
-        self.speakers: dict[str, Speaker] = {}
+        self.speakers: dict[str, PiperSpeaker] = {}
         for name in names:
             self.speakers |= self._speakers(name, files, options)
-        routes: Any = {"speak": ("talker", "vocoder")}
-        return ModelSpec(
-            self.checkpoint.name, routes, voices=tuple(self.speakers), supports_speed=True
-        )
+        routes: dict[Task, tuple[StageName, ...]] = {"speak": ("talker", "vocoder")}
+        voices = tuple(self.speakers)
+        return ModelSpec(self.checkpoint.name, routes, voices=voices, supports_speed=True)
 
     def weight_files(self) -> list[str]:
         return sorted({speaker.file for speaker in self.speakers.values()})
@@ -68,7 +73,7 @@ class Piper(Model):
 
     def _speakers(
         self, name: str, files: dict[str, str], options: PiperOptions
-    ) -> dict[str, Speaker]:
+    ) -> dict[str, PiperSpeaker]:
         """A voice with several speakers is also served as `voice:speaker` for each."""
         voice = name.partition(":")[0]
         if voice not in files:
@@ -81,7 +86,7 @@ class Piper(Model):
         if name not in numbers:
             raise self._unknown(name, list(numbers))
         wanted = numbers if name == voice else [name]
-        return {key: Speaker(files[voice], config, numbers[key]) for key in wanted}
+        return {key: PiperSpeaker(files[voice], config, numbers[key]) for key in wanted}
 
     def _unknown(self, name: str, known: list[str]) -> ConfigError:
         nearest = ", ".join(get_close_matches(name, known, cutoff=0))

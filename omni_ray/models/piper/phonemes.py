@@ -1,4 +1,4 @@
-"""Words as phoneme ids, and which ids belong to which word."""
+"""Turns words into phoneme ids, and finds which ids belong to which word."""
 
 from collections.abc import Sequence
 from difflib import SequenceMatcher
@@ -10,6 +10,8 @@ from omni_ray.text.spoken import SpokenWord
 
 
 class Phonemiser:
+    """One voice's espeak-ng front end, through the `piper` package."""
+
     def __init__(self, config: dict[str, Any]) -> None:
         self.config = PiperConfig.from_dict(config)
         self.english = self.config.espeak_voice.startswith("en")
@@ -25,8 +27,7 @@ class Phonemiser:
         return known
 
     def ids(self, phonemes: list[str]) -> list[int]:
-        ids: list[int] = self._voice.phonemes_to_ids(phonemes)
-        return ids
+        return list(self._voice.phonemes_to_ids(phonemes))
 
     def spans(self, words: Sequence[SpokenWord], phonemes: list[str]) -> list[tuple[int, int]]:
         """Each word's first id and the one after its last.
@@ -35,17 +36,17 @@ class Phonemiser:
         """
         alone = [(n, p) for n, word in enumerate(words) for p in (*self.phonemes([word]), " ")]
         matcher = SequenceMatcher(None, [p for _, p in alone], phonemes, autojunk=False)
-        places: list[list[int]] = [[] for _ in words]
+        indices: list[list[int]] = [[] for _ in words]
         for _, first, after, start, end in matcher.get_opcodes():
-            for place in range(start, end):
-                share = (place - start) * (after - first) // (end - start)
-                if phonemes[place].isalpha():
-                    places[alone[min(first + share, len(alone) - 1)][0]].append(place)
+            for index in range(start, end):
+                share = (index - start) * (after - first) // (end - start)
+                if phonemes[index].isalpha():
+                    indices[alone[min(first + share, len(alone) - 1)][0]].append(index)
         spans, end = [], 0
-        for owned in places:
+        for owned in indices:
             start, end = (owned[0], owned[-1] + 1) if owned else (end, end)
-            spans.append((self._position(phonemes, start), self._position(phonemes, end)))
+            spans.append((self._id_index(phonemes, start), self._id_index(phonemes, end)))
         return spans
 
-    def _position(self, phonemes: list[str], place: int) -> int:
-        return len(self.ids(phonemes[:place])) - 1  # less the end mark
+    def _id_index(self, phonemes: list[str], index: int) -> int:
+        return len(self.ids(phonemes[:index])) - 1  # less the end mark

@@ -1,112 +1,122 @@
-"""Latents in, audio out, in chunks that start small and grow."""
+"""Piper's vocoder: turns each `LatentChunk` into audio, in chunks that start small and grow."""
 
-from collections.abc import Mapping
+from collections.abc import AsyncIterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import aclosing
 from dataclasses import dataclass
-from itertools import accumulate, pairwise, starmap
+from itertools import accumulate, pairwise
 
 import numpy as np
 
 from omni_ray.checkpoint import Checkpoint
 from omni_ray.engines.onnx.session import open_session
-from omni_ray.models.piper import Speaker
+from omni_ray.messages import AudioChunk, Stream, VocoderOptions
+from omni_ray.models.piper import PiperSpeaker
 from omni_ray.models.piper.graph import VoiceGraph
-from omni_ray.payload import Array, Payload
+from omni_ray.models.piper.messages import LatentChunk, PiperVocoderResume
+from omni_ray.payload import Array
 from omni_ray.runtime.batcher import Batcher
 from omni_ray.runtime.pacing import PlaybackClock, head_start
 from omni_ray.runtime.streams import numbered
-from omni_ray.stages import Call, Chunks, Runtime
+from omni_ray.stages import Call, Runtime, Vocoder
 
-# In frames. Each chunk is ready before those ahead of it have played.
+# In latent frames. Each chunk is ready before those ahead of it have played.
 FIRST_CHUNK, LARGEST_CHUNK = 20, 256
 FLOW_BLOCK = 320
 FINE_BLOCK = 64  # more would not stay in the processor's cache
 
 
-def _size(done: int) -> int:
+def _chunk_size(done: int) -> int:
     return min(done + 2 * FIRST_CHUNK, LARGEST_CHUNK) if done else FIRST_CHUNK
 
 
 # Where a stream's first three chunks end.
-RAMP = tuple(accumulate(range(2), lambda done, _: done + _size(done), initial=FIRST_CHUNK))
+RAMP = tuple(accumulate(range(2), lambda done, _: done + _chunk_size(done), initial=FIRST_CHUNK))
 
 
 @dataclass(frozen=True)
-class _Span:
-    speaker: Speaker
-    latent: Array
+class _ChunkJob:
+    speaker: PiperSpeaker
+    latent: Array  # a whole clause's, of which frames `start` to `end` are to be decoded
     start: int
     end: int
-    opens: bool  # its clause is the stream's first
-    flowed: dict[int, Array]  # the clause's blocks so far, by their first frame
+    first_clause: bool
+    flow_cache: dict[int, Array]  # the flow's blocks for this clause, by their first frame
 
 
-class PiperVocoder:
+class PiperVocoder(Vocoder[LatentChunk]):
+    """Runs VITS's flow and its HiFi-GAN decoder."""
+
+    input_type = LatentChunk
+
     def __init__(
-        self, checkpoint: Checkpoint, speakers: Mapping[str, Speaker], runtime: Runtime
+        self, checkpoint: Checkpoint, speakers: Mapping[str, PiperSpeaker], runtime: Runtime
     ) -> None:
         self._speakers = speakers
-        self._streams, self._crowd = 0, max(runtime.threads, 2)
-        self._worker = Batcher[_Span, Array](
-            lambda spans: [*map(self._decode, spans)], runtime, lanes=runtime.threads
+        self._streams, self._busy_at = 0, max(runtime.threads, 2)
+        self._decoders: dict[str, _VoiceDecoder] = {}
+        self._batcher = Batcher[_ChunkJob, Array](
+            lambda jobs: [self._decoders[job.speaker.file].decode(job) for job in jobs],
+            runtime,
+            lanes=runtime.threads,
         )
-        self._decoders: dict[str, _Decoder] = {}
         for speaker in speakers.values():
             if speaker.file not in self._decoders:
                 graph = VoiceGraph(checkpoint.path(speaker.file))
-                self._decoders[speaker.file] = _Decoder(graph, runtime.threads)
+                self._decoders[speaker.file] = _VoiceDecoder(graph, runtime.threads)
                 silence = np.zeros((graph.channels, 4 * FIRST_CHUNK), np.float32)
-                for opens in (True, False):
-                    self._worker.warm_up(_Span(speaker, silence, 0, FIRST_CHUNK, opens, {}))
+                for first in (True, False):
+                    self._batcher.warm_up(_ChunkJob(speaker, silence, 0, FIRST_CHUNK, first, {}))
 
-    async def run(self, call: Call) -> Chunks:
-        def at_risk(first: Payload) -> bool:
+    async def vocode(
+        self, call: Call, options: VocoderOptions, inputs: AsyncIterator[LatentChunk]
+    ) -> Stream[AudioChunk]:
+        def may_underrun(first: AudioChunk) -> bool:
             """The next chunk could queue behind a long one, for longer than this one plays."""
-            has_more = first["consumed"] == call.consumed
-            return has_more and not call.emitted and self._streams >= self._crowd
+            clause_has_more = first.consumed == call.consumed
+            return clause_has_more and not call.emitted and self._streams >= self._busy_at
 
+        audio = self._audio_chunks(call, self._speakers[options.voice], inputs)
         self._streams += 1
         try:
-            async with aclosing(head_start(self._chunks(call), at_risk)) as chunks:
+            async with aclosing(head_start(audio, may_underrun)) as chunks:
                 async for chunk in chunks:
                     yield chunk
         finally:
             self._streams -= 1
 
-    async def _chunks(self, call: Call) -> Chunks:
-        speaker = self._speakers[call.request.need("voice", str)]
+    def check_health(self) -> None:
+        self._batcher.check_health()
+
+    async def _audio_chunks(
+        self, call: Call, speaker: PiperSpeaker, inputs: AsyncIterator[LatentChunk]
+    ) -> Stream[AudioChunk]:
         rate = speaker.config["audio"]["sample_rate"]
-        done = call.emitted[-1].need("frames_done", int) if call.emitted else 0
-        listener = PlaybackClock()
-        async for number, clause in numbered(call.inputs, call.consumed):
-            latent, first = clause.bulk.array("latent"), clause.need("offset", int)
-            frames, flowed = latent.shape[1], dict[int, Array]()
-            while (start := done - first) < frames:
-                size = _size(done)
+        resume = call.resume_state(PiperVocoderResume)
+        frames_done = resume.frames_done if resume else 0
+        playback = PlaybackClock()
+        async for number, clause in numbered(inputs, call.consumed):
+            latent, flow_cache = clause.bulk.latent, dict[int, Array]()
+            frames = latent.shape[1]
+            while (start := frames_done - clause.offset) < frames:
+                size = _chunk_size(frames_done)
                 end = frames if frames - start < size + FIRST_CHUNK else start + size
-                span = _Span(speaker, latent, start, end, first == 0, flowed)
-                audio = await self._worker.submit(span, due=listener.due)
-                listener.give(len(audio) / rate)
-                yield Payload(
-                    offset=done * len(audio) // (end - start),
+                job = _ChunkJob(speaker, latent, start, end, clause.offset == 0, flow_cache)
+                audio = await self._batcher.submit(job, due=playback.due)
+                playback.give(len(audio) / rate)
+                yield AudioChunk(
+                    offset=frames_done * len(audio) // (end - start),  # in samples
                     audio=audio,
                     sample_rate=rate,
-                    words=clause.get("words") if start == 0 else None,
-                    frames_done=first + end,
-                    consumed=number + (end == frames),
+                    words=clause.words if start == 0 else None,
+                    consumed=number + 1 if end == frames else number,
+                    resume=PiperVocoderResume(frames_done=clause.offset + end),
                 )
-                done = first + end
-
-    def check_health(self) -> None:
-        self._worker.check_health()
-
-    def _decode(self, span: _Span) -> Array:
-        return self._decoders[span.speaker.file].decode(span)
+                frames_done = clause.offset + end
 
 
-class _Decoder:
-    """Each part is given all the context that can reach its output, so chunks join exactly.
+class _VoiceDecoder:
+    """One voice's flow and HiFi-GAN. Each gets its whole receptive field, so chunks join exactly.
 
     Threads that share one convolution wait for one another on a busy machine, so only a stream's
     first chunk has them. They round differently, so the choice must not depend on the load.
@@ -115,57 +125,57 @@ class _Decoder:
     def __init__(self, graph: VoiceGraph, threads: int) -> None:
         self._has_speakers = graph.has_speakers
         parts = {"flow": graph.flow(), "coarse": graph.coarse(), "fine": graph.fine()}
-        self._steady = {name: open_session(part, 1) for name, part in parts.items()}
-        self._opening = {name: open_session(part, threads) for name, part in parts.items()}
+        self._one_thread = {name: open_session(part, 1) for name, part in parts.items()}
+        self._all_threads = {name: open_session(part, threads) for name, part in parts.items()}
         self._flow_context, self._coarse_context, self._fine_context = graph.contexts()
         self._pool = ThreadPoolExecutor(threads, "vocoder")
 
-    def decode(self, span: _Span) -> Array:
-        frames = span.latent.shape[1]
-        inner = _widen(slice(span.start, span.end), self._fine_context, frames)
+    def decode(self, job: _ChunkJob) -> Array:
+        frames = job.latent.shape[1]
+        inner = _widen(slice(job.start, job.end), self._fine_context, frames)
         outer = _widen(inner, self._coarse_context, frames)
-        upsampled = self._run("coarse", span, self._flowed(span, outer), outer, inner)
+        upsampled = self._run("coarse", job, self._flow(job, outer), outer, inner)
 
         def fine(block: slice) -> Array:
             wide = _widen(block, self._fine_context, frames)
-            return self._run("fine", span, _cut(upsampled, inner, wide), wide, block)
+            return self._run("fine", job, _crop(upsampled, inner, wide), wide, block)
 
-        edges = np.linspace(span.start, span.end, 2 + (span.end - span.start - 1) // FINE_BLOCK)
-        blocks = list(starmap(slice, pairwise(map(round, edges))))
-        parts = self._pool.map(fine, blocks) if blocks[1:] else [fine(blocks[0])]
+        edges = np.linspace(job.start, job.end, 2 + (job.end - job.start - 1) // FINE_BLOCK)
+        blocks = [slice(round(start), round(end)) for start, end in pairwise(edges)]
+        parts = self._pool.map(fine, blocks) if len(blocks) > 1 else [fine(blocks[0])]
         return np.concatenate(list(parts), axis=None)
 
-    def _flowed(self, span: _Span, wanted: slice) -> Array:
-        """The flow reaches farthest, so it runs in long blocks. A resumed stream has the same."""
-        frames = span.latent.shape[1]
+    def _flow(self, job: _ChunkJob, wanted: slice) -> Array:
+        """The flow needs the most context, so it runs in long blocks, the same after a resume."""
+        frames = job.latent.shape[1]
         reach = self._coarse_context + self._fine_context
-        edges = [0, *(end + reach for end in RAMP if span.opens and end + reach < frames)]
+        edges = [0, *(end + reach for end in RAMP if job.first_clause and end + reach < frames)]
         edges += [*range(edges[-1] + FLOW_BLOCK, frames, FLOW_BLOCK), frames]
         parts = []
         for start, end in pairwise(edges):
             if start < wanted.stop and wanted.start < end:
-                if start not in span.flowed:
+                if start not in job.flow_cache:
                     wide = _widen(block := slice(start, end), self._flow_context, frames)
-                    latent = np.ascontiguousarray(span.latent[None, :, wide])
-                    span.flowed[start] = self._run("flow", span, latent, wide, block)
-                known = span.flowed[start]
-                parts.append(known[..., max(wanted.start - start, 0) : wanted.stop - start])
+                    latent = np.ascontiguousarray(job.latent[None, :, wide])
+                    job.flow_cache[start] = self._run("flow", job, latent, wide, block)
+                cached = job.flow_cache[start]
+                parts.append(cached[..., max(wanted.start - start, 0) : wanted.stop - start])
         return np.concatenate(parts, axis=2)
 
-    def _run(self, part: str, span: _Span, signal: Array, given: slice, kept: slice) -> Array:
+    def _run(self, part: str, job: _ChunkJob, signal: Array, covered: slice, kept: slice) -> Array:
         inputs = {"cut.x": signal}
         if part == "flow":
             inputs["cut.mask"] = np.ones_like(signal[:, :1])
         if self._has_speakers:
-            inputs["sid"] = np.array([span.speaker.number])
-        sessions = self._opening if span.opens and kept.start == 0 else self._steady
-        return _cut(sessions[part].run(None, inputs)[0], given, kept)
+            inputs["sid"] = np.array([job.speaker.number])
+        sessions = self._all_threads if job.first_clause and kept.start == 0 else self._one_thread
+        return _crop(sessions[part].run(None, inputs)[0], covered, kept)
 
 
-def _cut(signal: Array, held: slice, wanted: slice) -> Array:
-    """Both spans are in frames, whatever the signal's rate."""
-    rate = signal.shape[-1] // (held.stop - held.start)
-    start, stop = ((edge - held.start) * rate for edge in (wanted.start, wanted.stop))
+def _crop(signal: Array, covered: slice, wanted: slice) -> Array:
+    """The `wanted` part of a signal. Both spans are in latent frames, whatever its rate."""
+    rate = signal.shape[-1] // (covered.stop - covered.start)
+    start, stop = ((edge - covered.start) * rate for edge in (wanted.start, wanted.stop))
     return np.ascontiguousarray(signal[..., start:stop])
 
 

@@ -12,12 +12,16 @@ WINDOW_SECONDS = 30
 
 
 class WhisperOptions(Settings):
+    """The options under `args.asr`."""
+
     precision: Literal["int8", "float32"] = "int8"
     max_batch: Count = 8
     padding: Literal["sampled", "full"] = "sampled"
 
 
 class Whisper(Model):
+    """Any size of Whisper, from its transformers checkpoint, on ONNX Runtime."""
+
     role = "asr"
     title = "a Whisper model"
     cpu_stages = STAGES
@@ -32,9 +36,10 @@ class Whisper(Model):
         self.options = parse(WhisperOptions, self.config.options, where)
         # The vocabulary's size tells the three generations apart: English, 99 and 100.
         extra = self.checkpoint.json("config.json").get("vocab_size", 0) - 51_865
-        languages = dict(list(LANGUAGES.items())[: 99 + extra if extra >= 0 else 1])
+        count = 99 + extra if extra >= 0 else 1
+        languages = dict(list(LANGUAGES.items())[:count])
         audio_input = AudioInputSpec(
-            SAMPLE_RATE, WINDOW_SECONDS, languages, len(languages) > 1, times_words=True
+            SAMPLE_RATE, WINDOW_SECONDS, languages, translates=count > 1, times_words=True
         )
         return ModelSpec(self.checkpoint.name, {"transcribe": ("encoder", "thinker")}, audio_input)
 

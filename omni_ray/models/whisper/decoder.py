@@ -1,4 +1,4 @@
-"""Turns an encoded window into text, and tries again when it skips or loops."""
+"""Decodes an encoded window into tokens, with a second pass if the first skips speech or loops."""
 
 import math
 from contextlib import aclosing
@@ -9,8 +9,10 @@ import numpy as np
 from omni_ray.checkpoint import Checkpoint
 from omni_ray.engines.sampling import Sampling
 from omni_ray.engines.scheduler import Scheduler
+from omni_ray.messages import TranscribeOptions
 from omni_ray.models.whisper import WhisperOptions
-from omni_ray.models.whisper.reading import Reading, Window
+from omni_ray.models.whisper.decode_pass import DecodePass, WindowRequest
+from omni_ray.models.whisper.messages import EncoderStates
 from omni_ray.models.whisper.runner import WhisperRunner
 from omni_ray.models.whisper.vocabulary import CONTEXT, Vocabulary
 from omni_ray.models.whisper.words import SECONDS_PER_FRAME
@@ -22,73 +24,78 @@ from omni_ray.text.loops import cut_loop
 TOKENS_PER_SECOND, SPARE_TOKENS = 25, 12
 # Ordinary speech is over three tokens a second, and a window has under a second of margin.
 SPARSE, SILENT_END = 1.6, 2.5
-# The makers' thresholds for "this was no speech".
+# OpenAI's `no_speech_threshold` and `logprob_threshold`.
 NO_SPEECH, UNSURE = 0.6, -1.0
 
 
 @dataclass(frozen=True)
-class Heard:
+class Hypothesis:
+    """The result of one decode pass."""
+
     language: str
     tokens: list[int]
-    attention: list[Array]  # for each token and for the end, if the window wants words
+    attention: list[Array]  # for each token and for the end, if word times were asked for
     logprob: float
     no_speech: float
-    outruns: bool  # it had not ended when the audio did
+    overruns: bool  # it had not ended when the audio did
 
 
-class Decoder:
+class WindowDecoder:
+    """Runs decode passes on a continuous-batching scheduler, and picks the one to keep."""
+
     def __init__(
-        self, checkpoint: Checkpoint, known: Vocabulary, options: WhisperOptions, runtime: Runtime
+        self, checkpoint: Checkpoint, vocab: Vocabulary, options: WhisperOptions, runtime: Runtime
     ) -> None:
-        self._known = known
+        self._vocab = vocab
         runner = WhisperRunner(checkpoint, options.precision == "int8", runtime.threads)
         blank = np.zeros((300, checkpoint.json("config.json")["d_model"]), np.float32)
-        trial = self._reading(Window(blank, blank[:, 0], seconds=1))
-        self.engine = Scheduler(runner, runtime, options.max_batch, trial)
+        encoded = EncoderStates(states=blank, bias=blank[:, 0])
+        warm_up = self._new_pass(WindowRequest(encoded, 1, TranscribeOptions()))
+        self.engine = Scheduler(runner, runtime, options.max_batch, warm_up)
 
-    async def decode(self, window: Window) -> Heard:
-        heard = await self._without_loop(window)
-        if heard.no_speech > NO_SPEECH and heard.logprob < UNSURE:
-            return replace(heard, tokens=[])
+    async def decode(self, request: WindowRequest) -> Hypothesis:
+        first = await self._without_loop(request)
+        if first.no_speech > NO_SPEECH and first.logprob < UNSURE:
+            return replace(first, tokens=[])
         # A window is all speech, so little text means that some was skipped.
-        if len(heard.tokens) < SPARSE * (window.seconds - SILENT_END):
-            timed = replace(window, language=heard.language, timestamps=True)
-            if len((other := await self._without_loop(timed)).tokens) > len(heard.tokens) + 2:
-                return other
-        return heard
+        if len(first.tokens) < SPARSE * (request.seconds - SILENT_END):
+            timed = replace(request, language=first.language, timestamps=True)
+            if len((second := await self._without_loop(timed)).tokens) > len(first.tokens) + 2:
+                return second
+        return first
 
-    async def _without_loop(self, window: Window) -> Heard:
-        """People repeat themselves too, so only a text that outruns its audio is a loop."""
-        heard = await self._read(window)
-        if not heard.outruns or (shorter := cut_loop(heard.tokens)) == heard.tokens:
-            return heard
-        varied = replace(window, language=heard.language, timestamps=False, varied=True)
-        again = await self._read(varied)
-        return replace(heard, tokens=shorter) if again.outruns else again
+    async def _without_loop(self, request: WindowRequest) -> Hypothesis:
+        """People repeat themselves too, so only a text that overruns its audio is a loop."""
+        first = await self._run_pass(request)
+        if not first.overruns or (shorter := cut_loop(first.tokens)) == first.tokens:
+            return first
+        retry = replace(request, language=first.language, timestamps=False, no_repeats=True)
+        second = await self._run_pass(retry)
+        return replace(first, tokens=shorter) if second.overruns else second
 
-    async def _read(self, window: Window) -> Heard:
-        reading, end = self._reading(window), self._known.end
+    async def _run_pass(self, request: WindowRequest) -> Hypothesis:
+        state, end = self._new_pass(request), self._vocab.end
         sampling = Sampling(
-            min(math.ceil(window.seconds * TOKENS_PER_SECOND) + SPARE_TOKENS, CONTEXT // 2),
-            window.seed,
-            window.temperature,
-            repetition_penalty=1.2 if window.varied else 1,
+            min(math.ceil(request.seconds * TOKENS_PER_SECOND) + SPARE_TOKENS, CONTEXT // 2),
+            request.seed,
+            request.options.temperature,
+            repetition_penalty=1.2 if request.no_repeats else 1,
             stop_tokens=frozenset([end]),
         )
-        async with aclosing(self.engine.generate(reading, sampling)) as steps:
-            written = [token async for step in steps for token in step]
-        reading.accept(written[-1])  # the runner is never fed the last
-        texts = [n for n, token in enumerate(written) if token < end]
-        last_time = (max(written) - self._known.first_time) * SECONDS_PER_FRAME
-        moments = [*texts, min(max(texts, default=0) + 1, len(written) - 1)]
-        return Heard(
-            reading.language,
-            [written[n] for n in texts],
-            [reading.attention[n] for n in moments if window.words],
-            reading.logprob / len(written),
-            reading.no_speech,
-            written[-1] != end or last_time > window.seconds + 3,
+        async with aclosing(self.engine.generate(state, sampling)) as steps:
+            generated = [token async for step in steps for token in step]
+        state.accept(generated[-1])  # the runner is never fed the last
+        text_steps = [n for n, token in enumerate(generated) if token < end]
+        end_step = min(max(text_steps, default=0) + 1, len(generated) - 1)
+        last_time = (max(generated) - self._vocab.first_time) * SECONDS_PER_FRAME
+        return Hypothesis(
+            state.language,
+            [generated[n] for n in text_steps],
+            [state.attention[n] for n in (*text_steps, end_step) if request.options.words],
+            state.logprob / len(generated),
+            state.no_speech,
+            overruns=generated[-1] != end or last_time > request.seconds + 3,
         )
 
-    def _reading(self, window: Window) -> Reading:
-        return Reading([*window.prompt, self._known.start], window=window, vocabulary=self._known)
+    def _new_pass(self, request: WindowRequest) -> DecodePass:
+        return DecodePass([*request.prompt, self._vocab.start], request=request, vocab=self._vocab)

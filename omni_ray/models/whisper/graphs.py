@@ -11,8 +11,8 @@ from omni_ray.payload import Array
 from omni_ray.weights.safetensors import Weights
 
 
-class Half:
-    """The encoder or the decoder. Each public method returns the names of its results."""
+class WhisperLayers:
+    """Adds the encoder or the decoder to a graph. Each public method returns its outputs' names."""
 
     def __init__(self, graph: GraphBuilder, weights: Weights, config: Mapping[str, Any], name: str):
         self._graph, self._weights, self._prefix = graph, weights, f"model.{name}."
@@ -22,12 +22,13 @@ class Half:
         self._head_size: int = config["d_model"] // self._heads
 
     def states(self) -> str:
-        """The encoder's, from `mel` and the `sources`, `places` and `bias` of a layout."""
+        """The encoder's hidden states, from `mel` and the arrays of a `FrameLayout`."""
         graph, op, x = self._graph, self._graph.op, "mel"
         for name, stride in (("conv1", 1), ("conv2", 2)):
             x = op("Gelu", op("Conv", x, *self._affine(name), pads=[1, 1], strides=[stride]))
         x = op("Gather", op("Transpose", x, perm=[0, 2, 1]), "sources", axis=1)
-        x = op("Add", x, op("Gather", graph.tensor(self._get("embed_positions.weight")), "places"))
+        table = graph.tensor(self._get("embed_positions.weight"))
+        x = op("Add", x, op("Gather", table, "positions"))
         for at in self._layers:
             normed = self._norm(x, f"{at}.self_attn_layer_norm")
             qkv = [self._project(normed, f"{at}.self_attn", part) for part in "qkv"]
@@ -37,24 +38,25 @@ class Half:
             x = self._mlp(op("Add", x, self._linear(attended, f"{at}.self_attn.out_proj")), at)
         return self._norm(x, "layer_norm")
 
-    def memory(self) -> str:
-        """What the decoder attends to in `states`, as `[frames, caches, heads, head size]`."""
+    def cross_kv(self) -> str:
+        """The cross-attention KV cache for `states`, as `[frames, caches, heads, head size]`."""
         parts = [self._parts(f"{at}.encoder_attn", "kv") for at in self._layers]
         both = self._graph.bulk_linear("states", *map(np.concatenate, zip(*parts, strict=True)))
         return self._graph.reshape(both, 0, -1, self._heads, self._head_size)
 
-    def step(self, own: FusedAttention, heard: FusedAttention) -> dict[str, str]:
-        """The final position's `logits`, and each layer's `queries` of the audio."""
+    def step(self, self_attn: FusedAttention, cross_attn: FusedAttention) -> dict[str, str]:
+        """One decoder step: the last `logits`, and each layer's cross-attention `queries`."""
         graph, op, x, queries = self._graph, self._graph.op, "embeddings", []
         for layer, at in enumerate(self._layers):
             normed = self._norm(x, f"{at}.self_attn_layer_norm")
-            attended = own.add_to(graph, layer, [self._project(normed, f"{at}.self_attn", "qkv")])
+            qkv = self._project(normed, f"{at}.self_attn", "qkv")
+            attended = self_attn.add_to(graph, layer, [qkv])
             x = op("Add", x, self._linear(attended, f"{at}.self_attn.out_proj"))
             normed = self._norm(x, f"{at}.encoder_attn_layer_norm")
             queries.append(self._project(normed, f"{at}.encoder_attn", "q"))
             # Only this operator takes rows of unlike lengths. It insists on appending a key and
             # a value, so it gets the query as both, and `bias` hides them.
-            attended = heard.add_to(graph, layer, queries[-1:] * 3, bias="bias")
+            attended = cross_attn.add_to(graph, layer, queries[-1:] * 3, bias="bias")
             x = self._mlp(op("Add", x, self._linear(attended, f"{at}.encoder_attn.out_proj")), at)
         final = self._norm(op("Gather", x, graph.indices(-1), axis=1), "layer_norm")
         logits = graph.linear(final, self._get("embed_tokens.weight"))
@@ -68,7 +70,7 @@ class Half:
         return self._multiply(x, *self._parts(at, parts))
 
     def _parts(self, at: str, parts: str) -> tuple[Array, Array]:
-        """Some of an attention's projections, as one. Keys have no bias."""
+        """Some of q, k and v as one fused weight and bias. Keys have no bias."""
         weights = [self._get(f"{at}.{part}_proj.weight") for part in parts]
         none = np.zeros(len(weights[0]), np.float32)
         biases = [none if part == "k" else self._get(f"{at}.{part}_proj.bias") for part in parts]

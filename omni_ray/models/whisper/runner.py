@@ -1,4 +1,4 @@
-"""Whisper's decoder, for the scheduler. Windows share a step, and each attends to its own audio."""
+"""Prefill and batched decode steps of Whisper's decoder, for the scheduler."""
 
 from collections.abc import Hashable, Mapping, Sequence
 
@@ -9,18 +9,20 @@ from omni_ray.engines.onnx.graph import Inputs, new_graph
 from omni_ray.engines.onnx.kv_cache import BatchKVCache
 from omni_ray.engines.onnx.steps import DecoderSession, FusedAttention
 from omni_ray.engines.prompt import Prompt
-from omni_ray.models.whisper.graphs import Half
+from omni_ray.models.whisper.decode_pass import DecodePass, logsumexp
+from omni_ray.models.whisper.graphs import WhisperLayers
 from omni_ray.models.whisper.padding import FRAMES
-from omni_ray.models.whisper.reading import Reading, log_sum
 from omni_ray.models.whisper.vocabulary import CONTEXT
 from omni_ray.models.whisper.words import SECONDS_PER_FRAME
 from omni_ray.payload import Array
 from omni_ray.weights.safetensors import Weights
 
-HIDDEN = -1e9
+MASKED = -1e9
 
 
 class WhisperRunner:
+    """Each window in the batch has a self-attention and a cross-attention KV cache."""
+
     context = prefill_tokens = CONTEXT
 
     def __init__(self, checkpoint: Checkpoint, int8: bool, threads: int) -> None:
@@ -32,78 +34,79 @@ class WhisperRunner:
         self.vocabulary: int = config["vocab_size"]
         named = checkpoint.optional_json("generation_config.json").get("alignment_heads")
         late = [(layer, head) for layer in range(layers // 2, layers) for head in range(heads)]
-        self._aligners, self._heads = named or late, heads
-        self._own = BatchKVCache(2 * layers, heads, self._head_size)
-        self._heard = BatchKVCache(2 * layers, heads, self._head_size, least=FRAMES + CONTEXT // 2)
-        self._readings: dict[Hashable, Reading] = {}
+        self._alignment_heads, self._heads = named or late, heads
+        self._self_kv = BatchKVCache(2 * layers, heads, self._head_size)
+        longest = FRAMES + CONTEXT // 2
+        self._cross_kv = BatchKVCache(2 * layers, heads, self._head_size, least=longest)
+        self._passes: dict[Hashable, DecodePass] = {}
         with new_graph(int8) as graph:
-            memory = {"memory": Half(graph, weights, config, "decoder").memory()}
-            self._memory = graph.open({"states": (np.float32, ["frames", width])}, memory, threads)
+            inputs: Inputs = {"states": (np.float32, ["frames", width])}
+            outputs = {"cross_kv": WhisperLayers(graph, weights, config, "decoder").cross_kv()}
+            self._cross_projection = graph.open(inputs, outputs, threads)
         with new_graph(int8) as graph:
-            both = (
-                FusedAttention("own", self._own, heads),
-                FusedAttention("heard", self._heard, heads),
-            )
-            inputs: Inputs = {
+            self_attn = FusedAttention("self", self._self_kv, heads)
+            cross_attn = FusedAttention("cross", self._cross_kv, heads)
+            inputs = {
                 "embeddings": (np.float32, ["rows", "tokens", width]),
                 "bias": (np.float32, ["rows", 1, "tokens", "frames"]),
             }
-            outputs = Half(graph, weights, config, "decoder").step(*both)
-            self._steps = DecoderSession(graph, both, inputs, outputs, threads)
+            outputs = WhisperLayers(graph, weights, config, "decoder").step(self_attn, cross_attn)
+            self._session = DecoderSession(graph, (self_attn, cross_attn), inputs, outputs, threads)
 
     def recall(self, key: Hashable, prompt: Prompt) -> int:
-        return 0  # every token attends to the audio, so none is the same twice
+        return 0  # no prefix cache: every token attends to its own window's audio
 
     def prefill(self, key: Hashable, prompt: Prompt, tokens: Sequence[int]) -> Array:
-        """`tokens` end with the start token. The language and the task are added here."""
-        assert isinstance(prompt, Reading)
-        reading, window, known = prompt, prompt.window, prompt.vocabulary
-        self._readings[key], row = reading, self._own.row(key)
-        (memory,) = self._memory.run(None, {"states": window.states})
-        self._heard.fill(key, memory.transpose(1, 2, 0, 3))
-        if not window.language:
-            # Without the user's prompt, which may be in another language.
-            logits, queries = self._run({key: [known.start]})[key]
-            reading.language = max(known.languages, key=lambda code: logits[known.languages[code]])
-        if window.language or window.prompt:
-            self._own.lengths[row] = 0
+        """Prefill `tokens`, which end with the start token, and then the language and the task."""
+        assert isinstance(prompt, DecodePass)
+        state, request, vocab = prompt, prompt.request, prompt.vocab
+        self._passes[key], row = state, self._self_kv.row(key)
+        (cross_kv,) = self._cross_projection.run(None, {"states": request.encoded.states})
+        self._cross_kv.fill(key, cross_kv.transpose(1, 2, 0, 3))
+        if not request.language:
+            # Detect the language without the user's prompt, which may be in another.
+            logits, queries = self._run({key: [vocab.start]})[key]
+            state.language = max(vocab.languages, key=lambda code: logits[vocab.languages[code]])
+        if request.language or request.prompt:
+            self._self_kv.lengths[row] = 0
             logits, queries = self._run({key: tokens})[key]
-        reading.language = window.language or reading.language
-        reading.no_speech = float(np.exp(logits[known.no_speech] - log_sum(logits)))
-        if task := known.task(reading.language, window.translate, window.timestamps):
+        state.language = request.language or state.language
+        state.no_speech = float(np.exp(logits[vocab.no_speech] - logsumexp(logits)))
+        if task := vocab.task(state.language, request.options.translate, request.timestamps):
             logits, queries = self._run({key: task})[key]
-        return self._scores(key, logits, queries)
+        return self._next_logits(key, logits, queries)
 
     def decode(self, tokens: Mapping[Hashable, int]) -> Sequence[Array]:
         for key, token in tokens.items():
-            self._readings[key].accept(token)
+            self._passes[key].accept(token)
         results = self._run({key: [token] for key, token in tokens.items()})
-        return [self._scores(key, *results[key]) for key in tokens]
+        return [self._next_logits(key, *results[key]) for key in tokens]
 
     def release(self, key: Hashable) -> None:
-        self._readings.pop(key, None)
-        self._own.release(key)
-        self._heard.release(key)
+        self._passes.pop(key, None)
+        self._self_kv.release(key)
+        self._cross_kv.release(key)
 
     def _run(self, tokens: Mapping[Hashable, Sequence[int]]) -> dict[Hashable, tuple[Array, Array]]:
-        span, count = self._steps.span(list(tokens)), max(map(len, tokens.values()))
-        biases = [self._readings[key].window.bias for key in span]
-        bias = np.full((len(span), 1, count, max(map(len, biases)) + count), HIDDEN, np.float32)
+        span, count = self._session.span(list(tokens)), max(map(len, tokens.values()))
+        biases = [self._passes[key].request.encoded.bias for key in span]
+        bias = np.full((len(span), 1, count, max(map(len, biases)) + count), MASKED, np.float32)
         embeddings = np.zeros((len(span), count, self._positions.shape[1]), np.float32)
         for row, key in enumerate(span):
             bias[row, ..., : len(biases[row])] = biases[row]
             for n, token in enumerate(tokens.get(key, ())):
-                place = self._own.lengths[self._own.row(key)] + n
-                embeddings[row, n] = self._positions[place] + self._embeddings[token]
+                position = self._self_kv.lengths[self._self_kv.row(key)] + n
+                embeddings[row, n] = self._positions[position] + self._embeddings[token]
         fed = [len(tokens.get(key, ())) for key in span]
-        logits, queries = self._steps.run(span[0], fed, {"embeddings": embeddings, "bias": bias})
+        logits, queries = self._session.run(span[0], fed, {"embeddings": embeddings, "bias": bias})
         return dict(zip(span, zip(logits, queries[:, -1], strict=True), strict=True))
 
-    def _scores(self, key: Hashable, logits: Array, queries: Array) -> Array:
-        reading = self._readings[key]
-        if reading.window.words:
-            frames = max(int(reading.window.seconds / SECONDS_PER_FRAME), 10)
-            keys = self._heard.block[::2, self._heard.row(key), :, :frames]
-            asking = queries.reshape(-1, self._heads, self._head_size) / self._head_size**0.5
-            reading.attention.append(np.stack([keys[*at] @ asking[*at] for at in self._aligners]))
-        return reading.scores(logits)
+    def _next_logits(self, key: Hashable, logits: Array, queries: Array) -> Array:
+        state = self._passes[key]
+        if state.request.options.words:
+            frames = max(int(state.request.seconds / SECONDS_PER_FRAME), 10)
+            keys = self._cross_kv.block[::2, self._cross_kv.row(key), :, :frames]
+            scaled = queries.reshape(-1, self._heads, self._head_size) / self._head_size**0.5
+            scores = [keys[*head] @ scaled[*head] for head in self._alignment_heads]
+            state.attention.append(np.stack(scores))
+        return state.mask_logits(logits)

@@ -1,20 +1,24 @@
-"""Encoded windows in, one chunk of transcript for each out."""
+"""Whisper's thinker: one chunk of transcript for each encoded window."""
 
 import asyncio
+from collections.abc import AsyncIterator
 from contextlib import aclosing
 
 from omni_ray.checkpoint import Checkpoint
+from omni_ray.messages import EncodedMedia, Stream, TranscribeOptions, TranscriptChunk
 from omni_ray.models.whisper import WhisperOptions
-from omni_ray.models.whisper.decoder import Decoder, Heard
-from omni_ray.models.whisper.reading import Window
+from omni_ray.models.whisper.decode_pass import WindowRequest
+from omni_ray.models.whisper.decoder import Hypothesis, WindowDecoder
+from omni_ray.models.whisper.messages import EncoderStates
 from omni_ray.models.whisper.vocabulary import Vocabulary
 from omni_ray.models.whisper.words import timed_words
-from omni_ray.payload import Payload
 from omni_ray.runtime.streams import in_order, numbered
-from omni_ray.stages import AudioInputSpec, Call, Chunks, Runtime
+from omni_ray.stages import AudioInputSpec, Call, Runtime, Thinker
 
 
-class WhisperThinker:
+class WhisperThinker(Thinker):
+    """Decodes several windows at once. The first with words in it sets the language of the rest."""
+
     def __init__(
         self,
         checkpoint: Checkpoint,
@@ -22,42 +26,34 @@ class WhisperThinker:
         audio_input: AudioInputSpec,
         runtime: Runtime,
     ) -> None:
-        self._known = Vocabulary(checkpoint, audio_input.languages)
-        self._decoder = Decoder(checkpoint, self._known, options, runtime)
+        self._vocabulary = Vocabulary(checkpoint, audio_input.languages)
+        self._decoder = WindowDecoder(checkpoint, self._vocabulary, options, runtime)
 
-    async def run(self, call: Call) -> Chunks:
-        request, prompt = call.request, tuple[int, ...]()
-        if text := request.option("prompt", str, ""):
-            prompt = await asyncio.to_thread(self._known.prompt, text)
-        # The first window with words in it decides the language of the rest.
-        language = (call.emitted[-1] if call.emitted else request).option("language", str, None)
-        deciding = asyncio.Lock()
+    async def transcribe(
+        self, call: Call, options: TranscribeOptions, windows: AsyncIterator[EncodedMedia]
+    ) -> Stream[TranscriptChunk]:
+        prompt = tuple[int, ...]()
+        if options.prompt:
+            prompt = await asyncio.to_thread(self._vocabulary.prompt, options.prompt)
+        language = (TranscriptChunk.of(call.emitted[-1]) if call.emitted else options).language
+        detecting_language = asyncio.Lock()
 
-        async def decode(number: int, encoded: Payload) -> Heard:
-            window = Window(
-                encoded.bulk.array("states"),
-                encoded.bulk.array("bias"),
-                encoded.need("seconds", float),
-                language,
-                prompt,
-                request.option("translate", bool, False),
-                request.option("temperature", float, 0.0),
-                request.need("seed", int) + number,
-                request.option("words", bool, False),
-            )
-            return await self._decoder.decode(window)
+        async def decode(number: int, window: EncodedMedia) -> Hypothesis:
+            encoded, seed = EncoderStates.of(window.bulk), call.seed + number
+            request = WindowRequest(encoded, window.seconds, options, language, prompt, seed)
+            return await self._decoder.decode(request)
 
-        async def transcribe(item: tuple[int, Payload]) -> Payload:
+        async def transcribe_window(item: tuple[int, EncodedMedia]) -> TranscriptChunk:
             nonlocal language
-            async with deciding:
+            async with detecting_language:
                 if not language:
-                    heard = await decode(*item)
-                    language = heard.language if heard.tokens else None
-                    return await self._chunk(*item, heard, language)
+                    hypothesis = await decode(*item)
+                    language = hypothesis.language if hypothesis.tokens else None
+                    return await self._chunk(*item, hypothesis, language)
             return await self._chunk(*item, await decode(*item), language)
 
-        windows = numbered(call.inputs, call.consumed)
-        async with aclosing(in_order(windows, transcribe, at_once=4)) as chunks:
+        items = numbered(windows, call.consumed)
+        async with aclosing(in_order(items, transcribe_window, at_once=4)) as chunks:
             async for chunk in chunks:
                 yield chunk
 
@@ -65,24 +61,22 @@ class WhisperThinker:
         self._decoder.engine.check_health()
 
     async def _chunk(
-        self, number: int, encoded: Payload, heard: Heard, language: str | None
-    ) -> Payload:
-        start, seconds = encoded.need("start", float), encoded.need("seconds", float)
-        tokenizer, words = self._known.tokenizer, None
-        if heard.attention:
-            timed = await asyncio.to_thread(
-                timed_words, tokenizer, heard.tokens, heard.attention, seconds
+        self, number: int, window: EncodedMedia, hypothesis: Hypothesis, language: str | None
+    ) -> TranscriptChunk:
+        tokenizer, tokens, words = self._vocabulary.tokenizer, hypothesis.tokens, None
+        if hypothesis.attention:
+            words = await asyncio.to_thread(
+                timed_words, tokenizer, tokens, hypothesis.attention, window.seconds, window.start
             )
-            words = [w | {"start": start + w["start"], "end": start + w["end"]} for w in timed]
-        return Payload(
+        return TranscriptChunk(
             offset=number,
             consumed=number + 1,
-            text=tokenizer.decode(heard.tokens),
-            tokens=heard.tokens,
+            text=tokenizer.decode(tokens),
+            tokens=tokens,
             language=language,
-            start=start,
-            end=start + seconds,
-            logprob=heard.logprob,
-            no_speech=heard.no_speech,
+            start=window.start,
+            end=window.start + window.seconds,
+            logprob=hypothesis.logprob,
+            no_speech=hypothesis.no_speech,
             words=words,
         )

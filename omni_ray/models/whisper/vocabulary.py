@@ -14,6 +14,8 @@ PROMPT_TOKENS = CONTEXT // 2 - 5
 
 
 class Vocabulary:
+    """Token ids. Text comes before `end`, and timestamps from `first_time` on."""
+
     def __init__(self, checkpoint: Checkpoint, languages: Iterable[str]) -> None:
         folder = checkpoint.gather(TOKENIZER_FILES)
         self.tokenizer = AutoTokenizer.from_pretrained(folder).backend_tokenizer
@@ -22,21 +24,21 @@ class Vocabulary:
         self.end, self.start = self._token("endoftext"), self._token("startoftranscript")
         self.first_time = self._token("notimestamps") + 1
         self.no_speech = self.first_time - 2  # its name changed between releases
-        listed = checkpoint.json("config.json") | checkpoint.optional_json("generation_config.json")
+        config = checkpoint.json("config.json") | checkpoint.optional_json("generation_config.json")
         controls = range(self.end + 1, self.first_time)
-        self.never = np.array([*(listed.get("suppress_tokens") or ()), *controls])
-        self.never_first = np.array(listed.get("begin_suppress_tokens") or (), int)
+        self.suppressed = np.array([*(config.get("suppress_tokens") or ()), *controls])
+        self.suppressed_first = np.array(config.get("begin_suppress_tokens") or (), int)
 
     def prompt(self, text: str) -> tuple[int, ...]:
-        """Only its end fits, as in the makers' own code."""
+        """The tokens of a user's prompt. Only its end is kept, as in OpenAI's code."""
         tail = text.strip()[-PROMPT_TOKENS * 32 :]
         tokens = self._safe.plain(f" {tail}")[-PROMPT_TOKENS:]
         return (self._token("startofprev"), *tokens) if tail else ()
 
     def task(self, language: str, translate: bool, timestamps: bool) -> list[int]:
-        """What follows the start token."""
-        names = [language, "translate" if translate else "transcribe"]
-        names = names if len(self.languages) > 1 else []
+        """The control tokens that follow the start token."""
+        task = "translate" if translate else "transcribe"
+        names = [language, task] if len(self.languages) > 1 else []
         return [self._token(name) for name in (names if timestamps else [*names, "notimestamps"])]
 
     def _token(self, name: str) -> int:

@@ -1,49 +1,49 @@
-"""Word times, from the path that the decoder's attention takes through the audio."""
+"""Word timestamps, by dynamic time warping over the decoder's cross-attention."""
 
-import unicodedata
 from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
+from omni_ray.messages import WordTime
 from omni_ray.payload import Array
+from omni_ray.text.scripts import starts_unspaced
 
 SECONDS_PER_FRAME = 0.02
 SMOOTHING = 7  # frames
-# The path has no place for a pause, which it gives to a word beside it.
+# A word's duration is capped, since the path adds any pause to a word beside it.
 SECONDS_PER_LETTER, SHORTEST_CAP = 0.15, 0.7
-UNSPACED = ("CJK", "HIRAGANA", "KATAKANA", "THAI", "LAO", "MYANMAR", "KHMER")
 
 
 def timed_words(
-    tokenizer: Any, tokens: list[int], attention: Sequence[Array], seconds: float
-) -> list[dict[str, Any]]:
-    """`attention` has the `[heads, frames]` scores behind each token, and behind the end.
+    tokenizer: Any, tokens: list[int], attention: Sequence[Array], seconds: float, offset: float = 0
+) -> list[WordTime]:
+    """The words of a window that starts at `offset` seconds. Joined, they are exactly the text.
 
-    The words, joined, are exactly the text.
+    `attention` has the `[heads, frames]` cross-attention scores of each token, and of the end.
     """
     frames = best_path(_affinity(np.stack(attention[: len(tokens) + 1])))
-    starts = [min(frame * SECONDS_PER_FRAME, seconds) for frame in frames]
-    words: list[dict[str, Any]] = []
+    times = [min(frame * SECONDS_PER_FRAME, seconds) for frame in frames]
+    groups: list[list[tuple[str, int, int]]] = []
     for text, first, after in _pieces(tokenizer, tokens):
-        said = any(character.isalnum() for character in text)
-        unspaced = unicodedata.name(text[0], "").startswith(UNSPACED) and text[0].isalnum()
-        if not words or text[0].isspace() or unspaced:
-            words.append({"word": "", "tokens": [], "start": starts[first], "end": starts[after]})
-        words[-1]["word"] += text
-        words[-1]["tokens"] += tokens[first:after]
-        if said:
-            words[-1]["end"] = starts[after]
-    for word in words:
-        longest = max(SHORTEST_CAP, SECONDS_PER_LETTER * len(word["word"]))
-        if not any(character.isdigit() for character in word["word"]):
-            word["start"] = max(word["start"], word["end"] - longest)
+        if not groups or text[0].isspace() or (starts_unspaced(text) and text[0].isalnum()):
+            groups.append([])
+        groups[-1].append((text, first, after))
+    words = []
+    for group in groups:
+        texts, firsts, afters = zip(*group, strict=True)
+        word, own_tokens = "".join(texts), tokens[firsts[0] : afters[-1]]
+        spoken = [after for text, _, after in group if any(map(str.isalnum, text))]
+        start, end = times[firsts[0]], times[max(spoken, default=afters[0])]
+        if not any(map(str.isdigit, word)):
+            start = max(start, end - max(SHORTEST_CAP, SECONDS_PER_LETTER * len(word)))
+        words.append(WordTime(word=word, start=offset + start, end=offset + end, tokens=own_tokens))
     return words
 
 
 def best_path(gains: Array) -> list[int]:
-    """The frame at which each token starts, on the rising path through `gains` that sums most."""
+    """The frame at which each token starts, on the monotonic path with the most `gains`."""
     total, entries = np.full(gains.shape[1], -np.inf), list[tuple[Array, Array]]()
     total[0] = 0
     for row in gains.astype(np.float64):

@@ -1,0 +1,10 @@
+"""What Whisper's encoder sends its thinker. Both resume by window, and need no other state."""
+
+from omni_ray.payload import Array, Message
+
+
+class EncoderStates(Message):
+    """The bulk of one window's `EncodedMedia`."""
+
+    states: Array  # the encoder's hidden states: [frames, width]
+    bias: Array  # [frames], added to attention scores; see padding.py
