@@ -23,15 +23,15 @@ def main() -> None:
     parser.add_argument("folder", type=Path, help="clips, with a manifest.jsonl")
     parser.add_argument("--model", default=default_args().roles["asr"].model)
     args = parser.parse_args()
-    recorded, heard = read_folder(args.folder), []
+    recorded, transcripts = read_folder(args.folder), []
     clips = recorded + spoken(SENTENCES + QUESTIONS)
     for padding in ("sampled", "full"):
         with default_server(ray=False, asr={"model": args.model, "padding": padding}) as server:
             requests = Requests(Client(str(server.client.base_url)), {"transcribe": ""})
-            heard.append([requests.transcription(clip).heard for clip in tqdm(clips, padding)])
+            transcripts.append([requests.transcription(c).transcript for c in tqdm(clips, padding)])
     with converted(folder := files("asr", args.model)) as int8:
         theirs = WhisperModel(int8, "cpu")
-    heard.append([transcribe(theirs, clip) for clip in tqdm(clips, "faster-whisper")])
+    transcripts.append([transcribe(theirs, clip) for clip in tqdm(clips, "faster-whisper")])
     listed = folder / "normalizer.json"
     spellings = json.loads(listed.read_bytes()) if listed.exists() else None
 
@@ -43,12 +43,10 @@ def main() -> None:
     print("| Clips | omni-ray | With `padding: full` | faster-whisper |\n|---|---|---|---|")
     for name, group in groups.items():
         if group:
-            rates = [
-                error_rate(
-                    ((clips[n].text, own[n] or "", clips[n].language) for n in group), spellings
-                )
-                for own in heard
-            ]
+            rates = []
+            for texts in transcripts:
+                cases = [(clips[n].text, texts[n] or "", clips[n].language) for n in group]
+                rates.append(error_rate(cases, spellings))
             print(f"| {name} ({len(group)}) |", *(f"{rate:.1%} |" for rate in rates))
             if rates[0] > rates[-1] + TOLERANCE:
                 behind.append(name)

@@ -55,15 +55,17 @@ def transcribe(model: WhisperModel, clip: Clip) -> str:
 
 
 class Baseline:
+    """Runs the benchmark's tasks as `Requests` does, without a server. Piper speaks."""
+
     def __init__(self) -> None:
         self.voice = PiperVoice.load(files("tts"))
         self.tokenizer: Any = transformers.AutoTokenizer.from_pretrained(files("llm"))
 
-    def hear(self, clip: Clip, crowded: bool = False) -> str:
+    def transcribe_clip(self, clip: Clip, concurrent: bool = False) -> str:
         raise NotImplementedError
 
     def first_words(self, question: str) -> str:
-        """What it has written when it starts to speak."""
+        """The text that it has generated when it starts to speak."""
         raise NotImplementedError
 
     def speech(self, text: str) -> Outcome:
@@ -73,19 +75,20 @@ class Baseline:
         return outcome
 
     def transcription(self, clip: Clip) -> Outcome:
-        heard = self.hear(clip, crowded=True)
-        return Outcome(seconds=clip.seconds, said=clip.text, heard=heard, language=clip.language)
+        outcome = Outcome(seconds=clip.seconds, text=clip.text, language=clip.language)
+        outcome.transcript = self.transcribe_clip(clip, concurrent=True)
+        return outcome
 
     def conversation(self, clip: Clip) -> Outcome:
         started = time.perf_counter()
-        next(iter(self.voice.synthesize(self.first_words(self.hear(clip)))), None)
+        reply = self.first_words(self.transcribe_clip(clip))
+        next(iter(self.voice.synthesize(reply)), None)
         return Outcome(first=time.perf_counter() - started)
 
     def prompt(self, question: str) -> list[int]:
         turn = [{"role": "user", "content": question.strip()}]
-        return list(
-            self.tokenizer.apply_chat_template(turn, add_generation_prompt=True)["input_ids"]
-        )
+        encoding = self.tokenizer.apply_chat_template(turn, add_generation_prompt=True)
+        return list(encoding["input_ids"])
 
 
 class Tuned(Baseline):
@@ -97,12 +100,12 @@ class Tuned(Baseline):
         with converted(files("asr")) as folder:
             # One request is quickest on every core, and many with a core each.
             self._alone = WhisperModel(folder, "cpu", cpu_threads=cores)
-            self._crowded = WhisperModel(folder, "cpu", cpu_threads=1, num_workers=cores)
+            self._concurrent = WhisperModel(folder, "cpu", cpu_threads=1, num_workers=cores)
         with converted(files("llm")) as folder:
             self._llm = ctranslate2.Generator(folder, intra_threads=cores)
 
-    def hear(self, clip: Clip, crowded: bool = False) -> str:
-        return transcribe(self._crowded if crowded else self._alone, clip)
+    def transcribe_clip(self, clip: Clip, concurrent: bool = False) -> str:
+        return transcribe(self._concurrent if concurrent else self._alone, clip)
 
     def first_words(self, question: str) -> str:
         prompt, tokens = self.tokenizer.convert_ids_to_tokens(self.prompt(question)), list[int]()
@@ -128,7 +131,7 @@ class Plain(Baseline):
             files("llm"), dtype=torch.float32
         )
 
-    def hear(self, clip: Clip, crowded: bool = False) -> str:
+    def transcribe_clip(self, clip: Clip, concurrent: bool = False) -> str:
         audio = decode_audio(io.BytesIO(clip.data))
         features = self._processor(audio, sampling_rate=16_000, return_tensors="pt").input_features
         tokens = self._asr.generate(features, language=clip.language, task="transcribe")

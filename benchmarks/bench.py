@@ -18,7 +18,7 @@ from tqdm import tqdm
 from benchmarks.baselines import Plain, Tuned
 from benchmarks.server import Server, default_server
 from omni_ray.cli.bench import material
-from omni_ray.cli.bench.load import GAP, Run, run_clients
+from omni_ray.cli.bench.load import GAP, LoadRun, run_clients
 from omni_ray.cli.bench.material import SENTENCES, STORIES, Clip
 from omni_ray.cli.bench.requests import Outcome, Requests
 from omni_ray.cli.client import Client
@@ -30,6 +30,8 @@ Send = Callable[[Any], Outcome]
 
 @dataclass(frozen=True)
 class Result:
+    """One row of the comparison, with its target."""
+
     measure: str
     form: str
     ours: float
@@ -62,8 +64,8 @@ class Result:
 
 def in_turn(
     title: str, systems: Mapping[str, tuple[Send, int]], turns: Sequence[Sequence[Any]], **load: Any
-) -> dict[str, Run]:
-    """Each system is what it sends with, and its clients."""
+) -> dict[str, LoadRun]:
+    """Run the systems in turns. Each is a function that sends an item, and its concurrency."""
     runs = defaultdict(list)
     for send, _ in systems.values():
         send(turns[0][0])
@@ -73,20 +75,22 @@ def in_turn(
             if errors := [outcome.error for outcome in run.outcomes if outcome.error]:
                 raise SystemExit(f"{title}, {name}: {errors[0]}")
     return {
-        name: Run([o for run in own for o in run.outcomes], sum(run.seconds for run in own))
+        name: LoadRun([o for run in own for o in run.outcomes], sum(run.seconds for run in own))
         for name, own in runs.items()
     }
 
 
-def first(run: Run) -> float:
+def first(run: LoadRun) -> float:
     return statistics.median(outcome.first or 0 for outcome in run.outcomes)
 
 
-def audio_rate(run: Run) -> float:
+def audio_rate(run: LoadRun) -> float:
     return sum(outcome.seconds for outcome in run.outcomes) / run.seconds
 
 
 class Comparison:
+    """Each public method measures one part. `whole` is the same API in one process."""
+
     def __init__(self, served: Server, whole: Server, clips: list[Clip]) -> None:
         models = dict.fromkeys(("speak", "transcribe", "chat"), "")
         self.ours, self.whole = (
@@ -141,9 +145,7 @@ class Comparison:
         ours, tuned, plain = map(audio_rate, runs)
         measure = f"Transcription, {CLIENTS} clients"
         yield Result(measure, "{:.1f} s/s", ours, "tuned", tuned, 2, "at least", plain)
-        ours, tuned, plain = (
-            error_rate((o.said, o.heard or "", o.language) for o in run.outcomes) for run in runs
-        )
+        ours, tuned, plain = (error_rate(o.wer_case for o in run.outcomes) for run in runs)
         measure = f"Word error rate, those {len(clips)} clips"
         yield Result(measure, "{:.1%}", ours, "tuned", tuned, 0.01, "points", plain)
 
@@ -161,11 +163,12 @@ class Comparison:
 
 def plot(results: Sequence[Result]) -> Figure:
     shown = [result for result in results if result.test != "points"]
-    figure = Figure((10, 0.6 + 1.4 * -(-len(shown) // 2)), layout="constrained")
+    rows = (len(shown) + 1) // 2
+    figure = Figure((10, 0.6 + 1.4 * rows), layout="constrained")
     for number, result in enumerate(shown, 1):
         bars = {"omni-ray": result.ours, result.against: result.theirs}
         bars |= {"plain": result.plain} if result.plain else {}
-        axes = figure.add_subplot(-(-len(shown) // 2), 2, number)
+        axes = figure.add_subplot(rows, 2, number)
         drawn = axes.barh(list(bars), list(bars.values()), color=["C0", "0.6", "0.8"])
         axes.bar_label(drawn, fmt=result.form, padding=3)
         better = "more" if result.test == "at least" else "less"

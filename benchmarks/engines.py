@@ -50,8 +50,8 @@ def main() -> None:
     print("| Engine | 1 request | 8 requests |\n|---|---|---|")
     for engine in ("onnx", "torch"):
         for precision in ("int8", "float32"):
-            given = {"engine": engine, "precision": precision, "prefix_tokens": 0}
-            options = EngineOptions.model_validate(given)
+            fields = {"engine": engine, "precision": precision, "prefix_tokens": 0}
+            options = EngineOptions.model_validate(fields)
             loaded = load_engine(decoder, options, Runtime("thinker", threads))
             report(f"{engine}, {precision}", runner(loaded, tokenizer.encode(PROMPT)))
     with converted(folder) as int8:

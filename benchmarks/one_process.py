@@ -14,8 +14,8 @@ from omni_ray.config import Args
 from omni_ray.in_process import load_pipeline
 
 if __name__ == "__main__":
-    given = json.loads(sys.argv[1])
-    args = Args.model_validate(given) if given else default_args()
+    fields = json.loads(sys.argv[1])
+    args = Args.model_validate(fields) if fields else default_args()
     app = create_app(Service(load_pipeline(args), args, Signer("benchmark")))
     listener = socket.create_server(("127.0.0.1", int(sys.argv[2])))
     listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)

@@ -27,11 +27,13 @@ def default_args() -> Args:
 
 @dataclass(frozen=True)
 class Server:
+    """A running server, and an OpenAI client for it."""
+
     client: OpenAI
     process: psutil.Process
 
     def gigabytes(self) -> float:
-        """Of all its processes, Ray's too. Shared pages count once (PSS), so Linux only."""
+        """Memory of all its processes, Ray's too. Shared pages count once (PSS), so Linux only."""
         total = 0
         for process in (self.process, *self.process.children(recursive=True)):
             with suppress(psutil.NoSuchProcess):
@@ -43,7 +45,7 @@ PORTS = cycle(range(20_000 + os.getpid() % 100 * 100, 32_000))
 
 
 def free_port() -> int:
-    """Below those that the system hands out, one of which Ray could take as it starts."""
+    """A port below the ephemeral range, from which Ray could take one as it starts."""
     while True:
         port = next(PORTS)
         with suppress(OSError), socket.create_server(("127.0.0.1", port)):
@@ -52,7 +54,7 @@ def free_port() -> int:
 
 @contextmanager
 def default_server(ray: bool = True, **args: Any) -> Iterator[Server]:
-    """Without Ray, it takes other `args` in place of the config's."""
+    """Start a server. Without Ray, it takes other `args` in place of the config's."""
     port = str(free_port())
     served = ["-c", "from omni_ray.cli import main; main()", "serve", "--port"]
     whole = ["-m", "benchmarks.one_process", json.dumps(args)]

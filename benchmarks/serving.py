@@ -14,12 +14,9 @@ import openai
 import soundfile
 
 from benchmarks.server import Server, default_server
+from omni_ray.cli.bench.material import QUESTIONS, SENTENCES
 
-SENTENCE = (
-    "The committee will meet again on Thursday to review the plans "
-    "for the new library beside the old railway station."
-)
-QUESTION = "Please tell me the capital of France."
+SENTENCE, QUESTION = SENTENCES[0], QUESTIONS[0]
 RUNS = 15
 
 
@@ -57,9 +54,9 @@ def watched(server: Server, work: Callable[[], object]) -> str:
     with ThreadPoolExecutor(1) as pool:
         done = pool.submit(lambda: (work(), time.perf_counter() - started))
         while wait([done], timeout=2).not_done:
-            peak, asked = max(peak, server.gigabytes()), time.perf_counter()
+            peak, sent = max(peak, server.gigabytes()), time.perf_counter()
             server.client.get(health, cast_to=object)
-            slowest = max(slowest, time.perf_counter() - asked)
+            slowest = max(slowest, time.perf_counter() - sent)
     outcome, seconds = done.result()
     return f"{outcome} in {seconds:.0f} s; peak {peak:.2f} GB; /health at most {slowest:.2f} s"
 
@@ -69,11 +66,11 @@ def long_recording(server: Server, minutes: int) -> str:
     speech = np.frombuffer(say(server, text), "<i2")
     file = io.BytesIO()
     soundfile.write(file, np.resize(speech, minutes * 60 * 24_000), 24_000, format="FLAC")
-    said = round(len(text.split()) * minutes * 60 * 24_000 / len(speech))
+    spoken = round(len(text.split()) * minutes * 60 * 24_000 / len(speech))
 
     def transcribe() -> str:
-        heard = server.client.audio.transcriptions.create(model="", file=("a", file.getvalue()))
-        return f"{len(heard.text.split())} of {said} words"
+        reply = server.client.audio.transcriptions.create(model="", file=("a", file.getvalue()))
+        return f"{len(reply.text.split())} of {spoken} words"
 
     return watched(server, transcribe)
 

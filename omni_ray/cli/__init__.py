@@ -1,5 +1,17 @@
 """The `omni-ray` command, and the HTTP client that its subcommands share."""
 
-from omni_ray.cli.commands import main
+import sys
+from collections.abc import Sequence
 
-__all__ = ["main"]
+from omni_ray.cli.parser import build_parser
+from omni_ray.errors import OmniError
+
+
+def main(arguments: Sequence[str] | None = None) -> None:
+    args = build_parser().parse_args(arguments)
+    try:
+        args.run(args)
+    except (OmniError, OSError) as error:
+        sys.exit(f"omni-ray: {error}")
+    except KeyboardInterrupt:
+        sys.exit(130)

@@ -20,10 +20,12 @@ FORMATS = ("mp3", "opus", "aac", "flac", "wav", "pcm")
 
 
 class Refused(OmniError):
-    """The server understood, and will not do it."""
+    """The server rejected the request as invalid or unsupported."""
 
 
 class Client:
+    """A synchronous client for the HTTP routes and the Realtime socket."""
+
     def __init__(self, url: str, timeout: float | None = None) -> None:
         key = os.environ.get("OMNI_RAY_API_KEY")
         url = url.rstrip("/")
@@ -37,7 +39,7 @@ class Client:
         )
 
     def models(self) -> list[dict[str, Any]]:
-        """Empty if the server does not list them."""
+        """The server's models. Empty if it does not list them."""
         with (
             suppress(Refused, ValueError, KeyError, TypeError),
             self._send("GET", "models") as reply,
@@ -77,14 +79,14 @@ class Client:
         if output:
             body |= {"modalities": ["text", "audio"]}
             body |= {"audio": {"voice": voice, "format": _format_of(output)}}
-        spoken = []
+        audio_parts = []
         with self.post("chat/completions", json=body) as response:
             for delta in (c["delta"] for event in events(response) for c in event["choices"]):
-                heard = delta.get("audio") or {}
-                spoken.append(base64.b64decode(heard.get("data", "")))
-                yield delta.get("content") or heard.get("transcript", "")
+                audio_delta = delta.get("audio") or {}
+                audio_parts.append(base64.b64decode(audio_delta.get("data", "")))
+                yield delta.get("content") or audio_delta.get("transcript", "")
         if output:
-            _save(output, iter(spoken))
+            _save(output, iter(audio_parts))
 
     def post(self, route: str, **options: Any) -> AbstractContextManager[httpx2.Response]:
         return self._send("POST", route, **options)
@@ -107,19 +109,18 @@ class Client:
         try:
             with self._http.stream(method, f"{self._url}/{route}", **options) as reply:
                 if not reply.is_success:
-                    raise (Refused if reply.status_code in (400, 404, 405) else OmniError)(
-                        _reason(reply)
-                    )
+                    kind = Refused if reply.status_code in (400, 404, 405) else OmniError
+                    raise kind(_reason(reply))
                 yield reply
         except httpx2.ConnectError:
             raise OmniError(f"nothing answers at {self._url}; run `omni-ray serve`") from None
         except (httpx2.HTTPError, httpx2.InvalidURL) as error:
-            raise OmniError(
-                f"the request to {self._url} failed: {str(error) or type(error).__name__}"
-            ) from None
+            reason = str(error) or type(error).__name__
+            raise OmniError(f"the request to {self._url} failed: {reason}") from None
 
 
 def events(response: httpx2.Response) -> Iterator[dict[str, Any]]:
+    """The JSON of each server-sent event. An error event raises."""
     for line in _lines(response):
         if line.startswith((b"data: {", b"data:{")):
             event = json.loads(line.removeprefix(b"data:"))
@@ -155,7 +156,7 @@ def _format_of(path: Path) -> str:
 
 
 def _save(path: Path, parts: Iterator[bytes]) -> None:
-    """A transfer that breaks leaves an earlier file as it was."""
+    """Write a file atomically, so that a broken transfer leaves an earlier one as it was."""
     partial = path.with_name(f".{path.name}.{os.getpid()}")
     try:
         with partial.open("w+b") as file:
@@ -163,9 +164,9 @@ def _save(path: Path, parts: Iterator[bytes]) -> None:
             size = file.tell()
             file.seek(0)
             if (header := file.read(44))[:4] == b"RIFF" and header[36:] == b"data\xff\xff\xff\xff":
-                for place in (4, 40):  # a streamed header could not know these sizes
-                    file.seek(place)
-                    file.write((size - place - 4).to_bytes(4, "little"))
+                for position in (4, 40):  # a streamed header could not know these sizes
+                    file.seek(position)
+                    file.write((size - position - 4).to_bytes(4, "little"))
         partial.replace(path)
     except OSError as error:
         raise OmniError(f"cannot write {path}: {error.strerror}") from None

@@ -1,58 +1,58 @@
-"""Default models in this process, which speak to a server under test or listen to it."""
+"""The default TTS and ASR models, in this process, to make and to check a server's audio."""
 
 import asyncio
 import io
-from collections.abc import Sequence
 from functools import cache
+from typing import TypeVar
 
 import numpy as np
+import soundfile
 
 from omni_ray.config import Args
 from omni_ray.in_process import load_pipeline
-from omni_ray.media.encode import AudioWriter
 from omni_ray.media.recording import Recording
 from omni_ray.media.resample import resampled
 from omni_ray.media.windows import windows
-from omni_ray.payload import Array, Payload
+from omni_ray.messages import Stream, TextInput, TranscribeOptions
+from omni_ray.payload import Array
 from omni_ray.pipeline import Job, Pipeline, Voice
 from omni_ray.runtime.streams import stream_of
-from omni_ray.stages import Chunks
 
 MODELS = {"tts": "rhasspy/piper-voices", "asr": "openai/whisper-base"}
-HEARING_RATE = 16_000
+ASR_RATE = 16_000
+T = TypeVar("T")
 
 
 def speak(text: str, rate: int) -> Array:
-    pipeline = _loaded("tts")
+    pipeline = _pipeline("tts")
     voice = Voice(pipeline.spec("speak").voices[0])
-    chunks = _gathered(pipeline.speak(Job(seed=1), stream_of([{"text": text}]), voice))
-    audio = np.concatenate([chunk["audio"] for chunk in chunks])
-    return resampled(audio, chunks[0]["sample_rate"], rate)
+    chunks = _collect(pipeline.speak(Job(seed=1), stream_of([TextInput(text=text)]), voice))
+    audio = np.concatenate([chunk.audio for chunk in chunks])
+    return resampled(audio, chunks[0].sample_rate, rate)
 
 
-def hear(audio: Array, rate: int) -> str:
-    recording = Recording(HEARING_RATE)
-    recording.append(resampled(audio, rate, HEARING_RATE))
+def transcribe(audio: Array, rate: int) -> str:
+    recording = Recording(ASR_RATE)
+    recording.append(resampled(audio, rate, ASR_RATE))
     found = [window for step in windows(recording, 30) for window in step]
     recording.close()
-    chunks = _gathered(_loaded("asr").transcribe(Job(), stream_of(found), {"language": "en"}))
-    return "".join(chunk.need("text", str) for chunk in chunks).strip()
+    chunks = _pipeline("asr").transcribe(Job(), stream_of(found), TranscribeOptions(language="en"))
+    return "".join(chunk.text for chunk in _collect(chunks)).strip()
 
 
 def wav(audio: Array, rate: int) -> bytes:
-    writer = AudioWriter(file := io.BytesIO(), "wav", rate)
-    writer.write(audio, rate)
-    writer.finish()
+    file = io.BytesIO()
+    soundfile.write(file, np.round(audio.clip(-1, 1) * 32767).astype(np.int16), rate, format="WAV")
     return file.getvalue()
 
 
 @cache
-def _loaded(role: str) -> Pipeline:
+def _pipeline(role: str) -> Pipeline:
     return load_pipeline(Args.model_validate({role: MODELS[role]}))
 
 
-def _gathered(chunks: Chunks) -> Sequence[Payload]:
-    async def gather() -> list[Payload]:
+def _collect(chunks: Stream[T]) -> list[T]:
+    async def gather() -> list[T]:
         return [chunk async for chunk in chunks]
 
     return asyncio.run(gather())

@@ -1,6 +1,6 @@
-"""`omni-ray verify`: does a server say what it is given, and hear what is said?
+"""`omni-ray verify`: a speech-to-transcript round trip through a server, scored by its WER.
 
-If the server has only one of the two, a default model in this process does the other.
+If the server has only one of the two tasks, a default model in this process does the other.
 """
 
 import json
@@ -32,40 +32,44 @@ ACCEPTABLE = 0.25
 
 
 def verify(client: Client, speech_model: str, voice: str, transcription_model: str) -> None:
-    waits: list[float] = []
+    latencies: list[float] = []
     refused: list[str] = []
 
     def speak(text: str) -> Array:
-        pcm, wait = client.timed_speech(text, model=speech_model, voice=voice)
-        waits.append(wait)
+        pcm, latency = client.timed_speech(text, model=speech_model, voice=voice)
+        latencies.append(latency)
         return unpack(pcm)
 
-    def hear(audio: Array) -> str:
+    def transcribe(audio: Array) -> str:
         with tempfile.TemporaryDirectory() as folder:
             (path := Path(folder, "speech.wav")).write_bytes(reference_models.wav(audio, RATE))
             reply = client.transcribe(path, False, model=transcription_model)
         return str(json.loads(reply)["text"])
 
-    def each(
-        role: str, theirs: Callable[[In], Out], ours: Callable[[In], Out], items: Sequence[In]
+    def run_all(
+        role: str, remote: Callable[[In], Out], local: Callable[[In], Out], items: Sequence[In]
     ) -> list[Out]:
         try:
-            return [theirs(item) for item in items]
+            return [remote(item) for item in items]
         except Refused as error:
             if refused:
                 raise
             refused.append(role)
             print(f"The server refused: {error}")
             print(f"Using {reference_models.MODELS[role]} in this process instead.")
-            return [ours(item) for item in items]
+            return [local(item) for item in items]
 
-    sounds = each("tts", speak, partial(reference_models.speak, rate=RATE), SENTENCES)
-    heard = each("asr", hear, partial(reference_models.hear, rate=RATE), sounds)
-    for said, text in zip(SENTENCES, heard, strict=True):
-        print(f"said:  {said}\nheard: {text}")
-    errors = error_rate((said, text, "en") for said, text in zip(SENTENCES, heard, strict=True))
+    sounds = run_all("tts", speak, partial(reference_models.speak, rate=RATE), SENTENCES)
+    transcripts = run_all(
+        "asr", transcribe, partial(reference_models.transcribe, rate=RATE), sounds
+    )
+    cases = [(*pair, "en") for pair in zip(SENTENCES, transcripts, strict=True)]
+    for sentence, transcript, _ in cases:
+        print(f"said:  {sentence}\nheard: {transcript}")
+    errors = error_rate(cases)
     print(f"Word error rate: {errors:.1%}")
-    if waits:
-        print(f"First audio: {statistics.median(waits) * 1000:.0f} ms (median of {len(waits)})")
+    if latencies:
+        median = statistics.median(latencies)
+        print(f"First audio: {median * 1000:.0f} ms (median of {len(latencies)})")
     if errors > ACCEPTABLE:
         raise OmniError(f"the word error rate is over {ACCEPTABLE:.0%}")

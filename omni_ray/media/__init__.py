@@ -1,1 +1,1 @@
-"""Audio files in, audio files out."""
+"""Decoding, encoding and signal processing of audio, images and video."""

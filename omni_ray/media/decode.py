@@ -1,4 +1,4 @@
-"""Any common audio or video file, as mono samples. Only its bytes say what it is."""
+"""Decodes any common audio or video file to mono samples. The format is found from its bytes."""
 
 from collections.abc import Generator, Iterator
 from contextlib import contextmanager
@@ -29,15 +29,15 @@ GAPS = 0.25, 3600  # seconds; less is jitter, and more is a clock that was reset
 
 
 def decode(file: IO[bytes], into: Recording, max_seconds: float) -> Generator[None, None, None]:
-    """Fill a recording. It yields between short steps, so the caller can stop or take turns."""
+    """Decode into a recording, at its rate. Yields between short steps, to share a thread."""
     too_long = TooLarge(f"the audio is longer than the limit of {max_seconds:g} seconds")
     # Adding up packet lengths is far quicker than decoding, but they can lie.
     with opened(file) as container:
-        claimed = 0.0
+        declared_seconds = 0.0
         for number, packet in enumerate(_packets(container), 1):
             if packet.duration and packet.time_base:
-                claimed += packet.duration * float(packet.time_base)
-            if claimed > 1.01 * max_seconds + 1:
+                declared_seconds += packet.duration * float(packet.time_base)
+            if declared_seconds > 1.01 * max_seconds + 1:
                 raise too_long
             if number % PACKETS_A_STEP == 0:
                 yield
@@ -54,8 +54,8 @@ def decode(file: IO[bytes], into: Recording, max_seconds: float) -> Generator[No
         raise InvalidRequest("the file holds no audio")
 
 
-class _Nameless:
-    """FFmpeg would take a hint from a name, and resolve other names against it."""
+class _NamelessFile:
+    """Hides a file's name: FFmpeg would take a hint from it, and resolve other names by it."""
 
     def __init__(self, file: IO[bytes]) -> None:
         self.read, self.tell, self._file = file.read, file.tell, file
@@ -69,10 +69,11 @@ class _Nameless:
 
 @contextmanager
 def opened(file: IO[bytes]) -> Iterator[InputContainer]:
+    """Open a file with FFmpeg, which may read nothing else. Its errors become InvalidRequest."""
     file.seek(0)
     try:
         with av.open(
-            _Nameless(file), "r", container_options=OPEN_OPTIONS, metadata_errors="ignore"
+            _NamelessFile(file), "r", container_options=OPEN_OPTIONS, metadata_errors="ignore"
         ) as container:
             yield container
     except av.FFmpegError:
@@ -116,7 +117,8 @@ def _blocks(frames: Iterator[av.AudioFrame], clock: float) -> Iterator[tuple[Arr
             if GAPS[0] < now - clock < GAPS[1]:
                 if parts:
                     yield np.concatenate(parts, axis=1), rate
-                parts, size, gap = [], 0, round((now - clock) * rate)
+                parts, size = [], 0
+                gap = round((now - clock) * rate)
                 for done in range(0, gap, BLOCK):
                     yield np.zeros((1, min(BLOCK, gap - done)), np.float32), rate
             clock = now + frame.samples / rate
@@ -143,5 +145,5 @@ def _samples(frame: av.AudioFrame, channels: int) -> Array:
         raw = np.frombuffer(planes[0], kind, frame.samples * channels).reshape(-1, channels).T
     if kind.kind == "f":
         return raw.copy()
-    scaled: Array = raw / np.float32(2 ** (8 * kind.itemsize - 1)) - (kind.kind == "u")
-    return scaled
+    scaled: Array = raw / np.float32(2 ** (8 * kind.itemsize - 1))
+    return scaled - 1 if kind.kind == "u" else scaled

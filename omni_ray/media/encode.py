@@ -1,4 +1,4 @@
-"""A stream of samples as one audio file, written as the samples come."""
+"""Streaming encoders: write an audio file while its samples are still arriving."""
 
 import io
 import struct
@@ -20,6 +20,8 @@ UNKNOWN_SIZE = 0xFFFFFFFF
 
 @dataclass(frozen=True)
 class FileFormat:
+    """An output format, and FFmpeg's settings for it. One without a codec is written by us."""
+
     content_type: str
     container: str = ""
     codec: str = ""
@@ -56,7 +58,7 @@ def check_rate(name: FormatName, rate: int) -> None:
 
 
 class Pipe(io.RawIOBase):
-    """A file that cannot seek, and gives up its bytes as they are written."""
+    """An unseekable file that buffers what is written, until `drain` takes it."""
 
     def __init__(self) -> None:
         self._parts: list[bytes] = []
@@ -74,7 +76,7 @@ class Pipe(io.RawIOBase):
 
 
 class AudioWriter:
-    """Mono, 16-bit. If the file can seek, its header gets the true length at the end."""
+    """Encodes mono 16-bit audio. If the file can seek, `finish` puts the length in its header."""
 
     def __init__(self, file: IO[bytes] | Pipe, name: FormatName, rate: int = SAMPLE_RATE) -> None:
         self.samples = 0
@@ -115,6 +117,7 @@ class AudioWriter:
 
 
 def _wav_header(rate: int, size: int) -> bytes:
+    """By hand, since a stream sends its header before its length is known."""
     whole, size = min(size + 36, UNKNOWN_SIZE), min(size, UNKNOWN_SIZE)
     form = struct.pack("<IHHIIHH", 16, 1, 1, rate, 2 * rate, 2, 16)
     return b"RIFF%bWAVEfmt %bdata%b" % (struct.pack("<I", whole), form, struct.pack("<I", size))

@@ -1,4 +1,4 @@
-"""Whisper's log-mel spectrogram, which later audio encoders took over."""
+"""Whisper's log-mel spectrogram, which later audio encoders also use."""
 
 from functools import cache
 
@@ -17,11 +17,11 @@ def log_mel(audio: Array, bins: int, samples: int) -> Array:
     """`[bins, frames]` from 16 kHz audio, as if silence padded it to this many samples."""
     frames = samples // HOP
     # Frames that hold only padding all have one value, so they are not computed.
-    heard = min(frames, len(audio) // HOP + 3)
-    padded = np.zeros(min(samples, (heard + 2) * HOP), np.float32)
+    computed = min(frames, len(audio) // HOP + 3)
+    padded = np.zeros(min(samples, (computed + 2) * HOP), np.float32)
     padded[: len(audio)] = audio
     mel = np.full((bins, frames), -10, np.float32)
-    mel[:, :heard] = log_power(np.pad(padded, FFT // 2, "reflect"), bins)[:, :heard]
+    mel[:, :computed] = log_power(np.pad(padded, FFT // 2, "reflect"), bins)[:, :computed]
     return scaled(mel, mel.max())
 
 

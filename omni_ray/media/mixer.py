@@ -9,6 +9,8 @@ STEADY, VARIED = 0.7, 0.4
 
 
 class Mixer:
+    """Downmixes a stream, block by block. It remembers which channels are only noise."""
+
     def __init__(self) -> None:
         self._weights: Array = np.ones(0, np.float32)
 

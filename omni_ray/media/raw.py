@@ -1,4 +1,4 @@
-"""Audio without a header: 16-bit PCM, and the two G.711 laws of telephones."""
+"""Headerless audio: 16-bit PCM, and G.711 µ-law and A-law."""
 
 from functools import cache
 from typing import Any, Literal
@@ -23,7 +23,7 @@ def pack(audio: Array, form: RawFormat = "audio/pcm") -> bytes:
 
 
 def unpack(data: bytes, form: RawFormat = "audio/pcm") -> Array:
-    """Half a sample at the end is left out."""
+    """Bytes as float32 samples. Half a sample at the end is left out."""
     if form in LAWS:
         pcm = _tables(form)[1][np.frombuffer(data, np.uint8)]
     else:
@@ -34,7 +34,7 @@ def unpack(data: bytes, form: RawFormat = "audio/pcm") -> Array:
 
 @cache
 def _tables(form: RawFormat) -> tuple[Array, Array]:
-    """FFmpeg's code for each sample, and its sample for each code."""
+    """G.711 lookup tables from FFmpeg: the code for each sample, and the sample for each code."""
 
     def codec(mode: Literal["r", "w"]) -> Any:
         context: Any = av.CodecContext.create(LAWS[form], mode)

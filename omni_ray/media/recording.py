@@ -1,4 +1,4 @@
-"""Decoded mono audio. Long recordings live on disk, so memory does not grow with them."""
+"""Storage for decoded audio. Long recordings spill to disk, so memory does not grow with them."""
 
 import threading
 from tempfile import SpooledTemporaryFile
@@ -10,11 +10,13 @@ from omni_ray.payload import Array
 
 
 def scratch_file() -> IO[bytes]:
-    """In memory while it is small. It has no name, so nothing of it outlives the process."""
+    """A temporary file, in memory while it is small. Being nameless, it dies with the process."""
     return SpooledTemporaryFile(4 * 2**20)
 
 
 class Recording:
+    """Mono float32 samples at any one rate. It is thread-safe."""
+
     def __init__(self, sample_rate: int) -> None:
         self.sample_rate = sample_rate
         self.samples = 0

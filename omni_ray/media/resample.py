@@ -7,7 +7,7 @@ from omni_ray.payload import Array
 
 
 class Resampler:
-    """The output does not depend on how the input is cut. The input's rate may change."""
+    """A streaming resampler, whose output ignores how the input is cut. Input rates may change."""
 
     def __init__(self, rate: int) -> None:
         self._rate = rate

@@ -1,10 +1,10 @@
-"""Recordings of a voice to clone."""
+"""Decodes and checks the reference clips of voices to clone."""
 
 import io
-import wave
 from contextlib import closing
 
 import numpy as np
+import soundfile
 
 from omni_ray.errors import InvalidRequest, TooLarge
 from omni_ray.media.decode import decode
@@ -39,8 +39,7 @@ def check_clip(clip: bytes) -> None:
 
 
 def silence() -> bytes:
-    """A clip to warm a model up with."""
-    with wave.open(file := io.BytesIO(), "wb") as writer:
-        writer.setparams((1, 2, 16_000, 0, "NONE", ""))
-        writer.writeframes(bytes(2 * 16_000 * SHORTEST))
+    """A silent WAV file, to warm a model up with."""
+    file = io.BytesIO()
+    soundfile.write(file, np.zeros(16_000 * SHORTEST, np.int16), 16_000, format="WAV")
     return file.getvalue()

@@ -9,6 +9,8 @@ from omni_ray.payload import Array
 
 
 class Tempo:
+    """Streaming time stretch, by FFmpeg's `atempo` filter."""
+
     def __init__(self, speed: float, rate: int) -> None:
         self.rate, self._samples = rate, 0
         graph = self._graph = av.filter.Graph()
@@ -21,7 +23,7 @@ class Tempo:
         graph.link_nodes(source, *filters, graph.add("abuffersink")).configure()
 
     def feed(self, audio: Array | None) -> Array:
-        """None ends the stream."""
+        """The output that is ready so far. None ends the stream, and flushes the rest."""
         frame = None
         if audio is not None:
             if not len(audio):

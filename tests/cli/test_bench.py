@@ -9,9 +9,9 @@ from fastapi import FastAPI, Request
 from fastapi.responses import JSONResponse, Response, StreamingResponse
 
 from omni_ray.cli import main
-from omni_ray.cli.bench.load import Run, run_clients, summarise
+from omni_ray.cli.bench.load import LoadRun, attempt, run_clients, summarise
 from omni_ray.cli.bench.material import SENTENCES
-from omni_ray.cli.bench.requests import Outcome
+from omni_ray.cli.bench.requests import Outcome, _pcm
 from tests.support import asgi_server, sound_file, tone
 
 
@@ -149,6 +149,18 @@ def test_a_bad_manifest(other, tmp_path, line, problem):
         bench(other, tmp_path, "--tasks", "transcription", "--audio", clips(tmp_path, line))
 
 
+@pytest.mark.parametrize("subtype", ["PCM_16", "FLOAT"])
+def test_a_wav_chunk_gives_its_samples_and_its_rate(subtype):
+    pcm, outcome = np.arange(-32768, 32768, dtype="<i2"), Outcome()
+    assert _pcm(sound_file(pcm / 32768, 22_050, subtype=subtype), outcome) == pcm.tobytes()
+    assert outcome.rate == 22_050
+
+
+def test_damaged_wav_chunks_count_as_one_kind_of_failure():
+    (error,) = {attempt(lambda data: _pcm(data, Outcome()), b"RIFF0000WAVE").error for _ in "ab"}
+    assert error.startswith("the reply is not in OpenAI's format") and "0x" not in error
+
+
 def test_a_rows_figures():
     def played(*arrivals):
         outcome = Outcome(rate=1000, total=arrivals[-1])
@@ -158,7 +170,7 @@ def test_a_rows_figures():
 
     # Each part lasts 1 s. Audio in hand covers a late part, and a pause of 50 ms is no gap.
     outcomes = [played(1, 1.1, 2.9), played(2, 3.05, 4.1), played(3, 4.2, 4.5), Outcome(error="no")]
-    row = summarise("speech", 3, Run(outcomes, seconds=4.5))
+    row = summarise("speech", 3, LoadRun(outcomes, seconds=4.5))
     assert (row.first_p50, row.first_p95, row.throughput) == pytest.approx((2, 2.9, 2))
     assert (row.gaps, row.real_time_factor) == pytest.approx((1 / 3, 4.1 / 3))
     assert (row.requests, row.errors) == (4, {"no": 1})

@@ -7,14 +7,16 @@ from omni_ray.pipeline import Pipeline
 from tests.support import serving
 
 
-@pytest.mark.parametrize(("task", "stand_in"), [("transcribe", "piper"), ("speak", "whisper")])
+@pytest.mark.parametrize(
+    ("task", "reference_model"), [("transcribe", "piper"), ("speak", "whisper")]
+)
 def test_a_server_with_only_one_half_is_checked_against_a_default_model(
-    pipeline, capsys, task, stand_in
+    pipeline, capsys, task, reference_model
 ):
     with serving(Pipeline([pipeline.spec(task)], pipeline.stages)) as server:
         main(["verify", "--url", server.url])
     output = capsys.readouterr().out
-    assert stand_in in output
+    assert reference_model in output
     assert "Word error rate" in output
     assert ("First audio" in output) == (task == "speak")
 

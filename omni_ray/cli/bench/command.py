@@ -1,5 +1,6 @@
-"""The command: each task at each concurrency, saved as it goes."""
+"""Runs each task at each concurrency, and saves the results after each."""
 
+import math
 import sys
 import time
 from argparse import Namespace
@@ -16,7 +17,7 @@ from omni_ray import __version__
 from omni_ray.cli import reference_models
 from omni_ray.cli.bench import material, report
 from omni_ray.cli.bench.live import live_call
-from omni_ray.cli.bench.load import Row, Run, attempt, run_clients, summarise
+from omni_ray.cli.bench.load import LoadRun, Row, attempt, run_clients, summarise
 from omni_ray.cli.bench.requests import Requests
 from omni_ray.cli.client import Client
 from omni_ray.errors import OmniError
@@ -24,7 +25,7 @@ from omni_ray.media.raw import unpack
 
 USUAL_MODELS = {"speak": "tts-1", "transcribe": "whisper-1", "chat": "gpt-audio"}
 REQUESTS_A_CLIENT, FEWEST_REQUESTS = 4, 16
-JUDGED = 16  # replies in each row, as listening takes time
+JUDGED = 16  # replies in each row, as transcribing takes time
 
 
 def bench(args: Namespace) -> None:
@@ -53,12 +54,12 @@ def bench(args: Namespace) -> None:
             continue
         for clients in args.concurrency:
             # Whole rounds of the same items, so that rows can be compared.
-            rounds = -(-max(REQUESTS_A_CLIENT * clients, FEWEST_REQUESTS) // len(items))
+            rounds = math.ceil(max(REQUESTS_A_CLIENT * clients, FEWEST_REQUESTS) / len(items))
             count = args.requests or rounds * len(items)
             chosen = list(islice(cycle(items), max(count, clients)))
             with tqdm(total=len(chosen), desc=f"{task}, {clients} at once", leave=False) as bar:
                 run = run_clients(send, chosen, clients, args.stagger, args.listen, bar.update)
-            args.judge = args.judge and _judged(run)
+            args.judge = args.judge and _transcribe_replies(run)
             rows.append(row := summarise(task, clients, run))
             report.write(folder, rows, settings)
             print(report.table(rows) if len(rows) == 1 else report.line(row), flush=True)
@@ -70,7 +71,7 @@ def bench(args: Namespace) -> None:
 
 
 def _model_for(task: str, listed: Sequence[dict[str, Any]]) -> str:
-    """omni-ray says what each model does. Most other servers have only one."""
+    """Pick a task's model. omni-ray lists each model's tasks; most other servers have only one."""
     able = [model for model in listed if task in (model.get("tasks") or ())] or listed
     return str(able[0].get("id")) if len(able) == 1 else USUAL_MODELS[task]
 
@@ -86,20 +87,21 @@ def _items(task: str, clips: list[material.Clip] | None) -> Sequence[Any]:
     if task in ("speech", "chat"):
         return material.SENTENCES if task == "speech" else material.STORIES
     if clips is None:
-        return material.spoken(
-            material.SENTENCES if task == "transcription" else material.QUESTIONS
-        )
+        texts = material.SENTENCES if task == "transcription" else material.QUESTIONS
+        return material.spoken(texts)
     if task == "transcription":
         return material.lasting(clips, material.CLIP_SECONDS)
     return material.questions(clips)
 
 
-def _judged(run: Run) -> bool:
+def _transcribe_replies(run: LoadRun) -> bool:
     """Transcribes speech once the clock has stopped, with one model for every server."""
     spoken = [outcome for outcome in run.served if outcome.pcm][:JUDGED]
     try:
         for outcome in tqdm(spoken, desc="listening", leave=False, disable=not spoken):
-            outcome.heard = reference_models.hear(unpack(bytes(outcome.pcm)), outcome.rate)
+            outcome.transcript = reference_models.transcribe(
+                unpack(bytes(outcome.pcm)), outcome.rate
+            )
     except OmniError as error:
         print(f"Speech gets no WER: {error}", file=sys.stderr)
         return False

@@ -1,4 +1,4 @@
-"""One timed call on the Realtime socket: a question, its answer, and an interruption."""
+"""One timed call on the Realtime socket: a question, its answer, and a barge-in."""
 
 import base64
 import json
@@ -24,25 +24,25 @@ QUIET = 0.05  # of the loudest block; the clock goes by this, and not by any ser
 
 
 def live_call(requests: Requests, clip: Clip) -> Outcome:
-    """Its times count from the end of the question."""
-    speech = _trimmed(resampled(clip.audio, reference_models.HEARING_RATE, RATE))
+    """Make one call. Its times count from the end of the question."""
+    speech = _trimmed(resampled(clip.audio, reference_models.ASR_RATE, RATE))
     session = {"type": "realtime", "max_output_tokens": requests.max_tokens}
     session |= {"audio": {"output": {"voice": requests.voice}}, **requests.extra}
     with requests.client.socket(requests.models["chat"]) as socket:
         socket.send(json.dumps({"type": "session.update", "session": session}))
-        line = _Line(socket, requests.client.timeout)
-        while line.receive(line.patience)["type"] != "session.updated":
+        connection = _PacedSocket(socket, requests.client.timeout)
+        while connection.receive(connection.timeout)["type"] != "session.updated":
             pass
-        return _converse(line, speech)
+        return _converse(connection, speech)
 
 
-def _converse(line: "_Line", speech: Array) -> Outcome:
+def _converse(connection: "_PacedSocket", speech: Array) -> Outcome:
     outcome, replying, stopped = Outcome(), 0, False
-    asked = line.queue(speech, LEAD) + len(speech) / RATE
+    question_end = connection.queue(speech, LEAD) + len(speech) / RATE
     interrupted = None
-    for now, event in line.events():
+    for now, event in connection.events():
         kind = event.get("type")
-        if now > asked + line.patience:
+        if now > question_end + connection.timeout:
             raise OmniError(f"the server sent no {'interruption' if interrupted else 'audio'}")
         if kind == "response.created":
             replying += 1
@@ -50,37 +50,37 @@ def _converse(line: "_Line", speech: Array) -> Outcome:
             replying -= 1
             if (response := event["response"])["status"] == "failed":
                 raise OmniError(f"the response failed: {response.get('status_details')}")
-        elif kind == "response.output_audio.delta" and now > asked and not interrupted:
-            outcome.first = now - asked
-            interrupted = line.queue(speech, LISTENED)
+        elif kind == "response.output_audio.delta" and now > question_end and not interrupted:
+            outcome.first = now - question_end
+            interrupted = connection.queue(speech, LISTENED)
         if interrupted and now > interrupted:
             # A client stops its player when it is told of speech. Later audio would restart it.
-            stopped |= kind == "input_audio_buffer.speech_started"
+            stopped = stopped or kind == "input_audio_buffer.speech_started"
             if kind in ("input_audio_buffer.speech_started", "response.output_audio.delta"):
                 outcome.silence = now - interrupted
             if stopped and not replying:
                 break
-    outcome.total = time.perf_counter() - asked
+    outcome.total = time.perf_counter() - question_end
     return outcome
 
 
-class _Line:
-    """Sends audio at the pace of speech, and silence when it has none."""
+class _PacedSocket:
+    """Sends audio in real time, as a microphone does, and silence when it has none."""
 
-    def __init__(self, socket: ClientConnection, patience: float | None) -> None:
-        self.patience = patience or float("inf")
+    def __init__(self, socket: ClientConnection, timeout: float | None) -> None:
+        self.timeout = timeout or float("inf")
         self._socket = socket
         self._audio: Array = np.zeros(0, np.float32)
         self._clock = 0.0  # when the first sample of `_audio` is spoken
 
     def queue(self, speech: Array, after: float) -> float:
-        """When it will begin."""
+        """Send `after` seconds of silence, then this speech. Returns when the speech begins."""
         self._clock = self._clock or time.perf_counter()
         self._audio = np.concatenate([np.zeros(int(after * RATE), np.float32), speech])
         return self._clock + after
 
     def events(self) -> Iterator[tuple[float, dict[str, Any]]]:
-        """An empty one follows each block."""
+        """Each server event and its time. An empty event follows each block of audio sent."""
         while True:
             while (wait := self._clock + BLOCK / RATE - time.perf_counter()) > 0:
                 try:

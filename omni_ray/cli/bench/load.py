@@ -1,8 +1,7 @@
-"""Runs clients side by side, and sums up what they saw."""
+"""Runs concurrent clients, and summarises their latency and throughput."""
 
 import threading
 import time
-import wave
 from collections import Counter
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -20,7 +19,9 @@ GAP = 0.1  # seconds of silence that a listener notices
 
 
 @dataclass(frozen=True)
-class Run:
+class LoadRun:
+    """The outcomes of one run of clients, and its wall time."""
+
     outcomes: list[Outcome]
     seconds: float
 
@@ -31,7 +32,7 @@ class Run:
 
 @dataclass(frozen=True)
 class Row:
-    """None stands for what a task does not have."""
+    """The figures for one task at one concurrency. None where the task has no such figure."""
 
     task: str
     clients: int
@@ -55,12 +56,13 @@ def run_clients(
     stagger: float = 0.0,
     listen: bool = False,
     done: Callable[[], object] = lambda: None,
-) -> Run:
+) -> LoadRun:
     """The clients arrive over `stagger` seconds, and each takes the next item when it is free.
 
     One that will `listen` is free only when its audio has played.
     """
-    waiting, lock, stopped = iter(enumerate(items)), threading.Lock(), threading.Event()
+    waiting = iter(enumerate(items))
+    lock, stopped = threading.Lock(), threading.Event()
     outcomes: dict[int, Outcome] = {}
     ends: list[float] = []
 
@@ -81,7 +83,7 @@ def run_clients(
     finally:
         stopped.set()
         pool.shutdown(wait=False)
-    return Run([outcomes[n] for n in sorted(outcomes)], max(ends) - started)
+    return LoadRun([outcomes[n] for n in sorted(outcomes)], max(ends) - started)
 
 
 def attempt(send: Callable[[T], Outcome], item: T) -> Outcome:
@@ -89,15 +91,15 @@ def attempt(send: Callable[[T], Outcome], item: T) -> Outcome:
         return send(item)
     except OmniError as error:
         return Outcome(error=error.message)
-    except (ValueError, KeyError, TypeError, AttributeError, EOFError, wave.Error) as error:
+    except (ValueError, KeyError, TypeError, AttributeError) as error:
         return Outcome(error=f"the reply is not in OpenAI's format ({error!r})")
 
 
-def summarise(task: str, clients: int, run: Run) -> Row:
+def summarise(task: str, clients: int, run: LoadRun) -> Row:
     served = run.served
     firsts = [outcome.first for outcome in served if outcome.first is not None]
     timed, played = [o for o in served if o.seconds], [o for o in served if o.pcm]
-    cases = [(o.said, o.heard, o.language) for o in served if o.heard is not None and o.said]
+    cases = [o.wer_case for o in served if o.transcript is not None and o.text]
     work = sum(outcome.tokens if task == "chat" else outcome.seconds for outcome in served)
     unit = "tokens/s" if task == "chat" else "audio s/s"
     if task == "realtime":

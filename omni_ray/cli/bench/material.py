@@ -6,10 +6,9 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TypeVar
 
-from omni_ray.cli import reference_models
+from omni_ray.cli.reference_models import ASR_RATE, speak, wav
 from omni_ray.errors import OmniError
-from omni_ray.media.decode import decode
-from omni_ray.media.recording import Recording
+from omni_ray.media.samples import decoded
 from omni_ray.payload import Array
 
 # Twenty words each. Half have a comma.
@@ -50,15 +49,17 @@ T = TypeVar("T")
 
 @dataclass(frozen=True)
 class Clip:
+    """A recording to send: its file, and what it says."""
+
     name: str
     data: bytes
     text: str
     language: str
-    audio: Array  # at the stand-ins' hearing rate
+    audio: Array  # decoded, at `ASR_RATE`
 
     @property
     def seconds(self) -> float:
-        return len(self.audio) / reference_models.HEARING_RATE
+        return len(self.audio) / ASR_RATE
 
 
 def read_folder(folder: Path) -> list[Clip]:
@@ -75,22 +76,18 @@ def read_folder(folder: Path) -> list[Clip]:
         except (ValueError, KeyError, TypeError):
             problem = "it must be JSON, with `file` and `text` as strings"
             raise OmniError(f"{manifest}, line {number}: {problem}") from None
-        path, recording = folder / name, Recording(reference_models.HEARING_RATE)
-        with path.open("rb") as file:
-            try:
-                for _ in decode(file, recording, max_seconds=3600):
-                    pass
-            except OmniError as error:
-                raise OmniError(f"{path}: {error}") from None
-        audio = recording.read(0, recording.samples)
-        clips.append(Clip(path.name, path.read_bytes(), text, language, audio))
-        recording.close()
+        data = (path := folder / name).read_bytes()
+        try:
+            clips.append(Clip(path.name, data, text, language, decoded(data, ASR_RATE, 3600)))
+        except OmniError as error:
+            raise OmniError(f"{path}: {error}") from None
     if not clips:
         raise OmniError(f"{manifest} lists no clips")
     return clips
 
 
 def spread(items: Sequence[T], most: int) -> list[T]:
+    """At most so many items, evenly spaced."""
     count = min(len(items), most)
     return [items[number * len(items) // count] for number in range(count)]
 
@@ -107,15 +104,6 @@ def questions(clips: list[Clip]) -> list[Clip]:
 
 
 def spoken(texts: tuple[str, ...]) -> list[Clip]:
-    """The same audio for every server, for when the user has none."""
-    sounds = [(text, reference_models.speak(text, reference_models.HEARING_RATE)) for text in texts]
-    return [
-        Clip(
-            "clip.wav",
-            reference_models.wav(audio, reference_models.HEARING_RATE),
-            text,
-            "en",
-            audio,
-        )
-        for text, audio in sounds
-    ]
+    """Synthetic clips, the same for every server, for when the user has none."""
+    sounds = [(text, speak(text, ASR_RATE)) for text in texts]
+    return [Clip("clip.wav", wav(audio, ASR_RATE), text, "en", audio) for text, audio in sounds]

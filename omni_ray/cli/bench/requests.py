@@ -4,22 +4,24 @@ import base64
 import io
 import json
 import time
-import wave
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
-from omni_ray.cli import reference_models
+import soundfile
+
 from omni_ray.cli.bench.material import Clip
 from omni_ray.cli.client import Client, events
+from omni_ray.cli.reference_models import ASR_RATE, wav
 from omni_ray.errors import OmniError
+from omni_ray.media.raw import pack
 
 RAW_TYPES = ("audio/pcm", "audio/l16", "audio/raw", "application/octet-stream", "")
 
 
 @dataclass
 class Outcome:
-    """Times are seconds from the request."""
+    """What one request measured. Times are seconds from the request."""
 
     rate: int = 24_000
     first: float | None = None  # audio, or text if none was asked for
@@ -29,11 +31,15 @@ class Outcome:
     seconds: float = 0.0  # of audio, spoken or transcribed
     pcm: bytearray = field(default_factory=bytearray)
     tokens: int = 0
-    said: str = ""
-    heard: str | None = None
+    text: str = ""  # what the audio should say
+    transcript: str | None = None  # what it was heard to say
     language: str = "en"
     error: str | None = None
-    silence: float | None = None  # from an interruption
+    silence: float | None = None  # from a barge-in
+
+    @property
+    def wer_case(self) -> tuple[str, str, str]:
+        return self.text, self.transcript or "", self.language
 
     def play(self, pcm: bytes, now: float) -> None:
         if not pcm:
@@ -48,6 +54,8 @@ class Outcome:
 
 @dataclass(frozen=True)
 class Requests:
+    """Sends timed requests. Each public method is the benchmark task of that name."""
+
     client: Client
     models: Mapping[str, str]  # by the task that a model does
     voice: str = "alloy"
@@ -58,7 +66,7 @@ class Requests:
     def speech(self, text: str) -> Outcome:
         body = {"model": self.models["speak"], "input": text, "voice": self.voice}
         body |= {"response_format": "pcm", "stream_format": "audio", **self.extra}
-        outcome, started = Outcome(self.rate, said=text), time.perf_counter()
+        outcome, started = Outcome(self.rate, text=text), time.perf_counter()
         with self.client.post("audio/speech", json=body) as response:
             parts: Iterator[bytes] = response.iter_bytes()
             if "event-stream" in (kind := response.headers.get("content-type", "")):
@@ -72,10 +80,10 @@ class Requests:
     def transcription(self, clip: Clip) -> Outcome:
         fields = {"model": self.models["transcribe"], "language": clip.language}
         fields |= {k: v if isinstance(v, str) else json.dumps(v) for k, v in self.extra.items()}
-        outcome = Outcome(seconds=clip.seconds, said=clip.text, language=clip.language)
+        outcome = Outcome(seconds=clip.seconds, text=clip.text, language=clip.language)
         files, started = {"file": (clip.name, clip.data)}, time.perf_counter()
         with self.client.post("audio/transcriptions", data=fields, files=files) as response:
-            outcome.heard = str(json.loads(response.read())["text"])
+            outcome.transcript = str(json.loads(response.read())["text"])
         outcome.first = time.perf_counter() - started
         return _ended(outcome, started, "text")
 
@@ -83,9 +91,7 @@ class Requests:
         return self._reply(text, {"modalities": ["text"]})
 
     def conversation(self, clip: Clip) -> Outcome:
-        data = base64.b64encode(
-            reference_models.wav(clip.audio, reference_models.HEARING_RATE)
-        ).decode()
+        data = base64.b64encode(wav(clip.audio, ASR_RATE)).decode()
         content = [{"type": "input_audio", "input_audio": {"data": data, "format": "wav"}}]
         audio = {"voice": self.voice, "format": "pcm16"}
         return self._reply(content, {"modalities": ["text", "audio"], "audio": audio})
@@ -107,9 +113,10 @@ class Requests:
                 now, usage = time.perf_counter() - started, event.get("usage") or {}
                 for choice in event.get("choices") or ():
                     text, data = _parts(event, delta := choice.get("delta") or {})
-                    outcome.said += text
+                    outcome.text += text
                     text = text or delta.get("reasoning_content") or delta.get("reasoning") or ""
-                    outcome.tokens += bool(text)  # for a server that gives no usage
+                    if text:  # for a server that gives no usage
+                        outcome.tokens += 1
                     outcome.play(_pcm(data, outcome), now)
                     if text and not speaks and outcome.first is None:
                         outcome.first = now
@@ -128,9 +135,11 @@ def _pcm(data: bytes, outcome: Outcome) -> bytes:
     """Each of vLLM-Omni's chunks is a WAV file."""
     if data[:4] != b"RIFF" or data[8:12] != b"WAVE":
         return data
-    with wave.open(io.BytesIO(data)) as file:
-        outcome.rate = file.getframerate()
-        return bytes(file.readframes(file.getnframes()))
+    try:
+        audio, outcome.rate = soundfile.read(io.BytesIO(data), dtype="float32")
+    except soundfile.LibsndfileError as error:  # whose own text has an address that varies
+        raise ValueError(error.error_string) from None
+    return pack(audio)
 
 
 def _ended(outcome: Outcome, started: float, wanted: str) -> Outcome:

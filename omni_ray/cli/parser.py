@@ -1,0 +1,123 @@
+"""The subcommands and flags of `omni-ray`."""
+
+import argparse
+import json
+import os
+from collections.abc import Callable
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+from omni_ray import __version__
+from omni_ray.cli import commands
+
+
+def _within(kind: type[float], least: float, most: float) -> Callable[[str], float]:
+    def number(text: str) -> float:
+        if not least <= (value := kind(text)) <= most:
+            raise argparse.ArgumentTypeError(f"it must be from {least:g} to {most:g}")
+        return value
+
+    return number
+
+
+def _json_object(text: str) -> dict[str, Any]:
+    with suppress(ValueError):
+        if isinstance(value := json.loads(text), dict):
+            return value
+    raise argparse.ArgumentTypeError("it must be a JSON object")
+
+
+def _bench_options(bench: argparse.ArgumentParser) -> None:
+    def option(name: str, about: str, default: Any, **more: Any) -> None:
+        shown = " ".join(map(str, default)) if isinstance(default, list) else default
+        about = f"{about} ({shown})" if shown else about
+        bench.add_argument(name, default=default, help=about, **more)
+
+    tasks = ["speech", "transcription", "chat", "conversation", "realtime"]
+    count = _within(int, 1, 100_000)
+    option("--tasks", "what to measure", tasks, nargs="+", choices=tasks, metavar="TASK")
+    clients = _within(int, 1, 1024)
+    option("--concurrency", "clients at once", [1, 2, 4, 8], nargs="+", type=clients, metavar="N")
+    about = "in a row, at least one a client (4 a client, and at least 16)"
+    option("--requests", about, None, type=count)
+    option("--audio", "a folder with a manifest.jsonl (synthetic speech)", None, type=Path)
+    option("--output", "the folder for the results", Path("bench-results"), type=Path)
+    option("--stagger", "seconds over which the clients arrive", 0.0, type=_within(float, 0, 3600))
+    about = "a client lets its audio play before it asks again"
+    option("--listen", about, False, action="store_true")
+    option("--no-judge", "do not transcribe speech", None, dest="judge", action="store_false")
+    for task in ("speech", "transcription", "chat"):
+        option(f"--{task}-model", "(one that the server lists)", "", metavar="NAME")
+    option("--voice", "one that the server has", "alloy")
+    option("--sample-rate", "of the server's PCM", 24_000, type=_within(int, 8000, 96_000))
+    option("--max-tokens", "of a reply", 64, type=count)
+    option("--extra", "more fields for every request", {}, type=_json_object, metavar="JSON")
+    about = "seconds of silence that fail a request"
+    option("--timeout", about, 120, type=_within(float, 1, 86_400))
+    bench.set_defaults(run=commands.run_bench, judge=True)
+
+
+def build_parser() -> argparse.ArgumentParser:
+    """The parsed arguments have the subcommand's function as `run`."""
+    parser = argparse.ArgumentParser("omni-ray", description="Speech models on Ray Serve.")
+    parser.add_argument("--version", action="version", version=__version__)
+    add_command = parser.add_subparsers(required=True, metavar="COMMAND").add_parser
+    client = argparse.ArgumentParser(add_help=False)
+    default_url = os.environ.get("OMNI_RAY_URL", "http://127.0.0.1:8000")
+    client.add_argument("--url", default=default_url, help="the server (default: %(default)s)")
+
+    named = argparse.ArgumentParser(add_help=False)
+    named.add_argument("config", nargs="?", default="omni", help="a file, or a shipped config")
+    named.add_argument("--layout", help="a file, or nodes, nvidia, rocm, mixed or one-gpu")
+
+    about = "print a config in a layout, for `serve run` or KubeRay"
+    add_command("config", parents=[named], help=about).set_defaults(run=commands.run_config)
+
+    serve = add_command("serve", parents=[named], help="run a config")
+    serve.add_argument("--address", help="deploy on this Ray cluster, or `auto`, and return")
+    serve.add_argument("--restart", action="store_true", help="even if the config is the same")
+    serve.add_argument("--host", help="instead of the config's")
+    serve.add_argument("--port", type=int, help="instead of the config's")
+    serve.set_defaults(run=commands.run_serve)
+
+    speak = add_command("speak", parents=[client], help="turn text into an audio file")
+    speak.add_argument("text", help="or - to read standard input")
+    speak.add_argument("-o", "--output", type=Path, default="speech.wav", help="(speech.wav)")
+    speak.add_argument("--voice", default="")
+    speak.add_argument("--speed", type=float, default=1.0)
+    speak.add_argument("--ref-audio", type=Path, help="a voice to clone, 1 to 30 seconds")
+    speak.add_argument("--ref-text", default="", help="what that clip says")
+    speak.add_argument("--instructions", default="", help="how to speak")
+    speak.set_defaults(run=commands.run_speak)
+
+    transcribe = add_command("transcribe", parents=[client], help="turn audio into text")
+    transcribe.add_argument("file", type=Path)
+    transcribe.add_argument("--language", default="", help="detected if left out")
+    formats = ["text", "json", "verbose_json", "srt", "vtt"]
+    transcribe.add_argument("--format", default="text", choices=formats)
+    transcribe.add_argument("--translate", action="store_true", help="into English")
+    transcribe.set_defaults(run=commands.run_transcribe)
+
+    chat = add_command("chat", parents=[client], help="ask a question")
+    chat.add_argument("text", nargs="?", default="")
+    chat.add_argument("--audio", type=Path, help="a spoken question")
+    chat.add_argument("-o", "--output", type=Path, help="also save the answer as speech")
+    chat.add_argument("--voice", default="")
+    chat.set_defaults(run=commands.run_chat)
+
+    about = "speak and transcribe a few sentences, and score the round trip"
+    verify = add_command("verify", parents=[client], help=about)
+    verify.add_argument("--speech-model", default="tts-1")
+    verify.add_argument("--voice", default="alloy")
+    verify.add_argument("--transcription-model", default="whisper-1")
+    verify.set_defaults(run=commands.run_verify)
+
+    detect = add_command("detect", help="look for a watermark in an audio file")
+    detect.add_argument("file", type=Path)
+    detect.add_argument("--model", help="a hub id or folder (facebook/audioseal)")
+    detect.set_defaults(run=commands.run_detect)
+
+    about = "measure any OpenAI-compatible server under load"
+    _bench_options(add_command("bench", parents=[client], help=about))
+    return parser
