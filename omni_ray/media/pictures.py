@@ -86,7 +86,8 @@ def read_video(file: IO[bytes], multimodal: MultimodalSpec) -> PictureSteps:
         for number, frame in enumerate(container.decode(_track(container))):
             if number in wanted:
                 picture = frame.to_image().rotate(frame.rotation, expand=True)
-                size = size or fitted(*picture.size, multimodal.unit, multimodal.video_pixels)
+                width, height = picture.size
+                size = size or fitted(width, height, multimodal.unit, multimodal.video_pixels)
                 frames.append(np.asarray(picture.resize(size, Image.Resampling.BICUBIC)))
             if len(frames) == count:
                 break

@@ -35,14 +35,14 @@ def test_sampled_padding_keeps_all_the_audio_and_weighs_a_whole_window(samples):
 
 @given(st.integers(1, 12), st.integers(1, 30), seeds)
 def test_the_best_path_is_that_of_dynamic_time_warping(tokens, frames, seed):
-    gains = np.rng.default_rng(seed).standard_normal((tokens, frames))
+    gains = np.random.default_rng(seed).standard_normal((tokens, frames))
     rows, columns = _dynamic_time_warping(-gains)
     assert best_path(gains) == [columns[rows == row][0] for row in range(tokens)]
 
 
 @given(seeds)
 def test_timestamp_rules_allow_what_transformers_allows(seed):
-    end, untimed, zero, rng = 20, 21, 22, np.rng.default_rng(seed)
+    end, untimed, zero, rng = 20, 21, 22, np.random.default_rng(seed)
     vocab = SimpleNamespace(end=end, first_time=zero, suppressed=[untimed], suppressed_first=[])
     state = DecodePass([0], request=WindowRequest(None, 30, None, timestamps=True), vocab=vocab)
     config = SimpleNamespace(
