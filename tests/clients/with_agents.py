@@ -42,7 +42,7 @@ async def read_aloud():
             sound.setparams((1, 2, 24_000, 0, "NONE", ""))
             sound.writeframes(pcm)
         heard = await client.audio.transcriptions.create(model="whisper-1", file=file.getvalue())
-    assert heard.text == text
+    assert heard.text == text, heard.text
 
 
 async def main():

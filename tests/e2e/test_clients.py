@@ -1,4 +1,4 @@
-"""Voice agent frameworks against the default config. Run by `make test-clients`."""
+"""Voice agent frameworks against the default models. Run by `make test-clients`."""
 
 import os
 import subprocess
@@ -6,7 +6,7 @@ import subprocess
 import pytest
 
 from tests.e2e.servers import ROOT, serve_run
-from tests.support import until
+from tests.support import ASR, LLM, TTS, until
 
 pytestmark = pytest.mark.slow
 NO_TELEMETRY = {"OPENAI_AGENTS_DISABLE_TRACING": "1", "OTEL_SDK_DISABLED": "true"}
@@ -14,7 +14,10 @@ NO_TELEMETRY = {"OPENAI_AGENTS_DISABLE_TRACING": "1", "OTEL_SDK_DISABLED": "true
 
 @pytest.fixture(scope="module")
 def server(tmp_path_factory):
-    with serve_run(tmp_path_factory.mktemp("clients")) as server:
+    # Realtime has no seed, and under about one seed in twelve Whisper mishears Piper. Without
+    # noise, every seed gives the same audio, so a transcript can be compared exactly.
+    args = {"asr": ASR, "llm": LLM, "tts": {"model": TTS, "noise_scale": 0, "noise_w": 0}}
+    with serve_run(tmp_path_factory.mktemp("clients"), args=args) as server:
         yield server
 
 
