@@ -11,6 +11,9 @@ RAY_LAUNCHERS = {"cluster", "serve_run", "started"}
 NO_RAY = "/dev/null/a-test-that-starts-Ray-needs-pytest.mark.ray"
 # A test is heavy if it needs one of these, directly or through another fixture.
 HEAVY_FIXTURES = {"pipeline", "tiny_omni", "tiny_cosy", "tiny_mini", "tiny_seal"}
+# So is a file in one of these folders that imports a real checkpoint's name from tests.support.
+MODEL_FOLDERS = ("tests.models.", "tests.engines.")
+REAL_CHECKPOINTS = {"ASR", "LLM", "TTS"}
 
 
 @pytest.hookimpl(tryfirst=True)  # before `-m` and xdist read the marks
@@ -18,10 +21,15 @@ def pytest_collection_modifyitems(config, items):
     for item in items:
         if RAY_LAUNCHERS.intersection(vars(item.module)):
             item.add_marker("ray")
-        if HEAVY_FIXTURES.intersection(item.fixturenames):
+        if HEAVY_FIXTURES.intersection(item.fixturenames) or _loads_real_weights(item.module):
             item.add_marker("heavy")
     if hasattr(config, "workerinput"):
         _group_for_xdist(items, config.workerinput["workercount"])
+
+
+def _loads_real_weights(module):
+    in_model_folder = module.__name__.startswith(MODEL_FOLDERS)
+    return in_model_folder and not REAL_CHECKPOINTS.isdisjoint(vars(module))
 
 
 def _group_for_xdist(items, workers):
@@ -48,6 +56,7 @@ def pytest_collection():
         return (yield)
     finally:
         gc.freeze()
+        gc.set_threshold(20_000)  # hypothesis and torch's tracer make objects by the million
         gc.enable()
 
 
