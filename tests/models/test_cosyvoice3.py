@@ -275,7 +275,7 @@ async def test_voice_features_are_cached_by_size_and_a_larger_voice_is_still_ser
     )
     inputs = stream_of(Payload(clip=letter.encode()) for letter in "abacab")
     chunks = await collect(encoder.run(Call(Payload(task="speak"), inputs)))
-    assert [chunk.to for chunk in chunks] == ["vocoder"] * 6
+    assert [(type(chunk), chunk.offset) for chunk in chunks] == [(VocoderVoice, 0)] * 6
     assert b"".join(clips[1:]) == computed  # after the warm-up's
 
 

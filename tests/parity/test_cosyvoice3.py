@@ -54,10 +54,10 @@ def test_cosyvoice3_hift_equals_vllm_omnis(cosy, tiny_cosy):
 
 @torch.inference_mode()
 def test_cosyvoice3_dit_equals_vllm_omnis(cosy, tiny_cosy):
-    given = torch.randn(2, 130, 320, generator=torch.manual_seed(0))
-    given[:, :, 240:] = given[:, :1, 240:].clone()
-    theirs = ask("packages.dit", folder=str(tiny_cosy), given=given.numpy(), now=0.3)
-    ours = part(cosy, "vocoder")._flow.decoder["estimator"](given, 0.3, False)
+    x = torch.randn(2, 130, 320, generator=torch.manual_seed(0))
+    x[:, :, 240:] = x[:, :1, 240:].clone()
+    theirs = ask("packages.dit", folder=str(tiny_cosy), given=x.numpy(), now=0.3)
+    ours = part(cosy, "vocoder")._flow.decoder["estimator"](x, 0.3, False)
     assert_near("DiT", ours, theirs, 2e-4)
 
 

@@ -60,7 +60,7 @@ async def speech_of(pipeline, monkeypatch, clip):
     voice = (await collect(part(pipeline, "encoder").run(call)))[1].bulk
     hift, noises = part(pipeline, "vocoder")._hift, []
     real = hift.noise
-    monkeypatch.setattr(hift, "noise", lambda *given: noises.append(real(*given)) or noises[-1])
+    monkeypatch.setattr(hift, "noise", lambda *args: noises.append(real(*args)) or noises[-1])
     flow_noise = starting_noise(torch.device("cpu"))[:1000].numpy()
     return {"voice": dict(voice), "flow_noise": flow_noise, "source_noises": noises}
 
@@ -70,7 +70,7 @@ async def test_minicpm_o_flow_and_vocoder_equal_the_makers_modules(wide, folder,
     speech, vocoder, mels = await speech_of(wide, monkeypatch, clip), part(wide, "vocoder"), []
     codes = np.random.default_rng(0).integers(6561, size=140)
     inputs = [Payload(speech["voice"], kept=True), Payload(codes=codes, ends=True)]
-    with vocoder._hift.register_forward_pre_hook(lambda _, given: mels.append(given[0].numpy())):
+    with vocoder._hift.register_forward_pre_hook(lambda _, args: mels.append(args[0].numpy())):
         chunks = await collect(vocoder.run(Call(Payload(task="speak", seed=1), stream_of(inputs))))
     padded = [4218] * 3 + codes.tolist()
     steps = [(padded[n : n + 28], n == 125) for n in range(0, 150, 25)]
@@ -94,9 +94,11 @@ async def test_minicpm_o_prompt_and_talker_equal_the_makers(
     media = [{"kind": "image", "frames": image}, audio]
     reply, _ = await chat(pipeline, [{"type": "image"}, {"type": "audio"}], media=media, tokens=34)
     tokens = [token for chunk in reply for token in TextStates.of(chunk).token_ids]
-    given = {"clip": CLIP, "image": image[0], "audio": audio.audio, "tokens": tokens}
+    inputs = {"clip": CLIP, "image": image[0], "audio": audio.audio, "tokens": tokens}
     codes = [code for _, code in probabilities]
-    rows, theirs = ask("mini_makers.half_duplex", repo=repo, folder=str(copy), codes=codes, **given)
+    rows, theirs = ask(
+        "mini_makers.half_duplex", repo=repo, folder=str(copy), codes=codes, **inputs
+    )
     assert len(tokens) > 20
     assert_near("prompt rows", llm._embed(rows_of(prompts[0])), rows, 1e-4)
     assert_near(
@@ -116,7 +118,7 @@ async def test_minicpm_o_duplex_loop_equals_the_makers(wide, folder, monkeypatch
     lines = (
         ["<|listen|>"] * 3 + turn + ["<|listen|>"] * 29 + turn[:1] + turn[-1:] + ["<|listen|>"] * 2
     )
-    draws, given = (
+    draws, inputs = (
         script(wide, monkeypatch, *lines),
         units(len(lines), {2: {"frames": frames(1, 50, 70)}}),
     )
@@ -128,7 +130,7 @@ async def test_minicpm_o_duplex_loop_equals_the_makers(wide, folder, monkeypatch
             yield chunk
 
     monkeypatch.setattr(part(wide, "talker"), "run", recorded)
-    reply, audio = await converse(wide, given)
+    reply, audio = await converse(wide, inputs)
     prompts = part(wide, "thinker")._prompts
     # After a turn's end they draw freely, and we take the likeliest terminator.
     ended = "".join(lines).replace("!", "").replace("<|turn_eos|>", "<|turn_eos|><|chunk_eos|>")
@@ -137,7 +139,7 @@ async def test_minicpm_o_duplex_loop_equals_the_makers(wide, folder, monkeypatch
         repo=repo,
         folder=str(folder),
         clip=CLIP,
-        units=given,
+        units=inputs,
         tokens=prompts.tokenizer.encode(ended).ids,
         codes={chunk.unit: chunk.resume.drawn for chunk in talked},
         **speech,

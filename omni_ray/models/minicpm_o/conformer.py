@@ -121,9 +121,8 @@ class Conformer(nn.Module):
             # The makers store these twice over, beside the frames', and trim both alike.
             twice = cache.trimmed(kv.repeat(1, 1, FRAMES_PER_CODE, 1))
             tensors[layer] = twice[:, :, : twice.shape[2] // FRAMES_PER_CODE]
-        x = cache.convolved(
-            "up", self.up_layer["conv"], x.repeat_interleave(FRAMES_PER_CODE, dim=0)
-        )
+        x = x.repeat_interleave(FRAMES_PER_CODE, dim=0)
+        x = cache.convolved("up", self.up_layer["conv"], x)
         x = scale * self.up_embed["out"](x)
         for layer in self.up_encoders:
             x, kv = layer(x, tensors.get(layer))

@@ -111,10 +111,8 @@ class MiniLayout:
         found = frozenset(file for file in assets if file.endswith(MODEL_FILES))
         if found not in ASSET_SETS:
             nearest = min(ASSET_SETS, key=lambda known: len(known ^ found))
-            differences = {"lacks": nearest - found, "also has": found - nearest}
-            how = "; ".join(
-                f"{verb} {', '.join(sorted(f))}" for verb, f in differences.items() if f
-            )
+            diff = {"lacks": nearest - found, "also has": found - nearest}
+            how = "; ".join(f"{verb} {', '.join(sorted(f))}" for verb, f in diff.items() if f)
             raise ConfigError(f"{ASSETS} of '{checkpoint.name}' is no set that we know: it {how}")
         self.hift = ASSET_SETS[found]
         self.assets = [ASSETS + file for file in (TOKENIZER, SPEAKER, FLOW, self.hift)]

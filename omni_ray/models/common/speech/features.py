@@ -61,7 +61,8 @@ class VoiceEncoder(Encoder):
     ) -> Stream[VoiceFeatures]:
         async for voice in clips:
             for offset, part in enumerate(await self._batcher.submit(voice.clip)):
-                yield VoiceFeatures.of(Payload(part, offset=offset))
+                kind = type(part) if isinstance(part, VoiceFeatures) else VoiceFeatures
+                yield kind.of(Payload(part, offset=offset))
 
     def check_health(self) -> None:
         self._batcher.check_health()

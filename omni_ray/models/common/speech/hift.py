@@ -65,9 +65,7 @@ class F0Predictor(nn.Module):
 
     def __init__(self, width: int, causal: bool) -> None:
         super().__init__()
-        first = (
-            PaddedConv(MEL_BINS, width, 4, 3) if causal else PaddedConv(MEL_BINS, width, 3, None)
-        )
+        first = PaddedConv(MEL_BINS, width, *((4, 3) if causal else (3, None)))
         rest = {n: PaddedConv(width, width, 3, 0 if causal else None) for n in (2, 4, 6, 8)}
         self.condnet = layers({0: first, **rest})
         self.classifier = nn.Linear(width, 1)
@@ -89,9 +87,7 @@ class Hift(nn.Module):
         ahead, width = 0 if causal else None, shape.base_channels
         self.f0_predictor = F0Predictor(shape.f0_predictor.cond_channels, causal)
         self.m_source = nn.ModuleDict({"l_linear": nn.Linear(shape.nb_harmonics + 1, 1)})
-        self.conv_pre = (
-            PaddedConv(MEL_BINS, width, 5, 4) if causal else PaddedConv(MEL_BINS, width, 7, None)
-        )
+        self.conv_pre = PaddedConv(MEL_BINS, width, *((5, 4) if causal else (7, None)))
         self.ups, self.resblocks = nn.ModuleList(), nn.ModuleList()
         self.source_downs, self.source_resblocks = nn.ModuleList(), nn.ModuleList()
         for level, rate in enumerate(shape.upsample_rates):
