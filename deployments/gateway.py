@@ -11,7 +11,7 @@ from ray.serve.handle import DeploymentHandle
 from deployments.backpressure import ProxyBackpressure
 from deployments.stage_client import RayStageClient
 from deployments.telemetry import RayMetrics, cluster_metrics, forward_logs
-from deployments.watchdog import freeze_heap
+from deployments.watchdog import frozen_heap
 from omni_ray.api.app import create_app
 from omni_ray.api.service import Service
 from omni_ray.api.signing import Signer
@@ -43,8 +43,8 @@ class Gateway:
         )
 
     def __serve_build_asgi_app__(self) -> FastAPI:
-        app = create_app(self._service)
+        with frozen_heap():
+            app = create_app(self._service)
         app.get("/metrics", include_in_schema=False)(cluster_metrics)
         app.add_middleware(ProxyBackpressure)
-        freeze_heap()
         return app

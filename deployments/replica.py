@@ -14,7 +14,7 @@ from ray.exceptions import RayError
 
 from deployments.scaling import BACKLOG
 from deployments.telemetry import RayMetrics, forward_logs
-from deployments.watchdog import end_replica, freeze_heap, watch
+from deployments.watchdog import end_replica, frozen_heap, watch
 from omni_ray.errors import OmniError, ReferenceLost
 from omni_ray.models import load_stage
 from omni_ray.models.base import Model
@@ -64,13 +64,13 @@ class StageReplica:
         gpus = ray.get_runtime_context().get_assigned_resources().get("GPU", 0)
         _set_visible_devices(ray.get_runtime_context().get_accelerator_ids().get("GPU", ()))
         runtime = Runtime(stage, _threads(), RayMetrics(), gpus)
-        self._host = Host(runtime, load_stage(models, runtime), _fetch)
+        with frozen_heap():
+            self._host = Host(runtime, load_stage(models, runtime), _fetch)
         self._actor = ray.get_runtime_context().current_actor
         self._name = serve.get_replica_context().replica_id.unique_id
         self._backlog = runtime.activity.backlog()
         _hosts.append(self._host)
         watch(self._host, runtime, step_seconds)
-        freeze_heap()
 
     async def run(self, start: Start, known: frozenset[str]) -> AsyncGenerator[Any, None]:
         """Yields `Accepted`, then the call's messages, and perhaps an error."""

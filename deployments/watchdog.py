@@ -5,7 +5,8 @@ import logging
 import os
 import threading
 import time
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from typing import NoReturn
 
 import psutil
@@ -36,10 +37,19 @@ def watch(host: Host, runtime: Runtime, step_seconds: float) -> None:
     threading.Thread(target=loop, daemon=True, name="watchdog").start()
 
 
-def freeze_heap() -> None:
-    """Exempt what is loaded from garbage collection, or a full pass could be taken for a crash."""
-    gc.collect()
-    gc.freeze()
+@contextmanager
+def frozen_heap() -> Iterator[None]:
+    """Exempt all that is loaded by the block's end from garbage collection.
+
+    A full pass over torch and transformers is long enough to be taken for a crash.
+    """
+    gc.disable()
+    try:
+        yield
+    finally:
+        gc.collect()
+        gc.freeze()
+        gc.enable()
 
 
 def end_replica(reason: str) -> NoReturn:

@@ -132,6 +132,7 @@ class Message(Payload):
 
     def _bind(self, payload: Payload) -> None:
         object.__setattr__(self, "_fields", payload._fields)
+        vars(self)[BULK] = payload._fields.get(BULK)
         for name, field in _declared_fields(type(self)).items():
             if name in payload._fields:
                 vars(self)[name] = _typed(name, payload._fields[name], field.kind)

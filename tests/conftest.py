@@ -118,8 +118,8 @@ def logits(monkeypatch):
     """Each step's of CosyVoice3's talker, with the code that was drawn from them."""
     from omni_ray.models.cosyvoice3 import lm
 
-    seen, real = [], lm.draw
+    seen, real = [], lm.sample_code
     monkeypatch.setattr(
-        lm, "draw", lambda row, *rest: seen.append((row, real(row, *rest))) or seen[-1][1]
+        lm, "sample_code", lambda row, *rest: seen.append((row, real(row, *rest))) or seen[-1][1]
     )
     return seen

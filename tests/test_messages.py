@@ -56,6 +56,7 @@ def test_it_is_a_frozen_dataclass_that_prints_no_values():
 
 def test_fields_that_it_does_not_declare_stay_as_keys():
     assert ReplyChunk.of({"offset": 0, "text": "", "mood": "calm"})["mood"] == "calm"
+    assert ReplyChunk.of({"text": "", "bulk": {"rows": 1}}).bulk == {"rows": 1}
 
 
 @pytest.mark.parametrize(

@@ -7,9 +7,9 @@ from pathlib import Path
 import numpy as np
 import onnxruntime as ort
 
-from omni_ray.engines.onnx.session import open_session
 from omni_ray.media.resample import Resampler
 from omni_ray.payload import Array
+from omni_ray.runtime.onnx_session import open_session
 
 SAMPLE_RATE = 16_000
 FRAME, CONTEXT = 512, 64
@@ -47,10 +47,10 @@ def speech_probabilities(audio: Array, rate: int = SAMPLE_RATE) -> Array:
     floor, size = level(audio) / EXTRA_GAIN, STRETCH * FRAME
     stretches = np.array_split(audio, max(1, round(len(audio) / size)))
     even = np.concatenate([levelled(stretch, floor) for stretch in stretches])
-    return Stream().probabilities(np.pad(even, (0, -len(even) % FRAME)))
+    return StreamingVad().probabilities(np.pad(even, (0, -len(even) % FRAME)))
 
 
-class Stream:
+class StreamingVad:
     """Streaming VAD over 16 kHz audio. It does not normalise the level."""
 
     def __init__(self) -> None:

@@ -33,7 +33,7 @@ class Placement:
     def floats(self, array: Array) -> torch.Tensor:
         return torch.tensor(array, device=self.device, dtype=self.dtype)
 
-    def exact(self, values: Any) -> torch.Tensor:
+    def tensor(self, values: Any) -> torch.Tensor:
         return torch.tensor(values, device=self.device)
 
 

@@ -26,7 +26,7 @@ class PlaybackClock:
     def due(self) -> float:
         return self._clock() + UNHEARD_SECONDS if self._runs_dry is None else self._runs_dry
 
-    def give(self, seconds: float) -> None:
+    def add_audio(self, seconds: float) -> None:
         """Count audio that was sent to the client."""
         self._runs_dry = max(self._runs_dry or 0, self._clock()) + seconds
 

@@ -28,7 +28,7 @@ class Marker:
 
     def __init__(self, path: Path, message: int, place: Placement) -> None:
         self._model, self._placement = load("generator", path, place), place
-        self._message = place.exact([[int(bit) for bit in f"{message:0{BITS}b}"]])
+        self._message = place.tensor([[int(bit) for bit in f"{message:0{BITS}b}"]])
         # The model's own `streaming()` reaches only one of these.
         self._layers = [m for m in self._model.modules() if hasattr(m, "streaming_forever")]
 

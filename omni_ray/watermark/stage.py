@@ -66,7 +66,7 @@ class Watermarked(Stage):
         for number, piece in enumerate(pieces, 1):
             ends = chunk.ends and number == len(pieces)
             state, audio = await self._batcher.submit((state, piece, rate, ends), due=playback.due)
-            playback.give(len(audio) / SAMPLE_RATE)
+            playback.add_audio(len(audio) / SAMPLE_RATE)
             marked.append(audio)
         resume = WatermarkResume(
             marker=state, vocoder_rate=rate, vocoder_resume=fields.get("resume"), flushed=flushed

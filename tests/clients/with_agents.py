@@ -1,7 +1,8 @@
 import asyncio
 import io
-import wave
 
+import numpy as np
+import soundfile
 from agents.voice import OpenAITTSModel, TTSModelSettings
 from openai import AsyncOpenAI
 
@@ -38,9 +39,7 @@ async def read_aloud():
         voice = OpenAITTSModel("gpt-realtime-2.1-mini", client)
         text = "What is the capital of France?"
         pcm = b"".join([part async for part in voice.run(text, TTSModelSettings())])
-        with wave.open(file := io.BytesIO(), "wb") as sound:
-            sound.setparams((1, 2, 24_000, 0, "NONE", ""))
-            sound.writeframes(pcm)
+        soundfile.write(file := io.BytesIO(), np.frombuffer(pcm, "<i2"), 24_000, format="WAV")
         heard = await client.audio.transcriptions.create(model="whisper-1", file=file.getvalue())
     assert heard.text == text, heard.text
 

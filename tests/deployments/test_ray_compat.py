@@ -10,11 +10,9 @@ import pytest
 import ray
 from ray.serve.request_router import PendingRequest
 
-from benchmarks.server import free_port
 from deployments import ray_compat
-from omni_ray import local_only
 from tests.deployments.ray_probe import MESSAGES
-from tests.e2e.servers import ROOT
+from tests.e2e.servers import ROOT, free_port, ray_environment
 
 pytestmark = pytest.mark.ray
 
@@ -23,7 +21,7 @@ pytestmark = pytest.mark.ray
 def found():
     script = f"from tests.deployments.ray_probe import main; main({free_port()})"
     token = {"RAY_AUTH_MODE": "token", "RAY_AUTH_TOKEN": secrets.token_hex(32)}
-    env = local_only.environment() | token
+    env = ray_environment() | token
     output = subprocess.check_output([sys.executable, "-c", script], cwd=ROOT, env=env, text=True)
     return next(json.loads(line) for line in output.splitlines() if line.startswith("{"))
 

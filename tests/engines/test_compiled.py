@@ -26,6 +26,7 @@ from tests.support import serving
 from tests.tiny.minicpm_o import MINI_OPTIONS
 from tests.tiny.requests import CONVERSATIONS, ask, assert_same
 
+pytestmark = pytest.mark.heavy
 SLOW = [pytest.mark.slow, pytest.mark.timeout(1800)]
 
 

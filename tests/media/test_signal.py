@@ -100,6 +100,6 @@ def test_g711_agrees_with_libsndfile(form, law):
 
 def test_live_vad_does_not_depend_on_how_the_audio_is_cut():
     audio = np.random.default_rng(0).normal(0, 0.1, 40 * vad.FRAME).astype("f4")
-    stream = vad.Stream()
+    stream = vad.StreamingVad()
     parts = [stream.probabilities(part) for part in np.split(audio, [vad.FRAME, 7 * vad.FRAME])]
-    assert np.concatenate(parts) == pytest.approx(vad.Stream().probabilities(audio), abs=1e-5)
+    assert np.concatenate(parts) == pytest.approx(vad.StreamingVad().probabilities(audio), abs=1e-5)

@@ -134,7 +134,9 @@ def test_cosyvoice3_samples_with_top_p_and_resamples_a_repeat():
 
     def shares(recent):
         rngs = map(np.random.default_rng, range(3000))
-        counts = Counter(lm.draw(row, recent, RepetitionAwareSampling(), rng) for rng in rngs)
+        counts = Counter(
+            lm.sample_code(row, recent, RepetitionAwareSampling(), rng) for rng in rngs
+        )
         return [counts[code] / 3000 for code in range(4)]
 
     assert shares([0, *[3] * 10]) == pytest.approx([0.588, 0.412, 0, 0], abs=0.025)
@@ -143,7 +145,7 @@ def test_cosyvoice3_samples_with_top_p_and_resamples_a_repeat():
 
 async def test_cosyvoice3_cuts_long_pauses_and_stops_at_its_length_limit(cosy, monkeypatch):
     script = iter([7, *[28, 29] * 5, 8, *[9] * 100])
-    monkeypatch.setattr(lm, "draw", lambda *_: next(script))
+    monkeypatch.setattr(lm, "sample_code", lambda *_: next(script))
     chunks = await run(cosy, "talker", [(await voice_of(cosy))[0], {"text": "Hi."}])
     codes = np.concatenate([chunk.codes for chunk in chunks]).tolist()
     assert [chunk.ends for chunk in chunks] == [False, True]
@@ -182,7 +184,9 @@ async def test_cosyvoice3_reads_five_tokens_for_fifteen_codes(cosy, monkeypatch)
     monkeypatch.setattr(
         part(cosy, "talker")._decoder, "_embed", lambda r: read.extend(r) or real(r)
     )
-    monkeypatch.setattr(lm, "draw", lambda row, *_: CODES + 1 if row[CODES + 1] > -np.inf else 5)
+    monkeypatch.setattr(
+        lm, "sample_code", lambda row, *_: CODES + 1 if row[CODES + 1] > -np.inf else 5
+    )
     await say(cosy, "Nine more", ref_text="Thirteen long", live=True)
     kinds = "".join("!" if row == ~(CODES + 2) else "t" if row >= 0 else "s" for row in read)
     assert kinds.endswith("t" * 5 + ("s" * 15 + "t" * 5) * 3 + "s" * 15 + "tt!")

@@ -18,19 +18,19 @@ class Clock:
 def test_a_stream_about_to_run_dry_goes_before_a_new_one_and_that_before_one_far_ahead():
     clock = Clock()
     low, new, ahead = (PlaybackClock(clock) for _ in range(3))
-    low.give(1)
-    ahead.give(5)
+    low.add_audio(1)
+    ahead.add_audio(5)
     clock.now += 0.8
     assert low.due < new.due < ahead.due
 
 
 def test_playback_starts_again_after_a_gap():
     playback = PlaybackClock(clock := Clock())
-    playback.give(1)
-    playback.give(1)
+    playback.add_audio(1)
+    playback.add_audio(1)
     assert playback.due == 102
     clock.now = 110
-    playback.give(1)
+    playback.add_audio(1)
     assert playback.due == 111
 
 

@@ -18,7 +18,7 @@ from omni_ray.api.realtime.settings import SessionSettings
 from omni_ray.api.realtime.wire import new_id, param_prefix
 from omni_ray.api.schemas.session import Secret, SecretRequest
 from omni_ray.errors import InvalidRequest, TooLarge
-from omni_ray.media.vad import Stream
+from omni_ray.media.vad import StreamingVad
 
 router = APIRouter()
 LONGEST_SECRET = 7000  # it travels in a header, and servers refuse a line of 8 KiB
@@ -36,7 +36,9 @@ async def converse(socket: WebSocket) -> None:
     settings = SessionSettings(
         context.service, values | json.loads(context.granted or "{}"), duplex
     )
-    session = Session(context.service, settings, lambda: VadTurnDetector(Stream().probabilities))
+    session = Session(
+        context.service, settings, lambda: VadTurnDetector(StreamingVad().probabilities)
+    )
     await socket.accept("realtime" if "realtime" in socket.scope.get("subprotocols", ()) else None)
     await RealtimeConnection(socket, context, session).serve()
 

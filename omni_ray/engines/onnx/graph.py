@@ -12,8 +12,8 @@ import onnx
 import onnxruntime as ort
 from onnx import TensorProto, helper
 
-from omni_ray.engines.onnx.session import open_session
 from omni_ray.payload import Array
+from omni_ray.runtime.onnx_session import open_session
 
 BLOCK = 64  # weights and activations share one scale for this many values
 FUSED = "com.microsoft"

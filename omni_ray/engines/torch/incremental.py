@@ -29,13 +29,13 @@ Choose = Callable[[Array], int]
 
 @dataclass(eq=False)
 class DecodeContext(Generic[Row]):
-    """One stream's KV cache, and the `unread` input that goes in with its next step."""
+    """One stream's KV cache, and the `pending` input that goes in with its next step."""
 
-    unread: list[Row] = field(default_factory=list)
+    pending: list[Row] = field(default_factory=list)
     cache: SequenceKVCache = field(default_factory=SequenceKVCache)
 
     def __len__(self) -> int:
-        return self.cache.length + len(self.unread)
+        return self.cache.length + len(self.pending)
 
 
 @dataclass(frozen=True)
@@ -85,15 +85,15 @@ class IncrementalDecoder(Generic[Row]):
         """Run the unread rows. Returns the chosen token, and the last `states` hidden states."""
         collected: list[Array] = []
         while True:
-            rows, context.unread = (
-                context.unread[: self._chunk_rows],
-                context.unread[self._chunk_rows :],
+            rows, context.pending = (
+                context.pending[: self._chunk_rows],
+                context.pending[self._chunk_rows :],
             )
-            wanted = min(max(states - len(context.unread), 0), len(rows))
-            step = _Step(context.cache, rows, None if context.unread else choose, wanted)
+            wanted = min(max(states - len(context.pending), 0), len(rows))
+            step = _Step(context.cache, rows, None if context.pending else choose, wanted)
             token, hidden = await self._batcher.submit(step, due=due)
             collected += hidden
-            if not context.unread:
+            if not context.pending:
                 return token, collected
 
     def check_health(self) -> None:

@@ -75,7 +75,7 @@ class SeparateRunner(_TorchRunner):
     @torch.inference_mode()
     def prefill(self, key: Hashable, prompt: Prompt, tokens: Sequence[int]) -> Array:
         result = self._model(
-            input_ids=self._placement.exact([tokens]),
+            input_ids=self._placement.tensor([tokens]),
             past_key_values=self._requests.get(key),
             use_cache=True,
             logits_to_keep=1,
@@ -128,7 +128,7 @@ class PackedRunner(_TorchRunner):
     @torch.inference_mode()
     def prefill(self, key: Hashable, prompt: Prompt, tokens: Sequence[int]) -> Array:
         request: _Request = self._requests[key]
-        rows = self._body.embed_tokens(self._placement.exact(tokens))
+        rows = self._body.embed_tokens(self._placement.tensor(tokens))
         width = rows.shape[1]
         with ExitStack() as hooks:
             for where, media in prompt.media_within(request.cache.length, len(tokens)):
@@ -150,7 +150,7 @@ class PackedRunner(_TorchRunner):
 
     @torch.inference_mode()
     def decode(self, tokens: Mapping[Hashable, int]) -> Sequence[Array]:
-        rows = self._body.embed_tokens(self._placement.exact(list(tokens.values())))
+        rows = self._body.embed_tokens(self._placement.tensor(list(tokens.values())))
         return self._step([self._requests[key] for key in tokens], rows[:, None], self._static)
 
     def _step(

@@ -74,7 +74,7 @@ class StaticShapeDecoder:
         starts = np.pad(starts, [(0, 0)] * (starts.ndim - 1) + [(0, padding)])[..., None]
         indices = starts + np.arange(tokens), np.pad(lengths, (0, padding)), table
         padded = pad(rows, (0, 0, 0, tokens - count, 0, padding)).contiguous()
-        inputs = [padded, *map(self._placement.exact, indices)]
+        inputs = [padded, *map(self._placement.tensor, indices)]
         hidden = self._run_compiled(*inputs) if self._compiles else self._step(*inputs, self._pool)
         for cache in caches:
             cache.length += count

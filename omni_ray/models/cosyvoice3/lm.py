@@ -52,7 +52,7 @@ def read_tokenizer(checkpoint: Checkpoint) -> tuple[SafeTokenizer, int]:
     return SafeTokenizer(tokenizer), tokenizer.token_to_id(ADDED[-1])
 
 
-def draw(
+def sample_code(
     logits: Array, recent: Sequence[int], ras: RepetitionAwareSampling, rng: np.random.Generator
 ) -> int:
     """Sample with top-k and top-p. If that repeats a recent code, resample from all the others."""

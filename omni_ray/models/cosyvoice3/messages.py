@@ -1,6 +1,6 @@
 """CosyVoice3's own chunks and resume state."""
 
-from omni_ray.messages import CodesChunk, StageName, VoiceFeatures
+from omni_ray.messages import CodesChunk, VoiceFeatures
 from omni_ray.models.common.speech.messages import SampledCodes
 from omni_ray.payload import Array, Message
 
@@ -8,7 +8,6 @@ from omni_ray.payload import Array, Message
 class CosyTalkerVoice(VoiceFeatures):
     """Encoder to talker."""
 
-    to: StageName = "talker"
     prompt: Array  # the reference clip's codes
 
 

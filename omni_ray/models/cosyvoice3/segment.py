@@ -37,20 +37,20 @@ async def generate_codes(
         tokens += len(clause)
         while live and len(text) >= text_run and generated < MAX_CODES:
             forced = clip_codes[:code_run]
-            context.unread += [*text[:text_run], *(~code for code in forced)]
+            context.pending += [*text[:text_run], *(~code for code in forced)]
             del text[:text_run], clip_codes[:code_run]
             for _ in range(code_run - len(forced)):
                 if (code := await next_code(context, [fill])) == fill:
                     break
-                context.unread.append(~code)
+                context.pending.append(~code)
                 generated += 1
                 yield code
-    context.unread += [*text, ~task, *(~code for code in clip_codes)]
+    context.pending += [*text, ~task, *(~code for code in clip_codes)]
     while generated < min(MAX_CODES_PER_TOKEN * tokens, MAX_CODES):
         may_stop = generated >= MIN_CODES_PER_TOKEN * tokens
         code = await next_code(context, range(start, start + CONTROL_CODES) if may_stop else ())
         if code >= start:
             return
-        context.unread.append(~code)
+        context.pending.append(~code)
         generated += 1
         yield code

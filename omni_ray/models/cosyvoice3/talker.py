@@ -136,6 +136,8 @@ class CosyTalker(Talker[TextInput]):
         def rule(logits: Array, rng: np.random.Generator) -> int:
             allowed = np.arange(len(logits)) < shape.speech_token_size
             allowed[list(controls)] = True
-            return lm.draw(np.where(allowed, logits, -np.inf), sampler.codes, shape.sampling, rng)
+            return lm.sample_code(
+                np.where(allowed, logits, -np.inf), sampler.codes, shape.sampling, rng
+            )
 
         return await sampler.next(context, rule)

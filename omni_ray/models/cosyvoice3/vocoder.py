@@ -92,7 +92,7 @@ class CosyVocoder(Vocoder[CosyCodes]):
                 if last:
                     start += segment.samples
                 if not job.replayed:
-                    playback.give(len(audio) / SAMPLE_RATE)
+                    playback.add_audio(len(audio) / SAMPLE_RATE)
                     yield AudioChunk(
                         offset=offset,
                         audio=audio,
@@ -111,7 +111,7 @@ class CosyVocoder(Vocoder[CosyCodes]):
     def _decode(self, hop: _Hop) -> HopSteps:
         """Decode a hop in steps, so that a long one neither blocks others nor looks like a hang."""
         segment, voice, device = hop.segment, hop.segment.voice, self._device
-        codes = device.exact([*voice.prompt.tolist(), *segment.codes[: hop.codes]])
+        codes = device.tensor([*voice.prompt.tolist(), *segment.codes[: hop.codes]])
         mel, speaker = device.floats(voice.mel), device.floats(voice.speaker)
         for frames in self._flow(codes, mel, speaker, hop.last):  # noqa: B007
             yield None

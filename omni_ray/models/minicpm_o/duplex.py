@@ -72,22 +72,22 @@ class DuplexDecoder:
             rows = self._input_rows(unit)
             if replayed:
                 window.units.append((rows, replayed[0]))
-                window.context.unread += [*rows, *replayed.popleft()]
+                window.context.pending += [*rows, *replayed.popleft()]
                 continue
             slid = window.make_room(len(rows) + SLOTS + 1, self._size)
             kept_outputs = [output for _, output in window.units] if slid else []
-            window.context.unread += rows
+            window.context.pending += rows
             if state.speaking and unit.hush:
                 tokens, hidden = [self._turn_eos, self._listen], list[Array]()
-                window.context.unread += tokens
+                window.context.pending += tokens
             elif number < self._options.duplex_first_listens:
                 tokens, hidden = [self._listen], []
                 await self._decoder.step(window.context, None)
-                window.context.unread += tokens
+                window.context.pending += tokens
             else:
                 seed = int(rng_at(call.seed, "unit", number).integers(2**63))
                 tokens, hidden, state = await self._generate(window.context, state, seed)
-            window.context.unread.append(self._ids["</unit>"])
+            window.context.pending.append(self._ids["</unit>"])
             output = [*tokens, self._ids["</unit>"]]
             window.units.append((rows, output))
             answer, state = self._answer(number, tokens, hidden, state)
@@ -133,7 +133,7 @@ class DuplexDecoder:
             if token == self._listen and in_turn:  # it may listen only once its turn has ended
                 token = self._ids["<|tts_bos|>"]
             tokens.append(token)
-            context.unread.append(token)
+            context.pending.append(token)
         return tokens, hidden, replace(state, recent=recent[-RECENT:])
 
     def sample(self, logits: Array, recent: Sequence[int], seed: int) -> int:

@@ -91,14 +91,14 @@ class MiniLlm:
                 yield [token]
                 return
             output.append(token)
-            context.unread, unsent = [token], [token]
+            context.pending, unsent = [token], [token]
 
     def check_health(self) -> None:
         self.decoder.check_health()
 
     def _embed(self, rows: Sequence[ThinkerRow]) -> torch.Tensor:
         tokens = [row if isinstance(row, int) else 0 for row in rows]
-        embedded: torch.Tensor = self._table(self._device.exact(tokens))
+        embedded: torch.Tensor = self._table(self._device.tensor(tokens))
         if media := [n for n, row in enumerate(rows) if not isinstance(row, int)]:
             embedded[media] = self._device.floats(np.array([rows[n] for n in media]))
         return embedded

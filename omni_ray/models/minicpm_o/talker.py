@@ -96,7 +96,7 @@ class MiniTalker(Talker[TalkerText]):
             slides = shape.attention_type == "sliding_recompute" and not unit
             if slides or len(context) + len(group.rows) + limit > shape.max_position_embeddings:
                 context = DecodeContext(previous)
-            context.unread += group.rows
+            context.pending += group.rows
             seconds = (start + LOOKAHEAD + len(codes)) / CODES_PER_SECOND
             marks = spread(group.text, seconds, usual_duration(group.text, 1))
             words += [WordTime(word=mark.word, start=mark.start, end=mark.end) for mark in marks]
@@ -107,7 +107,7 @@ class MiniTalker(Talker[TalkerText]):
                 if (code := await sampler.next(context, rule)) == self._stop:
                     break
                 codes.append(code)
-                context.unread.append(code)
+                context.pending.append(code)
                 if len(codes) - sent == CODES_PER_SECOND and not unit:
                     yield MiniCodes(codes=np.array(codes[sent:], int), words=words)
                     sent, words = len(codes), []

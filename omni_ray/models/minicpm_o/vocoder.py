@@ -102,7 +102,7 @@ class MiniVocoder(Vocoder[MiniCodes]):
             if duplex and len(audio) and not chunk.ends:  # or it would run out before the next unit
                 audio = np.pad(audio, (max(SAMPLE_RATE - len(audio), 0), 0))
             if number > call.last_offset:
-                playback.give(len(audio) / SAMPLE_RATE)
+                playback.add_audio(len(audio) / SAMPLE_RATE)
                 out = AudioChunk(
                     offset=number,
                     audio=audio,
@@ -126,7 +126,7 @@ class MiniVocoder(Vocoder[MiniCodes]):
         cache = utterance.cache = utterance.cache or self._voice_cache(voice).copy()
         if not codes:
             return NOTHING
-        mel = self._flow(device.exact(codes), device.floats(voice.speaker), cache, last).T
+        mel = self._flow(device.tensor(codes), device.floats(voice.speaker), cache, last).T
         if utterance.seam:
             mel = torch.cat([utterance.seam[0], mel], dim=1)
         first = cache.frames - cache.voice_frames - mel.shape[1]
@@ -143,7 +143,7 @@ class MiniVocoder(Vocoder[MiniCodes]):
 
     def _prefill(self, voice: FlowVoice) -> FlowCache:
         device, cache = self._device, FlowCache(len(voice.mel))
-        codes = device.exact([*voice.prompt.tolist(), *SILENCE])
+        codes = device.tensor([*voice.prompt.tolist(), *SILENCE])
         self._flow(codes, device.floats(voice.speaker), cache, False, device.floats(voice.mel))
         return cache
 

@@ -6,7 +6,6 @@ from dataclasses import dataclass
 import numpy as np
 
 from omni_ray.checkpoint import Checkpoint
-from omni_ray.engines.onnx.session import open_session
 from omni_ray.engines.sampling import rng_at
 from omni_ray.messages import Stream, TalkerOptions, TextInput, WordTime
 from omni_ray.models.piper import PiperSpeaker
@@ -15,6 +14,7 @@ from omni_ray.models.piper.messages import ClauseLatent, LatentChunk, PiperTalke
 from omni_ray.models.piper.phonemes import Phonemiser
 from omni_ray.payload import Array
 from omni_ray.runtime.batcher import Batcher
+from omni_ray.runtime.onnx_session import open_session
 from omni_ray.runtime.pacing import PlaybackClock
 from omni_ray.runtime.streams import numbered
 from omni_ray.stages import Call, Runtime, Talker
@@ -63,7 +63,7 @@ class PiperTalker(Talker[TextInput]):
             if chunk := await self._batcher.submit(job, due=playback.due):
                 frames = chunk.bulk.latent.shape[1]
                 offset += frames
-                playback.give(frames * config.hop_length / config.sample_rate)
+                playback.add_audio(frames * config.hop_length / config.sample_rate)
                 yield chunk
 
     def check_health(self) -> None:

@@ -9,13 +9,13 @@ from itertools import accumulate, pairwise
 import numpy as np
 
 from omni_ray.checkpoint import Checkpoint
-from omni_ray.engines.onnx.session import open_session
 from omni_ray.messages import AudioChunk, Stream, VocoderOptions
 from omni_ray.models.piper import PiperSpeaker
 from omni_ray.models.piper.graph import VoiceGraph
 from omni_ray.models.piper.messages import LatentChunk, PiperVocoderResume
 from omni_ray.payload import Array
 from omni_ray.runtime.batcher import Batcher
+from omni_ray.runtime.onnx_session import open_session
 from omni_ray.runtime.pacing import PlaybackClock, head_start
 from omni_ray.runtime.streams import numbered
 from omni_ray.stages import Call, Runtime, Vocoder
@@ -103,7 +103,7 @@ class PiperVocoder(Vocoder[LatentChunk]):
                 end = frames if frames - start < size + FIRST_CHUNK else start + size
                 job = _ChunkJob(speaker, latent, start, end, clause.offset == 0, flow_cache)
                 audio = await self._batcher.submit(job, due=playback.due)
-                playback.give(len(audio) / rate)
+                playback.add_audio(len(audio) / rate)
                 yield AudioChunk(
                     offset=frames_done * len(audio) // (end - start),  # in samples
                     audio=audio,

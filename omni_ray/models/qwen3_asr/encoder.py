@@ -36,7 +36,7 @@ class AsrEncoder(AudioTower):
         frames = np.array([mel.shape[1] for mel in mels])
         padded = frames.max() + -frames.max() % BLOCK_FRAMES
         batch = np.stack([np.pad(mel, ((0, 0), (0, padded - mel.shape[1]))) for mel in mels])
-        mask = self._placement.exact(np.arange(padded) < frames[:, None])
+        mask = self._placement.tensor(np.arange(padded) < frames[:, None])
         hidden = self._parts.tower(self._placement.floats(batch), mask).last_hidden_state
         rows: torch.Tensor = self._parts.second(self._activation(self._parts.first(hidden)))
         return rows

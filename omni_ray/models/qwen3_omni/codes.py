@@ -79,8 +79,8 @@ class CodeWriter:
         shape = len(heads), self._predictor.config.vocab_size
         rngs = [rng_at(u.seed, "predictor", len(u.frames)) for u in batch]
         variates = np.stack([rng.standard_exponential(shape, "f4") for rng in rngs])
-        noise = self._placement.exact(variates)
-        codes = [self._placement.exact(firsts)]
+        noise = self._placement.tensor(variates)
+        codes = [self._placement.tensor(firsts)]
         self._predictor_steps.run(caches, hidden[:, None])
         for number, head in enumerate(heads):
             rows = self._tables[number](codes[-1])[:, None]
@@ -106,7 +106,7 @@ class CodeWriter:
 
     def _frame_rows(self, utterance: Utterance, first: int) -> torch.Tensor:
         """The input for each frame from `first` on: its codes, plus the next text token."""
-        books = self._placement.exact(utterance.frames[first:]).T
+        books = self._placement.tensor(utterance.frames[first:]).T
         codes = torch.stack([table(b) for table, b in zip(self._tables, books, strict=True)]).sum(0)
         text = [self._text_row(utterance, n + 1) for n in range(first, len(utterance.frames))]
         return codes + self._project_text(text)
@@ -114,7 +114,7 @@ class CodeWriter:
     def _prompt_rows(self, utterance: Utterance) -> torch.Tensor:
         prompt, config, talker = utterance.prompt, self._config, self._talker
         users = self._placement.floats(prompt.rows)
-        is_media = self._placement.exact(prompt.is_media)
+        is_media = self._placement.tensor(prompt.is_media)
         as_media, as_text = talker.hidden_projection(users), talker.text_projection(users)
         pad, begin, _ = prompt.marks
         text = self._project_text([*prompt.header, pad, pad, pad, pad, begin, utterance.text[0]])
@@ -126,7 +126,7 @@ class CodeWriter:
             config.codec_pad_id,
             config.codec_bos_id,
         ]
-        text[-len(codes) :] += self._tables[0](self._placement.exact(codes))
+        text[-len(codes) :] += self._tables[0](self._placement.tensor(codes))
         return torch.cat([torch.where(is_media[:, None], as_media, as_text), text])
 
     def _text_row(self, utterance: Utterance, number: int) -> Array:

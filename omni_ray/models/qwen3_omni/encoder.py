@@ -26,7 +26,7 @@ class OmniEncoder(AudioTower):
         self._vision = config.thinker_config.vision_config
         settings = checkpoint.optional_json("preprocessor_config.json")
         self._mean, self._std = (
-            self._placement.exact(settings.get(key, [0.5] * 3))
+            self._placement.tensor(settings.get(key, [0.5] * 3))
             for key in ("image_mean", "image_std")
         )
         self._vision_batcher = Batcher[Array, Array](
@@ -42,7 +42,7 @@ class OmniEncoder(AudioTower):
 
     def embed(self, mels: list[Array]) -> torch.Tensor:
         features = self._placement.floats(np.concatenate(mels, axis=1))
-        lengths = self._placement.exact([mel.shape[1] for mel in mels])
+        lengths = self._placement.tensor([mel.shape[1] for mel in mels])
         rows: torch.Tensor = self._towers.audio_tower(features, lengths).last_hidden_state
         return rows
 
@@ -65,11 +65,11 @@ class OmniEncoder(AudioTower):
         merge = self._vision.spatial_merge_size
         frames = np.concatenate([frames, *[frames[-1:]] * (-len(frames) % depth)])
         down, across = (side // self._unit for side in frames.shape[1:3])
-        grid = self._placement.exact([[1, down * merge, across * merge]])
+        grid = self._placement.tensor([[1, down * merge, across * merge]])
         rows = []
         # Attention stays within one step of time, so steps are encoded apart, in little memory.
         for step in np.split(frames, len(frames) // depth):
-            pixels = (self._placement.exact(step) / 255 - self._mean) / self._std
+            pixels = (self._placement.tensor(step) / 255 - self._mean) / self._std
             blocks = pixels.reshape(depth, down, merge, size, across, merge, size, 3)
             patches = blocks.permute(1, 4, 2, 5, 7, 0, 3, 6).reshape(-1, 3 * depth * size * size)
             out = self._towers.visual(patches.to(self._placement.dtype), grid)

@@ -96,7 +96,7 @@ class OmniTalker(Talker[OmniTalkerInput]):
             ended = len(frames) >= FRAMES_PER_TOKEN * len(text) + SPARE_FRAMES
             if not ended and (frame := await self._batcher.submit(utterance, due=playback.due)):
                 frames.append(frame)
-                playback.give(FRAME_SECONDS)
+                playback.add_audio(FRAME_SECONDS)
             else:
                 ended = True
             chunk_size = 1 if ended else min(max(sent // 2, FIRST_CHUNK), LARGEST_CHUNK)

@@ -74,7 +74,7 @@ class OmniVocoder(Vocoder[OmniCodes]):
             offset = utterance_offset + state.samples
             audio = await self._batcher.submit((state, chunk.codes), due=playback.due)
             if offset > call.last_offset:
-                playback.give(len(audio) / SAMPLE_RATE)
+                playback.add_audio(len(audio) / SAMPLE_RATE)
                 yield AudioChunk(
                     offset=offset,
                     audio=audio,
@@ -89,7 +89,7 @@ class OmniVocoder(Vocoder[OmniCodes]):
     @torch.inference_mode()
     def _decode(self, state: _Code2WavState, codes: Array) -> Array:
         model = self._model
-        books = model.code_embedding(self._placement.exact(codes).T[None] + model.code_offset)
+        books = model.code_embedding(self._placement.tensor(codes).T[None] + model.code_offset)
         hidden = self._steps.run([state.cache], books.mean(1))
         signal = torch.cat([*state.recent, hidden], dim=1)
         state.recent, state.frames = [signal[:, -CONTEXT:]], state.frames + len(codes)

@@ -1,6 +1,5 @@
 import base64
 import io
-import wave
 from itertools import pairwise
 
 import numpy as np
@@ -58,9 +57,9 @@ def test_libsndfile_reads_them_too(api, pcm, format):
 
 def test_the_default_is_mp3_and_pcm_is_24_khz(api, pcm):
     assert post(api).headers["content-type"] == "audio/mpeg"
-    with wave.open(io.BytesIO(api.say(TEXT))) as file:
-        assert file.getparams()[:3] == (1, 2, 24_000)
-        assert np.array_equal(np.frombuffer(file.readframes(10**7), "<i2") / 32768, pcm)
+    with soundfile.SoundFile(io.BytesIO(api.say(TEXT))) as file:
+        assert (file.channels, file.subtype, file.samplerate) == (1, "PCM_16", 24_000)
+        assert np.array_equal(file.read(dtype="int16") / 32768, pcm)
 
 
 @pytest.mark.parametrize("rate", [8000, 22_050, 48_000])

@@ -39,7 +39,7 @@ class CodeSampler(Generic[Row]):
         else:
             rng, due = rng_at(self._seed, "talker", position), self._playback.due
             code, _ = await self._decoder.step(context, lambda logits: rule(logits, rng), due=due)
-            self._playback.give(1 / CODES_PER_SECOND)
+            self._playback.add_audio(1 / CODES_PER_SECOND)
         self.codes.append(code)
         return code
 

@@ -10,12 +10,12 @@ from cachetools import LRUCache, cached
 from numpy.lib.stride_tricks import sliding_window_view
 from transformers.audio_utils import mel_filter_bank, spectrogram, window_function
 
-from omni_ray.engines.onnx.session import open_session
 from omni_ray.media import mel, samples
 from omni_ray.messages import Stream, VoiceClip, VoiceFeatures
 from omni_ray.models.common.speech.shapes import MEL_BINS, MEL_HOP, SAMPLE_RATE
 from omni_ray.payload import Array, Payload
 from omni_ray.runtime.batcher import Batcher
+from omni_ray.runtime.onnx_session import open_session
 from omni_ray.stages import Call, Encoder, Runtime
 
 FFT = 1920
