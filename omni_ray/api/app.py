@@ -16,7 +16,6 @@ from omni_ray.media import vad
 
 
 def create_app(service: Service) -> FastAPI:
-    """The gateway's routes and middleware, around one `Service`."""
     app = FastAPI(title="omni-ray", version=__version__, responses=openapi.ERRORS, redoc_url=None)
     for routes in (transcription, speech, voices, chat, realtime, discovery, playground):
         app.include_router(routes.router)

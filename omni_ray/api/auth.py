@@ -16,11 +16,9 @@ KEY_PROTOCOL = "openai-insecure-api-key."
 
 
 class Authenticator:
-    """Checks credentials. A server with no API keys needs none."""
-
     def __init__(self, service: Service) -> None:
         self._service = service
-        self._keys = [_digest(key) for key in service.api_keys]
+        self._keys = [_digest(key) for key in service.api_keys]  # with none, no client needs one
 
     def check_request(self, headers: Headers) -> None:
         if self._keys and not self._is_api_key(_bearer(headers)):

@@ -1,4 +1,4 @@
-"""The request context, and the JSON body of an error."""
+"""The request context, and the JSON body of an error in OpenAI's shape."""
 
 import logging
 import time
@@ -67,7 +67,6 @@ class RequestContext:
 
 
 def error_body(error: OmniError) -> dict[str, Any]:
-    """An error in OpenAI's shape."""
     usual = "server_error" if error.status >= 500 else "invalid_request_error"
     kind = ERROR_TYPES.get(error.status, usual)
     detail = {"message": error.message, "type": kind, "param": error.param, "code": error.code}

@@ -1,4 +1,4 @@
-"""ASGI middleware: request ids, authentication, admission control and error responses."""
+"""ASGI middleware: each request's context, authentication, admission control and error response."""
 
 import asyncio
 import logging
@@ -31,8 +31,6 @@ class BrokenTransfer(Exception):
 
 
 class RequestMiddleware:
-    """Runs each request and WebSocket inside a `RequestContext`."""
-
     def __init__(self, app: ASGIApp, service: Service) -> None:
         self._app = app
         self._service = service

@@ -1,4 +1,4 @@
-"""`Service`: the pipeline, config and stores that every route shares."""
+"""`Service`: the pipeline, config and stores that the routes of one gateway replica share."""
 
 import re
 from collections.abc import Sequence
@@ -29,8 +29,6 @@ def _media_pool() -> ThreadPoolExecutor:
 
 @dataclass(frozen=True)
 class Service:
-    """The state of one gateway replica."""
-
     pipeline: Pipeline
     args: Args
     signer: Signer

@@ -38,8 +38,7 @@ class VoiceResolver:
     async def resolve(self, job: Job, voice: Voice, param: str) -> Voice:
         """Complete a voice that has only the name that a client sent."""
         name, sample = await self.lookup(voice.name, param)
-        if sample:
-            sample = await self.with_transcript(job, sample)
+        sample = await self.with_transcript(job, sample) if sample else None
         return replace(voice, name=name, sample=sample)
 
     async def lookup(self, name: str, param: str) -> tuple[str, Sample | None]:
@@ -81,8 +80,7 @@ class VoiceResolver:
         return replace(sample, text=text)
 
     async def _stored(self, name: str, param: str) -> tuple[str, Sample] | None:
-        found = await asyncio.to_thread(self._store.get, name)
-        if not found:
+        if not (found := await asyncio.to_thread(self._store.get, name)):
             return None
         require_cloning(self._pipeline.spec("speak"), param)
         voice, clip = found

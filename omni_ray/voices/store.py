@@ -22,14 +22,7 @@ import fsspec
 from fsspec.implementations.local import LocalFileSystem
 from pydantic import BaseModel
 
-from omni_ray.errors import (
-    ConfigError,
-    InvalidRequest,
-    OmniError,
-    StoreFailed,
-    UnknownVoice,
-    VoiceExists,
-)
+from omni_ray import errors
 from omni_ray.local_only import real_home, users_path
 
 logger = logging.getLogger(__name__)
@@ -51,7 +44,7 @@ class StoredVoice(BaseModel):
     file_size: int
 
 
-class _UnreadableVoice(StoreFailed):
+class _UnreadableVoice(errors.StoreFailed):
     status = 500
 
 
@@ -71,10 +64,10 @@ class VoiceStore:
                 # The URL may hold a password, and other messages may quote it.
                 why = error if isinstance(error, ImportError | ValueError) else type(error).__name__
                 problem = re.sub(r"://\S+", "://", str(why))
-                raise ConfigError(f"args.voice_store cannot be opened: {problem}") from None
+                raise errors.ConfigError(f"args.voice_store cannot be opened: {problem}") from None
         self._local = isinstance(self._files, LocalFileSystem)
         if self._local and Path(self._root).is_file():
-            raise ConfigError(f"args.voice_store: '{place}' is a file, and must be a folder")
+            raise errors.ConfigError(f"args.voice_store: '{place}' is a file, and must be a folder")
 
     def add(self, voice: StoredVoice, clip: bytes) -> None:
         """Store a new voice atomically. Raises `VoiceExists` if the name is taken."""
@@ -91,7 +84,7 @@ class VoiceStore:
                 publish(data.getvalue(), draft, path)
             except FileExistsError:
                 problem = f"there is already a voice '{voice.name}'; delete it first"
-                raise VoiceExists(problem, "name") from None
+                raise errors.VoiceExists(problem, "name") from None
             finally:
                 with suppress(OSError):
                     self._files.rm_file(draft)
@@ -105,7 +98,7 @@ class VoiceStore:
     def remove(self, name: str) -> None:
         with self._access():
             if not (_is_name(name) and self._files.exists(path := self._path(name))):
-                raise UnknownVoice(f"there is no stored voice '{name[:100]}'", "name")
+                raise errors.UnknownVoice(f"there is no stored voice '{name[:100]}'", "name")
             with suppress(FileNotFoundError):
                 self._files.rm_file(path)
 
@@ -142,17 +135,15 @@ class VoiceStore:
                 archive = zipfile.ZipFile(file)
                 fields = json.loads(archive.read("voice.json"))
                 if fields["version"] != VERSION:
-                    raise _UnreadableVoice(
-                        f"{where} has format {fields['version']}; upgrade omni-ray"
-                    )
+                    problem = f"{where} has format {fields['version']}; upgrade omni-ray"
+                    raise _UnreadableVoice(problem)
                 expected = self._path(fields["name"]).removeprefix(self._root)
                 if not path.endswith(expected):  # the file was renamed
                     fields["name"] = filename.removesuffix(SUFFIX)
                 return StoredVoice(**fields), archive.read("clip") if with_clip else b""
             except (zipfile.BadZipFile, EOFError, KeyError, TypeError, ValueError):
-                raise _UnreadableVoice(
-                    f"{where} is damaged; delete it and upload it again"
-                ) from None
+                problem = f"{where} is damaged; delete it and upload it again"
+                raise _UnreadableVoice(problem) from None
 
     def _link(self, data: bytes, draft: str, path: str) -> None:
         """Publish by a hard link, so that of two writers of one name exactly one wins."""
@@ -179,20 +170,19 @@ class VoiceStore:
         try:
             self._files.invalidate_cache()  # another replica may have written
             yield
-        except OmniError:
+        except errors.OmniError:
             raise
         except Exception as error:  # each protocol has errors of its own
             why = os.strerror(number) if (number := getattr(error, "errno", None)) else ""
-            raise StoreFailed(f"the voice store failed: {why or type(error).__name__}") from error
+            problem = f"the voice store failed: {why or type(error).__name__}"
+            raise errors.StoreFailed(problem) from error
 
 
 def check_name(name: str) -> str:
     if not _is_name(name):
-        raise InvalidRequest(
-            f"a name is up to {LONGEST_NAME} letters, digits, spaces and `_.-`, "
-            "and begins with a letter or digit",
-            "name",
-        )
+        allowed = f"up to {LONGEST_NAME} letters, digits, spaces and `_.-`"
+        problem = f"a name is {allowed}, and begins with a letter or digit"
+        raise errors.InvalidRequest(problem, "name")
     return name
 
 

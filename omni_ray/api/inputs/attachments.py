@@ -51,9 +51,8 @@ async def load_media(
             audio = await asyncio.to_thread(recording.read, 0, recording.samples)
             media.append(AudioInput(audio=audio, sample_rate=recording.sample_rate))
         else:
-            frames = await loader.pictures(
-                item.source, item.param, multimodal, item.kind == "video"
-            )
+            moving = item.kind == "video"
+            frames = await loader.pictures(item.source, item.param, multimodal, moving)
             spend(_frame_tokens(frames, multimodal), item.param)
             media.append(frames)
     return media
@@ -65,19 +64,17 @@ def _frame_tokens(media: FramesInput, multimodal: MultimodalSpec) -> float:
     return float(steps * height * width / (multimodal.pixels_per_token or multimodal.unit**2))
 
 
-async def transcribe_attachments(
-    context: RequestContext, attachments: Sequence[Attachment]
-) -> list[str]:
+async def transcribe_attachments(context: RequestContext, items: list[Attachment]) -> list[str]:
     """The text of each audio attachment, for a text-only model. Any other kind is refused."""
     pipeline = context.service.pipeline
-    for item in attachments:
+    for item in items:
         if item.kind != "audio":
             raise InvalidRequest(f"{item.param}: the served models take no {item.kind}", item.param)
-    audio_input = pipeline.spec("transcribe", param=attachments[0].param).audio_input
+    audio_input = pipeline.spec("transcribe", param=items[0].param).audio_input
     assert audio_input
     loader = MediaLoader(context)
     # All are decoded first, so that a bad one is found before any model runs.
-    recordings = [await loader.recording(a.source, a.param, audio_input) for a in attachments]
+    recordings = [await loader.recording(item.source, item.param, audio_input) for item in items]
 
     async def transcribe(recording: Recording) -> str:
         windows = windows_of(recording, audio_input, context.service.media_pool)

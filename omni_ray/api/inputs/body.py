@@ -31,10 +31,8 @@ async def read_json(
     limit = characters * ESCAPED_CHARACTER + int(audio_bytes * 1.45) + STRUCTURE_BYTES
     guard = JsonGuard(RequestContext.of(request).service.args.limits.json_depth)
     body = bytearray()
-    allowed = f"{characters} characters"
-    if audio_bytes:
-        allowed += f" and {audio_bytes} bytes of media"
-    async for chunk in _chunks(request, limit, allowed):
+    media = f" and {audio_bytes} bytes of media" if audio_bytes else ""
+    async for chunk in _chunks(request, limit, f"{characters} characters{media}"):
         guard.feed(chunk)
         body += chunk
 
@@ -55,12 +53,9 @@ async def read_form(request: Request, file_bytes: int | None = None) -> FormData
     limits = context.service.args.limits
     text_bytes = 4 * limits.text_characters
     file_bytes = min(file_bytes or limits.audio_bytes, limits.audio_bytes)
+    chunks = _chunks(request, file_bytes + text_bytes + PIECE, f"a file of {file_bytes} bytes")
     parser = _FormParser(
-        request.headers,
-        _chunks(request, file_bytes + text_bytes + PIECE, f"a file of {file_bytes} bytes"),
-        max_files=1,
-        max_fields=FORM_FIELDS,
-        max_part_size=text_bytes,
+        request.headers, chunks, max_files=1, max_fields=FORM_FIELDS, max_part_size=text_bytes
     )
     try:
         form = await parser.parse()

@@ -11,13 +11,8 @@ import pydantic_core
 from omni_ray.api.context import RequestContext
 from omni_ray.api.inputs.attachments import Attachment, load_media, transcribe_attachments
 from omni_ray.api.inputs.body import check_length
-from omni_ray.api.schemas.chat import (
-    ChatCompletionContentPart,
-    ChatCompletionMessageParam,
-    ChatRequest,
-    Tool,
-    ToolCall,
-)
+from omni_ray.api.schemas import chat as schemas
+from omni_ray.api.schemas.chat import ChatRequest, Tool, ToolCall
 from omni_ray.errors import InvalidRequest, TooLarge
 from omni_ray.messages import ChatMessage, ContentPart, Conversation, MediaInput, MediaKind
 from omni_ray.stages import ModelSpec
@@ -49,7 +44,7 @@ async def conversation_of(
     contents = [_pieces(context, m, f"messages[{n}]") for n, m in enumerate(body.messages)]
     pieces = [piece for content in contents for piece in content]
     calls = [call.function.arguments for message in body.messages for call in message.tool_calls]
-    texts = [*(piece for piece in pieces if isinstance(piece, str)), *calls]
+    texts = [piece for piece in pieces if isinstance(piece, str)] + calls
     size = sum(map(len, texts)) + (len(json.dumps(tools, ensure_ascii=False)) if tools else 0)
     check_length(size, limits.text_characters, "messages")
     attachments = [piece for piece in pieces if isinstance(piece, Attachment)]
@@ -89,7 +84,7 @@ def new_call_id() -> str:
 
 
 def _pieces(
-    context: RequestContext, message: ChatCompletionMessageParam, param: str
+    context: RequestContext, message: schemas.ChatCompletionMessageParam, param: str
 ) -> list[Piece]:
     pieces = [_piece(p, f"{param}.content[{n}]") for n, p in enumerate(message.content or ())]
     if (earlier := message.audio) and not any(pieces):
@@ -101,7 +96,7 @@ def _pieces(
     return pieces
 
 
-def _piece(part: ChatCompletionContentPart, param: str) -> Piece:
+def _piece(part: schemas.ChatCompletionContentPart, param: str) -> Piece:
     if part.type not in ("text", "refusal", *KINDS):
         problem = f"{param} is of type '{part.type}'; known are text, {', '.join(KINDS)}"
         raise InvalidRequest(problem, f"{param}.type")
@@ -112,7 +107,7 @@ def _piece(part: ChatCompletionContentPart, param: str) -> Piece:
     return Attachment(KINDS[part.type], value, f"{param}.{part.type}")
 
 
-def _message(message: ChatCompletionMessageParam, pieces: list[Piece]) -> ChatMessage:
+def _message(message: schemas.ChatCompletionMessageParam, pieces: list[Piece]) -> ChatMessage:
     content: str | list[ContentPart]
     if any(isinstance(piece, Attachment) for piece in pieces):
         content = [

@@ -35,10 +35,8 @@ class MediaLoader:
         self._bytes_left = self._max_bytes = min(max_bytes or limit, limit)
         self._seconds_left = self._args.limits.audio_seconds
 
-    async def recording(
-        self, source: MediaSource, param: str, audio_input: AudioInputSpec
-    ) -> Recording:
-        recording = Recording(audio_input.sample_rate)
+    async def recording(self, source: MediaSource, param: str, spec: AudioInputSpec) -> Recording:
+        recording = Recording(spec.sample_rate)
         self._context.resources.callback(recording.close)
         async with self._file(source, param) as file:
             await self._run_steps(decode(file, recording, self._seconds_left))

@@ -35,9 +35,7 @@ class ByteStreamResponse(Response):
         await send({"type": "http.response.body", "body": b""})
 
 
-def event_stream(
-    context: RequestContext, events: Events, error_type: str = "error"
-) -> ByteStreamResponse:
+def event_stream(context: RequestContext, events: Events, error_type: str = "error") -> Response:
     """Stream server-sent events. An error after the first is sent as the last."""
 
     async def lines() -> AsyncGenerator[bytes, None]:

@@ -20,10 +20,8 @@ def segments_of(windows: Sequence[TranscriptChunk], temperature: float) -> list[
         if not (utf8 := window.text.strip().encode()):
             continue
         # A model that cannot time its words gives one segment a window.
-        words = window.words or [
-            WordTime(word=window.text, start=window.start, end=window.end, tokens=window.tokens)
-        ]
-        for group in _sentences(words):
+        whole = WordTime(word=window.text, start=window.start, end=window.end, tokens=window.tokens)
+        for group in _sentences(window.words or [whole]):
             segment = Segment(
                 id=len(segments),
                 seek=round(window.start * 100),

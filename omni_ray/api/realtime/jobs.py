@@ -5,6 +5,7 @@ from contextlib import aclosing
 from dataclasses import dataclass, field, replace
 from typing import Any, Generic, TypeVar
 
+from omni_ray import messages
 from omni_ray.api.outputs.tempo import at_speed
 from omni_ray.api.realtime.settings import VOICE
 from omni_ray.api.service import Service
@@ -12,19 +13,7 @@ from omni_ray.errors import InvalidRequest, OmniError
 from omni_ray.media.raw import unpack
 from omni_ray.media.resample import resampled
 from omni_ray.media.vad import SAMPLE_RATE
-from omni_ray.messages import (
-    AudioChunk,
-    AudioInput,
-    ChatOptions,
-    Chunk,
-    DuplexInput,
-    DuplexOptions,
-    ReplyChunk,
-    Stream,
-    TextInput,
-    TranscribeOptions,
-    TranscriptChunk,
-)
+from omni_ray.messages import AudioChunk, AudioInput, Chunk, ReplyChunk, Stream
 from omni_ray.pipeline import Job, Span, Voice
 from omni_ray.pipeline.transcripts import transcribe_audio
 from omni_ray.runtime.streams import stream_of, until_none
@@ -36,14 +25,14 @@ Out = TypeVar("Out", bound=Chunk)
 @dataclass(frozen=True)
 class TranscribeRequest:
     clip: bytes  # 16-bit, at the VAD's rate
-    options: TranscribeOptions
+    options: messages.TranscribeOptions
 
 
 @dataclass(frozen=True)
 class ReplyRequest:
     """A chat request. It compares by value: a speculative job is reused for an equal one."""
 
-    options: ChatOptions
+    options: messages.ChatOptions
     clips: tuple[bytes, ...]  # for a multimodal model
     voice: Voice | None
 
@@ -58,7 +47,7 @@ class ReadAloudRequest:
 class DuplexRequest:
     instructions: str
     voice: Voice | None
-    units: asyncio.Queue[DuplexInput | None]
+    units: asyncio.Queue[messages.DuplexInput | None]
 
 
 JobRequest = TranscribeRequest | ReplyRequest | ReadAloudRequest | DuplexRequest
@@ -85,7 +74,7 @@ class PipelineJob(Generic[Out]):
 
 
 AnyJob = PipelineJob[Any]
-TranscriptionJob = PipelineJob[TranscriptChunk]
+TranscriptionJob = PipelineJob[messages.TranscriptChunk]
 ResponseJob = PipelineJob[ReplyChunk | AudioChunk]
 
 
@@ -118,7 +107,7 @@ def _chat_media(request: ReplyRequest, spec: ModelSpec) -> list[AudioInput]:
 
 
 async def _converse(request: DuplexRequest, service: Service, job: Job) -> Stream[Chunk]:
-    options, voice = DuplexOptions(instructions=request.instructions), request.voice
+    options, voice = messages.DuplexOptions(instructions=request.instructions), request.voice
     chunks = service.pipeline.converse(job, until_none(request.units), options, voice)
     checked_reply = -1
     async with aclosing(chunks):
@@ -132,12 +121,10 @@ async def _converse(request: DuplexRequest, service: Service, job: Job) -> Strea
             yield chunk
 
 
-async def _read_aloud(
-    request: ReadAloudRequest, service: Service, job: Job
-) -> Stream[ReplyChunk | AudioChunk]:
+async def _read_aloud(request: ReadAloudRequest, service: Service, job: Job) -> Stream[Chunk]:
     yield ReplyChunk(offset=0, text=request.text)
     if request.voice:
-        text = stream_of([TextInput(text=request.text)])
+        text = stream_of([messages.TextInput(text=request.text)])
         async with aclosing(service.pipeline.speak(job, text, request.voice)) as chunks:
             async for chunk in chunks:
                 yield chunk

@@ -4,6 +4,7 @@ import time
 from collections.abc import Callable
 
 from omni_ray.api.inputs.body import check_length
+from omni_ray.api.realtime import wire
 from omni_ray.api.realtime.conversation.client_items import parse_input, parse_item
 from omni_ray.api.realtime.conversation.history import History
 from omni_ray.api.realtime.conversation.items import OutputAudioPart
@@ -16,14 +17,7 @@ from omni_ray.api.realtime.output.response import ResponseRequest
 from omni_ray.api.realtime.output.scheduler import ResponseScheduler
 from omni_ray.api.realtime.settings import SessionSettings
 from omni_ray.api.realtime.state import SessionState
-from omni_ray.api.realtime.wire import (
-    InvalidEvent,
-    Outbox,
-    ParsedEvent,
-    RealtimeError,
-    new_id,
-    param_prefix,
-)
+from omni_ray.api.realtime.wire import RealtimeError, param_prefix
 from omni_ray.api.schemas import events
 from omni_ray.api.service import Service
 from omni_ray.errors import InvalidRequest, OmniError
@@ -49,8 +43,8 @@ class Session:
         new_detector: Callable[[], TurnDetector],
         clock: Callable[[], float] = time.monotonic,
     ) -> None:
-        self.id = new_id("sess")
-        self.outbox = Outbox()
+        self.id = wire.new_id("sess")
+        self.outbox = wire.Outbox()
         self.duplex = settings.duplex
         self._history = History(self.outbox, service.args.limits.text_characters)
         self._state = SessionState(service, settings, self.outbox, self._history, clock)
@@ -76,7 +70,7 @@ class Session:
         """Whether some of a long append is left. `process_audio` takes a second at a time."""
         return self._input.buffer.has_unread
 
-    def receive(self, event: ParsedEvent) -> None:
+    def receive(self, event: wire.ParsedEvent) -> None:
         while self.has_audio:
             self.process_audio()
         try:
@@ -95,10 +89,10 @@ class Session:
         self._transcripts.advance()
         self._responses.advance(self._input.turn)
 
-    def _handle(self, event: ParsedEvent) -> None:
+    def _handle(self, event: wire.ParsedEvent) -> None:
         state = self._state
         match event:
-            case InvalidEvent():
+            case wire.InvalidEvent():
                 raise event.error
             case events.Update():
                 with param_prefix("session"):
@@ -163,12 +157,8 @@ class Session:
         self._responses.playhead.stop(part)
         part.truncated_at = min(part.truncated_at, part.seconds, event.audio_end_ms / 1000)
         part.cut(part.truncated_at)
-        self.outbox.send(
-            "conversation.item.truncated",
-            item_id=item.id,
-            content_index=0,
-            audio_end_ms=round(part.truncated_at * 1000),
-        )
+        end = {"content_index": 0, "audio_end_ms": round(part.truncated_at * 1000)}
+        self.outbox.send("conversation.item.truncated", item_id=item.id, **end)
 
     def _create_response(self, fields: events.ResponseFields) -> None:
         state, extra = self._state, fields.model_extra or {}
@@ -186,11 +176,10 @@ class Session:
             state.service.model("chat", "")  # raises a better error if there is no LLM at all
             raise InvalidRequest(f"'{settings.fields.model}' can only read a user's text", "input")
         out_of_band = fields.conversation == "none"
-        self._responses.create(
-            ResponseRequest(
-                settings, items, state.clock(), own_input, out_of_band, text, fields.metadata
-            )
+        request = ResponseRequest(
+            settings, items, state.clock(), own_input, out_of_band, text, fields.metadata
         )
+        self._responses.create(request)
         for item in new_items:
             self._transcripts.add(item)
 

@@ -1,4 +1,4 @@
-"""A session's settings: what the client has set, over defaults that suit the served models."""
+"""A session's immutable settings: the client's, over defaults that suit the served models."""
 
 import json
 from collections.abc import Mapping
@@ -9,13 +9,8 @@ from omni_ray.api.inputs.body import check_length, validated
 from omni_ray.api.inputs.conversation import ToolFields, tool_fields
 from omni_ray.api.inputs.transcription import thinker_options
 from omni_ray.api.realtime.wire import param_prefix
+from omni_ray.api.schemas import session as schemas
 from omni_ray.api.schemas.chat import Function, Tool
-from omni_ray.api.schemas.session import (
-    ChosenTool,
-    InputTranscription,
-    RealtimeAudioFormat,
-    SessionFields,
-)
 from omni_ray.api.schemas.transcription import TranscriptionOptions
 from omni_ray.api.service import COMMON_MODEL, Service
 from omni_ray.config import merge_patch
@@ -41,17 +36,16 @@ _merge = partial(merge_patch, nullable=NULLABLE, atomic=("format",))
 
 
 class SessionSettings:
-    """Immutable settings, validated against the served models."""
-
     def __init__(self, service: Service, values: Mapping[str, Any], duplex: bool = False) -> None:
         self._service, self.duplex = service, duplex
         self._tasks = {task for spec in service.pipeline.specs for task in spec.routes}
         for old, new in BETA_FIELDS.items():
             if values.get(old) is not None:
                 raise InvalidRequest(f"{old} is from the beta protocol; use {new}", old)
-        client = validated(SessionFields, _merge({}, values))
+        client = validated(schemas.SessionFields, _merge({}, values))
         self.client_values = client.model_dump(exclude_unset=True)
-        self.fields = validated(SessionFields, _merge(self._defaults(client), self.client_values))
+        merged = _merge(self._defaults(client), self.client_values)
+        self.fields = validated(schemas.SessionFields, merged)
         self.transcription_only = self.fields.type == "transcription"
         self.spoken = "audio" in self.fields.output_modalities
         self.input, self.output = self.fields.audio.input, self.fields.audio.output
@@ -86,14 +80,15 @@ class SessionSettings:
         unset = {"max_output_tokens": "inf", "tracing": None}
         return {"id": session_id, "object": "realtime.session"} | unset | values
 
-    def _defaults(self, client: SessionFields) -> dict[str, Any]:
+    def _defaults(self, client: schemas.SessionFields) -> dict[str, Any]:
         pipeline, tasks = self._service.pipeline, self._tasks
         default_kind = "transcription" if tasks == {"transcribe"} else "realtime"
         kind = self.client_values.get("type", default_kind)
         audio_input: dict[str, Any] = dict.fromkeys(NULLABLE)
         if "transcribe" in tasks:
             audio_input = {"transcription": {"model": pipeline.spec("transcribe").name}}
-            model = (client.audio.input.transcription or InputTranscription()).model or client.model
+            named = client.audio.input.transcription
+            model = (named and named.model) or client.model
             if kind == "transcription" and model in WITHOUT_VAD:
                 audio_input["turn_detection"] = None
         if self.duplex:
@@ -131,7 +126,7 @@ class SessionSettings:
     def _transcribe_options(self) -> TranscribeOptions:
         if "transcribe" not in self._tasks:
             return TranscribeOptions()
-        fields = self.input.transcription or InputTranscription()
+        fields = self.input.transcription or schemas.InputTranscription()
         with param_prefix("audio.input.transcription"):
             audio_input = self._service.model("transcribe", fields.model or "").audio_input
             assert audio_input
@@ -146,13 +141,12 @@ class SessionSettings:
         return Voice(name, self.output.speed, words=spec.supports_speed)
 
     def _tools(self) -> ToolFields:
-        choice = self.fields.tool_choice
-        return tool_fields(
-            [Tool(function=Function(**tool.model_dump())) for tool in self.fields.tools],
-            Tool(function=Function(name=choice.name)) if isinstance(choice, ChosenTool) else choice,
-            self._service.pipeline.spec("chat"),
-        )
+        choice: str | Tool | schemas.ChosenTool = self.fields.tool_choice
+        if isinstance(choice, schemas.ChosenTool):
+            choice = Tool(function=Function(name=choice.name))
+        tools = [Tool(function=Function(**tool.model_dump())) for tool in self.fields.tools]
+        return tool_fields(tools, choice, self._service.pipeline.spec("chat"))
 
 
-def format_json(form: RealtimeAudioFormat) -> dict[str, Any]:
+def format_json(form: schemas.RealtimeAudioFormat) -> dict[str, Any]:
     return {"type": form.type} | ({"rate": RATES[form.type]} if form.type == "audio/pcm" else {})

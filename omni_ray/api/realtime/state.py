@@ -11,10 +11,8 @@ from omni_ray.api.service import Service
 
 @dataclass
 class SessionState:
-    """Only `settings` is ever replaced, by `session.update`."""
-
     service: Service
-    settings: SessionSettings
+    settings: SessionSettings  # the only field that is ever replaced, by `session.update`
     outbox: Outbox
     history: History
     clock: Callable[[], float]

@@ -38,8 +38,6 @@ ParsedEvent = ClientEvent | InvalidEvent
 
 
 class Outbox(deque[ServerEvent]):
-    """The server events that have yet to be sent."""
-
     def send(self, kind: str, /, **fields: Any) -> None:
         self.append({"type": kind, "event_id": new_id("event"), **fields})
 

@@ -13,19 +13,11 @@ from fastapi import APIRouter, Request, Response
 from omni_ray.api.context import RequestContext
 from omni_ray.api.inputs.body import read_json
 from omni_ray.api.inputs.conversation import conversation_of, new_call_id
-from omni_ray.api.openapi import gives, takes
+from omni_ray.api.openapi import gives, route_docs
 from omni_ray.api.outputs.audio import AudioOutputStream
 from omni_ray.api.outputs.streaming import Events, event_stream
-from omni_ray.api.schemas.chat import (
-    ChatCompletion,
-    ChatRequest,
-    Choice,
-    FunctionCall,
-    Reply,
-    ReplyAudio,
-    ToolCall,
-    Usage,
-)
+from omni_ray.api.schemas import chat as schemas
+from omni_ray.api.schemas.chat import ChatCompletion, ChatRequest, Reply, ReplyAudio, Usage
 from omni_ray.media.encode import FormatName
 from omni_ray.messages import AudioChunk, ChatOptions, ReplyChunk, SamplingOptions, Stream
 from omni_ray.pipeline import Voice
@@ -33,14 +25,10 @@ from omni_ray.pipeline import Voice
 router = APIRouter()
 AUDIO_ID_SECONDS = 7 * 24 * 3600
 SAMPLING = set(SamplingOptions.__annotations__)  # the request's fields have the same names
+DOCS = route_docs({"application/json": ChatRequest}, gives(["text/event-stream"], ChatCompletion))
 
 
-@router.post(
-    "/v1/chat/completions",
-    openapi_extra=takes({"application/json": ChatRequest}),
-    responses=gives(["text/event-stream"], ChatCompletion),
-    response_class=Response,
-)
+@router.post("/v1/chat/completions", **DOCS)
 async def create_chat_completion(request: Request) -> Response:
     """Answer text or speech, with text or speech."""
     context = RequestContext.of(request)
@@ -71,16 +59,11 @@ async def create_chat_completion(request: Request) -> Response:
 
 
 class _CompletionWriter:
-    """Turns the pipeline's chunks into a chat completion, whole or as server-sent events."""
-
     def __init__(self, context: RequestContext, body: ChatRequest, model: str) -> None:
         self._context = context
         self._body = body
-        self._envelope: dict[str, Any] = {
-            "id": f"chatcmpl-{uuid.uuid4().hex}",
-            "created": int(time.time()),
-            "model": model,
-        }
+        chat_id = f"chatcmpl-{uuid.uuid4().hex}"
+        self._head: dict[str, Any] = {"id": chat_id, "created": int(time.time()), "model": model}
         self._parts: list[str] = []
         self._last = ReplyChunk(text="")  # the last has the usage and the tool calls
         self._file = io.BytesIO()
@@ -89,9 +72,8 @@ class _CompletionWriter:
         if "audio" in body.modalities:
             chosen = body.audio.format or ("pcm" if body.stream else "wav")
             name: FormatName = "pcm" if chosen == "pcm16" else chosen
-            self._audio = AudioOutputStream(
-                context, "chat", name, file=None if body.stream else self._file
-            )
+            file = None if body.stream else self._file
+            self._audio = AudioOutputStream(context, "chat", name, file=file)
 
     async def whole(self, chunks: Stream[ReplyChunk | AudioChunk]) -> str:
         async for chunk in chunks:
@@ -104,10 +86,9 @@ class _CompletionWriter:
             reply.content = None
             reply.audio = ReplyAudio(data=data.decode(), transcript=text, **self._audio_id())
         assert self._last.finish_reason
-        choice = Choice(message=reply, finish_reason=self._last.finish_reason)
-        return ChatCompletion(
-            **self._envelope, choices=[choice], usage=self._usage()
-        ).model_dump_json()
+        choice = schemas.Choice(message=reply, finish_reason=self._last.finish_reason)
+        completion = ChatCompletion(**self._head, choices=[choice], usage=self._usage())
+        return completion.model_dump_json()
 
     async def events(self, chunks: Stream[ReplyChunk | AudioChunk]) -> Events:
         opening: dict[str, Any] | None = {"role": "assistant", "refusal": None}
@@ -153,17 +134,14 @@ class _CompletionWriter:
 
     def _event(self, delta: dict[str, Any], finish_reason: str | None = None) -> dict[str, Any]:
         choice = {"index": 0, "delta": delta, "logprobs": None, "finish_reason": finish_reason}
-        event = {**self._envelope, "object": "chat.completion.chunk", "choices": [choice]}
+        event = {**self._head, "object": "chat.completion.chunk", "choices": [choice]}
         return event | ({"usage": None} if self._body.stream_options.include_usage else {})
 
-    def _calls(self) -> list[ToolCall]:
+    def _calls(self) -> list[schemas.ToolCall]:
         calls = self._last.tool_calls or ()
-        return [
-            ToolCall(
-                id=new_call_id(), function=FunctionCall(name=call.name, arguments=call.arguments)
-            )
-            for call in (calls if self._body.parallel_tool_calls else calls[:1])
-        ]
+        calls = calls if self._body.parallel_tool_calls else calls[:1]
+        functions = (schemas.FunctionCall(name=c.name, arguments=c.arguments) for c in calls)
+        return [schemas.ToolCall(id=new_call_id(), function=function) for function in functions]
 
     def _audio_id(self) -> dict[str, Any]:
         expires_at = int(time.time()) + AUDIO_ID_SECONDS

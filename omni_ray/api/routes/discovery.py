@@ -36,10 +36,9 @@ async def list_models(request: Request) -> dict[str, Any]:
 async def retrieve_model(request: Request, name: str) -> dict[str, Any]:
     """OpenAI's names give the model that answers to them."""
     service = RequestContext.of(request).service
-    if name and COMMON_MODEL.fullmatch(name):
-        for spec in service.pipeline.specs:
-            if _task_of(name) in spec.routes:
-                return _described(spec)
+    for spec in service.pipeline.specs:
+        if name and COMMON_MODEL.fullmatch(name) and _task_of(name) in spec.routes:
+            return _described(spec)
     return _described(service.named(name))
 
 

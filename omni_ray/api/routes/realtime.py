@@ -9,7 +9,7 @@ from fastapi import APIRouter, Request, Response, WebSocket
 from omni_ray.api.auth import SECRET_KIND
 from omni_ray.api.context import RequestContext
 from omni_ray.api.inputs.body import read_json
-from omni_ray.api.openapi import gives, takes
+from omni_ray.api.openapi import gives, route_docs
 from omni_ray.api.realtime.connection import RealtimeConnection
 from omni_ray.api.realtime.input.turns import VadTurnDetector
 from omni_ray.api.realtime.lookups import check_voice
@@ -23,6 +23,7 @@ from omni_ray.media.vad import StreamingVad
 router = APIRouter()
 LONGEST_SECRET = 7000  # it travels in a header, and servers refuse a line of 8 KiB
 SWITCH = {"1": True, "true": True, "0": False, "false": False, "": False}
+DOCS = route_docs({"application/json": SecretRequest}, gives([], Secret))
 
 
 @router.websocket("/v1/realtime")
@@ -33,22 +34,14 @@ async def converse(socket: WebSocket) -> None:
         values["type"] = "transcription"
     if (duplex := SWITCH.get(query.get("duplex", "").lower())) is None:
         raise InvalidRequest("duplex must be 1 or 0", "duplex")
-    settings = SessionSettings(
-        context.service, values | json.loads(context.granted or "{}"), duplex
-    )
-    session = Session(
-        context.service, settings, lambda: VadTurnDetector(StreamingVad().probabilities)
-    )
+    service = context.service
+    settings = SessionSettings(service, values | json.loads(context.granted or "{}"), duplex)
+    session = Session(service, settings, lambda: VadTurnDetector(StreamingVad().probabilities))
     await socket.accept("realtime" if "realtime" in socket.scope.get("subprotocols", ()) else None)
     await RealtimeConnection(socket, context, session).serve()
 
 
-@router.post(
-    "/v1/realtime/client_secrets",
-    openapi_extra=takes({"application/json": SecretRequest}),
-    responses=gives([], Secret),
-    response_class=Response,
-)
+@router.post("/v1/realtime/client_secrets", **DOCS)
 async def create_client_secret(request: Request) -> Response:
     """A short-lived key for a browser. It opens the `/v1/realtime` socket, and nothing else."""
     service = RequestContext.of(request).service

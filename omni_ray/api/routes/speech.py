@@ -11,7 +11,7 @@ from fastapi import APIRouter, Request, Response
 from omni_ray.api.context import RequestContext
 from omni_ray.api.inputs.body import check_length, read_json
 from omni_ray.api.inputs.voices import read_clip
-from omni_ray.api.openapi import gives, takes
+from omni_ray.api.openapi import gives, route_docs
 from omni_ray.api.outputs.audio import AudioOutputStream
 from omni_ray.api.outputs.streaming import ByteStreamResponse, Events, event_stream
 from omni_ray.api.outputs.tempo import TempoTail, at_speed
@@ -33,14 +33,11 @@ router = APIRouter()
 AUDIO_TOKENS_PER_SECOND = 50
 LONGEST_INSTRUCTIONS = 4096
 SCHEME = re.compile(r"[A-Za-z]{1,16}:")
+CONTENT_TYPES = [*(kind.content_type for kind in FORMATS.values()), "text/event-stream"]
+DOCS = route_docs({"application/json": SpeechRequest}, gives(CONTENT_TYPES))
 
 
-@router.post(
-    "/v1/audio/speech",
-    openapi_extra=takes({"application/json": SpeechRequest}),
-    responses=gives([*(kind.content_type for kind in FORMATS.values()), "text/event-stream"]),
-    response_class=Response,
-)
+@router.post("/v1/audio/speech", **DOCS)
 async def create_speech(request: Request) -> Response:
     """Speak a text. The audio streams as it is made."""
     context = RequestContext.of(request)
@@ -70,8 +67,8 @@ async def create_speech(request: Request) -> Response:
     output = AudioOutputStream(context, "speech", body.response_format, body.sample_rate, file)
     if body.wants_events:
         return event_stream(context, _events(chunks, output, body), "speech.audio.error")
-    data = _buffered_audio(chunks, output, file) if file else _streamed_audio(chunks, output)
-    return ByteStreamResponse(data, FORMATS[body.response_format].content_type)
+    audio, content_type = _encoded(chunks, output), FORMATS[body.response_format].content_type
+    return ByteStreamResponse(_buffered(audio, file) if file else audio, content_type)
 
 
 async def _voice(context: RequestContext, body: SpeechRequest, spec: ModelSpec) -> Voice:
@@ -96,18 +93,15 @@ async def _voice(context: RequestContext, body: SpeechRequest, spec: ModelSpec) 
     return Voice(name, body.speed, body.word_timestamps, sample, instructions)
 
 
-async def _streamed_audio(chunks: Stream[AudioChunk], output: AudioOutputStream) -> Stream[bytes]:
+async def _encoded(chunks: Stream[AudioChunk], output: AudioOutputStream) -> Stream[bytes]:
     async for chunk in chunks:
         yield await output.add(chunk)
     yield await output.finish()
 
 
-async def _buffered_audio(
-    chunks: Stream[AudioChunk], output: AudioOutputStream, file: IO[bytes]
-) -> Stream[bytes]:
-    async for chunk in chunks:
-        await output.add(chunk)
-    await output.finish()
+async def _buffered(encoding: Stream[bytes], file: IO[bytes]) -> Stream[bytes]:
+    async for _ in encoding:
+        pass  # it writes to `file`
     file.seek(0)
     while data := await asyncio.to_thread(file.read, 2**18):
         yield data

@@ -5,7 +5,7 @@ import math
 import time
 from collections.abc import Callable, Sequence
 from contextlib import aclosing
-from typing import Any
+from functools import partial
 
 from fastapi import APIRouter, Request, Response
 from starlette.datastructures import UploadFile
@@ -15,32 +15,21 @@ from omni_ray.api.context import RequestContext
 from omni_ray.api.inputs.body import check_length, form_fields, read_form, read_json
 from omni_ray.api.inputs.media import MediaLoader, MediaSource
 from omni_ray.api.inputs.transcription import thinker_options
-from omni_ray.api.openapi import gives, takes
+from omni_ray.api.openapi import Bodies, gives, route_docs
 from omni_ray.api.outputs.streaming import Events, event_stream
 from omni_ray.api.outputs.subtitles import segments_of, srt, vtt
 from omni_ray.api.outputs.timeline import server_timing, timeline
 from omni_ray.api.schemas import InlineAudio
-from omni_ray.api.schemas.transcription import (
-    Duration,
-    Transcript,
-    TranscriptionForm,
-    TranscriptionJson,
-    TranscriptionOptions,
-    TranscriptionTask,
-    TranscriptionWord,
-)
+from omni_ray.api.schemas import transcription as schemas
+from omni_ray.api.schemas.transcription import Transcript, TranscriptionOptions, TranscriptionTask
 from omni_ray.errors import InvalidRequest
 from omni_ray.messages import Stream, TranscriptChunk
 from omni_ray.pipeline.transcripts import joined_text, windows_of
 
 router = APIRouter()
-DOCS: dict[str, Any] = {
-    "openapi_extra": takes(
-        {"multipart/form-data": TranscriptionForm, "application/json": TranscriptionJson}
-    ),
-    "responses": gives(["text/plain", "text/vtt", "text/event-stream"], Transcript),
-    "response_class": Response,
-}
+FORM, JSON = schemas.TranscriptionForm, schemas.TranscriptionJson
+BODIES: Bodies = {"multipart/form-data": FORM, "application/json": JSON}
+DOCS = route_docs(BODIES, gives(["text/plain", "text/vtt", "text/event-stream"], Transcript))
 
 
 @router.post("/v1/audio/transcriptions", **DOCS)
@@ -67,14 +56,10 @@ async def _transcribe(request: Request, task: TranscriptionTask) -> Response:
     param = "input_audio.data" if isinstance(audio, InlineAudio) else "file"
     recording = await MediaLoader(context).recording(audio, param, audio_input)
     job = context.job()
-    chunks = service.pipeline.transcribe(
-        job, windows_of(recording, audio_input, service.media_pool), options
-    )
+    audio_windows = windows_of(recording, audio_input, service.media_pool)
+    chunks = service.pipeline.transcribe(job, audio_windows, options)
     await context.resources.enter_async_context(aclosing(chunks))
-
-    def finished() -> None:
-        context.record_real_time_factor("transcription", recording.seconds)
-
+    finished = partial(context.record_real_time_factor, "transcription", recording.seconds)
     if body.stream:
         return event_stream(context, _events(chunks, finished))
     windows = [window async for window in chunks]
@@ -91,9 +76,7 @@ async def _read_body(request: Request) -> tuple[TranscriptionOptions, MediaSourc
     content_type = request.headers.get("content-type", "").lower()
     if content_type.startswith("application/json"):
         limits = RequestContext.of(request).service.args.limits
-        body = await read_json(
-            request, TranscriptionJson, limits.text_characters, limits.audio_bytes
-        )
+        body = await read_json(request, JSON, limits.text_characters, limits.audio_bytes)
         return body, body.input_audio
     if not content_type.startswith("multipart/form-data"):
         raise InvalidRequest("send the audio as `file` in a multipart form", "file")
@@ -120,7 +103,8 @@ def _response(
     language: str,
     seconds: float,
 ) -> Response:
-    transcript = Transcript(text=joined_text(windows), usage=Duration(seconds=math.ceil(seconds)))
+    usage = schemas.Duration(seconds=math.ceil(seconds))
+    transcript = Transcript(text=joined_text(windows), usage=usage)
     match body.response_format:
         case "text":
             return PlainTextResponse(transcript.text)
@@ -134,9 +118,9 @@ def _response(
             transcript.segments = segments_of(windows, body.temperature)
     if "word" in body.timestamp_granularities:
         transcript.words = [
-            TranscriptionWord(word=text, start=round(word.start, 3), end=round(word.end, 3))
+            schemas.TranscriptionWord(word=text, start=round(w.start, 3), end=round(w.end, 3))
             for window in windows
-            for word in window.words or ()
-            if (text := word.word.strip())
+            for w in window.words or ()
+            if (text := w.word.strip())
         ]
     return Response(transcript.model_dump_json(exclude_none=True), media_type="application/json")

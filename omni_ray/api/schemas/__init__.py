@@ -1,8 +1,15 @@
 """Requests and responses, as validated and as shown in the OpenAPI docs."""
 
+from collections.abc import Callable
 from typing import Annotated, Any
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, model_validator
+
+
+def shorthand(accepted: Any, expand: Callable[[Any], Any]) -> BeforeValidator:
+    """Let a field be written in more than one way. The docs show the `accepted` types."""
+    return BeforeValidator(expand, json_schema_input_type=accepted)
+
 
 Short = Annotated[str, Field(max_length=512)]
 ModelName = Annotated[
@@ -11,10 +18,7 @@ ModelName = Annotated[
 Seed = Annotated[int, Field(ge=-(2**63), lt=2**64, description="The same seed, the same output.")]
 VoiceName = Annotated[
     Short,
-    BeforeValidator(
-        lambda value: value.get("id") if isinstance(value, dict) else value,
-        json_schema_input_type=str | dict[str, str],
-    ),
+    shorthand(str | dict[str, str], lambda v: v.get("id") if isinstance(v, dict) else v),
     Field(description="A served voice or one of OpenAI's, as a name or as `{id}`."),
 ]
 

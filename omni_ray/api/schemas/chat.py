@@ -2,13 +2,15 @@
 
 from typing import Annotated, Any, Literal
 
-from pydantic import BaseModel, BeforeValidator, Field
+from pydantic import BaseModel, Field
 
-from omni_ray.api.schemas import Fields, InlineAudio, ModelName, Seed, Short, VoiceName
+from omni_ray.api.schemas import Fields, InlineAudio, ModelName, Seed, Short, VoiceName, shorthand
 
 Penalty = Annotated[float, Field(ge=-2, le=2)]
 Tokens = Annotated[int, Field(gt=0)]
 ToolName = Annotated[str, Field(pattern=r"^[A-Za-z0-9_.:-]{1,128}$")]
+_Stop = Annotated[str, Field(max_length=256)]
+_ONE_OR_MANY = shorthand(str | list[str], lambda v: [v] if isinstance(v, str) else v)
 AudioFormat = Literal["wav", "mp3", "opus", "aac", "flac", "pcm16", "pcm"]
 
 
@@ -16,13 +18,8 @@ class Url(Fields):
     url: str = Field(description="A `data:` URL, or an address on one of the `media_hosts`.")
 
 
-MediaUrl = Annotated[
-    Url | None,
-    BeforeValidator(
-        lambda value: {"url": value} if isinstance(value, str) else value,
-        json_schema_input_type=Url | str | None,
-    ),
-]
+_BARE_URL = shorthand(Url | str | None, lambda v: {"url": v} if isinstance(v, str) else v)
+MediaUrl = Annotated[Url | None, _BARE_URL]
 
 
 class ChatCompletionContentPart(Fields):
@@ -55,9 +52,9 @@ class ChatCompletionMessageParam(Fields):
     role: Literal["system", "developer", "user", "assistant", "tool"]
     content: Annotated[
         list[ChatCompletionContentPart] | None,
-        BeforeValidator(
+        shorthand(
+            str | list[ChatCompletionContentPart] | None,
             lambda value: [{"type": "text", "text": value}] if isinstance(value, str) else value,
-            json_schema_input_type=str | list[ChatCompletionContentPart] | None,
         ),
     ] = None
     audio: EarlierAudio | None = None
@@ -109,14 +106,7 @@ class ChatRequest(Fields):
     repetition_penalty: float | None = Field(None, ge=0.1, le=10)
     logit_bias: dict[int, Annotated[float, Field(ge=-100, le=100)]] = Field({}, max_length=4096)
     seed: Seed | None = None
-    stop: Annotated[
-        list[Annotated[str, Field(max_length=256)]],
-        Field(max_length=16),
-        BeforeValidator(
-            lambda value: [value] if isinstance(value, str) else value,
-            json_schema_input_type=str | list[str],
-        ),
-    ] = []
+    stop: Annotated[list[_Stop], Field(max_length=16), _ONE_OR_MANY] = []
     tools: list[Tool] = []
     tool_choice: Literal["none", "auto", "required"] | Tool = "auto"
     parallel_tool_calls: bool = True

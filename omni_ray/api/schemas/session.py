@@ -2,13 +2,14 @@
 
 from typing import Annotated, Any, Literal
 
-from pydantic import BaseModel, BeforeValidator, Field
+from pydantic import BaseModel, Field
 
-from omni_ray.api.schemas import Fields, ModelName, Short, VoiceName
+from omni_ray.api.schemas import Fields, ModelName, Short, VoiceName, shorthand
 from omni_ray.api.schemas.chat import Function, Tokens, ToolName
 from omni_ray.media.raw import RawFormat
 
 Milliseconds = Annotated[int, Field(ge=0, le=10_000)]
+_INF_AS_NONE = shorthand(int | Literal["inf"] | None, lambda v: None if v == "inf" else v)
 
 
 class RealtimeAudioFormat(Fields):
@@ -87,13 +88,7 @@ class SessionFields(Fields):
     tools: list[FlatTool] = Field(default=[], max_length=128)
     tool_choice: Literal["none", "auto", "required"] | ChosenTool = "auto"
     parallel_tool_calls: bool = True
-    max_output_tokens: Annotated[
-        Tokens | None,
-        BeforeValidator(
-            lambda value: None if value == "inf" else value,
-            json_schema_input_type=int | Literal["inf"] | None,
-        ),
-    ] = None
+    max_output_tokens: Annotated[Tokens | None, _INF_AS_NONE] = None
     truncation: Literal["auto", "disabled"] | Retention = "auto"
     tracing: Literal["auto"] | Tracing | None = None
 

@@ -4,14 +4,8 @@ from collections.abc import Sequence
 
 from omni_ray.api.inputs.body import check_length
 from omni_ray.api.inputs.conversation import new_call_id, require_tools
-from omni_ray.api.realtime.conversation.items import (
-    ImagePart,
-    InputAudioPart,
-    Item,
-    ItemPart,
-    OutputAudioPart,
-    Role,
-)
+from omni_ray.api.realtime.conversation import items
+from omni_ray.api.realtime.conversation.items import InputAudioPart, Item, ItemPart, Role
 from omni_ray.api.realtime.jobs import TranscribeRequest, TranscriptionJob
 from omni_ray.api.realtime.settings import SessionSettings
 from omni_ray.api.realtime.state import SessionState
@@ -28,7 +22,6 @@ def parse_item(
     fields: ClientItem, earlier: Sequence[Item], settings: SessionSettings, service: Service
 ) -> Item:
     """Convert one item. A function's output must answer a call among the `earlier` items."""
-    limits = service.args.limits
     item = Item("user", [], fields.id or new_id("item"))
     if fields.type == "item_reference":
         raise InvalidRequest("only a response's `input` can refer to an item", "type")
@@ -43,38 +36,34 @@ def parse_item(
                 item.parts.append(_part(content, item.role, settings, service))
     else:
         require_tools(service.pipeline.spec("chat", "type"), "type")
-        item.role, item.name, item.call_id = (
-            fields.type,
-            fields.name,
-            fields.call_id or new_call_id(),
-        )
+        item.role, item.name = fields.type, fields.name
+        item.call_id = fields.call_id or new_call_id()
         calls = {other.call_id for other in earlier if other.role == "function_call"}
         if fields.type == "function_call_output" and fields.call_id not in calls:
             raise InvalidRequest(f"no function call has the id '{fields.call_id}'", "call_id")
         if fields.type == "function_call" and not fields.name:
             raise InvalidRequest("a function call needs a name", "name")
-        item.parts = [
-            ItemPart(fields.arguments if fields.type == "function_call" else fields.output)
-        ]
-    check_length(item.characters, limits.text_characters, "content")
+        text = fields.arguments if fields.type == "function_call" else fields.output
+        item.parts = [ItemPart(text)]
+    check_length(item.characters, service.args.limits.text_characters, "content")
     return item
 
 
 def parse_input(entries: list[ClientItem], state: SessionState) -> tuple[list[Item], list[Item]]:
     """A response's `input`: all its items, and those of them that are not references."""
-    items, new_items = list[Item](), list[Item]()
+    parsed, new_items = list[Item](), list[Item]()
     with param_prefix("input"):
         check_audio(entries, state.settings, state.service)
     for number, entry in enumerate(entries):
         with param_prefix(f"input[{number}]"):
             if entry.type == "item_reference":
-                items.append(state.history.find(entry.id, "item_not_found", "id"))
+                parsed.append(state.history.find(entry.id, "item_not_found", "id"))
             else:
-                new_items.append(parse_item(entry, items, state.settings, state.service))
-                items.append(new_items[-1])
-    size = sum(item.characters for item in items)
+                new_items.append(parse_item(entry, parsed, state.settings, state.service))
+                parsed.append(new_items[-1])
+    size = sum(item.characters for item in parsed)
     check_length(size, state.service.args.limits.text_characters, "input")
-    return items, new_items
+    return parsed, new_items
 
 
 def check_audio(entries: Sequence[ClientItem], settings: SessionSettings, service: Service) -> None:
@@ -99,13 +88,13 @@ def _part(content: Content, role: Role, settings: SessionSettings, service: Serv
     if content.type == "input_image":
         if content._frames is None:
             raise InvalidRequest("only a duplex session takes images", "type")
-        return ImagePart(frames=content._frames)
+        return items.ImagePart(frames=content._frames)
     if role == "system":
         raise InvalidRequest("a system message can hold only text", "type")
     if role == "assistant":
         if content.transcript is None:
             raise InvalidRequest("an assistant's audio needs its `transcript`", "transcript")
-        return OutputAudioPart(content.transcript, complete=True)
+        return items.OutputAudioPart(content.transcript, complete=True)
     form = settings.input.format.type
     clip = pack(resampled(unpack(content.audio, form), RATES[form], SAMPLE_RATE))
     if content.transcript or (content.transcript is not None and not clip):

@@ -1,4 +1,4 @@
-"""A session's conversation, in bounded memory."""
+"""A session's conversation. It drops the oldest items, and old audio, to bound its memory."""
 
 from omni_ray.api.realtime.conversation.items import KEPT_SECONDS, Item
 from omni_ray.api.realtime.wire import Outbox, RealtimeError, new_id
@@ -7,8 +7,6 @@ MOST_ITEMS = 1000
 
 
 class History:
-    """The ordered items. It drops the oldest items, and old audio, to stay within its bounds."""
-
     def __init__(self, outbox: Outbox, max_characters: int) -> None:
         self.id = new_id("conv")
         self.items: list[Item] = []
@@ -35,11 +33,8 @@ class History:
 
     def announce(self, item: Item, *steps: str) -> None:
         for step in steps if item in self.items else ():
-            self._outbox.send(
-                f"conversation.item.{step}",
-                previous_item_id=self.previous_id(item),
-                item=item.to_json(),
-            )
+            fields = {"previous_item_id": self.previous_id(item), "item": item.to_json()}
+            self._outbox.send(f"conversation.item.{step}", **fields)
 
     def _trim(self, newest: Item) -> None:
         """Drop the oldest items first, and system messages last. Then release old audio."""

@@ -41,9 +41,7 @@ def text_to_read(
     typed = bool(items) and all(item.role == "user" and not item.audio_parts for item in items)
     # In a conversation, a later sentence is more likely one rule among an agent's many.
     sentences = re.split(r"[.!\n]", instructions[:SEARCHED])[: None if own_input else 1]
-    commanded = settings.tts_only or any(
-        READ_COMMAND.match(s) and not MORE_TO_DO.search(s) for s in sentences
-    )
-    if typed and commanded and settings.spoken:
+    commands = (s for s in sentences if READ_COMMAND.match(s) and not MORE_TO_DO.search(s))
+    if typed and settings.spoken and (settings.tts_only or any(commands)):
         return "\n".join(item.current_text for item in items)
     return None

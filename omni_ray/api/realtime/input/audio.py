@@ -1,4 +1,4 @@
-"""Splits the input audio into turns with voice activity detection, and detects barge-in."""
+"""The `input_audio_buffer` events: splits the audio into turns, commits them, detects barge-in."""
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
@@ -50,8 +50,6 @@ class TurnListener(Protocol):
 
 
 class AudioInputStream:
-    """Handles the `input_audio_buffer` events, and commits each turn to the conversation."""
-
     def __init__(
         self, state: SessionState, listener: TurnListener, new_detector: Callable[[], TurnDetector]
     ) -> None:
@@ -123,11 +121,7 @@ class AudioInputStream:
         if event.kind == "started":
             self.turn = Turn()
             self.buffer.drop(event.position)
-            self._state.outbox.send(
-                "input_audio_buffer.speech_started",
-                item_id=self.turn.id,
-                audio_start_ms=milliseconds(self.buffer.start),
-            )
+            self._send("speech_started", self.turn, audio_start_ms=milliseconds(self.buffer.start))
             if detection and detection.interrupt_response:
                 self._listener.barge_in()
             return
@@ -157,22 +151,17 @@ class AudioInputStream:
 
     def _end_turn(self, position: int) -> None:
         if self.turn:
-            self._state.outbox.send(
-                "input_audio_buffer.speech_stopped",
-                item_id=self.turn.id,
-                audio_end_ms=milliseconds(position),
-            )
+            self._send("speech_stopped", self.turn, audio_end_ms=milliseconds(position))
             self.turn = None
 
     def _commit(self, turn: Turn, create_response: bool) -> None:
         history, item = self._state.history, turn.item
         assert item
         history.add(item)
-        self._state.outbox.send(
-            "input_audio_buffer.committed",
-            item_id=item.id,
-            previous_item_id=history.previous_id(item),
-        )
+        self._send("committed", turn, previous_item_id=history.previous_id(item))
         history.announce(item, "added", "done")
         self.transcripts.add(item)
         self._listener.on_commit(turn, create_response)
+
+    def _send(self, kind: str, turn: Turn, **fields: object) -> None:
+        self._state.outbox.send(f"input_audio_buffer.{kind}", item_id=turn.id, **fields)

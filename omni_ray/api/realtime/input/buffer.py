@@ -36,12 +36,11 @@ class InputAudioBuffer:
 
     def read(self, seconds: float) -> Array:
         """Decode and resample up to so much of what was put. Keep it, and return it too."""
-        size = self._width * min(
-            len(self._unread) // self._width, int(seconds * RATES[self._format])
-        )
+        rate = RATES[self._format]
+        size = self._width * min(len(self._unread) // self._width, int(seconds * rate))
         audio = unpack(bytes(self._unread[:size]), self._format)
         del self._unread[:size]
-        audio = self._resampler.feed(audio, RATES[self._format])
+        audio = self._resampler.feed(audio, rate)
         self._pcm += pack(audio)
         return audio
 

@@ -62,9 +62,6 @@ class TranscriptQueue:
     def _send(self, item: Item, part: InputAudioPart, step: str, **fields: Any) -> None:
         wanted = self._state.settings.input.transcription or self._state.settings.transcription_only
         if wanted and item in self._state.history.items:
-            self._state.outbox.send(
-                f"conversation.item.input_audio_transcription.{step}",
-                item_id=item.id,
-                content_index=item.parts.index(part),
-                **fields,
-            )
+            kind = f"conversation.item.input_audio_transcription.{step}"
+            index = item.parts.index(part)
+            self._state.outbox.send(kind, item_id=item.id, content_index=index, **fields)

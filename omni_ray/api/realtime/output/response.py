@@ -1,4 +1,4 @@
-"""One response, and its events from `response.created` to `response.done`."""
+"""Turns one response's chunks into its items and events, from `response.created` to `.done`."""
 
 import base64
 from collections.abc import Sequence
@@ -26,8 +26,6 @@ from omni_ray.text.marks import WordMark
 
 @dataclass
 class ResponseRequest:
-    """What a response is to do, as `response.create` or turn detection asked."""
-
     settings: SessionSettings
     items: list[Item]  # what it answers
     started_at: float  # when the user began to wait
@@ -54,8 +52,6 @@ class ResponseRequest:
 
 
 class Response:
-    """Turns the pipeline's chunks into output items and server events."""
-
     def __init__(self, request: ResponseRequest, state: SessionState, playhead: Playhead) -> None:
         self.id = new_id("resp")
         self.request = request

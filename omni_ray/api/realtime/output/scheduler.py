@@ -1,13 +1,9 @@
-"""Schedules a session's responses: turn-taking, barge-in, cancellation and speculation."""
+"""Schedules responses in half duplex: turn-taking, barge-in, cancellation and speculation."""
 
 from collections.abc import Callable, Sequence
 
+from omni_ray.api.realtime.conversation import prompt
 from omni_ray.api.realtime.conversation.items import Item
-from omni_ray.api.realtime.conversation.prompt import (
-    build_reply_request,
-    items_to_evict,
-    oversized_items,
-)
 from omni_ray.api.realtime.input.audio import Turn
 from omni_ray.api.realtime.jobs import AnyJob, JobRequest, ReadAloudRequest, ResponseJob
 from omni_ray.api.realtime.output.playhead import Playhead
@@ -22,8 +18,6 @@ MOST_OPEN, MOST_BYTES = 256, 2**25
 
 
 class ResponseScheduler:
-    """Decides when each response starts and what stops it, in half duplex."""
-
     def __init__(self, state: SessionState) -> None:
         self.playhead = Playhead(state.clock)
         self._state = state
@@ -81,10 +75,8 @@ class ResponseScheduler:
         self._open.append(Response(request, self._state, self.playhead))
 
     def barge_in(self) -> None:
-        """Handle an interruption: cancel the responses, and cut them to what has played.
-
-        Only out-of-band text goes on, since it talks over no one.
-        """
+        """Cancel the responses, and cut them to what has played."""
+        # Only out-of-band text goes on, since it talks over no one.
         cancelled = self.cancel(lambda response: response.request.lane != "aside", "turn_detected")
         self.playhead.stop()
         for response in cancelled:
@@ -175,12 +167,12 @@ class ResponseScheduler:
 
     def _shorten_prompt(self, request: ResponseRequest) -> bool:
         """Drop old turns from a request that overflowed the context. Return whether any went."""
-        old = set(items_to_evict(request.items, request.settings))
+        old = set(prompt.items_to_evict(request.items, request.settings))
         request.items = [item for item in request.items if item not in old]
         if not request.out_of_band:
             request.to_evict += old
             if not old:  # or the next turn would evict everything on its way to this item
-                for item in oversized_items(request.items, request.settings):
+                for item in prompt.oversized_items(request.items, request.settings):
                     item.evicted = True
         return bool(old)
 
@@ -188,7 +180,7 @@ class ResponseScheduler:
         if request.text_to_read is not None:
             return ReadAloudRequest(request.text_to_read, request.settings.voice)
         multimodal, can_evict = self._state.multimodal, not request.own_input
-        return build_reply_request(request.items, request.settings, multimodal, can_evict)
+        return prompt.build_reply_request(request.items, request.settings, multimodal, can_evict)
 
     def _job_for(self, request: JobRequest) -> ResponseJob:
         """Take over the speculative job if its request is equal, or else make a new one."""
