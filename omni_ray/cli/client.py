@@ -1,10 +1,10 @@
-"""The command line's small client. It works with any OpenAI-compatible server."""
+"""A synchronous client for any OpenAI-compatible server's HTTP routes and Realtime socket."""
 
 import base64
 import json
 import os
 import time
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import AbstractContextManager, contextmanager, suppress
 from pathlib import Path
 from typing import Any
@@ -17,6 +17,7 @@ from websockets.sync.client import ClientConnection, connect
 from omni_ray.errors import OmniError
 
 FORMATS = ("mp3", "opus", "aac", "flac", "wav", "pcm")
+MALFORMED = (ValueError, KeyError, TypeError)  # from reading JSON of an unexpected shape
 
 
 class Refused(OmniError):
@@ -24,8 +25,6 @@ class Refused(OmniError):
 
 
 class Client:
-    """A synchronous client for the HTTP routes and the Realtime socket."""
-
     def __init__(self, url: str, timeout: float | None = None) -> None:
         key = os.environ.get("OMNI_RAY_API_KEY")
         url = url.rstrip("/")
@@ -40,10 +39,7 @@ class Client:
 
     def models(self) -> list[dict[str, Any]]:
         """The server's models. Empty if it does not list them."""
-        with (
-            suppress(Refused, ValueError, KeyError, TypeError),
-            self._send("GET", "models") as reply,
-        ):
+        with suppress(Refused, *MALFORMED), self._send("GET", "models") as reply:
             return [dict(model) for model in json.loads(reply.read())["data"]]
         return []
 
@@ -63,10 +59,7 @@ class Client:
 
     def transcribe(self, audio: Path, translate: bool, **fields: str) -> str:
         route = "audio/translations" if translate else "audio/transcriptions"
-        with (
-            audio.open("rb") as file,
-            self.post(route, data=fields, files={"file": file}) as reply,
-        ):
+        with audio.open("rb") as file, self.post(route, data=fields, files={"file": file}) as reply:
             return reply.read().decode()
 
     def chat(self, text: str, audio: Path | None, output: Path | None, voice: str) -> Iterator[str]:
@@ -86,7 +79,7 @@ class Client:
                 audio_parts.append(base64.b64decode(audio_delta.get("data", "")))
                 yield delta.get("content") or audio_delta.get("transcript", "")
         if output:
-            _save(output, iter(audio_parts))
+            _save(output, audio_parts)
 
     def post(self, route: str, **options: Any) -> AbstractContextManager[httpx2.Response]:
         return self._send("POST", route, **options)
@@ -144,7 +137,7 @@ def _lines(response: httpx2.Response) -> Iterator[bytes]:
 def _reason(response: httpx2.Response) -> str:
     try:
         return str(json.loads(response.read())["error"]["message"])
-    except (ValueError, KeyError, TypeError):
+    except MALFORMED:
         return f"the server answered {response.status_code}: {response.text[:200]}"
 
 
@@ -155,7 +148,7 @@ def _format_of(path: Path) -> str:
     return name
 
 
-def _save(path: Path, parts: Iterator[bytes]) -> None:
+def _save(path: Path, parts: Iterable[bytes]) -> None:
     """Write a file atomically, so that a broken transfer leaves an earlier one as it was."""
     partial = path.with_name(f".{path.name}.{os.getpid()}")
     try:

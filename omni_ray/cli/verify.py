@@ -4,11 +4,10 @@ If the server has only one of the two tasks, a default model in this process doe
 """
 
 import json
-import statistics
 import tempfile
 from collections.abc import Callable, Sequence
-from functools import partial
 from pathlib import Path
+from statistics import median
 from typing import TypeVar
 
 from omni_ray.cli import reference_models
@@ -47,7 +46,7 @@ def verify(client: Client, speech_model: str, voice: str, transcription_model: s
         return str(json.loads(reply)["text"])
 
     def run_all(
-        role: str, remote: Callable[[In], Out], local: Callable[[In], Out], items: Sequence[In]
+        role: str, remote: Callable[[In], Out], local: Callable[[In, int], Out], items: Sequence[In]
     ) -> list[Out]:
         try:
             return [remote(item) for item in items]
@@ -57,19 +56,16 @@ def verify(client: Client, speech_model: str, voice: str, transcription_model: s
             refused.append(role)
             print(f"The server refused: {error}")
             print(f"Using {reference_models.MODELS[role]} in this process instead.")
-            return [local(item) for item in items]
+            return [local(item, RATE) for item in items]
 
-    sounds = run_all("tts", speak, partial(reference_models.speak, rate=RATE), SENTENCES)
-    transcripts = run_all(
-        "asr", transcribe, partial(reference_models.transcribe, rate=RATE), sounds
-    )
+    sounds = run_all("tts", speak, reference_models.speak, SENTENCES)
+    transcripts = run_all("asr", transcribe, reference_models.transcribe, sounds)
     cases = [(*pair, "en") for pair in zip(SENTENCES, transcripts, strict=True)]
     for sentence, transcript, _ in cases:
         print(f"said:  {sentence}\nheard: {transcript}")
     errors = error_rate(cases)
     print(f"Word error rate: {errors:.1%}")
     if latencies:
-        median = statistics.median(latencies)
-        print(f"First audio: {median * 1000:.0f} ms (median of {len(latencies)})")
+        print(f"First audio: {median(latencies) * 1000:.0f} ms (median of {len(latencies)})")
     if errors > ACCEPTABLE:
         raise OmniError(f"the word error rate is over {ACCEPTABLE:.0%}")

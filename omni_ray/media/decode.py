@@ -71,11 +71,10 @@ class _NamelessFile:
 def opened(file: IO[bytes]) -> Iterator[InputContainer]:
     """Open a file with FFmpeg, which may read nothing else. Its errors become InvalidRequest."""
     file.seek(0)
+    data = _NamelessFile(file)
     try:
-        with av.open(
-            _NamelessFile(file), "r", container_options=OPEN_OPTIONS, metadata_errors="ignore"
-        ) as container:
-            yield container
+        with av.open(data, "r", container_options=OPEN_OPTIONS, metadata_errors="ignore") as media:
+            yield media
     except av.FFmpegError:
         raise InvalidRequest("the file is damaged, or is in no known format") from None
 

@@ -15,6 +15,9 @@ from omni_ray.payload import Array
 FormatName = Literal["mp3", "opus", "aac", "flac", "wav", "pcm"]
 SAMPLE_RATE = 24_000
 MPEG_RATES = (8000, 11025, 12000, 16000, 22050, 24000, 32000, 44100, 48000)
+OPUS_RATES = (8000, 12000, 16000, 24000, 48000)
+NO_ID3_TAG = {"id3v2_version": "0"}
+SHORT_PAGES = {"page_duration": "60000"}  # microseconds; an Ogg page is held until it is full
 UNKNOWN_SIZE = 0xFFFFFFFF
 
 
@@ -32,17 +35,8 @@ class FileFormat:
 
 FORMATS: dict[FormatName, FileFormat] = {
     # A constant bit rate gives players the length, which a stream's header cannot.
-    "mp3": FileFormat(
-        "audio/mpeg", "mp3", "libmp3lame", 64_000, MPEG_RATES, {"id3v2_version": "0"}
-    ),
-    "opus": FileFormat(
-        "audio/ogg",
-        "ogg",
-        "libopus",
-        48_000,
-        (8000, 12000, 16000, 24000, 48000),
-        {"page_duration": "60000"},  # microseconds; a page is held until it is full
-    ),
+    "mp3": FileFormat("audio/mpeg", "mp3", "libmp3lame", 64_000, MPEG_RATES, NO_ID3_TAG),
+    "opus": FileFormat("audio/ogg", "ogg", "libopus", 48_000, OPUS_RATES, SHORT_PAGES),
     "aac": FileFormat("audio/aac", "adts", "aac", 48_000, MPEG_RATES),
     "flac": FileFormat("audio/flac", "flac", "flac"),
     "wav": FileFormat("audio/wav"),
@@ -52,33 +46,27 @@ FORMATS: dict[FormatName, FileFormat] = {
 
 def check_rate(name: FormatName, rate: int) -> None:
     if (rates := FORMATS[name].rates) and rate not in rates:
-        raise InvalidRequest(
-            f"{name} takes these rates: {', '.join(map(str, rates))}", "sample_rate"
-        )
+        listed = ", ".join(map(str, rates))
+        raise InvalidRequest(f"{name} takes these rates: {listed}", "sample_rate")
 
 
-class Pipe(io.RawIOBase):
+class Pipe(io.BytesIO):
     """An unseekable file that buffers what is written, until `drain` takes it."""
 
-    def __init__(self) -> None:
-        self._parts: list[bytes] = []
-
-    def writable(self) -> bool:
-        return True
-
-    def write(self, data: Any) -> int:
-        self._parts.append(bytes(data))
-        return len(self._parts[-1])
+    def seekable(self) -> bool:
+        return False
 
     def drain(self) -> bytes:
-        data, self._parts = b"".join(self._parts), []
+        data = self.getvalue()
+        self.seek(0)
+        self.truncate()
         return data
 
 
 class AudioWriter:
     """Encodes mono 16-bit audio. If the file can seek, `finish` puts the length in its header."""
 
-    def __init__(self, file: IO[bytes] | Pipe, name: FormatName, rate: int = SAMPLE_RATE) -> None:
+    def __init__(self, file: IO[bytes], name: FormatName, rate: int = SAMPLE_RATE) -> None:
         self.samples = 0
         self._file, self._name, self._rate = file, name, rate
         self._resampler = Resampler(rate)

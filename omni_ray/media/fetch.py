@@ -3,7 +3,6 @@
 import asyncio
 from collections.abc import Collection
 from functools import cache
-from ssl import SSLContext
 from typing import IO
 
 import httpx2
@@ -12,6 +11,7 @@ from omni_ray.errors import InvalidRequest, TooLarge
 
 REDIRECTS = 5
 PORTS = {"http": 80, "https": 443}
+_tls = cache(httpx2.create_ssl_context)
 
 
 async def fetch(
@@ -37,11 +37,6 @@ async def fetch(
     except (httpx2.HTTPError, httpx2.InvalidURL, UnicodeError) as error:
         raise InvalidRequest(f"the URL cannot be fetched ({type(error).__name__})") from None
     raise InvalidRequest(f"the URL redirects more than {REDIRECTS} times")
-
-
-@cache
-def _tls() -> SSLContext:
-    return httpx2.create_ssl_context()
 
 
 def _allowed(url: httpx2.URL, hosts: Collection[str]) -> httpx2.URL:

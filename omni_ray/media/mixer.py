@@ -1,4 +1,4 @@
-"""Mixes channels to mono so that none hides the speech on another."""
+"""Mixes a stream's channels to mono, block by block, so that none hides the speech on another."""
 
 import numpy as np
 
@@ -9,10 +9,8 @@ STEADY, VARIED = 0.7, 0.4
 
 
 class Mixer:
-    """Downmixes a stream, block by block. It remembers which channels are only noise."""
-
     def __init__(self) -> None:
-        self._weights: Array = np.ones(0, np.float32)
+        self._weights: Array = np.ones(0, np.float32)  # remembers which channels are only noise
 
     def mono(self, block: Array, rate: int) -> Array:
         """`block` is `[channels, samples]`."""

@@ -1,9 +1,9 @@
 """Decodes images and video into RGB frames of a size that a model takes."""
 
 import math
-import warnings
 from collections.abc import Generator
 from typing import IO, Any
+from warnings import catch_warnings
 
 import av
 import numpy as np
@@ -41,10 +41,7 @@ def read_image(file: IO[bytes], multimodal: MultimodalSpec) -> PictureSteps:
     """One upright frame. Transparency becomes white."""
     file.seek(0)
     try:
-        with (
-            warnings.catch_warnings(action="ignore"),
-            Image.open(file, "r", IMAGE_FORMATS) as image,
-        ):
+        with catch_warnings(action="ignore"), Image.open(file, "r", IMAGE_FORMATS) as image:
             _check_size(*image.size)
             upright = ImageOps.exif_transpose(image)
         if upright.mode.startswith("I;16"):
@@ -57,9 +54,8 @@ def read_image(file: IO[bytes], multimodal: MultimodalSpec) -> PictureSteps:
     except Image.DecompressionBombError:
         raise TooLarge(f"the picture has more than {MOST_PIXELS} pixels") from None
     except (OSError, ValueError, SyntaxError, EOFError):  # as Pillow reports a bad file
-        raise InvalidRequest(
-            f"the file is damaged, or is none of {', '.join(IMAGE_FORMATS)}"
-        ) from None
+        formats = ", ".join(IMAGE_FORMATS)
+        raise InvalidRequest(f"the file is damaged, or is none of {formats}") from None
     yield FramesInput(kind="image", frames=frame[None])
 
 

@@ -1,4 +1,4 @@
-"""Changing the sample rate of a mono stream."""
+"""Resamples a mono stream. The output ignores how the input is cut, and input rates may change."""
 
 import numpy as np
 import soxr
@@ -7,11 +7,8 @@ from omni_ray.payload import Array
 
 
 class Resampler:
-    """A streaming resampler, whose output ignores how the input is cut. Input rates may change."""
-
     def __init__(self, rate: int) -> None:
-        self._rate = rate
-        self._source = rate
+        self._rate = self._source = rate
         self._stream: soxr.ResampleStream | None = None
 
     def feed(self, audio: Array, rate: int) -> Array:

@@ -1,4 +1,4 @@
-"""Speeds speech up or slows it down at the same pitch, for a model that cannot."""
+"""Streaming time stretch at the same pitch (FFmpeg's `atempo`), for a model of fixed speed."""
 
 from fractions import Fraction
 
@@ -9,14 +9,11 @@ from omni_ray.payload import Array
 
 
 class Tempo:
-    """Streaming time stretch, by FFmpeg's `atempo` filter."""
-
     def __init__(self, speed: float, rate: int) -> None:
         self.rate, self._samples = rate, 0
         graph = self._graph = av.filter.Graph()
-        source = graph.add_abuffer(
-            format="flt", sample_rate=rate, layout="mono", time_base=Fraction(1, rate)
-        )
+        tick = Fraction(1, rate)
+        source = graph.add_abuffer(format="flt", sample_rate=rate, layout="mono", time_base=tick)
         # One filter sounds right from a half to double.
         factors = [speed] if 0.5 <= speed <= 2 else [speed**0.5] * 2
         filters = [graph.add("atempo", str(factor)) for factor in factors]

@@ -31,18 +31,16 @@ def windows(recording: Recording, seconds: float) -> Generator[list[AudioInput],
         for start, end in spans:
             first, last = vad.samples_in(start, rate), vad.samples_in(end, rate)
             window = _normalise_loudness(audio[first:last], speech[start:end], rate)
-            found.append(
-                AudioInput(audio=window, sample_rate=rate, start=(position + first) / rate)
-            )
+            begins = (position + first) / rate
+            found.append(AudioInput(audio=window, sample_rate=rate, start=begins))
         yield found
         position += vad.samples_in(done, rate)
 
 
 def plan(speech: Array, final: bool) -> tuple[list[FrameSpan], int]:
     """From speech probabilities: the spans to transcribe, and the frame to scan on from."""
-    frames = len(speech)
+    done = frames = len(speech)
     groups = _joined(_runs(speech > MAYBE), LONG_PAUSE)
-    done = frames
     if not final:
         start, end = groups[-1] if groups else (0, -LONG_PAUSE)
         if frames - end >= LONG_PAUSE:

@@ -24,8 +24,7 @@ class ClauseCutter:
     """An incremental clause splitter. The clauses, joined, are exactly the text."""
 
     def __init__(self) -> None:
-        self._text = ""
-        self._size = 0
+        self._text, self._size = "", 0
         self._first = True
 
     def feed(self, text: str) -> Iterator[str]:
@@ -57,9 +56,8 @@ class ClauseCutter:
             return False
         if mark in STOPS and not (is_abbreviation(body.split()[-1]) or LIST_NUMBER.fullmatch(body)):
             return True
-        if mark in PAUSES and long_enough:
-            return True
-        return self._size >= (FIRST_AT_SPACE if self._first else AT_SPACE)
+        too_long = self._size >= (FIRST_AT_SPACE if self._first else AT_SPACE)
+        return too_long or (mark in PAUSES and long_enough)
 
 
 async def clauses(inputs: AsyncIterator[Payload]) -> AsyncIterator[str]:

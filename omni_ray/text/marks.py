@@ -15,10 +15,8 @@ LOOK_AHEAD = 64  # units of markup that a voice may skip
 
 
 class WordMark(NamedTuple):
-    """A word, and when it plays, in seconds."""
-
     word: str
-    start: float
+    start: float  # when it plays, in seconds
     end: float
 
     @property
@@ -87,7 +85,7 @@ def spoken_size(text: str) -> float:
 
 def _units(marks: Sequence[WordMark]) -> Iterator[tuple[str, float]]:
     for word, start, end in marks:
-        units = list(UNIT.findall(word))
+        units = UNIT.findall(word)
         divisible = any(map(starts_unspaced, units))
         for number, unit in enumerate(units):
             share = (number + 0.5) / len(units) if divisible else 0.5

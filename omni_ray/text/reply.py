@@ -11,8 +11,6 @@ BETWEEN_CALLS = re.compile("|".join([r"[\s;]+", "</tool_call>", *map(re.escape, 
 
 @dataclass(frozen=True)
 class ParsedToolCall:
-    """A call to one of the request's tools."""
-
     name: str
     arguments: str  # a JSON object
 
@@ -26,8 +24,7 @@ class ReplyParser:
         self._tools = tools
         self._openers = CALL_OPENERS if tools else ()
         self._held = ""
-        self._blank = True
-        self._calling = False
+        self._blank, self._calling = True, False
 
     @property
     def holding(self) -> bool:
@@ -39,9 +36,7 @@ class ReplyParser:
     def finish(self) -> tuple[str, list[ParsedToolCall]]:
         """The rest of the text, and the calls. A call that does not parse stays text."""
         held, self._held = self._held, ""
-        if self._calling and (parsed := self._parse(held)):
-            return parsed
-        return held, []
+        return self._parse(held) if self._calling else (held, [])
 
     def _read(self, character: str) -> str:
         if self.stopped:
@@ -70,7 +65,7 @@ class ReplyParser:
         starts = (i for i in tails if any(mark.startswith(self._held[i:]) for mark in marks))
         return next(starts, len(self._held))
 
-    def _parse(self, text: str) -> tuple[str, list[ParsedToolCall]] | None:
+    def _parse(self, text: str) -> tuple[str, list[ParsedToolCall]]:
         calls: list[ParsedToolCall] = []
         position = 0
         while position < len(text):
@@ -86,7 +81,7 @@ class ReplyParser:
                 break
             calls += filter(None, found)
             position = end
-        return (text[position:], calls) if calls else None
+        return (text[position:], calls) if calls else (text, [])
 
     def _call(self, value: object) -> ParsedToolCall | None:
         if not isinstance(value, dict) or not isinstance(name := value.get("name"), str):

@@ -73,8 +73,6 @@ KEPT_SYMBOLS = "°©®™^"
 
 
 class SpokenWord(NamedTuple):
-    """A word as the text has it, and as it is to be said."""
-
     written: str
     spoken: str
 

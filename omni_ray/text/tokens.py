@@ -1,4 +1,4 @@
-"""Tokenising in which a user's text never becomes a control token."""
+"""Tokenising without injection: a user's text never becomes a control token like `<|im_end|>`."""
 
 import json
 import re
@@ -13,8 +13,6 @@ PRIVATE_USE = 0xF0000
 
 
 class SafeTokenizer:
-    """Wraps a tokenizer against the injection of special tokens, such as `<|im_end|>`."""
-
     def __init__(self, tokenizer: Tokenizer) -> None:
         self._full = Tokenizer.from_str(tokenizer.to_str())
         self._full.no_truncation()

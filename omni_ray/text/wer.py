@@ -3,10 +3,7 @@
 from collections.abc import Iterable, Mapping
 
 import jiwer
-from transformers.models.whisper.english_normalizer import (
-    BasicTextNormalizer,
-    EnglishTextNormalizer,
-)
+from transformers.models.whisper import english_normalizer
 
 from omni_ray.text.scripts import UNSPACED_LANGUAGES
 
@@ -15,7 +12,8 @@ def error_rate(
     cases: Iterable[tuple[str, str, str]], spellings: Mapping[str, str] | None = None
 ) -> float:
     """The WER over all the cases. Each is a reference, a hypothesis and their language."""
-    english, basic = EnglishTextNormalizer(dict(spellings or {})), BasicTextNormalizer()
+    english = english_normalizer.EnglishTextNormalizer(dict(spellings or {}))
+    basic = english_normalizer.BasicTextNormalizer()
 
     def normal(text: str, language: str) -> str:
         plain: str = english(text) if language == "en" else basic(text)

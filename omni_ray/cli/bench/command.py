@@ -99,9 +99,8 @@ def _transcribe_replies(run: LoadRun) -> bool:
     spoken = [outcome for outcome in run.served if outcome.pcm][:JUDGED]
     try:
         for outcome in tqdm(spoken, desc="listening", leave=False, disable=not spoken):
-            outcome.transcript = reference_models.transcribe(
-                unpack(bytes(outcome.pcm)), outcome.rate
-            )
+            audio = unpack(bytes(outcome.pcm))
+            outcome.transcript = reference_models.transcribe(audio, outcome.rate)
     except OmniError as error:
         print(f"Speech gets no WER: {error}", file=sys.stderr)
         return False

@@ -20,10 +20,8 @@ GAP = 0.1  # seconds of silence that a listener notices
 
 @dataclass(frozen=True)
 class LoadRun:
-    """The outcomes of one run of clients, and its wall time."""
-
     outcomes: list[Outcome]
-    seconds: float
+    seconds: float  # wall time
 
     @property
     def served(self) -> list[Outcome]:

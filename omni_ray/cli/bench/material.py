@@ -49,11 +49,9 @@ T = TypeVar("T")
 
 @dataclass(frozen=True)
 class Clip:
-    """A recording to send: its file, and what it says."""
-
     name: str
-    data: bytes
-    text: str
+    data: bytes  # the file
+    text: str  # what it says
     language: str
     audio: Array  # decoded, at `ASR_RATE`
 

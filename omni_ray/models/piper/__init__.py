@@ -49,11 +49,10 @@ class Piper(Model):
     def describe(self, where: str) -> ModelSpec:
         options = parse(PiperOptions, self.config.options, where)
         files = _voice_files(self.checkpoint)
-        names = [name for name in (options.voice, *options.voices) if name]
-        if not names:
-            names = [DEFAULT_VOICE] if DEFAULT_VOICE in files else sorted(files)
+        chosen = [name for name in (options.voice, *options.voices) if name]
+        default = [DEFAULT_VOICE] if DEFAULT_VOICE in files else sorted(files)
         self.speakers: dict[str, PiperSpeaker] = {}
-        for name in names:
+        for name in chosen or default:
             self.speakers |= self._speakers(name, files, options)
         routes: dict[Task, tuple[StageName, ...]] = {"speak": ("talker", "vocoder")}
         voices = tuple(self.speakers)
@@ -66,10 +65,10 @@ class Piper(Model):
         if runtime.stage == "talker":
             from omni_ray.models.piper.talker import PiperTalker
 
-            return PiperTalker(self.checkpoint, self.speakers, runtime)
+            return PiperTalker(self, runtime)
         from omni_ray.models.piper.vocoder import PiperVocoder
 
-        return PiperVocoder(self.checkpoint, self.speakers, runtime)
+        return PiperVocoder(self, runtime)
 
     def _speakers(
         self, name: str, files: dict[str, str], options: PiperOptions

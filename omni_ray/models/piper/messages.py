@@ -9,10 +9,7 @@ class ClauseLatent(Message):
 
 
 class LatentChunk(TalkerChunk):
-    """The talker sends the vocoder one of these for each clause: its latent, and any word times.
-
-    `offset` is the number of latent frames in the clauses before it.
-    """
+    """One clause: its latent, and any word times. `offset` counts the latent frames before it."""
 
     bulk: ClauseLatent
 

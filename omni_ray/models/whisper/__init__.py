@@ -50,8 +50,7 @@ class Whisper(Model):
         if runtime.stage == "encoder":
             from omni_ray.models.whisper.encoder import WhisperEncoder
 
-            return WhisperEncoder(self.checkpoint, self.options, runtime)
+            return WhisperEncoder(self, runtime)
         from omni_ray.models.whisper.thinker import WhisperThinker
 
-        assert self.spec.audio_input
-        return WhisperThinker(self.checkpoint, self.options, self.spec.audio_input, runtime)
+        return WhisperThinker(self, runtime)
