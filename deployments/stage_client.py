@@ -7,7 +7,7 @@ Serve's router would pick any replica.
 import asyncio
 import time
 from collections.abc import AsyncGenerator, Iterator, Mapping
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from functools import partial
 from typing import Any
 
@@ -21,7 +21,7 @@ from deployments.ray_compat import actor_runner
 from omni_ray.errors import OmniError, Overloaded, StageLost, StageSilent, StageUnavailable
 from omni_ray.payload import Payload, Reference
 from omni_ray.rpc.protocol import Ack, CallInput, CallOutput, Start
-from omni_ray.runtime.streams import background, take
+from omni_ray.runtime.streams import background, drain, take
 
 REMEMBERED = 64  # replicas
 LOOK_SECONDS = 1  # between queries of why a stage has no replica
@@ -72,9 +72,8 @@ class RayStageClient:
     async def _shortage(self) -> Shortage | None:
         if self.detector.routable:
             return None
-        if not self._shortage_query or (
-            self._shortage_query.done() and time.monotonic() > self._queried_at + LOOK_SECONDS
-        ):
+        is_old = time.monotonic() > self._queried_at + LOOK_SECONDS
+        if not self._shortage_query or (is_old and self._shortage_query.done()):
             self._queried_at = time.monotonic()
             self._shortage_query = asyncio.ensure_future(asyncio.to_thread(self._find_shortage))
         done, _ = await asyncio.wait([self._shortage_query], timeout=LOOK_SECONDS)
@@ -102,7 +101,8 @@ class RayConnection:
         self._inbox: asyncio.Queue[CallOutput | Exception | None] = asyncio.Queue()
 
     async def messages(self) -> AsyncGenerator[CallOutput, None]:
-        with self._stage.detector.watching(lambda: self._replica, self._alarm):
+        with self._stage.detector.watching(lambda: self._replica, self._alarm), ExitStack() as end:
+            end.callback(drain, self._inbox)
             while True:
                 try:
                     async with (
@@ -114,9 +114,8 @@ class RayConnection:
                     return
                 except _Rerouted:
                     if self._replica:
-                        raise StageSilent(
-                            f"a replica of the {self._stage.name} is silent"
-                        ) from None
+                        problem = f"a replica of the {self._stage.name} is silent"
+                        raise StageSilent(problem) from None
 
     async def send(self, message: CallInput) -> None:
         await self._accepted.wait()
@@ -144,9 +143,7 @@ class RayConnection:
                 raise
         self._inbox.put_nowait(None)
 
-    def _to_protocol(self, message: Any, known: Mapping[str, Any]) -> CallOutput:
-        if isinstance(message, OmniError):
-            raise message
+    def _to_protocol(self, message: Any, known: Mapping[str, Any]) -> CallOutput | OmniError:
         if isinstance(message, replica.Accepted):
             self._replica, actors = message.replica, self._stage.actors
             self._run_in_replica = known.get(message.replica) or actor_runner(message.actor)
@@ -161,7 +158,7 @@ class RayConnection:
             handle = self._run_in_replica(replica.collect, message.key)
             suspected = partial(self._stage.detector.is_suspected, self._replica)
             return Payload(message.chunk, bulk=Reference(handle, suspected=suspected))
-        assert isinstance(message, CallOutput)
+        assert isinstance(message, CallOutput | OmniError)
         return message
 
 

@@ -2,22 +2,12 @@
 
 import dataclasses
 import json
+import typing
 from collections.abc import Awaitable, Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cache
 from types import NoneType, UnionType
-from typing import (
-    Any,
-    Literal,
-    Self,
-    TypeVar,
-    Union,
-    dataclass_transform,
-    get_args,
-    get_origin,
-    get_type_hints,
-    is_typeddict,
-)
+from typing import Any, Literal, Self, TypeVar, get_args, get_origin, is_typeddict
 
 import numpy as np
 from numpy.typing import NDArray
@@ -54,15 +44,20 @@ class Payload(Mapping[str, Any]):
     """
 
     __slots__ = ("_fields",)
+    _fields: dict[str, Any]
 
     def __init__(self, fields: Mapping[str, Any] | None = None, /, **more: Any) -> None:
-        merged = {**(fields or {}), **more}
+        given: Mapping[str, Any] = fields._fields if isinstance(fields, Payload) else fields or {}
+        merged = {**given, **more}
         self._fields = {k: _normalise(k, v) for k, v in merged.items() if v is not None}
-        if "sample_rate" in self or isinstance(self.get("audio"), np.ndarray):
+        if "sample_rate" in self or isinstance(self._fields.get("audio"), np.ndarray):
             self.need("sample_rate", int)
 
     def __getitem__(self, key: str) -> Any:
         return self._fields[key]
+
+    def __contains__(self, key: object) -> bool:
+        return key in self._fields  # Mapping's own is slow: it catches a KeyError
 
     def __iter__(self) -> Iterator[str]:
         return iter(self._fields)
@@ -94,7 +89,7 @@ class Payload(Mapping[str, Any]):
         return self.need(BULK, Payload)
 
 
-@dataclass_transform(kw_only_default=True, frozen_default=True)
+@typing.dataclass_transform(kw_only_default=True, frozen_default=True)
 class Message(Payload):
     """A payload with declared fields. Each subclass is a frozen dataclass with keyword arguments.
 
@@ -148,10 +143,10 @@ class _DeclaredField:
 
 @cache
 def _declared_fields(message: Any) -> dict[str, _DeclaredField]:
-    hints, declared = get_type_hints(message), {}
+    hints, declared = typing.get_type_hints(message), {}
     for field in dataclasses.fields(message):
         kind, required = hints[field.name], field.default in (dataclasses.MISSING, None)
-        if get_origin(kind) in (Union, UnionType):
+        if get_origin(kind) in (typing.Union, UnionType):
             (kind,), required = set(get_args(kind)) - {NoneType}, False
         declared[field.name] = _DeclaredField(kind, required)
     return declared
@@ -159,6 +154,8 @@ def _declared_fields(message: Any) -> dict[str, _DeclaredField]:
 
 def _typed(key: str, value: Any, kind: Any) -> Any:
     """A normalised value, as the type that its field declares."""
+    if type(value) is kind:
+        return value
     origin, arguments = get_origin(kind), get_args(kind)
     if origin is Literal:
         return _checked(key, value, type(arguments[0]))
@@ -198,6 +195,8 @@ def split_batch(batch: Mapping[str, Any], size: int) -> list[Payload]:
 
 
 def _normalise(key: str, value: Any) -> Any:
+    if type(value) in (int, str, float, bool):
+        return value
     if isinstance(value, np.generic):  # before float, which numpy.float64 extends
         return value.item()
     if value is None or isinstance(value, int | float | str | bytes | Payload | Reference):

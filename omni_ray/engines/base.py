@@ -75,9 +75,6 @@ class Engine(Protocol):
     def generate(
         self, prompt: Prompt, sampling: Sampling, emitted: Sequence[int] = ()
     ) -> AsyncGenerator[list[int], None]:
-        """Yield the tokens that follow `emitted`, a stop token included, as they are ready.
-
-        Closing the generator aborts the request.
-        """
+        """Yield the tokens after `emitted`, a stop token included. Closing aborts the request."""
 
     def check_health(self) -> None: ...

@@ -34,10 +34,8 @@ def load_engine(decoder: DecoderSpec, options: EngineOptions, runtime: Runtime) 
 
 def _vllm(decoder: DecoderSpec, options: EngineOptions, runtime: Runtime) -> Engine:
     if options.parallel_gpus > runtime.gpus:
-        raise ConfigError(
-            f"engine_args ask for {options.parallel_gpus} GPUs, "
-            f"and the {runtime.stage}'s `num_gpus` is {runtime.gpus:g}"
-        )
+        reserved = f"the {runtime.stage}'s `num_gpus` is {runtime.gpus:g}"
+        raise ConfigError(f"engine_args ask for {options.parallel_gpus} GPUs, and {reserved}")
     try:
         from omni_ray.engines.vllm.engine import VllmEngine
     except ModuleNotFoundError as error:

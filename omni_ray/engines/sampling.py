@@ -9,6 +9,7 @@ import numpy as np
 from omni_ray.payload import Array
 
 GREEDY_BELOW = 1e-4
+Tokens = Sequence[int]
 
 
 def rng_at(seed: int, stage: str, position: int) -> np.random.Generator:
@@ -32,13 +33,11 @@ class Sampling:
     logit_bias: Mapping[int, float] = field(default_factory=dict)
     stop_tokens: frozenset[int] = frozenset()
 
-    def complete(self, output: Sequence[int]) -> bool:
+    def complete(self, output: Tokens) -> bool:
         return len(output) >= self.max_tokens or (bool(output) and output[-1] in self.stop_tokens)
 
 
-def sample(
-    logits: Array, sampling: Sampling, prompt: Sequence[int], output: Sequence[int], stage: str
-) -> int:
+def sample(logits: Array, sampling: Sampling, prompt: Tokens, output: Tokens, stage: str) -> int:
     """Sample the token that follows `output`."""
     scores = _penalise(logits.astype(np.float32), sampling, prompt, output)
     if sampling.temperature < GREEDY_BELOW:
@@ -81,9 +80,7 @@ def _nucleus_size(ranked: Array, top_p: float, renormalise: bool) -> int:
     return min(int(np.searchsorted(mass, target)) + 1, len(ranked))
 
 
-def _penalise(
-    scores: Array, sampling: Sampling, prompt: Sequence[int], output: Sequence[int]
-) -> Array:
+def _penalise(scores: Array, sampling: Sampling, prompt: Tokens, output: Tokens) -> Array:
     if (penalty := sampling.repetition_penalty) != 1:
         seen = np.unique(np.array([*prompt, *output], int))
         scores[seen] = np.where(scores[seen] > 0, scores[seen] / penalty, scores[seen] * penalty)
@@ -99,8 +96,6 @@ def _min_weight(weights: Array, sampling: Sampling) -> float:
     """The least weight that top-k, top-p and min-p allow. The best token's is 1."""
     if sampling.top_k <= 0 and sampling.top_p >= 1:
         return sampling.min_p
-    ranked = np.sort(weights)[::-1]
-    if sampling.top_k > 0:
-        ranked = ranked[: sampling.top_k]
+    ranked = np.sort(weights)[::-1][: sampling.top_k if sampling.top_k > 0 else None]
     size = _nucleus_size(ranked, sampling.top_p, renormalise=True)
     return max(float(ranked[size - 1]), sampling.min_p)

@@ -61,11 +61,8 @@ class Scheduler:
         self, runner: Runner, runtime: Runtime, max_batch: int, trial: Prompt | None = None
     ) -> None:
         """`trial` warms up a runner that cannot take just any prompt."""
-        self.context = runner.context
-        self.vocabulary = runner.vocabulary
-        self._runner = runner
-        self._runtime = runtime
-        self._max_batch = max_batch
+        self.context, self.vocabulary = runner.context, runner.vocabulary
+        self._runner, self._runtime, self._max_batch = runner, runtime, max_batch
         self._waiting: queue.SimpleQueue[_Sequence] = queue.SimpleQueue()
         self._running: list[_Sequence] = []
         self._thread = threading.Thread(target=self._loop, daemon=True, name="scheduler")
@@ -75,10 +72,10 @@ class Scheduler:
     async def generate(
         self, prompt: Prompt, sampling: Sampling, emitted: Sequence[int] = ()
     ) -> AsyncGenerator[list[int], None]:
-        channel = TokenChannel()
-        sequence = _Sequence(prompt, list(emitted), sampling, channel.deliver)
         if sampling.complete(emitted):
             return
+        channel = TokenChannel()
+        sequence = _Sequence(prompt, list(emitted), sampling, channel.deliver)
         sequence.job.enter_context(self._runtime.activity.job())
         self._waiting.put(sequence)
         try:
@@ -101,17 +98,21 @@ class Scheduler:
 
     def _loop(self) -> None:
         while True:
+            self._advance()
             self._admit()
-            if prefilling := [s for s in self._running if not s.decoding]:
-                self._step(self._prefill, prefilling[:1])
-            if decoding := [s for s in self._running if s.decoding and not s.finished]:
-                self._step(self._decode, decoding)
 
-    def _admit(self) -> None:
+    def _advance(self) -> None:
+        """Run a step of each kind. Unlike in `_loop`, locals hold no request while it is idle."""
+        if prefilling := [s for s in self._running if not s.decoding]:
+            self._step(self._prefill, prefilling[:1])
+        if decoding := [s for s in self._running if s.decoding and not s.finished]:
+            self._step(self._decode, decoding)
         for sequence in [s for s in self._running if s.finished]:
             self._running.remove(sequence)
             self._runner.release(sequence)
             sequence.job.close()
+
+    def _admit(self) -> None:
         while len(self._running) < self._max_batch:
             if self._running and self._waiting.empty():
                 return

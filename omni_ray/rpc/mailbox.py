@@ -57,13 +57,9 @@ class Mailbox:
 
     def close(self) -> None:
         self._closed = True
-        for waiting in self._inputs:
-            if (
-                isinstance(waiting, asyncio.Task)
-                and not waiting.cancel()
-                and not waiting.cancelled()
-            ):
-                waiting.exception()  # or asyncio logs it as forgotten
+        for fetch in self._inputs:
+            if isinstance(fetch, asyncio.Task) and not fetch.cancel() and not fetch.cancelled():
+                fetch.exception()  # or asyncio logs it as forgotten
         self._inputs.clear()
 
     async def _with_bulk(self, chunk: Payload) -> Payload:
@@ -82,11 +78,11 @@ class Mailbox:
         if self._closed:
             return
         for chunk in message.inputs:
-            # Fetched at once, a tensor outlives its producer's node.
-            has_reference = isinstance(chunk.get(BULK), Reference)
-            self._inputs.append(
-                asyncio.create_task(self._with_bulk(chunk)) if has_reference else chunk
-            )
+            if isinstance(chunk.get(BULK), Reference):
+                # Fetched at once, a tensor outlives its producer's node.
+                self._inputs.append(asyncio.create_task(self._with_bulk(chunk)))
+            else:
+                self._inputs.append(chunk)
         self._ended |= message.ended
         self._unacked -= message.acked
         self._delivered.set()

@@ -14,6 +14,7 @@ from omni_ray.runtime.metrics import BATCH_SIZE, COMPUTE_TIME, QUEUE_TIME
 
 In = TypeVar("In")
 Out = TypeVar("Out")
+RunBatch = Callable[[list[In]], list[Out]]
 
 
 @dataclass(eq=False)
@@ -21,24 +22,18 @@ class _Job(Generic[In, Out]):
     item: In
     kind: Hashable
     due: float
+    result: Future[Out]
     queued: float = field(default_factory=time.monotonic)
-    result: Future[Out] = field(default_factory=Future)
 
 
 class Batcher(Generic[In, Out]):
     """Batches whatever queued up during the previous batch. It never waits to fill one."""
 
     def __init__(
-        self,
-        run: Callable[[list[In]], list[Out]],
-        runtime: Runtime,
-        max_batch: int = 1,
-        lanes: int = 1,
+        self, run: RunBatch[In, Out], runtime: Runtime, max_batch: int = 1, lanes: int = 1
     ) -> None:
         """`lanes` is the number of threads. With more than one, `run` must be thread-safe."""
-        self._run = run
-        self._runtime = runtime
-        self._max_batch = max_batch
+        self._run, self._runtime, self._max_batch = run, runtime, max_batch
         self._jobs: list[_Job[In, Out]] = []
         self._changed = threading.Condition()
         self._threads = [
@@ -62,11 +57,11 @@ class Batcher(Generic[In, Out]):
             raise StageFailed(f"the {self._runtime.stage}'s worker has stopped")
 
     def _enqueue(self, item: In, kind: Hashable, due: float | None) -> Future[Out]:
-        job = _Job[In, Out](item, kind, time.monotonic() if due is None else due)
+        result: Future[Out] = Future()
         with self._changed:
-            self._jobs.append(job)
+            self._jobs.append(_Job(item, kind, time.monotonic() if due is None else due, result))
             self._changed.notify()
-        return job.result
+        return result
 
     def _loop(self) -> None:
         while True:
@@ -90,6 +85,8 @@ class Batcher(Generic[In, Out]):
             record(QUEUE_TIME, started - job.queued, stage=stage)
         with self._runtime.activity.step():
             self._execute(batch)
+        for job in batch:
+            del job.result  # an error's traceback holds the job, so the job must not hold the error
         record(COMPUTE_TIME, time.monotonic() - started, stage=stage)
         record(BATCH_SIZE, len(batch), stage=stage)
 

@@ -42,8 +42,6 @@ SESSIONS = Metric("omni_realtime_sessions", "gauge", "Open Realtime sockets.", (
 
 
 class Metrics(Protocol):
-    """Where metrics are recorded."""
-
     def record(self, metric: Metric, value: float, **labels: str) -> None:
         """Observe a histogram, add to a counter or set a gauge. Safe on any thread."""
 

@@ -17,12 +17,10 @@ NICENESS = 5
 
 def default_threads(cpus: float = MOST) -> int:
     """One thread for each physical core, within `cpus` and the cores that this process may use."""
-    limits = [int(cpus), MOST]
-    if psutil.LINUX:
-        limits.append(len(psutil.Process().cpu_affinity()))
+    allowed = len(psutil.Process().cpu_affinity()) if psutil.LINUX else MOST
     # Small virtual machines show two hardware threads as one core, and gain from both.
-    limits.append(max(psutil.cpu_count(logical=False) or MOST, 2))
-    return max(1, min(limits))
+    cores = max(psutil.cpu_count(logical=False) or MOST, 2)
+    return max(1, min(int(cpus), MOST, allowed, cores))
 
 
 def at_low_priority(load: Callable[[], T]) -> T:

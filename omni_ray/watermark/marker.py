@@ -21,6 +21,7 @@ from omni_ray.watermark.weights import load
 FRAME = 320  # AudioSeal loses audio that is not in whole frames
 REACH = 256  # samples, more than the resampler's filter has on either side
 NOTHING = np.zeros(0, np.float32)
+Marked = tuple[MarkerState, Array]
 
 
 class Marker:
@@ -32,9 +33,7 @@ class Marker:
         # The model's own `streaming()` reaches only one of these.
         self._layers = [m for m in self._model.modules() if hasattr(m, "streaming_forever")]
 
-    def mark(
-        self, state: Payload, audio: Array, rate: int, last: bool
-    ) -> tuple[MarkerState, Array]:
+    def mark(self, state: Payload, audio: Array, rate: int, last: bool) -> Marked:
         """Watermark a piece. An empty state begins a stream. Until `last`, under 30 ms are held."""
         state = MarkerState.of(state)
         context, audio = _resampled(state.context, audio, rate, last)

@@ -14,7 +14,7 @@ from omni_ray.runtime.device import Placement
 from omni_ray.runtime.pacing import PlaybackClock
 from omni_ray.stages import Call, Runtime, Stage
 from omni_ray.watermark import SAMPLE_RATE
-from omni_ray.watermark.marker import FRAME, NOTHING, Marker
+from omni_ray.watermark.marker import FRAME, NOTHING, Marked, Marker
 from omni_ray.watermark.messages import MarkerState, WatermarkResume
 
 LONGEST_STEP = 4  # seconds, so that a long chunk holds no other stream up
@@ -29,7 +29,7 @@ class Watermarked(Stage):
             marker = Marker(path, message, Placement.of(runtime, "float32"))
         except ConfigError as error:
             raise ConfigError(f"args.watermark: {error.message}") from None
-        self._batcher = Batcher[tuple[MarkerState, Array, int, bool], tuple[MarkerState, Array]](
+        self._batcher = Batcher[tuple[MarkerState, Array, int, bool], Marked](
             lambda batch: [marker.mark(*item) for item in batch], runtime
         )
         self._batcher.warm_up((MarkerState(), np.zeros(4 * FRAME, np.float32), SAMPLE_RATE, True))

@@ -30,9 +30,8 @@ def _network(part: AudioSealPart) -> Any:
     from omegaconf import OmegaConf
 
     is_generator = part == "generator"
-    card: Any = loader.load_local_model_config(
-        f"audioseal_{'wm' if is_generator else part}_streaming"
-    )
+    name = "wm" if is_generator else part
+    card: Any = loader.load_local_model_config(f"audioseal_{name}_streaming")
     kind: Any = builder.AudioSealWMConfig if is_generator else builder.AudioSealDetectorConfig
     settings: Any = OmegaConf.to_container(card)
     config = loader.AudioSeal.parse_config(settings, kind)
@@ -45,8 +44,7 @@ def load(part: AudioSealPart, path: Path, place: Placement) -> Any:
         unsafe = torch.serialization.get_unsafe_globals_in_checkpoint(path)
     except Exception:  # `read_pickle` says what is wrong with it
         unsafe = []
-    stubs: Any = [(_stub(name), name) for name in unsafe]
-    with torch.serialization.safe_globals(stubs):
+    with torch.serialization.safe_globals([(_stub(name), name) for name in unsafe]):
         content = read_pickle(path)
     if _plain(_plain(content.get("xp.cfg", {}), "_content").get("normalizer"), "_val"):
         raise ConfigError(f"{path.name} wants AudioSeal's normalizer, which cannot stream")

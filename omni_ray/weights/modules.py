@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
 import torch
+from torch import nn
 from torch.nn.modules.module import register_module_parameter_registration_hook
 
 from omni_ray.checkpoint import Checkpoint
@@ -39,8 +40,8 @@ def check_tensors(
 def skeleton(build: Callable[[], Any]) -> Any:
     """Build a module with its parameters on the meta device. Its computed buffers are real."""
 
-    def to_meta(module: object, name: str, parameter: torch.nn.Parameter) -> Any:
-        return parameter if parameter.is_meta else torch.nn.Parameter(parameter.to("meta"))
+    def to_meta(module: object, name: str, parameter: nn.Parameter) -> Any:
+        return parameter if parameter.is_meta else nn.Parameter(parameter.to("meta"))
 
     with register_module_parameter_registration_hook(to_meta):
         return build().eval()
@@ -58,9 +59,7 @@ def stored_parts(name: str, tensor: torch.Tensor) -> Iterator[tuple[str, torch.T
             yield f"{parent}.{number}.{kind}.weight", part
 
 
-def require_all(
-    module: torch.nn.Module, weights: Weights, unused: Sequence[str] | None = None
-) -> None:
+def require_all(module: nn.Module, weights: Weights, unused: Sequence[str] | None = None) -> None:
     """Check a module's parameters against safetensors. See `load_module` for `unused`."""
     children = tuple(weights.stored_name(f"{name}.") for name, _ in module.named_children())
     own_prefixes = weights.stored_name("") or children
@@ -75,9 +74,8 @@ def require_all(
         return weights.sliced(name).get_shape()
 
     expected = dict(part for pair in module.named_parameters() for part in stored_parts(*pair))
-    check_tensors(
-        weights.model, expected, weights.stored_names, shape_of, is_unexpected, weights.stored_name
-    )
+    stored = weights.stored_names
+    check_tensors(weights.model, expected, stored, shape_of, is_unexpected, weights.stored_name)
 
 
 @torch.no_grad()
@@ -100,7 +98,7 @@ def load_module(
         tensor = torch.empty(empty.shape, device=place.device, dtype=place.dtype)
         for part, view in stored_parts(name, tensor):
             view.copy_(weights.stored(part))
-        loaded[id(empty)] = torch.nn.Parameter(tensor, requires_grad=False)
+        loaded[id(empty)] = nn.Parameter(tensor, requires_grad=False)
     for name, empty in list(module.named_parameters(remove_duplicate=False)):  # tied ones too
         parent, _, leaf = name.rpartition(".")
         module.get_submodule(parent).register_parameter(leaf, loaded[id(empty)])

@@ -20,26 +20,20 @@ class Weights:
     ) -> None:
         """`names` maps prefixes of the caller's tensor names to prefixes in the checkpoint."""
         self.model = checkpoint.name
-        self._checkpoint = checkpoint
-        self._names = names or {}
-        self._framework = framework
+        self._checkpoint, self._names, self._framework = checkpoint, names or {}, framework
         self._opened: dict[str, Any] = {}
         self._shards: dict[str, str]
         if (files := checkpoint.safetensors()) == ["model.safetensors"]:
             self._shards = dict.fromkeys(self._open(files[0]).keys(), files[0])
         else:
             self._shards = checkpoint.json(SHARD_INDEX)["weight_map"]
-
-    @property
-    def stored_names(self) -> set[str]:
-        return set(self._shards)
+        self.stored_names = set(self._shards)
 
     def __contains__(self, name: str) -> bool:
         return self.stored_name(name) in self._shards
 
     def __getitem__(self, name: str) -> Array:
-        tensor: Array = self.stored(name).astype(np.float32, copy=False)
-        return tensor
+        return np.asarray(self.stored(name), np.float32)
 
     def stored(self, name: str) -> Any:
         """The tensor in the dtype that it was saved in."""
@@ -76,9 +70,8 @@ def missing_tensors(model: str, names: Iterable[str]) -> ConfigError:
 
 
 def unknown_tensors(model: str, names: Iterable[str]) -> ConfigError:
-    return ConfigError(
-        f"'{model}' has a tensor that its config has no place for: {_summary(names)}"
-    )
+    problem = "has a tensor that its config has no place for"
+    return ConfigError(f"'{model}' {problem}: {_summary(names)}")
 
 
 def _summary(names: Iterable[str]) -> str:

@@ -1,43 +1,20 @@
-"""What b299fd4 released keeps working. The lists beside this file were read from that commit."""
+"""What b299fd4 released keeps working."""
 
 import importlib
 import inspect
 import subprocess
 import sys
-import warnings
 from dataclasses import replace
 from importlib.util import find_spec
-from pathlib import Path
 from pkgutil import resolve_name
 
 import pytest
 
-from omni_ray import compat
 from omni_ray.models import FAMILIES
 from omni_ray.payload import Reference
 from omni_ray.pipeline import Pipeline
 from omni_ray.stages import Hearing, ModelSpec, Senses
-
-
-def listed(file):
-    lines = Path(__file__).with_name(file).read_text().splitlines()
-    return {first: rest for first, *rest in map(str.split, lines)}
-
-
-NAMES, SIGNATURES = listed("released_names.txt"), listed("released_signatures.txt")
-KEPT = {name.partition(":")[0] for name in SIGNATURES}
-
-
-def check_names(module):
-    """Each name imports. It warns if it has moved, unless its module is public API."""
-    for name in NAMES[module]:
-        with warnings.catch_warnings(record=True) as caught:
-            warnings.simplefilter("always")
-            exec(f"from {module} import {name}", {})
-        ours = [it for it in caught if str(it.message).startswith(f"{module}.{name} is deprecated")]
-        moved = module in compat.MODULES or name in compat.NAMES.get(module, ())
-        assert bool(ours) == (moved and module not in KEPT), name
-        assert all((it.category, it.filename) == (DeprecationWarning, "<string>") for it in ours)
+from tests.compat.released import KEPT, NAMES, SIGNATURES, check_names
 
 
 @pytest.mark.filterwarnings("ignore::DeprecationWarning")
@@ -93,9 +70,9 @@ def test_the_families_are_listed_as_they_were():
 
 @pytest.mark.filterwarnings("ignore::DeprecationWarning")
 def test_an_old_module_is_a_view_of_the_new():
+    from omni_ray.bench import load
     from omni_ray.engines.recent import Recent
 
-    from omni_ray.bench import load
     from omni_ray.cli.bench import load as new
 
     gap = new.GAP

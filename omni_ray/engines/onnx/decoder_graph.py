@@ -36,8 +36,6 @@ def unsupported(config: Mapping[str, Any]) -> str | None:
 
 @dataclass(frozen=True)
 class Shape:
-    """The decoder's sizes and variant."""
-
     layers: int
     width: int
     heads: int
@@ -50,15 +48,10 @@ class Shape:
 
 
 class DecoderGraph:
-    """Adds a decoder's layers to a graph."""
-
     def __init__(
         self, graph: GraphBuilder, weights: Weights, shape: Shape, attention: FusedAttention
     ) -> None:
-        self._graph = graph
-        self._weights = weights
-        self._shape = shape
-        self._attention = attention
+        self._graph, self._weights, self._shape, self._attention = graph, weights, shape, attention
 
     def logits(self, angles: Array, rope_scale: float) -> str:
         """The logits of each row's last position, computed from the input `embeddings`."""
@@ -81,11 +74,9 @@ class DecoderGraph:
         q, k, v = (f"{prefix}.{name}_proj" for name in "qkv")
         if not self._shape.norms_heads:
             return [self._linear(x, q, k, v)]
-        return [
-            self._norm_heads(self._linear(x, q), f"{prefix}.q_norm"),
-            self._norm_heads(self._linear(x, k), f"{prefix}.k_norm"),
-            self._linear(x, v),
-        ]
+        query = self._norm_heads(self._linear(x, q), f"{prefix}.q_norm")
+        key = self._norm_heads(self._linear(x, k), f"{prefix}.k_norm")
+        return [query, key, self._linear(x, v)]
 
     def _mlp(self, x: str, prefix: str) -> str:
         op = self._graph.op

@@ -1,16 +1,16 @@
 """Writes ONNX graphs from a checkpoint's own tensors. That takes seconds, and needs no export."""
 
-import tempfile
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from functools import cache
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Any, BinaryIO
 
 import numpy as np
 import onnx
-import onnxruntime as ort
 from onnx import TensorProto, helper
+from onnxruntime import InferenceSession
 
 from omni_ray.payload import Array
 from omni_ray.runtime.onnx_session import open_session
@@ -22,10 +22,7 @@ Inputs = Mapping[str, tuple[type, Sequence[int | str]]]  # each one's type and s
 
 @contextmanager
 def new_graph(int8: bool) -> Iterator["GraphBuilder"]:
-    with (
-        tempfile.TemporaryDirectory(prefix="omni-ray-") as folder,
-        Path(folder, "weights").open("wb") as data,
-    ):
+    with TemporaryDirectory(prefix="omni-ray-") as temp, Path(temp, "weights").open("wb") as data:
         yield GraphBuilder(int8, data)
 
 
@@ -46,17 +43,10 @@ class GraphBuilder:
 
     def linear(self, x: str, weight: Array, bias: Array | None = None) -> str:
         if self._int8:
-            y = self.op(
-                "MatMulNBits",
-                x,
-                *map(self.tensor, _quantise(weight, BLOCK)),
-                domain=FUSED,
-                N=weight.shape[0],
-                K=weight.shape[1],
-                bits=8,
-                block_size=BLOCK,
-                accuracy_level=4,  # int8 activations too
-            )
+            stored = map(self.tensor, _quantise(weight, BLOCK))
+            sizes: dict[str, Any] = {"N": len(weight), "K": weight.shape[1], "block_size": BLOCK}
+            # Accuracy level 4 makes the activations int8 too.
+            y = self.op("MatMulNBits", x, *stored, domain=FUSED, bits=8, accuracy_level=4, **sizes)
         else:
             y = self.op("MatMul", x, self.tensor(weight.T))
         return y if bias is None else self.op("Add", y, self.tensor(bias))
@@ -84,12 +74,9 @@ class GraphBuilder:
         return name
 
     def tensor(self, array: Array) -> str:
-        tensor = TensorProto(
-            name=f"tensor.{len(self._tensors)}",
-            dims=array.shape,
-            data_type=helper.np_dtype_to_tensor_dtype(array.dtype),
-            data_location=TensorProto.EXTERNAL,
-        )
+        name, kind = f"tensor.{len(self._tensors)}", helper.np_dtype_to_tensor_dtype(array.dtype)
+        tensor = TensorProto(name=name, dims=array.shape, data_type=kind)
+        tensor.data_location = TensorProto.EXTERNAL
         self._data.write(bytes(-self._data.tell() % 64))
         file = Path(self._data.name).name
         location = {"location": file, "offset": self._data.tell(), "length": array.nbytes}
@@ -97,21 +84,15 @@ class GraphBuilder:
             tensor.external_data.add(key=key, value=str(value))
         self._data.write(array.tobytes())
         self._tensors.append(tensor)
-        return tensor.name
+        return name
 
-    def open(
-        self, inputs: Inputs, outputs: Mapping[str, str], threads: int
-    ) -> ort.InferenceSession:
+    def open(self, inputs: Inputs, outputs: Mapping[str, str], threads: int) -> InferenceSession:
         """Save the graph and open a session. `outputs` gives float results their names."""
         info, code = helper.make_tensor_value_info, helper.np_dtype_to_tensor_dtype
         renames = [helper.make_node("Identity", [v], [k]) for k, v in outputs.items() if k != v]
-        graph = helper.make_graph(
-            self._nodes + renames,
-            "model",
-            [info(name, code(np.dtype(kind)), shape) for name, (kind, shape) in inputs.items()],
-            [info(name, TensorProto.FLOAT, None) for name in outputs],
-            self._tensors,
-        )
+        sources = [info(name, code(np.dtype(kind)), dims) for name, (kind, dims) in inputs.items()]
+        results = [info(name, TensorProto.FLOAT, None) for name in outputs]
+        graph = helper.make_graph(self._nodes + renames, "model", sources, results, self._tensors)
         opsets = [helper.make_opsetid("", 21), helper.make_opsetid(FUSED, 1)]
         path = Path(self._data.name).with_name("model.onnx")
         onnx.save(helper.make_model(graph, opset_imports=opsets, ir_version=10), path)

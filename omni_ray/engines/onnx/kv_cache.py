@@ -34,10 +34,9 @@ class BatchKVCache:
     def reserve(self, length: int) -> None:
         """Make room for every row to hold this many tokens. May replace `block`."""
         _, rows, _, capacity, _ = self.block.shape
-        if len(self.keys) > rows or length > capacity:
-            if len(self.keys) > rows:
-                rows = 1 << (len(self.keys) - 1).bit_length()
-            self._resize(rows, max(capacity, -(-length // STEP) * STEP))
+        needed = rows if len(self.keys) <= rows else 1 << (len(self.keys) - 1).bit_length()
+        if needed > rows or length > capacity:
+            self._resize(needed, max(capacity, -(-length // STEP) * STEP))
 
     def release(self, key: Hashable) -> None:
         if key not in self.keys:

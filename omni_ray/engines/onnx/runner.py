@@ -20,8 +20,6 @@ from omni_ray.weights.safetensors import Weights
 
 
 class OnnxRunner:
-    """Builds a decoder's fused graph, and runs its prefill and decode steps."""
-
     prefill_tokens = 128
 
     def __init__(self, decoder: DecoderSpec, options: EngineOptions, runtime: Runtime) -> None:
@@ -37,11 +35,10 @@ class OnnxRunner:
         int8 = options.precision != "float32"
         attention = FusedAttention("own", self._cache, shape.heads, even=int8)
         with new_graph(int8) as graph:
-            logits = DecoderGraph(graph, weights, shape, attention).logits(angles, rope_scale)
+            layers = DecoderGraph(graph, weights, shape, attention)
             inputs: Inputs = {"embeddings": (np.float32, ["rows", "tokens", shape.width])}
-            self._session = DecoderSession(
-                graph, [attention], inputs, {"logits": logits}, runtime.threads
-            )
+            outputs = {"logits": layers.logits(angles, rope_scale)}
+            self._session = DecoderSession(graph, [attention], inputs, outputs, runtime.threads)
         self._prefix_cache = PrefixCache[Array](options.prefix_tokens)
 
     def recall(self, key: Hashable, prompt: Prompt) -> int:
@@ -57,9 +54,7 @@ class OnnxRunner:
             embeddings[0, where] = media
         logits: Array = self._session.run(key, [len(tokens)], {"embeddings": embeddings})[0][0]
         if start < len(prompt.tokens) <= start + len(tokens):
-            self._prefix_cache.keep(
-                prompt, lambda count: self._cache.block[:, row, :, :count].copy()
-            )
+            self._prefix_cache.keep(prompt, lambda n: self._cache.block[:, row, :, :n].copy())
         return logits
 
     def decode(self, tokens: Mapping[Hashable, int]) -> Sequence[Array]:
@@ -73,8 +68,7 @@ class OnnxRunner:
         self._cache.release(key)
 
     def _embed(self, tokens: Sequence[Sequence[int]]) -> Array:
-        embeddings: Array = self._embeddings[np.array(tokens)].astype(np.float32)
-        return embeddings
+        return np.asarray(self._embeddings[np.array(tokens)], np.float32)
 
 
 def _shape(config: Any) -> Shape:

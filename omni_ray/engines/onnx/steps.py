@@ -11,7 +11,7 @@ from omni_ray.payload import Array
 
 
 class FusedAttention:
-    """Fused attention that appends to a cache in addresses. `name` tells a graph's caches apart."""
+    """Fused attention that appends to a cache in place. `name` tells a graph's caches apart."""
 
     def __init__(self, name: str, cache: BatchKVCache, heads: int, even: bool = False) -> None:
         """With `even`, every step has a padding token after its own.
@@ -20,7 +20,7 @@ class FusedAttention:
         padding, prefill gives the very logits that decode gave, so a resumed reply is unchanged.
         """
         self.name, self.cache, self._heads = name, cache, heads
-        self.blanks = 1 if even else 0
+        self.padding = 1 if even else 0
 
     def add_to(
         self,
@@ -31,7 +31,7 @@ class FusedAttention:
         bias: str = "",
     ) -> str:
         name, pair = self.name, (2 * layer, 2 * layer + 1)
-        if self.blanks:
+        if self.padding:
             qkv = [graph.op("Pad", x, graph.indices([0, 0, 0, 0, 1, 0])) for x in qkv]
         attended = graph.op(
             "GroupQueryAttention",
@@ -42,9 +42,9 @@ class FusedAttention:
             domain=FUSED,
             num_heads=self._heads,
             kv_num_heads=self.cache.block.shape[2],
-            do_rotary=int(bool(rotary)),
+            do_rotary=1 if rotary else 0,
         )
-        if not self.blanks:
+        if not self.padding:
             return attended
         return graph.op("Slice", attended, *(graph.indices([n]) for n in (0, -1, 1)))
 
@@ -59,11 +59,7 @@ class FusedAttention:
 
 
 class DecoderSession:
-    """An ONNX Runtime session of a decoder, bound to its KV caches.
-
-    The graph's input `fed` says how many of a row's tokens are real.
-    All the caches have the same keys. Only the first grows.
-    """
+    """A session bound to its KV caches. They all have the same keys, and only the first grows."""
 
     def __init__(
         self,
@@ -73,10 +69,9 @@ class DecoderSession:
         outputs: Mapping[str, str],
         threads: int,
     ) -> None:
-        self._attentions = attentions
-        self._cache = attentions[0].cache
+        self._attentions, self._cache = attentions, attentions[0].cache
         self._results = list(outputs)
-        inputs = {**inputs, "fed": (np.int32, ["rows"])}
+        inputs = {**inputs, "fed": (np.int32, ["rows"])}  # how many of a row's tokens are real
         for attention in attentions:
             inputs, outputs = {**inputs, **attention.inputs()}, {**outputs, **attention.outputs()}
         self._session = graph.open(inputs, outputs, threads)
@@ -91,13 +86,12 @@ class DecoderSession:
         """Runs the rows from `first` on. Returns the graph's outputs."""
         row = self._cache.row(first)
         rows = slice(row, row + len(fed))
-        counts = np.array(fed, np.int32)
-        blanks = self._attentions[0].blanks
-        attended = np.where(counts > 0, counts + blanks, 0).astype(np.int32)
+        counts, padding = np.array(fed, np.int32), self._attentions[0].padding
+        attended = np.where(counts > 0, counts + padding, 0).astype(np.int32)
         values = {**inputs, "fed": attended}
         for attention in self._attentions:
             before = np.array(attention.cache.lengths[rows], np.int32)
-            longest = int(before.max()) + max(fed) + blanks
+            longest = int(before.max()) + max(fed) + padding
             attention.cache.reserve(longest)
             values[f"{attention.name}.last"] = before + attended - 1
             values[f"{attention.name}.longest"] = np.array(longest, np.int32)
@@ -112,7 +106,7 @@ class DecoderSession:
         return [outputs[n].numpy().copy() for n in range(len(self._results))]
 
     def _bind_caches(self, rows: slice) -> ort.IOBinding:
-        """Past and present are the same memory, so attention appends in addresses."""
+        """Past and present are the same memory, so attention appends in place."""
         blocks = {attention.name: attention.cache.block[:, rows] for attention in self._attentions}
         addresses = [(views.ctypes.data, views.shape, views.strides) for views in blocks.values()]
         if self._bound is None or self._bound[0] != addresses:

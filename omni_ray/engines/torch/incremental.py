@@ -11,12 +11,8 @@ from typing import Any, Generic, TypeVar
 import numpy as np
 import torch
 
-from omni_ray.engines.torch.packed import (
-    ATTENTION,
-    SequenceKVCache,
-    packed_states,
-    rollback_on_error,
-)
+from omni_ray.engines.torch import packed
+from omni_ray.engines.torch.packed import Caches, SequenceKVCache, rollback_on_error
 from omni_ray.engines.torch.static_shape import StaticShapeDecoder
 from omni_ray.payload import Array
 from omni_ray.runtime import Runtime
@@ -45,6 +41,10 @@ class _Step(Generic[Row]):
     choose: Choose | None
     states: int  # how many of the last rows' hidden states to return
 
+    def result(self, hidden: torch.Tensor, logits: Array) -> tuple[int, list[Array]]:
+        token = self.choose(logits) if self.choose else -1
+        return token, list(as_array(hidden[-self.states :])) if self.states else []
+
 
 class IncrementalDecoder(Generic[Row]):
     """Batches the steps of many streams. A `Row` is whatever `embed` turns into one embedding."""
@@ -59,7 +59,7 @@ class IncrementalDecoder(Generic[Row]):
         max_batch: int,
         compiles: bool,
     ) -> None:
-        body.set_attn_implementation(ATTENTION)
+        body.set_attn_implementation(packed.ATTENTION)
         self._body, self._head, self._embed = body, head, embed
         self._static = StaticShapeDecoder(body, place, True) if compiles else None
         # Chunked prefill, so that running streams keep moving.
@@ -82,13 +82,11 @@ class IncrementalDecoder(Generic[Row]):
         states: int = 0,
         due: float | None = None,
     ) -> tuple[int, list[Array]]:
-        """Run the unread rows. Returns the chosen token, and the last `states` hidden states."""
+        """Run the pending rows. Returns the chosen token, and the last `states` hidden states."""
         collected: list[Array] = []
         while True:
-            rows, context.pending = (
-                context.pending[: self._chunk_rows],
-                context.pending[self._chunk_rows :],
-            )
+            rows = context.pending[: self._chunk_rows]
+            context.pending = context.pending[self._chunk_rows :]
             wanted = min(max(states - len(context.pending), 0), len(rows))
             step = _Step(context.cache, rows, None if context.pending else choose, wanted)
             token, hidden = await self._batcher.submit(step, due=due)
@@ -106,19 +104,13 @@ class IncrementalDecoder(Generic[Row]):
             rows = [self._embed(step.rows) for step in batch]
             hidden = extend_caches(self._body, self._static, caches, rows)
             logits = as_array(self._head(torch.stack([states[-1] for states in hidden])))
-            return [
-                (
-                    step.choose(row) if step.choose else -1,
-                    list(as_array(states[-step.states :])) if step.states else [],
-                )
-                for step, states, row in zip(batch, hidden, logits, strict=True)
-            ]
+            return list(map(_Step.result, batch, hidden, logits))
 
 
 def extend_caches(
     model: Any,
     static: StaticShapeDecoder | None,
-    caches: Sequence[SequenceKVCache],
+    caches: Caches,
     rows: Sequence[torch.Tensor],
     positions: Sequence[Array] = (),
 ) -> list[torch.Tensor]:
@@ -137,6 +129,6 @@ def extend_caches(
         if static and count:
             states = list(static.run(own_caches, torch.stack(own_rows), joined))
         else:
-            states = list(packed_states(model, own_caches, own_rows, joined))
+            states = list(packed.packed_states(model, own_caches, own_rows, joined))
         hidden.update(zip(group, states, strict=True))
     return [hidden[number] for number in range(len(caches))]

@@ -11,6 +11,7 @@ from typing import Any
 
 import numpy as np
 import torch
+from torch import Tensor
 from torch.nn.functional import scaled_dot_product_attention as attention
 from transformers import AttentionInterface
 
@@ -25,7 +26,7 @@ class SequenceKVCache:
 
     def __init__(self) -> None:
         self.length = 0
-        self.layers: dict[int, torch.Tensor] = {}
+        self.layers: dict[int, Tensor] = {}
 
     def prefix(self, length: int) -> "SequenceKVCache":
         copy = SequenceKVCache()
@@ -33,7 +34,7 @@ class SequenceKVCache:
         copy.layers = {layer: kv[:, :, :length].clone() for layer, kv in self.layers.items()}
         return copy
 
-    def extended(self, layer: int, new: torch.Tensor) -> torch.Tensor:
+    def extended(self, layer: int, new: Tensor) -> Tensor:
         """Append to a layer's KV, and return all of it. Both are `[2, heads, tokens, size]`."""
         end, kv = self.length + new.shape[2], self.layers.get(layer, new[:, :, :0])
         if kv.shape[2] < end:
@@ -44,8 +45,12 @@ class SequenceKVCache:
         return kv[:, :, :end]
 
 
+Caches = Sequence[SequenceKVCache]
+Spans = Sequence[tuple[SequenceKVCache, int]]  # each cache, and how many rows it gains
+
+
 @contextmanager
-def rollback_on_error(caches: Sequence[SequenceKVCache]) -> Iterator[None]:
+def rollback_on_error(caches: Caches) -> Iterator[None]:
     """Undo a batch's step if any part of it fails, since `Batcher` retries each request alone."""
     lengths = [cache.length for cache in caches]
     try:
@@ -57,27 +62,21 @@ def rollback_on_error(caches: Sequence[SequenceKVCache]) -> Iterator[None]:
 
 
 def run_packed(
-    model: Any,
-    caches: Sequence[SequenceKVCache],
-    rows: Sequence[torch.Tensor],
-    positions: Array | None = None,
-) -> torch.Tensor:
+    model: Any, caches: Caches, rows: Sequence[Tensor], positions: Array | None = None
+) -> Tensor:
     """Append each request's rows to its cache. Returns each one's last hidden state."""
     return torch.stack([states[-1] for states in packed_states(model, caches, rows, positions)])
 
 
 def packed_states(
-    model: Any,
-    caches: Sequence[SequenceKVCache],
-    rows: Sequence[torch.Tensor],
-    positions: Array | None = None,
-) -> Sequence[torch.Tensor]:
+    model: Any, caches: Caches, rows: Sequence[Tensor], positions: Array | None = None
+) -> Sequence[Tensor]:
     """Like `run_packed`, but returns the hidden state of every row."""
     counts, device = [len(part) for part in rows], rows[0].device
     spans = list(zip(caches, counts, strict=True))
     if positions is None:
         positions = np.array([cache.length + n for cache, count in spans for n in range(count)])
-    hidden: torch.Tensor = model(
+    hidden: Tensor = model(
         inputs_embeds=torch.cat(list(rows))[None],
         position_ids=torch.tensor(positions, device=device).unsqueeze(-2),
         use_cache=False,
@@ -89,20 +88,15 @@ def packed_states(
 
 
 def _attend(
-    spans: Sequence[tuple[SequenceKVCache, int]],
-    layer: int,
-    query: torch.Tensor,
-    new_kv: torch.Tensor,
-    scaling: float,
-    sliding_window: int | None,
-) -> torch.Tensor:
+    spans: Spans, layer: int, query: Tensor, new_kv: Tensor, scaling: float, window: int | None
+) -> Tensor:
     counts = [count for _, count in spans]
     queries, pairs = query.split(counts, dim=2), new_kv[:, 0].split(counts, dim=2)
     outputs = []
     for (cache, count), own_query, new in zip(spans, queries, pairs, strict=True):
         kv = cache.extended(layer, new)
         if count == 1:
-            keys, values = kv[:, :, -(sliding_window or 0) :].chunk(2)
+            keys, values = kv[:, :, -(window or 0) :].chunk(2)
             outputs.append(attention(own_query, keys, values, scale=scaling, enable_gqa=True))
             continue
         # With a mask, the kernels that need little memory cannot share keys among heads.
@@ -112,8 +106,8 @@ def _attend(
             start, end = end, end + block.shape[2]
             columns = torch.arange(end, device=query.device)
             mask = columns <= columns[start:, None]
-            if sliding_window:
-                mask &= columns > columns[start:, None] - sliding_window
+            if window:
+                mask &= columns > columns[start:, None] - window
             keys, values = kv[:, :, :end].chunk(2)
             outputs.append(attention(block, keys, values, mask, scale=scaling))
     return torch.cat(outputs, dim=2)
@@ -121,16 +115,16 @@ def _attend(
 
 def _delegate_attention(
     module: Any,
-    query: torch.Tensor,
-    key: torch.Tensor,
-    value: torch.Tensor,
+    query: Tensor,
+    key: Tensor,
+    value: Tensor,
     attention_mask: None,
     *,
-    attend: Callable[..., torch.Tensor],
+    attend: Callable[..., Tensor],
     scaling: float,
     sliding_window: int | None = None,
     **_: Any,
-) -> tuple[torch.Tensor, None]:
+) -> tuple[Tensor, None]:
     """The attention function that transformers calls. It defers to the forward pass's `attend`."""
     result = attend(module.layer_idx, query, torch.stack([key, value]), scaling, sliding_window)
     return result.transpose(1, 2), None

@@ -3,10 +3,12 @@
 from collections.abc import Hashable, Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any
 
 import numpy as np
 import torch
+from torch import Tensor
 from transformers import AutoModelForCausalLM
 
 from omni_ray.checkpoint import SHARD_INDEX
@@ -74,12 +76,8 @@ class SeparateRunner(_TorchRunner):
 
     @torch.inference_mode()
     def prefill(self, key: Hashable, prompt: Prompt, tokens: Sequence[int]) -> Array:
-        result = self._model(
-            input_ids=self._placement.tensor([tokens]),
-            past_key_values=self._requests.get(key),
-            use_cache=True,
-            logits_to_keep=1,
-        )
+        ids, cache = self._placement.tensor([tokens]), self._requests.get(key)
+        result = self._model(input_ids=ids, past_key_values=cache, use_cache=True, logits_to_keep=1)
         self._requests[key] = result.past_key_values
         return as_array(result.logits[0, -1])
 
@@ -134,9 +132,8 @@ class PackedRunner(_TorchRunner):
             for where, media in prompt.media_within(request.cache.length, len(tokens)):
                 rows[where], *deeper = self._placement.floats(media).split(width, dim=1)
                 for layer, addition in zip(self._body.layers, deeper, strict=False):
-                    hooks.enter_context(
-                        layer.register_forward_hook(_add_to_output(where, addition))
-                    )
+                    hook = partial(_add_to_output, where, addition)
+                    hooks.enter_context(layer.register_forward_hook(hook))
             if prompt.wants_states:
                 keep = self._body.layers[self._decoder.state_layer].register_forward_pre_hook
                 hooks.enter_context(keep(lambda _, x: request.states.append(as_array(x[0][0]))))
@@ -154,7 +151,7 @@ class PackedRunner(_TorchRunner):
         return self._step([self._requests[key] for key in tokens], rows[:, None], self._static)
 
     def _step(
-        self, requests: list[_Request], rows: torch.Tensor, static: StaticShapeDecoder | None
+        self, requests: list[_Request], rows: Tensor, static: StaticShapeDecoder | None
     ) -> list[Array]:
         caches, positions = [request.cache for request in requests], None
         if self._decoder.mrope:
@@ -166,8 +163,5 @@ class PackedRunner(_TorchRunner):
         return list(as_array(self._model.lm_head(hidden)))
 
 
-def _add_to_output(where: slice, addition: torch.Tensor) -> Any:
-    def add(module: object, inputs: object, output: torch.Tensor) -> None:
-        output[0, where] += addition
-
-    return add
+def _add_to_output(where: slice, addition: Tensor, layer: Any, inputs: Any, output: Tensor) -> None:
+    output[0, where] += addition

@@ -4,12 +4,10 @@
 frame, and copying its logits to the host every time would stall the GPU.
 """
 
-import torch
+from torch import Tensor
 
 
-def sample_on_device(
-    logits: torch.Tensor, exponentials: torch.Tensor, top_k: int, top_p: float
-) -> torch.Tensor:
+def sample_on_device(logits: Tensor, exponentials: Tensor, top_k: int, top_p: float) -> Tensor:
     """Sample a token for each row, given one standard exponential variate for each logit."""
     best, tokens = logits.topk(min(top_k, logits.shape[1]))
     probs = best.softmax(dim=1)

@@ -5,25 +5,25 @@ pool, only small tables of slots change from step to step.
 """
 
 import weakref
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 import torch
+from torch import Tensor
 from torch.nn.functional import pad, scaled_dot_product_attention
 
-from omni_ray.engines.torch.packed import ATTENTION, SequenceKVCache
+from omni_ray.engines.torch.packed import ATTENTION, Caches, SequenceKVCache
 from omni_ray.payload import Array
 from omni_ray.runtime.device import Placement
 
 FIRST_POOL = 1024  # slots; it doubles when it is full
 SHORTEST_SPAN = 32
+Forward = Callable[..., Tensor]
 
 
-def compiled(
-    function: Callable[..., torch.Tensor], place: Placement
-) -> Callable[..., torch.Tensor]:
+def compiled(function: Forward, place: Placement) -> Forward:
     """Compile as one graph, or raise. Sizes are static unless a caller marks them dynamic."""
     mode = "reduce-overhead" if place.device.type == "cuda" else None
     options: dict[str, Any] = {"fullgraph": True, "dynamic": False, "isolate_recompiles": True}
@@ -50,13 +50,9 @@ class StaticShapeDecoder:
         self._pool = [empty.to(place.device, place.dtype) for _ in model.layers]
         self._free: list[int] = []  # slot 0 takes the padding's writes
         self._slots = weakref.WeakKeyDictionary[SequenceKVCache, _PoolSlots]()
-        self._step: Callable[..., torch.Tensor] = self._forward
-        if compiles:
-            self._step = compiled(self._forward, place)
+        self._step: Forward = compiled(self._forward, place) if compiles else self._forward
 
-    def run(
-        self, caches: Sequence[SequenceKVCache], rows: torch.Tensor, positions: Array | None = None
-    ) -> torch.Tensor:
+    def run(self, caches: Caches, rows: Tensor, positions: Array | None = None) -> Tensor:
         """Append `[requests, tokens, width]`, and return their hidden states.
 
         `positions` is `[3, requests]`, for one token each. A cache moves into the pool for good.
@@ -83,7 +79,7 @@ class StaticShapeDecoder:
     def _bucket(self, size: int, least: int) -> int:
         return max(least, 1 << int(size - 1).bit_length()) if self._compiles else int(size)
 
-    def _run_compiled(self, *inputs: torch.Tensor) -> torch.Tensor:
+    def _run_compiled(self, *inputs: Tensor) -> Tensor:
         """Run the compiled step. One compilation serves every size, each with its CUDA graph."""
         for tensor, dimensions in zip(inputs, [(0, 1), (-2, -1), (0,), (0, 1)], strict=True):
             for dimension in (d % tensor.ndim for d in dimensions if tensor.shape[d] > 1):
@@ -97,20 +93,15 @@ class StaticShapeDecoder:
             config._experts_implementation = default
 
     def _forward(
-        self,
-        rows: torch.Tensor,
-        positions: torch.Tensor,
-        lengths: torch.Tensor,
-        table: torch.Tensor,
-        pool: list[torch.Tensor],
-    ) -> torch.Tensor:
+        self, rows: Tensor, positions: Tensor, lengths: Tensor, table: Tensor, pool: list[Tensor]
+    ) -> Tensor:
         columns = lengths[:, None] + torch.arange(rows.shape[1], device=rows.device)
         written = table.gather(1, columns)
         ages = columns[:, None, :, None] - torch.arange(table.shape[1], device=rows.device)
 
         def attend(
-            layer: int, query: torch.Tensor, new: torch.Tensor, scale: float, window: int | None
-        ) -> torch.Tensor:
+            layer: int, query: Tensor, new: Tensor, scale: float, window: int | None
+        ) -> Tensor:
             pool[layer][:, written] = new.transpose(2, 3)
             keys, values = pool[layer][:, table].transpose(2, 3)
             # Heads that share their keys go in as more queries, so the keys are not repeated.
@@ -120,7 +111,7 @@ class StaticShapeDecoder:
             result = scaled_dot_product_attention(grouped, keys, values, mask, scale=scale)
             return result.reshape(query.shape)
 
-        hidden: torch.Tensor = self._model(
+        hidden: Tensor = self._model(
             inputs_embeds=rows, position_ids=positions, use_cache=False, attend=attend
         ).last_hidden_state
         return hidden

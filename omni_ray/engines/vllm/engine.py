@@ -30,13 +30,8 @@ from omni_ray.runtime import Runtime
 from omni_ray.runtime.metrics import BATCH_SIZE, COMPUTE_TIME, QUEUE_TIME
 from omni_ray.runtime.pacing import TokenBundler
 
-FILES = (
-    *TOKENIZER_FILES,
-    SHARD_INDEX,
-    "preprocessor_config.json",
-    "video_preprocessor_config.json",
-    "processor_config.json",
-)
+PROCESSORS = ("preprocessor", "video_preprocessor", "processor")
+FILES = (*TOKENIZER_FILES, SHARD_INDEX, *(f"{name}_config.json" for name in PROCESSORS))
 GPU_MEMORY = 0.9
 STATES_SECONDS = 60
 
@@ -77,11 +72,11 @@ class VllmEngine:
                             async for tokens in steps:
                                 bundler.add(tokens)
                                 self._runtime.activity.stepping(self, True)
-                ending = None
+                bundler.flush()
+                channel.deliver(None)
             except Exception as error:  # handed to the request that caused it
-                ending = error
-            bundler.flush()
-            channel.deliver(ending)
+                bundler.flush()
+                channel.deliver(error)
 
         running = asyncio.run_coroutine_threadsafe(run(), self._loop)
         try:
@@ -177,12 +172,11 @@ def engine_arguments(
     decoder: DecoderSpec, options: EngineOptions, runtime: Runtime
 ) -> dict[str, Any]:
     """The arguments for `AsyncEngineArgs`. The config's `engine_args` override ours."""
-    checkpoint = decoder.checkpoint
     if options.precision == "int8":
         raise ConfigError("for int8 on vllm, use a quantised checkpoint")
     config = decoder.config.get("text_config") or decoder.config
     arguments: dict[str, Any] = {
-        "model": str(checkpoint.gather([*FILES, *checkpoint.safetensors()])),
+        "model": str(decoder.checkpoint.gather([*FILES, *decoder.checkpoint.safetensors()])),
         "dtype": options.precision or "auto",
         "max_model_len": min(options.context, config.get("max_position_embeddings", 2**31)),
         "max_num_seqs": options.max_batch,
@@ -205,19 +199,16 @@ def engine_arguments(
             "num_speculative_tokens": 1,
             "draft_model_config": {"hf_config": layers},
         }
-        arguments["scheduler_cls"] = "omni_ray.engines.vllm.hidden_states.NoDrafts"
+        module = f"{__package__}.hidden_states"
+        arguments["scheduler_cls"] = f"{module}.NoDrafts"
         arguments["async_scheduling"] = False  # which would schedule drafts unseen
         arguments["kv_transfer_config"] = KVTransferConfig(
-            kv_connector="StatesConnector",
-            kv_connector_module_path="omni_ray.engines.vllm.hidden_states",
-            kv_role="kv_producer",
+            kv_connector="StatesConnector", kv_connector_module_path=module, kv_role="kv_producer"
         )
     return arguments | options.engine_args
 
 
 class _VllmStatLogger(StatLoggerBase):
-    """A vLLM stat logger that records our metrics."""
-
     def __init__(self, runtime: Runtime) -> None:
         self._runtime = runtime
         self._busy_since: float | None = None

@@ -34,4 +34,4 @@ class ChatLLM(Model):
     def load(self, runtime: Runtime) -> Stage:
         from omni_ray.models.chat_llm.thinker import ChatThinker
 
-        return ChatThinker(self, runtime)
+        return ChatThinker(self.checkpoint, self.options, self.templates, runtime)

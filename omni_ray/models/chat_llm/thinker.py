@@ -1,13 +1,13 @@
 """The chat LLM's thinker: applies the chat template, and streams the reply."""
 
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Mapping
 from contextlib import aclosing
 
-from omni_ray.engines.base import DecoderSpec
+from omni_ray.checkpoint import Checkpoint
+from omni_ray.engines.base import DecoderSpec, EngineOptions
 from omni_ray.engines.factory import load_engine
 from omni_ray.engines.prompt import Prompt
 from omni_ray.messages import ChatOptions, EncodedMedia, ReplyChunk, Stream
-from omni_ray.models.chat_llm import ChatLLM
 from omni_ray.models.common.chat import ChatGenerator
 from omni_ray.models.common.prompt_builder import PromptBuilder
 from omni_ray.stages import Call, Runtime, Thinker
@@ -16,8 +16,13 @@ from omni_ray.stages import Call, Runtime, Thinker
 class ChatThinker(Thinker):
     """Text only. It resumes from the tokens that were emitted, and needs no other state."""
 
-    def __init__(self, model: ChatLLM, runtime: Runtime) -> None:
-        checkpoint, options, templates = model.checkpoint, model.options, model.templates
+    def __init__(
+        self,
+        checkpoint: Checkpoint,
+        options: EngineOptions,
+        templates: Mapping[str, str],
+        runtime: Runtime,
+    ) -> None:
         builder = PromptBuilder(checkpoint, templates, enable_thinking=False)  # or it is spoken
         decoder = DecoderSpec(checkpoint, checkpoint.json("config.json"))
         self._generator = ChatGenerator(checkpoint, builder, load_engine(decoder, options, runtime))
@@ -26,8 +31,9 @@ class ChatThinker(Thinker):
         self, call: Call, options: ChatOptions, media: AsyncIterator[EncodedMedia]
     ) -> Stream[ReplyChunk]:
         rendered = await self._generator.render(call)
-        reply = self._generator.write(call, rendered, Prompt(rendered.tokens))
-        async with aclosing(reply):
+        async with aclosing(
+            self._generator.write(call, rendered, Prompt(rendered.tokens))
+        ) as reply:
             async for chunk in reply:
                 yield chunk
 

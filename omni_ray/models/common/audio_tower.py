@@ -26,8 +26,6 @@ def rows_for(frames: int) -> int:
 
 
 class AudioTower(Encoder, ABC):
-    """Batches clips through the tower, which a subclass runs in `embed`."""
-
     shortest: int  # samples; a shorter clip is padded
 
     def __init__(self, config: Any, runtime: Runtime) -> None:

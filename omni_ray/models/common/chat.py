@@ -42,17 +42,14 @@ class ChatGenerator:
     ) -> None:
         self.prompter, self.engine = prompter, engine
         generation = checkpoint.optional_json("generation_config.json")
-        self._defaults = {"temperature": TEMPERATURE} | {
-            key: generation[key] for key in MODEL_DEFAULTS if generation.get(key) is not None
-        }
+        given = {key: generation[key] for key in MODEL_DEFAULTS if generation.get(key) is not None}
+        self._defaults = {"temperature": TEMPERATURE} | given
         eos = [generation.get("eos_token_id"), checkpoint.json("config.json").get("eos_token_id")]
         self.stop_tokens = _flatten([*eos, *ends, prompter.tokenizer.eos_token_id])
         self._tokenizer = prompter.tokenizer.backend_tokenizer
-        self._hidden_tokens = self.stop_tokens | {
-            number
-            for number, token in self._tokenizer.get_added_tokens_decoder().items()
-            if token.special and token.content not in CALL_OPENERS
-        }
+        added = self._tokenizer.get_added_tokens_decoder().items()
+        special = {n for n, token in added if token.special and token.content not in CALL_OPENERS}
+        self._hidden_tokens = self.stop_tokens | special
 
     async def render(self, call: Call) -> RenderedPrompt:
         """Apply the chat template and tokenise, off the event loop."""
@@ -128,8 +125,7 @@ class _Detokeniser:
         self.shown = 0
         self.parser = ReplyParser(stops, rendered.tools)
         self.parser.feed(rendered.prefill)
-        self._tokenizer = tokenizer
-        self._hidden_tokens = hidden
+        self._tokenizer, self._hidden_tokens = tokenizer, hidden
         self._decoder = DecodeStream(skip_special_tokens=False)
 
     def add(self, tokens: Sequence[int]) -> str:

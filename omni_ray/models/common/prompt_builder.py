@@ -17,8 +17,6 @@ from omni_ray.text.tokens import SafeTokenizer
 
 @dataclass(frozen=True)
 class RenderedPrompt:
-    """A prompt's tokens, and what the parser of its reply must know."""
-
     tokens: list[int]
     tools: frozenset[str]
     prefill: str  # the start of the reply, written for the model to force a tool call
@@ -37,8 +35,7 @@ class PromptBuilder:
         folder = checkpoint.gather(TOKENIZER_FILES)
         self.tokenizer: Any = kind.from_pretrained(folder, trust_remote_code=False)
         self.safe = SafeTokenizer(self.tokenizer.backend_tokenizer)
-        self._templates = templates
-        self._switches = switches
+        self._templates, self._switches = templates, switches
         self.build({"messages": [{"role": "user", "content": "Hello"}]})  # compiles the template
 
     def build(self, conversation: Conversation | str) -> RenderedPrompt:

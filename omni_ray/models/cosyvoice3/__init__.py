@@ -19,8 +19,6 @@ WEIGHTS = [TOKENIZER, SPEAKER, "llm.pt", "flow.pt", "hift.pt"]
 
 
 class CosyOptions(Settings):
-    """The options of a CosyVoice3 model in a config."""
-
     voice: VoiceOption | None = None
     handoff: Literal["chunks", "whole"] = "chunks"
     precision: Literal["float32", "bfloat16", "float16"] | None = None  # the talker's

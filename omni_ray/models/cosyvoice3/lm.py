@@ -21,8 +21,6 @@ ADDED = ("<|endoftext|>", "<|im_start|>", "<|im_end|>", "<|endofprompt|>")
 
 
 class CosySpeechLm(nn.Module):
-    """Predicts codes from a sequence of text tokens and codes."""
-
     def __init__(self, config: dict[str, Any], shape: CosyLmShape) -> None:
         super().__init__()
         body = Qwen2Model(Qwen2Config.from_dict(config))

@@ -82,10 +82,8 @@ class CosyRecipe(BaseModel):
     feat_extractor: MelShape
 
     def hops(self, prompt: int) -> Iterator[int]:
-        """The streaming schedule: how many of a segment's codes are decoded after each hop.
-
-        A hop ends with a block of the flow's attention. Blocks count the `prompt` codes too.
-        """
+        """The streaming schedule: how many of a segment's codes are decoded after each hop."""
+        # A hop ends with a block of the flow's attention. Blocks count the `prompt` codes too.
         block = self.flow.decoder.estimator.static_chunk_size // FRAMES_PER_CODE
         done, blocks = -prompt % block, 1
         while True:

@@ -33,8 +33,6 @@ LONGEST_PAUSE = 5  # codes
 
 
 class CosyTalker(Talker[TextInput]):
-    """Generates codes in a cloned voice, with continuous batching across requests."""
-
     input_type = TextInput
 
     def __init__(
@@ -45,13 +43,8 @@ class CosyTalker(Talker[TextInput]):
         device = Placement.of(runtime, options.precision or ("bfloat16" if runtime.gpus else ""))
         config = checkpoint.json(f"{TEXT_MODEL}/config.json")
         tensors = fold_weight_norms(read_pickle(checkpoint.path("llm.pt")))
-        model = load_tensors(
-            lambda: lm.CosySpeechLm(config, recipe.llm),
-            tensors,
-            "llm.pt",
-            device,
-            ("lm_head.weight",),
-        )
+        build = partial(lm.CosySpeechLm, config, recipe.llm)
+        model = load_tensors(build, tensors, "llm.pt", device, ("lm_head.weight",))
         compiles = bool(runtime.gpus) if options.compile is None else options.compile
         self._decoder = IncrementalDecoder[int](
             model.body, model.llm_decoder, model.embed, device, runtime, options.max_batch, compiles
@@ -136,8 +129,7 @@ class CosyTalker(Talker[TextInput]):
         def rule(logits: Array, rng: np.random.Generator) -> int:
             allowed = np.arange(len(logits)) < shape.speech_token_size
             allowed[list(controls)] = True
-            return lm.sample_code(
-                np.where(allowed, logits, -np.inf), sampler.codes, shape.sampling, rng
-            )
+            masked = np.where(allowed, logits, -np.inf)
+            return lm.sample_code(masked, sampler.codes, shape.sampling, rng)
 
         return await sampler.next(context, rule)

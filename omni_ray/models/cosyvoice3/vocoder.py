@@ -2,6 +2,7 @@
 
 from collections.abc import AsyncIterator, Iterator
 from dataclasses import dataclass, field
+from functools import partial
 
 import numpy as np
 import torch
@@ -36,14 +37,6 @@ class _SegmentState:
     samples: int = 0  # decoded so far
 
 
-@dataclass(frozen=True)
-class _Hop:
-    segment: _SegmentState
-    codes: int  # it decodes so many, from the segment's first
-    last: bool
-    replayed: bool = False  # its audio was sent before a restart, so only its frames are needed
-
-
 class CosyVocoder(Vocoder[CosyCodes]):
     """Decodes a segment in hops that depend on its number of codes, however those arrive."""
 
@@ -53,15 +46,14 @@ class CosyVocoder(Vocoder[CosyCodes]):
         device = self._device = Placement.of(runtime, "float32")
         self._recipe = recipe
         flow = fold_weight_norms(read_pickle(checkpoint.path("flow.pt")))
-        self._flow = load_tensors(
-            lambda: CosyFlow(recipe.flow), flow, "flow.pt", device, (".inv_freq",)
-        )
+        build = partial(CosyFlow, recipe.flow)
+        self._flow = load_tensors(build, flow, "flow.pt", device, (".inv_freq",))
         hift = fold_weight_norms(read_pickle(checkpoint.path("hift.pt")), "generator.")
         self._hift = load_tensors(lambda: Hift(recipe.hift, causal=True), hift, "hift.pt", device)
         self._hift.f0_predictor.double()  # or the phase would drift as more frames are added
         self._batcher = Batcher(_advance, runtime)
         voice = FlowVoice.for_warm_up(recipe.flow.spk_embed_dim)
-        trial = self._decode(_Hop(_SegmentState(voice, 0, 0, [0] * 10), 10, last=False))
+        trial = self._decode(_SegmentState(voice, 0, 0, [0] * 10), 10, last=False, replayed=False)
         while self._batcher.warm_up(trial) is None:
             pass
 
@@ -83,15 +75,15 @@ class CosyVocoder(Vocoder[CosyCodes]):
                 hop = next(hops)
             if chunk.ends and segment.codes:
                 ready.append((len(segment.codes), True))
-            for codes, last in ready:
+            for count, last in ready:
                 offset = segment.start + segment.samples
-                job = _Hop(segment, codes, last, replayed=offset <= call.last_offset)
-                steps, due = self._decode(job), playback.due
+                replayed = offset <= call.last_offset
+                steps, due = self._decode(segment, count, last, replayed), playback.due
                 while (audio := await self._batcher.submit(steps, due=due)) is None:
                     pass
                 if last:
                     start += segment.samples
-                if not job.replayed:
+                if not replayed:
                     playback.add_audio(len(audio) / SAMPLE_RATE)
                     yield AudioChunk(
                         offset=offset,
@@ -108,17 +100,17 @@ class CosyVocoder(Vocoder[CosyCodes]):
     def check_health(self) -> None:
         self._batcher.check_health()
 
-    def _decode(self, hop: _Hop) -> HopSteps:
-        """Decode a hop in steps, so that a long one neither blocks others nor looks like a hang."""
-        segment, voice, device = hop.segment, hop.segment.voice, self._device
-        codes = device.tensor([*voice.prompt.tolist(), *segment.codes[: hop.codes]])
+    def _decode(self, segment: _SegmentState, count: int, last: bool, replayed: bool) -> HopSteps:
+        """Decode the first `count` codes in steps, so as not to block others or look hung."""
+        voice, device = segment.voice, self._device
+        codes = device.tensor([*voice.prompt.tolist(), *segment.codes[:count]])
         mel, speaker = device.floats(voice.mel), device.floats(voice.speaker)
-        for frames in self._flow(codes, mel, speaker, hop.last):  # noqa: B007
+        for frames in self._flow(codes, mel, speaker, last):  # noqa: B007
             yield None
         segment.mel.append(frames[sum(map(len, segment.mel)) :])
         mel, before = torch.cat(segment.mel).T, segment.samples
-        segment.samples = MEL_HOP * (mel.shape[1] - (0 if hop.last else UNSETTLED))
-        if hop.replayed:
+        segment.samples = MEL_HOP * (mel.shape[1] - (0 if last else UNSETTLED))
+        if replayed:  # its audio was sent before a restart, so only its frames are needed
             yield np.zeros(0, np.float32)
             return
         noise = self._hift.noise(segment.seed, segment.start // MEL_HOP, mel.shape[1])

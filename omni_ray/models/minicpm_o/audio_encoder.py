@@ -85,10 +85,8 @@ class StreamingWhisper(nn.Module):
         x = x + self.apm.embed_positions.weight[new]
         for number, layer in enumerate(self.apm.layers):
             attn, normed = layer.self_attn, layer.self_attn_layer_norm(x)
-            query, key, value = (
-                project(normed).view(len(x), attn.num_heads, -1).transpose(0, 1)
-                for project in (attn.q_proj, attn.k_proj, attn.v_proj)
-            )
+            qkv = attn.q_proj(normed), attn.k_proj(normed), attn.v_proj(normed)
+            query, key, value = (t.view(len(x), attn.num_heads, -1).transpose(0, 1) for t in qkv)
             keys, values = cache.extended(number, torch.stack([key, value])).chunk(2)
             mixed = scaled_dot_product_attention(query[None], keys, values, mask)[0]
             x = x + attn.out_proj(mixed.transpose(0, 1).flatten(1))

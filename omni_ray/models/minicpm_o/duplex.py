@@ -47,8 +47,6 @@ class _ContextWindow:
 
 
 class DuplexDecoder:
-    """The thinker's token loop for the duplex task, in which input and output alternate."""
-
     def __init__(self, llm: MiniLlm, prompts: MiniPrompts, options: MiniOptions) -> None:
         self._decoder, self._prompts, self._options = llm.decoder, prompts, options
         self._size = min(options.duplex_context, llm.context)

@@ -96,8 +96,6 @@ class _FlowRecipe(BaseModel):
 
 
 class MiniLayout:
-    """A checkpoint's validated configs, and the names of its speech assets."""
-
     def __init__(self, checkpoint: Checkpoint) -> None:
         self.checkpoint = checkpoint
         config = checkpoint.json("config.json")

@@ -1,4 +1,4 @@
-"""The thinker's Qwen3, as an engine that also keeps the hidden states that the talker needs."""
+"""The thinker's Qwen3, as an `Engine` that also keeps the hidden states that the talker needs."""
 
 from collections.abc import AsyncGenerator, Sequence
 from dataclasses import dataclass, field
@@ -19,14 +19,7 @@ from omni_ray.stages import Runtime
 from omni_ray.weights.quantisation import quantise
 
 ThinkerRow = int | Array  # a token, or a media embedding
-NOT_QWEN = (
-    "model_type",
-    "auto_map",
-    "architectures",
-    "audio_config",
-    "vision_config",
-    "tts_config",
-)
+NOT_QWEN = "model_type", "auto_map", "architectures", "audio_config", "vision_config", "tts_config"
 
 
 @dataclass(eq=False)
@@ -42,8 +35,6 @@ def build(config: dict[str, Any]) -> Any:
 
 
 class MiniLlm:
-    """An `Engine` on the `IncrementalDecoder` that duplex conversations also step."""
-
     def __init__(
         self, layout: MiniLayout, options: MiniOptions, runtime: Runtime, banned: list[int]
     ) -> None:

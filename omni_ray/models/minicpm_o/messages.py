@@ -20,11 +20,9 @@ class MiniThinkerVoice(VoiceFeatures):
 
 
 class EncodedUnit(Chunk):
-    """Encoder to thinker: one `DuplexInput`.
+    """Encoder to thinker: one `DuplexInput`."""
 
-    Its embeddings are not in `bulk`: to remake a lost reference would take a whole cache period.
-    """
-
+    # These are not in `bulk`: to remake a lost reference would take a whole cache period.
     audio_rows: Array
     image_rows: Array | None = None  # [frames, rows, width]
     text: str | None = None

@@ -47,8 +47,6 @@ CONTROLS = (
 
 
 class MiniPrompts:
-    """The tokenizer and chat template, and the tags that surround each kind of media."""
-
     def __init__(self, layout: MiniLayout, templates: Mapping[str, str]) -> None:
         checkpoint, self._numbers_images = layout.checkpoint, layout.config.use_image_id
         flattened = {name: FLATTENING + template for name, template in templates.items()}
@@ -82,9 +80,8 @@ class MiniPrompts:
                 rows += self._image(embeddings, EncodedSlices.of(item).across, images)
                 images += 1
         filler = self.ids[PLACEHOLDERS["audio"]]
-        media = [
-            MediaEmbeddings(n, row[None]) for n, row in enumerate(rows) if not isinstance(row, int)
-        ]
+        embedded = ((n, row) for n, row in enumerate(rows) if not isinstance(row, int))
+        media = [MediaEmbeddings(n, row[None]) for n, row in embedded]
         return Prompt([row if isinstance(row, int) else filler for row in rows], media)
 
     def audio(self, rows: Array) -> list[ThinkerRow]:

@@ -1,4 +1,4 @@
-"""The talker's network and its sampling."""
+"""The talker's Llama, which predicts codes from the thinker's tokens and hidden states."""
 
 from collections.abc import Sequence
 from typing import Any, NamedTuple
@@ -27,8 +27,6 @@ TalkerRow = int | TextToken  # a code, or a token
 
 
 class MiniSpeechLm(nn.Module):
-    """A Llama that predicts codes from the thinker's tokens and hidden states."""
-
     def __init__(self, shape: TtsShape) -> None:
         super().__init__()
         sizes = shape.model_dump(include=set(LlamaConfig().to_dict()))

@@ -15,8 +15,6 @@ M = TypeVar("M")
 
 
 class Projector(nn.Module):
-    """A two-layer MLP from one model's width to another's."""
-
     def __init__(self, n_in: int, n_out: int) -> None:
         super().__init__()
         self.linear1, self.linear2 = nn.Linear(n_in, n_out), nn.Linear(n_out, n_out)

@@ -49,10 +49,11 @@ class Piper(Model):
     def describe(self, where: str) -> ModelSpec:
         options = parse(PiperOptions, self.config.options, where)
         files = _voice_files(self.checkpoint)
-        chosen = [name for name in (options.voice, *options.voices) if name]
-        default = [DEFAULT_VOICE] if DEFAULT_VOICE in files else sorted(files)
+        names = [name for name in (options.voice, *options.voices) if name]
+        if not names:
+            names = [DEFAULT_VOICE] if DEFAULT_VOICE in files else sorted(files)
         self.speakers: dict[str, PiperSpeaker] = {}
-        for name in chosen or default:
+        for name in names:
             self.speakers |= self._speakers(name, files, options)
         routes: dict[Task, tuple[StageName, ...]] = {"speak": ("talker", "vocoder")}
         voices = tuple(self.speakers)
@@ -65,10 +66,10 @@ class Piper(Model):
         if runtime.stage == "talker":
             from omni_ray.models.piper.talker import PiperTalker
 
-            return PiperTalker(self, runtime)
+            return PiperTalker(self.checkpoint, self.speakers, runtime)
         from omni_ray.models.piper.vocoder import PiperVocoder
 
-        return PiperVocoder(self, runtime)
+        return PiperVocoder(self.checkpoint, self.speakers, runtime)
 
     def _speakers(
         self, name: str, files: dict[str, str], options: PiperOptions

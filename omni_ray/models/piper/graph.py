@@ -1,4 +1,4 @@
-"""Splits a Piper voice, which is one VITS graph, into four serialised ONNX models.
+"""Splits a Piper voice, which is one VITS graph, into four ONNX models.
 
 Exports name their tensors differently, so each cut is found by structure:
 
@@ -11,7 +11,7 @@ first upsampling needs most of its context, and the rest most of its time.
 
 import math
 from collections import deque
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from itertools import pairwise
 from pathlib import Path
 
@@ -24,12 +24,14 @@ FLOAT, INT64 = TensorProto.FLOAT, TensorProto.INT64
 
 
 class VoiceGraph:
+    """Finds the cuts in a voice's graph, and gives each part as a serialised model."""
+
     def __init__(self, path: Path) -> None:
         self._name = path.name
         self._model = onnx.load(path, load_external_data=False)
         self._nodes = list(self._model.graph.node)
         self._producers = {output: node for node in self._nodes for output in node.output}
-        self.has_speakers = any(value.name == "sid" for value in self._model.graph.input)
+        self._inputs = {value.name for value in self._model.graph.input}
         draws = [node for node in self._nodes if node.op_type == "RandomNormalLike"]
         if len(draws) != 2:
             raise self._unsupported("two random draws")
@@ -38,9 +40,9 @@ class VoiceGraph:
         # The draw is shaped like the mean, which is the alignment times one half of a Split.
         aligned = self._first("MatMul", self._upstream(draws[1].input[0]))
         self._prior = self._first("Split", self._upstream(aligned.input[1])).output
-        self._durations = self._first("Ceil", self._nodes).output[0]
+        self._durations = self._first("Ceil", iter(self._nodes)).output[0]
         decoding = list(self._downstream(self._latent))
-        upsampling = self._first("ConvTranspose", decoding)
+        upsampling = self._first("ConvTranspose", iter(decoding))
         on_path = {node.output[0] for node in decoding}
         earlier = (n for n in self._upstream(upsampling.input[0]) if n.output[0] in on_path)
         self._flow_output, kernel, *_ = self._first("Conv", earlier).input
@@ -49,6 +51,10 @@ class VoiceGraph:
         self._upsampled = second.input[0]
         self._audio = self._model.graph.output[0].name
         self._mask = self._find_mask(decoding)
+
+    @property
+    def has_speakers(self) -> bool:
+        return "sid" in self._inputs
 
     def prior(self) -> bytes:
         inputs = {"input": INT64, "input_lengths": INT64, "scales": FLOAT}
@@ -81,8 +87,9 @@ class VoiceGraph:
 
     def _receptive_fields(self) -> dict[str, float]:
         """How many frames of the latent, on each side, each later tensor depends on."""
-        reach, rate = {self._latent: 0.0}, {self._latent: 1}
-        for node in self._downstream(self._latent):
+        source = self._latent
+        reach, rate = {source: 0.0}, {source: 1}
+        for node in self._downstream(source):
             node_reach = max(reach.get(name, 0) for name in node.input)
             node_rate = max(rate.get(name, 1) for name in node.input)
             sizes = {a.name: a.ints[0] for a in node.attribute if a.ints}
@@ -137,12 +144,13 @@ class VoiceGraph:
                 queue += self._producers[name].input
                 yield self._producers[name]
 
-    def _first(self, kind: str, nodes: Iterable[NodeProto]) -> NodeProto:
+    def _first(self, kind: str, nodes: Iterator[NodeProto]) -> NodeProto:
         for node in nodes:
             if node.op_type == kind:
                 return node
         raise self._unsupported(f"a {kind} node")
 
     def _unsupported(self, missing: str) -> ConfigError:
-        problem = f"{self._name} is not a VITS graph as Piper exports it"
-        return ConfigError(f"{problem}: expected {missing}")
+        return ConfigError(
+            f"{self._name} is not a VITS graph as Piper exports it: expected {missing}"
+        )

@@ -9,7 +9,10 @@ class ClauseLatent(Message):
 
 
 class LatentChunk(TalkerChunk):
-    """One clause: its latent, and any word times. `offset` counts the latent frames before it."""
+    """The talker sends the vocoder one of these for each clause: its latent, and any word times.
+
+    `offset` is the number of latent frames in the clauses before it.
+    """
 
     bulk: ClauseLatent
 

@@ -1,4 +1,4 @@
-"""Turns words into phoneme ids with `piper`'s espeak-ng, and finds which belong to which word."""
+"""Turns words into phoneme ids, and finds which ids belong to which word."""
 
 from collections.abc import Sequence
 from difflib import SequenceMatcher
@@ -10,6 +10,8 @@ from omni_ray.text.spoken import SpokenWord
 
 
 class Phonemiser:
+    """One voice's espeak-ng front end, through the `piper` package."""
+
     def __init__(self, config: dict[str, Any]) -> None:
         self.config = PiperConfig.from_dict(config)
         self.english = self.config.espeak_voice.startswith("en")

@@ -1,6 +1,6 @@
 """Piper's talker: cuts text into clauses, and sends the vocoder a `LatentChunk` for each."""
 
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Mapping
 from dataclasses import dataclass
 
 import numpy as np
@@ -8,7 +8,7 @@ import numpy as np
 from omni_ray.checkpoint import Checkpoint
 from omni_ray.engines.sampling import rng_at
 from omni_ray.messages import Stream, TalkerOptions, TextInput, WordTime
-from omni_ray.models.piper import Piper, PiperSpeaker
+from omni_ray.models.piper import PiperSpeaker
 from omni_ray.models.piper.graph import VoiceGraph
 from omni_ray.models.piper.messages import ClauseLatent, LatentChunk, PiperTalkerResume
 from omni_ray.models.piper.phonemes import Phonemiser
@@ -36,15 +36,17 @@ class PiperTalker(Talker[TextInput]):
 
     input_type = TextInput
 
-    def __init__(self, model: Piper, runtime: Runtime) -> None:
-        self._speakers = model.speakers
+    def __init__(
+        self, checkpoint: Checkpoint, speakers: Mapping[str, PiperSpeaker], runtime: Runtime
+    ) -> None:
+        self._speakers = speakers
         self._batcher = Batcher[_ClauseJob, LatentChunk | None](
             lambda jobs: [self._sample_latent(job) for job in jobs], runtime
         )
         self._priors: dict[str, _VoicePrior] = {}
-        for name, speaker in model.speakers.items():
+        for name, speaker in speakers.items():
             if speaker.file not in self._priors:
-                self._priors[speaker.file] = _VoicePrior(model.checkpoint, speaker, runtime.threads)
+                self._priors[speaker.file] = _VoicePrior(checkpoint, speaker, runtime.threads)
                 self._batcher.warm_up(_ClauseJob(TalkerOptions(voice=name), 0, "1, 2, 3.", 0, 0))
 
     async def talk(
@@ -93,8 +95,9 @@ class PiperTalker(Talker[TextInput]):
                 if any(character.isalnum() for character in word.written)
             ]
         resume = PiperTalkerResume(clauses_done=job.number + 1, frames_done=job.offset + edges[-1])
-        bulk = ClauseLatent(latent=latent)
-        return LatentChunk(offset=job.offset, bulk=bulk, words=word_times, resume=resume)
+        return LatentChunk(
+            offset=job.offset, bulk=ClauseLatent(latent=latent), words=word_times, resume=resume
+        )
 
 
 class _VoicePrior:

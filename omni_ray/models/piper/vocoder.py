@@ -1,6 +1,6 @@
 """Piper's vocoder: turns each `LatentChunk` into audio, in chunks that start small and grow."""
 
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import aclosing
 from dataclasses import dataclass
@@ -8,8 +8,9 @@ from itertools import accumulate, pairwise
 
 import numpy as np
 
+from omni_ray.checkpoint import Checkpoint
 from omni_ray.messages import AudioChunk, Stream, VocoderOptions
-from omni_ray.models.piper import Piper, PiperSpeaker
+from omni_ray.models.piper import PiperSpeaker
 from omni_ray.models.piper.graph import VoiceGraph
 from omni_ray.models.piper.messages import LatentChunk, PiperVocoderResume
 from omni_ray.payload import Array
@@ -48,14 +49,20 @@ class PiperVocoder(Vocoder[LatentChunk]):
 
     input_type = LatentChunk
 
-    def __init__(self, model: Piper, runtime: Runtime) -> None:
-        self._speakers = model.speakers
+    def __init__(
+        self, checkpoint: Checkpoint, speakers: Mapping[str, PiperSpeaker], runtime: Runtime
+    ) -> None:
+        self._speakers = speakers
         self._streams, self._busy_at = 0, max(runtime.threads, 2)
         self._decoders: dict[str, _VoiceDecoder] = {}
-        self._batcher = Batcher(self._decode, runtime, lanes=runtime.threads)
-        for speaker in model.speakers.values():
+        self._batcher = Batcher[_ChunkJob, Array](
+            lambda jobs: [self._decoders[job.speaker.file].decode(job) for job in jobs],
+            runtime,
+            lanes=runtime.threads,
+        )
+        for speaker in speakers.values():
             if speaker.file not in self._decoders:
-                graph = VoiceGraph(model.checkpoint.path(speaker.file))
+                graph = VoiceGraph(checkpoint.path(speaker.file))
                 self._decoders[speaker.file] = _VoiceDecoder(graph, runtime.threads)
                 silence = np.zeros((graph.channels, 4 * FIRST_CHUNK), np.float32)
                 for first in (True, False):
@@ -80,9 +87,6 @@ class PiperVocoder(Vocoder[LatentChunk]):
 
     def check_health(self) -> None:
         self._batcher.check_health()
-
-    def _decode(self, jobs: list[_ChunkJob]) -> list[Array]:
-        return [self._decoders[job.speaker.file].decode(job) for job in jobs]
 
     async def _audio_chunks(
         self, call: Call, speaker: PiperSpeaker, inputs: AsyncIterator[LatentChunk]

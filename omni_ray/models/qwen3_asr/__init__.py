@@ -9,8 +9,6 @@ from omni_ray.stages import AudioInputSpec, ModelSpec, Runtime, Stage, StageName
 
 
 class Qwen3ASR(Model):
-    """The Qwen3-ASR family."""
-
     role = "asr"
     title = "a Qwen3-ASR model"
 

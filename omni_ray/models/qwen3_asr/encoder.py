@@ -1,7 +1,5 @@
 """Qwen3-ASR's encoder stage: windows of audio in, embeddings for the thinker out."""
 
-from functools import partial
-
 import numpy as np
 import torch
 from transformers import Qwen3ASREncoder, Qwen3ASREncoderConfig
@@ -18,8 +16,6 @@ from omni_ray.weights.modules import load_module
 
 
 class AsrEncoder(AudioTower):
-    """The audio tower and its two-layer projector."""
-
     shortest = 8000
 
     def __init__(
@@ -27,8 +23,7 @@ class AsrEncoder(AudioTower):
     ) -> None:
         config = Qwen3ASREncoderConfig(**layout.audio)
         self._placement = Placement.of(runtime, options.precision_on(runtime))
-        build = partial(_parts, config)
-        self._parts = load_module(build, checkpoint, layout.names, self._placement)
+        self._parts = load_module(lambda: _parts(config), checkpoint, layout.names, self._placement)
         self._activation = ACT2FN[config.activation_function]
         super().__init__(config, runtime)
 
@@ -43,10 +38,7 @@ class AsrEncoder(AudioTower):
 
 
 def _parts(config: Qwen3ASREncoderConfig) -> torch.nn.Module:
-    return torch.nn.ModuleDict(
-        {
-            "tower": Qwen3ASREncoder(config),
-            "first": torch.nn.Linear(config.d_model, config.d_model),
-            "second": torch.nn.Linear(config.d_model, config.output_dim),
-        }
-    )
+    """The audio tower and its two-layer projector."""
+    tower, width = Qwen3ASREncoder(config), config.d_model
+    first, second = torch.nn.Linear(width, width), torch.nn.Linear(width, config.output_dim)
+    return torch.nn.ModuleDict({"tower": tower, "first": first, "second": second})

@@ -32,11 +32,9 @@ TRANSFORMERS = {
 
 @dataclass(frozen=True)
 class AsrLayout:
-    """The audio and text configs, and the prefixes of the tensor names."""
-
     audio: dict[str, Any]
     text: dict[str, Any]
-    names: dict[str, str]
+    names: dict[str, str]  # tensor prefixes
 
     @classmethod
     def of(cls, checkpoint: Checkpoint) -> "AsrLayout":
@@ -44,9 +42,8 @@ class AsrLayout:
         config = whole.get("thinker_config") or whole
         if not (config.get("audio_config") and config.get("text_config")):
             # transformers would fill in default sizes, and then find no tensor that fits.
-            raise ConfigError(
-                f"config.json of '{checkpoint.name}' lacks audio_config or text_config"
-            )
+            problem = "lacks audio_config or text_config"
+            raise ConfigError(f"config.json of '{checkpoint.name}' {problem}")
         text: dict[str, Any] = {**config["text_config"], "model_type": "qwen3"}
         # With audio alone, the makers' three position axes are equal: ordinary rotary positions.
         rope = text.pop("rope_parameters", None) or {}

@@ -34,8 +34,6 @@ VLLM_ARGS = {"limit_mm_per_prompt": {"audio": 0}, "skip_tokenizer_init": True}
 
 
 class AsrThinker(Transcriber):
-    """Builds the prompt for a window, and parses the decoder's output."""
-
     def __init__(
         self, checkpoint: Checkpoint, layout: AsrLayout, options: EngineOptions, runtime: Runtime
     ) -> None:

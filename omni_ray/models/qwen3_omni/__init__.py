@@ -7,18 +7,10 @@ from pydantic import Field
 from omni_ray.checkpoint import Checkpoint
 from omni_ray.config import Count, parse
 from omni_ray.engines.base import EngineOptions
+from omni_ray.messages import StageName, Task
 from omni_ray.models.base import Model
 from omni_ray.models.common.templates import chat_templates, supports_tools
-from omni_ray.stages import (
-    STAGES,
-    AudioInputSpec,
-    ModelSpec,
-    MultimodalSpec,
-    Runtime,
-    Stage,
-    StageName,
-    Task,
-)
+from omni_ray.stages import STAGES, AudioInputSpec, ModelSpec, MultimodalSpec, Runtime, Stage
 
 _NAMED = (
     "ar arabic,de german,en english,es spanish,fr french,id indonesian,it italian,ja japanese,"
@@ -32,8 +24,6 @@ Pixels = Annotated[Count, Field(ge=4096)]
 
 
 class OmniOptions(EngineOptions):
-    """Qwen3-Omni's options in the config."""
-
     context: Count = 32_768
     image_pixels: Pixels = 1280 * 32 * 32
     video_pixels: Pixels = 768 * 32 * 32  # of each frame
@@ -43,8 +33,6 @@ class OmniOptions(EngineOptions):
 
 
 class Qwen3Omni(Model):
-    """The Qwen3-Omni family."""
-
     role = "omni"
     title = "a Qwen3-Omni model"
 

@@ -10,6 +10,7 @@ from typing import Any
 
 import numpy as np
 import torch
+from torch import Tensor
 
 from omni_ray.engines.prompt import text_positions
 from omni_ray.engines.sampling import Sampling, rng_at, sample
@@ -28,8 +29,6 @@ Frame = tuple[int, ...]
 
 @dataclass(eq=False)
 class Utterance:
-    """One utterance in progress."""
-
     prompt: OmniTalkerPrompt
     speaker: str
     seed: int
@@ -41,13 +40,11 @@ class Utterance:
 class CodeWriter:
     """Samples a frame's first code from the talker, and the others from its code predictor."""
 
-    def __init__(
-        self, talker: Any, temperature: float, placement: Placement, compiles: bool
-    ) -> None:
-        self._talker, self._config, self._placement = talker, talker.config, placement
+    def __init__(self, talker: Any, temperature: float, place: Placement, compiles: bool) -> None:
+        self._talker, self._config, self._placement = talker, talker.config, place
         self._predictor = talker.code_predictor
-        self._talker_steps = StaticShapeDecoder(talker.model, placement, compiles)
-        self._predictor_steps = StaticShapeDecoder(self._predictor.model, placement, compiles)
+        self._talker_steps = StaticShapeDecoder(talker.model, place, compiles)
+        self._predictor_steps = StaticShapeDecoder(self._predictor.model, place, compiles)
         self._tables = [talker.model.codec_embedding, *self._predictor.model.codec_embedding]
         self._sampling = Sampling(0, temperature=temperature, top_k=TOP_K, repetition_penalty=1.05)
         self._banned = np.zeros(self._config.text_config.vocab_size, np.float32)
@@ -71,9 +68,7 @@ class CodeWriter:
         earlier = [frame[0] for frame in utterance.frames]
         return sample(logits, replace(self._sampling, seed=utterance.seed), (), earlier, "talker")
 
-    def _predict(
-        self, batch: list[Utterance], hidden: torch.Tensor, firsts: list[int]
-    ) -> torch.Tensor:
+    def _predict(self, batch: list[Utterance], hidden: Tensor, firsts: list[int]) -> Tensor:
         """Complete the frames. The noise is made beforehand, so no logits leave the device."""
         heads, caches = self._predictor.lm_head, [SequenceKVCache() for _ in batch]
         shape = len(heads), self._predictor.config.vocab_size
@@ -91,7 +86,7 @@ class CodeWriter:
                 codes.append(logits.argmax(dim=1))
         return torch.stack(codes, dim=1)
 
-    def _pending_input(self, utterance: Utterance) -> tuple[torch.Tensor, Array]:
+    def _pending_input(self, utterance: Utterance) -> tuple[Tensor, Array]:
         """The rows that are not in the KV cache, and their positions. At first, that is all."""
         known, cached = utterance.prompt.positions, utterance.cache.length
         following = known.max(initial=-1) + 1 + max(cached - known.shape[1], 0)
@@ -104,28 +99,23 @@ class CodeWriter:
         later = text_positions(following, len(rows) - known.shape[1])
         return rows, np.concatenate([known, later], axis=1)
 
-    def _frame_rows(self, utterance: Utterance, first: int) -> torch.Tensor:
+    def _frame_rows(self, utterance: Utterance, first: int) -> Tensor:
         """The input for each frame from `first` on: its codes, plus the next text token."""
         books = self._placement.tensor(utterance.frames[first:]).T
         codes = torch.stack([table(b) for table, b in zip(self._tables, books, strict=True)]).sum(0)
         text = [self._text_row(utterance, n + 1) for n in range(first, len(utterance.frames))]
         return codes + self._project_text(text)
 
-    def _prompt_rows(self, utterance: Utterance) -> torch.Tensor:
+    def _prompt_rows(self, utterance: Utterance) -> Tensor:
         prompt, config, talker = utterance.prompt, self._config, self._talker
         users = self._placement.floats(prompt.rows)
         is_media = self._placement.tensor(prompt.is_media)
         as_media, as_text = talker.hidden_projection(users), talker.text_projection(users)
         pad, begin, _ = prompt.marks
         text = self._project_text([*prompt.header, pad, pad, pad, pad, begin, utterance.text[0]])
-        codes = [
-            config.codec_nothink_id,
-            config.codec_think_bos_id,
-            config.codec_think_eos_id,
-            config.speaker_id[utterance.speaker],
-            config.codec_pad_id,
-            config.codec_bos_id,
-        ]
+        no_think = [config.codec_nothink_id, config.codec_think_bos_id, config.codec_think_eos_id]
+        speaker = config.speaker_id[utterance.speaker]
+        codes = [*no_think, speaker, config.codec_pad_id, config.codec_bos_id]
         text[-len(codes) :] += self._tables[0](self._placement.tensor(codes))
         return torch.cat([torch.where(is_media[:, None], as_media, as_text), text])
 
@@ -136,7 +126,7 @@ class CodeWriter:
         row: Array = utterance.text[number] if number < count else end if number == count else pad
         return row
 
-    def _project_text(self, embeddings: Sequence[Array]) -> torch.Tensor:
+    def _project_text(self, embeddings: Sequence[Array]) -> Tensor:
         stacked = self._placement.floats(np.stack(embeddings))
-        rows: torch.Tensor = self._talker.text_projection(stacked)
+        rows: Tensor = self._talker.text_projection(stacked)
         return rows

@@ -25,10 +25,8 @@ class OmniEncoder(AudioTower):
         self._towers = modules.load("encoder", checkpoint, config, self._placement)
         self._vision = config.thinker_config.vision_config
         settings = checkpoint.optional_json("preprocessor_config.json")
-        self._mean, self._std = (
-            self._placement.tensor(settings.get(key, [0.5] * 3))
-            for key in ("image_mean", "image_std")
-        )
+        self._mean = self._placement.tensor(settings.get("image_mean", [0.5] * 3))
+        self._std = self._placement.tensor(settings.get("image_std", [0.5] * 3))
         self._vision_batcher = Batcher[Array, Array](
             lambda batch: [*map(self._embed_frames, batch)], runtime
         )

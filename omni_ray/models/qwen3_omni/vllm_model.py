@@ -6,12 +6,10 @@ vLLM's own class takes audio only as spectrograms, and would run its own towers.
 from typing import Any
 
 import torch
-from vllm.model_executor.models.qwen3_omni_moe_thinker import (
-    Qwen3OmniMoeThinkerForConditionalGeneration,
-)
+from vllm.model_executor.models import qwen3_omni_moe_thinker
 
 
-class EmbeddedThinker(Qwen3OmniMoeThinkerForConditionalGeneration):
+class EmbeddedThinker(qwen3_omni_moe_thinker.Qwen3OmniMoeThinkerForConditionalGeneration):
     """Takes embeddings and M-RoPE positions as they are, from each multimodal item."""
 
     def embed_multimodal(self, **items: Any) -> list[torch.Tensor]:

@@ -39,8 +39,6 @@ class _Code2WavState:
 
 
 class OmniVocoder(Vocoder[OmniCodes]):
-    """Decodes each chunk of codes as it arrives."""
-
     input_type = OmniCodes
 
     def __init__(self, checkpoint: Checkpoint, options: OmniOptions, runtime: Runtime) -> None:

@@ -50,7 +50,8 @@ class Whisper(Model):
         if runtime.stage == "encoder":
             from omni_ray.models.whisper.encoder import WhisperEncoder
 
-            return WhisperEncoder(self, runtime)
+            return WhisperEncoder(self.checkpoint, self.options, runtime)
         from omni_ray.models.whisper.thinker import WhisperThinker
 
-        return WhisperThinker(self, runtime)
+        assert self.spec.audio_input
+        return WhisperThinker(self.checkpoint, self.options, self.spec.audio_input, runtime)

@@ -16,6 +16,8 @@ NO_REPEATS = 4  # tokens
 
 @dataclass(frozen=True)
 class WindowRequest:
+    """An encoded window, and how to decode it."""
+
     encoded: EncoderStates
     seconds: float
     options: TranscribeOptions

@@ -6,10 +6,11 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from omni_ray.checkpoint import Checkpoint
 from omni_ray.engines.sampling import Sampling
 from omni_ray.engines.scheduler import Scheduler
 from omni_ray.messages import TranscribeOptions
-from omni_ray.models.whisper import Whisper
+from omni_ray.models.whisper import WhisperOptions
 from omni_ray.models.whisper.decode_pass import DecodePass, WindowRequest
 from omni_ray.models.whisper.messages import EncoderStates
 from omni_ray.models.whisper.runner import WhisperRunner
@@ -29,6 +30,8 @@ NO_SPEECH, UNSURE = 0.6, -1.0
 
 @dataclass(frozen=True)
 class Hypothesis:
+    """The result of one decode pass."""
+
     language: str
     tokens: list[int]
     attention: list[Array]  # for each token and for the end, if word times were asked for
@@ -40,13 +43,15 @@ class Hypothesis:
 class WindowDecoder:
     """Runs decode passes on a continuous-batching scheduler, and picks the one to keep."""
 
-    def __init__(self, model: Whisper, vocab: Vocabulary, runtime: Runtime) -> None:
+    def __init__(
+        self, checkpoint: Checkpoint, vocab: Vocabulary, options: WhisperOptions, runtime: Runtime
+    ) -> None:
         self._vocab = vocab
-        runner = WhisperRunner(model.checkpoint, model.options.precision == "int8", runtime.threads)
-        blank = np.zeros((300, model.checkpoint.json("config.json")["d_model"]), np.float32)
+        runner = WhisperRunner(checkpoint, options.precision == "int8", runtime.threads)
+        blank = np.zeros((300, checkpoint.json("config.json")["d_model"]), np.float32)
         encoded = EncoderStates(states=blank, bias=blank[:, 0])
         warm_up = self._new_pass(WindowRequest(encoded, 1, TranscribeOptions()))
-        self.engine = Scheduler(runner, runtime, model.options.max_batch, warm_up)
+        self.engine = Scheduler(runner, runtime, options.max_batch, warm_up)
 
     async def decode(self, request: WindowRequest) -> Hypothesis:
         first = await self._without_loop(request)

@@ -4,11 +4,12 @@ from collections.abc import AsyncIterator
 
 import numpy as np
 
+from omni_ray.checkpoint import Checkpoint
 from omni_ray.engines.onnx.graph import Inputs, new_graph
 from omni_ray.errors import BadPayload
 from omni_ray.media.mel import log_mel
 from omni_ray.messages import AudioInput, EncodedMedia, MediaInput, Stream
-from omni_ray.models.whisper import SAMPLE_RATE, WINDOW_SECONDS, Whisper
+from omni_ray.models.whisper import SAMPLE_RATE, WINDOW_SECONDS, WhisperOptions
 from omni_ray.models.whisper.graphs import WhisperLayers
 from omni_ray.models.whisper.messages import EncoderStates
 from omni_ray.models.whisper.padding import FRAME_SAMPLES, layout
@@ -24,8 +25,8 @@ WINDOW = WINDOW_SECONDS * SAMPLE_RATE
 class WhisperEncoder(Encoder):
     """Unbatched: one window already fills a CPU, so a batch would only delay its first member."""
 
-    def __init__(self, model: Whisper, runtime: Runtime) -> None:
-        config, options = model.checkpoint.json("config.json"), model.options
+    def __init__(self, checkpoint: Checkpoint, options: WhisperOptions, runtime: Runtime) -> None:
+        config = checkpoint.json("config.json")
         self._bins, self._sampled = config["num_mel_bins"], options.padding == "sampled"
         inputs: Inputs = {
             "mel": (np.float32, [1, self._bins, "steps"]),
@@ -34,7 +35,7 @@ class WhisperEncoder(Encoder):
             "bias": (np.float32, [1, 1, "frames", "frames"]),
         }
         with new_graph(options.precision == "int8") as graph:
-            states = WhisperLayers(graph, Weights(model.checkpoint), config, "encoder").states()
+            states = WhisperLayers(graph, Weights(checkpoint), config, "encoder").states()
             self._session = graph.open(inputs, {"states": states}, runtime.threads)
         self._batcher = Batcher[Array, EncoderStates](
             lambda clips: [self._encode(clip) for clip in clips], runtime

@@ -23,7 +23,7 @@ class WhisperLayers:
 
     def states(self) -> str:
         """The encoder's hidden states, from `mel` and the arrays of a `FrameLayout`."""
-        graph, op, heads, x = self._graph, self._graph.op, self._heads, "mel"
+        graph, op, x = self._graph, self._graph.op, "mel"
         for name, stride in (("conv1", 1), ("conv2", 2)):
             x = op("Gelu", op("Conv", x, *self._affine(name), pads=[1, 1], strides=[stride]))
         x = op("Gather", op("Transpose", x, perm=[0, 2, 1]), "sources", axis=1)
@@ -32,7 +32,9 @@ class WhisperLayers:
         for at in self._layers:
             normed = self._norm(x, f"{at}.self_attn_layer_norm")
             qkv = [self._project(normed, f"{at}.self_attn", part) for part in "qkv"]
-            attended = op("MultiHeadAttention", *qkv, "", "", "bias", domain=FUSED, num_heads=heads)
+            attended = op(
+                "MultiHeadAttention", *qkv, "", "", "bias", domain=FUSED, num_heads=self._heads
+            )
             x = self._mlp(op("Add", x, self._linear(attended, f"{at}.self_attn.out_proj")), at)
         return self._norm(x, "layer_norm")
 

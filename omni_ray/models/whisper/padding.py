@@ -19,6 +19,8 @@ MARGIN, SAMPLE, TAIL = 12, 100, 4
 
 @dataclass(frozen=True)
 class FrameLayout:
+    """The frames to compute."""
+
     convolved: int  # frames that go through the convolutions
     sources: Array  # for each computed frame, which of those it starts from,
     positions: Array  # its position,

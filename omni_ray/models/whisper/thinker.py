@@ -1,34 +1,42 @@
 """Whisper's thinker: one chunk of transcript for each encoded window."""
 
-from asyncio import Lock, to_thread
+import asyncio
 from collections.abc import AsyncIterator
 from contextlib import aclosing
 
+from omni_ray.checkpoint import Checkpoint
 from omni_ray.messages import EncodedMedia, Stream, TranscribeOptions, TranscriptChunk
-from omni_ray.models.whisper import Whisper
+from omni_ray.models.whisper import WhisperOptions
 from omni_ray.models.whisper.decode_pass import WindowRequest
 from omni_ray.models.whisper.decoder import Hypothesis, WindowDecoder
 from omni_ray.models.whisper.messages import EncoderStates
 from omni_ray.models.whisper.vocabulary import Vocabulary
 from omni_ray.models.whisper.words import timed_words
 from omni_ray.runtime.streams import in_order, numbered
-from omni_ray.stages import Call, Runtime, Thinker
+from omni_ray.stages import AudioInputSpec, Call, Runtime, Thinker
 
 
 class WhisperThinker(Thinker):
     """Decodes several windows at once. The first with words in it sets the language of the rest."""
 
-    def __init__(self, model: Whisper, runtime: Runtime) -> None:
-        assert model.spec.audio_input
-        self._vocab = Vocabulary(model.checkpoint, model.spec.audio_input.languages)
-        self._decoder = WindowDecoder(model, self._vocab, runtime)
+    def __init__(
+        self,
+        checkpoint: Checkpoint,
+        options: WhisperOptions,
+        audio_input: AudioInputSpec,
+        runtime: Runtime,
+    ) -> None:
+        self._vocabulary = Vocabulary(checkpoint, audio_input.languages)
+        self._decoder = WindowDecoder(checkpoint, self._vocabulary, options, runtime)
 
     async def transcribe(
         self, call: Call, options: TranscribeOptions, windows: AsyncIterator[EncodedMedia]
     ) -> Stream[TranscriptChunk]:
-        prompt = await to_thread(self._vocab.prompt, options.prompt) if options.prompt else ()
+        prompt = tuple[int, ...]()
+        if options.prompt:
+            prompt = await asyncio.to_thread(self._vocabulary.prompt, options.prompt)
         language = (TranscriptChunk.of(call.emitted[-1]) if call.emitted else options).language
-        detecting_language = Lock()
+        detecting_language = asyncio.Lock()
 
         async def decode(number: int, window: EncodedMedia) -> Hypothesis:
             encoded, seed = EncoderStates.of(window.bulk), call.seed + number
@@ -55,18 +63,19 @@ class WhisperThinker(Thinker):
     async def _chunk(
         self, number: int, window: EncodedMedia, hypothesis: Hypothesis, language: str | None
     ) -> TranscriptChunk:
-        tokenizer, tokens, words = self._vocab.tokenizer, hypothesis.tokens, None
-        start, seconds = window.start, window.seconds
-        if attention := hypothesis.attention:
-            words = await to_thread(timed_words, tokenizer, tokens, attention, seconds, start)
+        tokenizer, tokens, words = self._vocabulary.tokenizer, hypothesis.tokens, None
+        if hypothesis.attention:
+            words = await asyncio.to_thread(
+                timed_words, tokenizer, tokens, hypothesis.attention, window.seconds, window.start
+            )
         return TranscriptChunk(
             offset=number,
             consumed=number + 1,
             text=tokenizer.decode(tokens),
             tokens=tokens,
             language=language,
-            start=start,
-            end=start + seconds,
+            start=window.start,
+            end=window.start + window.seconds,
             logprob=hypothesis.logprob,
             no_speech=hypothesis.no_speech,
             words=words,

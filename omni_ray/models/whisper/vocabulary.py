@@ -1,4 +1,4 @@
-"""Whisper's tokenizer, and its token ids: text, then `end` and other controls, then timestamps."""
+"""Whisper's tokenizer, and the control tokens that open a transcript."""
 
 from collections.abc import Iterable
 
@@ -14,13 +14,15 @@ PROMPT_TOKENS = CONTEXT // 2 - 5
 
 
 class Vocabulary:
+    """Token ids. Text comes before `end`, and timestamps from `first_time` on."""
+
     def __init__(self, checkpoint: Checkpoint, languages: Iterable[str]) -> None:
         folder = checkpoint.gather(TOKENIZER_FILES)
         self.tokenizer = AutoTokenizer.from_pretrained(folder).backend_tokenizer
         self._safe = SafeTokenizer(self.tokenizer)
         self.languages = {code: self._token(code) for code in languages}
         self.end, self.start = self._token("endoftext"), self._token("startoftranscript")
-        self.first_time = self._token("notimestamps") + 1  # the first timestamp's id
+        self.first_time = self._token("notimestamps") + 1
         self.no_speech = self.first_time - 2  # its name changed between releases
         config = checkpoint.json("config.json") | checkpoint.optional_json("generation_config.json")
         controls = range(self.end + 1, self.first_time)

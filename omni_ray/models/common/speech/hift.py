@@ -61,8 +61,6 @@ class ResBlock(nn.Module):
 
 
 class F0Predictor(nn.Module):
-    """Predicts each mel frame's f0, in Hz."""
-
     def __init__(self, width: int, causal: bool) -> None:
         super().__init__()
         first = PaddedConv(MEL_BINS, width, *((4, 3) if causal else (3, None)))
@@ -71,6 +69,7 @@ class F0Predictor(nn.Module):
         self.classifier = nn.Linear(width, 1)
 
     def forward(self, mel: Tensor) -> Tensor:
+        """Each mel frame's f0, in Hz."""
         x = mel.to(self.classifier.weight.dtype)
         for conv in self.condnet.values():
             x = elu(conv(x))
@@ -91,16 +90,14 @@ class Hift(nn.Module):
         self.ups, self.resblocks = nn.ModuleList(), nn.ModuleList()
         self.source_downs, self.source_resblocks = nn.ModuleList(), nn.ModuleList()
         for level, rate in enumerate(shape.upsample_rates):
-            size, width = shape.upsample_kernel_sizes[level], width // 2
-            self.ups.append(
-                PaddedConv(2 * width, width, size, 0)
-                if causal
-                else nn.ConvTranspose1d(2 * width, width, size, rate, (size - rate) // 2)
-            )
+            size, n_in, width = shape.upsample_kernel_sizes[level], width, width // 2
+            if causal:
+                self.ups.append(PaddedConv(n_in, width, size, 0))
+            else:
+                self.ups.append(nn.ConvTranspose1d(n_in, width, size, rate, (size - rate) // 2))
             stride = math.prod(shape.upsample_rates[level + 1 :])
-            self.source_downs.append(
-                nn.Conv1d(FFT + 2, width, 2 * stride if stride > 1 else 1, stride)
-            )
+            kernel = 2 * stride if stride > 1 else 1
+            self.source_downs.append(nn.Conv1d(FFT + 2, width, kernel, stride))
             source = shape.source_resblock_kernel_sizes, shape.source_resblock_dilation_sizes
             self.source_resblocks.append(ResBlock(width, source[0][level], source[1][level], ahead))
             blocks = zip(shape.resblock_kernel_sizes, shape.resblock_dilation_sizes, strict=True)
