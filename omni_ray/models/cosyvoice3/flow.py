@@ -7,7 +7,15 @@ import torch
 from torch import Tensor, nn
 from torch.nn.functional import gelu, mish, normalize, pad, scaled_dot_product_attention, silu
 
-from omni_ray.models.common.speech import flow as cfm
+from omni_ray.models.common.speech.flow import (
+    TIME_WIDTH,
+    Lookahead,
+    layers,
+    modulated,
+    solve_conditioned,
+    starting_noise,
+    timestep_mlp,
+)
 from omni_ray.models.common.speech.shapes import FRAMES_PER_CODE, MEL_BINS
 from omni_ray.models.cosyvoice3.recipe import CosyDitShape, CosyFlowShape
 
@@ -15,11 +23,13 @@ POSITION_REACH, POSITION_GROUPS = 31, 16  # of the convolutional position embedd
 
 
 class CosyDitAttention(nn.Module):
+    """Self-attention with RoPE."""
+
     def __init__(self, shape: CosyDitShape) -> None:
         super().__init__()
         self.heads, inner = shape.heads, shape.heads * shape.dim_head
         self.to_q, self.to_k, self.to_v = (nn.Linear(shape.dim, inner) for _ in range(3))
-        self.to_out = cfm.layers({0: nn.Linear(inner, shape.dim)})
+        self.to_out = layers({0: nn.Linear(inner, shape.dim)})
 
     def forward(self, x: Tensor, rope: Tensor, mask: Tensor | None) -> Tensor:
         parts = _apply_rope(self.to_q(x), rope), _apply_rope(self.to_k(x), rope), self.to_v(x)
@@ -30,19 +40,21 @@ class CosyDitAttention(nn.Module):
 
 
 class CosyDitBlock(nn.Module):
+    """Attention and a feed-forward layer, under adaLN."""
+
     def __init__(self, shape: CosyDitShape) -> None:
         super().__init__()
         width, inner = shape.dim, shape.dim * shape.ff_mult
         self.attn_norm = nn.ModuleDict({"linear": nn.Linear(width, 6 * width)})
         self.attn = CosyDitAttention(shape)
-        up, down = cfm.layers({0: nn.Linear(width, inner)}), nn.Linear(inner, width)
-        self.ff = nn.ModuleDict({"ff": cfm.layers({0: up, 2: down})})
+        up, down = layers({0: nn.Linear(width, inner)}), nn.Linear(inner, width)
+        self.ff = nn.ModuleDict({"ff": layers({0: up, 2: down})})
 
     def forward(self, x: Tensor, time: Tensor, rope: Tensor, mask: Tensor | None) -> Tensor:
         attn_mod, ff_mod = self.attn_norm["linear"](time).view(2, 3, -1)  # shift, scale, gate
-        x = x + attn_mod[2] * self.attn(cfm.modulated(x, attn_mod[0], attn_mod[1]), rope, mask)
+        x = x + attn_mod[2] * self.attn(modulated(x, attn_mod[0], attn_mod[1]), rope, mask)
         up, down = self.get_submodule("ff.ff.0.0"), self.get_submodule("ff.ff.2")
-        inner = gelu(up(cfm.modulated(x, ff_mod[0], ff_mod[1])), approximate="tanh")
+        inner = gelu(up(modulated(x, ff_mod[0], ff_mod[1])), approximate="tanh")
         result: Tensor = x + ff_mod[2] * down(inner)
         return result
 
@@ -53,13 +65,14 @@ class CosyDit(nn.Module):
     def __init__(self, shape: CosyDitShape) -> None:
         super().__init__()
         self.shape, width = shape, shape.dim
-        self.time_embed = nn.ModuleDict({"time_mlp": cfm.timestep_mlp(width)})
+        self.time_embed = nn.ModuleDict({"time_mlp": timestep_mlp(width)})
         positions = {
             name: nn.Sequential(nn.Conv1d(width, width, POSITION_REACH, groups=POSITION_GROUPS))
             for name in ("conv1", "conv2")
         }
-        proj = nn.Linear(4 * MEL_BINS, width)
-        self.input_embed = nn.ModuleDict({"proj": proj, "conv_pos_embed": nn.ModuleDict(positions)})
+        self.input_embed = nn.ModuleDict(
+            {"proj": nn.Linear(4 * MEL_BINS, width), "conv_pos_embed": nn.ModuleDict(positions)}
+        )
         self.transformer_blocks = nn.ModuleList(CosyDitBlock(shape) for _ in range(shape.depth))
         self.norm_out = nn.ModuleDict({"linear": nn.Linear(width, 2 * width)})
         self.proj_out = nn.Linear(width, MEL_BINS)
@@ -67,7 +80,7 @@ class CosyDit(nn.Module):
     def forward(self, x: Tensor, t: float, streaming: bool) -> Tensor:
         """`x` is `[batch, frames, 4 * bins]`: the noisy mel, prompt, codes and speaker."""
         shape, device = self.shape, x.device
-        angles = 1000 * t * torch.logspace(0, -4, cfm.TIME_WIDTH // 2, device=device)
+        angles = 1000 * t * torch.logspace(0, -4, TIME_WIDTH // 2, device=device)
         time = silu(self.time_embed["time_mlp"](torch.cat([angles.sin(), angles.cos()])))
         x = self.input_embed["proj"](x)
         positions = x.transpose(1, 2)
@@ -82,7 +95,7 @@ class CosyDit(nn.Module):
         for block in self.transformer_blocks:
             x = block(x, time, rope, mask)
         scale, shift = self.norm_out["linear"](time).chunk(2)
-        velocity: Tensor = self.proj_out(cfm.modulated(x, shift, scale))
+        velocity: Tensor = self.proj_out(modulated(x, shift, scale))
         return velocity
 
 
@@ -94,22 +107,26 @@ class CosyFlow(nn.Module):
         self.guidance = shape.decoder.cfm_params.content.inference_cfg_rate
         self.input_embedding = nn.Embedding(shape.vocab_size, MEL_BINS)
         self.spk_embed_affine_layer = nn.Linear(shape.spk_embed_dim, MEL_BINS)
-        self.pre_lookahead_layer = cfm.Lookahead(MEL_BINS, shape.pre_lookahead_layer.channels)
+        self.pre_lookahead_layer = Lookahead(MEL_BINS, shape.pre_lookahead_layer.channels)
         self.decoder = nn.ModuleDict({"estimator": CosyDit(shape.decoder.estimator)})
 
     def forward(
         self, codes: Tensor, prompt: Tensor, speaker: Tensor, last: bool
     ) -> Iterator[Tensor]:
-        """The frames after the `prompt`, at each solver step. Its codes begin `codes`."""
+        """The frames after the `prompt`, at each solver step. Its codes begin `codes`.
+
+        Until the `last` call, attention is block-causal, so earlier frames never change.
+        """
         content, _ = self.pre_lookahead_layer(self.input_embedding(codes), last)
         content = content.repeat_interleave(FRAMES_PER_CODE, dim=0)
         timbre = self.spk_embed_affine_layer(normalize(speaker, dim=0)).expand_as(content)
         known = pad(prompt, (0, 0, 0, len(content) - len(prompt)))
         conditions = torch.cat([known, content, timbre], dim=1)
-        dit = self.decoder["estimator"]
-        # Until the `last` call, attention is block-causal, so earlier frames never change.
-        mels = cfm.solve_conditioned(lambda _, t, x: dit(x, t, not last), conditions, self.guidance)
-        return (mel[len(prompt) :] for mel in mels)
+        dit, noise = self.decoder["estimator"], starting_noise(codes.device)[: len(content)]
+        steps = solve_conditioned(
+            lambda _, t, x: dit(x, t, not last), conditions, noise, self.guidance
+        )
+        return (mel[len(prompt) :] for mel in steps)
 
 
 def _apply_rope(x: Tensor, rope: Tensor) -> Tensor:

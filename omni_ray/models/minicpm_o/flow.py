@@ -4,13 +4,22 @@ import torch
 from torch import Tensor, nn
 from torch.nn.functional import gelu, mish, normalize, scaled_dot_product_attention
 
-from omni_ray.models.common.speech import flow as cfm
+from omni_ray.models.common.speech.flow import (
+    TIME_WIDTH,
+    layers,
+    modulated,
+    solve_conditioned,
+    starting_noise,
+    timestep_mlp,
+)
 from omni_ray.models.common.speech.shapes import MEL_BINS
 from omni_ray.models.minicpm_o.conformer import TAIL, Conformer, FlowCache
 from omni_ray.models.minicpm_o.layout import MiniDitShape, MiniFlowShape
 
 
 class MiniDitAttention(nn.Module):
+    """Self-attention with QK norm, over the chunk and its KV cache."""
+
     def __init__(self, shape: MiniDitShape) -> None:
         super().__init__()
         self.heads, inner = shape.num_heads, shape.num_heads * shape.head_dim
@@ -19,8 +28,10 @@ class MiniDitAttention(nn.Module):
         self.proj = nn.Linear(inner, shape.hidden_size)
 
     def forward(self, x: Tensor, cache: FlowCache, step: int) -> Tensor:
-        parts = self.to_q(x), self.to_k(x), self.to_v(x)
-        query, key, value = (part.unflatten(2, (self.heads, -1)).transpose(1, 2) for part in parts)
+        query, key, value = (
+            project(x).unflatten(2, (self.heads, -1)).transpose(1, 2)
+            for project in (self.to_q, self.to_k, self.to_v)
+        )
         kv = torch.stack([self.k_norm(key), value])
         if (self, step) in cache.tensors:  # newest first, like the makers: it affects eviction
             kv = torch.cat([kv, cache.tensors[self, step]], dim=3)
@@ -31,24 +42,25 @@ class MiniDitAttention(nn.Module):
 
 
 class MiniDitBlock(nn.Module):
+    """Attention, causal convolutions and an MLP, under adaLN."""
+
     def __init__(self, shape: MiniDitShape) -> None:
         super().__init__()
         width, inner = shape.hidden_size, int(shape.hidden_size * shape.mlp_ratio)
         self.attn = MiniDitAttention(shape)
         self.mlp = nn.ModuleDict({"fc1": nn.Linear(width, inner), "fc2": nn.Linear(inner, width)})
         first, second = nn.Conv1d(width, width, 3), nn.Conv1d(width, width, 3)
-        block = cfm.layers({1: first, 3: nn.LayerNorm(width), 6: second})
-        self.conv = nn.ModuleDict({"block": block})
+        self.conv = nn.ModuleDict({"block": layers({1: first, 3: nn.LayerNorm(width), 6: second})})
         self.adaLN_modulation = nn.Sequential(nn.SiLU(), nn.Linear(width, 9 * width))
 
     def forward(self, x: Tensor, time: Tensor, cache: FlowCache, step: int) -> Tensor:
         # Each has a shift, a scale and a gate.
         attn_mod, mlp_mod, conv_mod = self.adaLN_modulation(time).view(3, 3, -1)
-        x = x + attn_mod[2] * self.attn(cfm.modulated(x, attn_mod[0], attn_mod[1]), cache, step)
+        x = x + attn_mod[2] * self.attn(modulated(x, attn_mod[0], attn_mod[1]), cache, step)
         first, norm, second = self.conv["block"].children()
-        inner = cache.convolved((first, step), first, cfm.modulated(x, conv_mod[0], conv_mod[1]))
+        inner = cache.convolved((first, step), first, modulated(x, conv_mod[0], conv_mod[1]))
         x = x + conv_mod[2] * cache.convolved((second, step), second, mish(norm(inner)))
-        inner = gelu(self.mlp["fc1"](cfm.modulated(x, mlp_mod[0], mlp_mod[1])), approximate="tanh")
+        inner = gelu(self.mlp["fc1"](modulated(x, mlp_mod[0], mlp_mod[1])), approximate="tanh")
         result: Tensor = x + mlp_mod[2] * self.mlp["fc2"](inner)
         return result
 
@@ -59,26 +71,29 @@ class MiniDit(nn.Module):
     def __init__(self, shape: MiniDitShape) -> None:
         super().__init__()
         width = shape.hidden_size
-        self.t_embedder = nn.ModuleDict({"mlp": cfm.timestep_mlp(width)})
+        self.t_embedder = nn.ModuleDict({"mlp": timestep_mlp(width)})
         self.in_proj = nn.Linear(4 * MEL_BINS, width)
         self.blocks = nn.ModuleList(MiniDitBlock(shape) for _ in range(shape.depth))
         modulation = nn.Sequential(nn.SiLU(), nn.Linear(width, 2 * width))
-        linear = nn.Linear(width, MEL_BINS)
-        self.final_layer = nn.ModuleDict({"adaLN_modulation": modulation, "linear": linear})
+        self.final_layer = nn.ModuleDict(
+            {"adaLN_modulation": modulation, "linear": nn.Linear(width, MEL_BINS)}
+        )
 
     def forward(self, x: Tensor, t: float, cache: FlowCache, step: int) -> Tensor:
-        half = cfm.TIME_WIDTH // 2
+        half = TIME_WIDTH // 2
         angles = 1000 * t * 10_000 ** -(torch.arange(half, device=x.device) / half)
         time = self.t_embedder["mlp"](torch.cat([angles.cos(), angles.sin()]))
         x = self.in_proj(x)
         for block in self.blocks:
             x = block(x, time, cache, step)
         shift, scale = self.final_layer["adaLN_modulation"](time).chunk(2)
-        velocity: Tensor = self.final_layer["linear"](cfm.modulated(x, shift, scale))
+        velocity: Tensor = self.final_layer["linear"](modulated(x, shift, scale))
         return velocity
 
 
 class MiniFlow(nn.Module):
+    """Turns a stream's next chunk of codes into mel frames."""
+
     def __init__(self, shape: MiniFlowShape) -> None:
         super().__init__()
         self.guidance = shape.decoder.inference_cfg_rate
@@ -103,8 +118,8 @@ class MiniFlow(nn.Module):
         conditions = torch.cat([content, timbre, known], dim=1)
         start = min(cache.frames, cache.voice_frames + TAIL)
         cache.frames += len(content)
-        dit = self.decoder["estimator"]
-        *_, mel = cfm.solve_conditioned(
-            lambda step, t, x: dit(x, t, cache, step), conditions, self.guidance, start
+        dit, noise = self.decoder["estimator"], starting_noise(codes.device)[start:][: len(content)]
+        *_, mel = solve_conditioned(
+            lambda step, t, x: dit(x, t, cache, step), conditions, noise, self.guidance
         )
         return mel

@@ -36,10 +36,9 @@ def solve(velocity: Velocity, noise: Tensor, guidance: float) -> Iterator[Tensor
 
 
 def solve_conditioned(
-    estimator: Velocity, conditions: Tensor, guidance: float, start: int = 0
+    estimator: Velocity, conditions: Tensor, noise: Tensor, guidance: float
 ) -> Iterator[Tensor]:
-    """`solve` from frame `start` of the fixed noise. Conditions follow each frame's mel bins."""
-    noise = starting_noise(conditions.device)[start:][: len(conditions)]
+    """`solve`, for an estimator that takes each mel frame followed by its conditions."""
     batch = with_blank(conditions)
     return solve(lambda n, t, mel: estimator(n, t, torch.cat([mel, batch], dim=2)), noise, guidance)
 
