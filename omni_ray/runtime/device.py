@@ -14,7 +14,7 @@ DTYPES = {"float32": torch.float32, "bfloat16": torch.bfloat16, "float16": torch
 
 @dataclass(frozen=True)
 class Placement:
-    """A device and a float dtype. `floats` makes a tensor in both; `exact` keeps its dtype."""
+    """A device and a float dtype. `floats` makes a tensor in both; `tensor` keeps its dtype."""
 
     device: torch.device
     dtype: torch.dtype
