@@ -26,6 +26,7 @@ class FailureDetector:
     def __init__(self) -> None:
         self.routable: Mapping[str, Any] = {}  # the router keeps this, perhaps on its own thread
         self.suspects: frozenset[str] = frozenset()
+        self.dead: frozenset[str] = frozenset()  # the suspects whose loss Ray has confirmed
         self.timeout = 0.4
         self._known: dict[str, Any] = {}  # also those that are draining
         self._calls: dict[Callable[[str], None], Callable[[], str | None]] = {}
@@ -77,6 +78,7 @@ class FailureDetector:
         kept = {name: replica for name, replica in self._known.items() if name in in_use}
         self._known = kept | dict(self.routable)
         self.suspects = self.suspects.intersection(self._known)
+        self.dead &= self.suspects
         self._answered = {k: sent for k, sent in self._answered.items() if k in self._known}
         for name in self._pings.keys() - self._known:
             self._pings.pop(name)[1].cancel()
@@ -85,6 +87,7 @@ class FailureDetector:
         try:
             await replica.get_queue_len(deadline_s=self.timeout)
         except RayError:
+            self.dead |= {name}
             self._suspect(name)
         else:
             self._answered[name] = sent

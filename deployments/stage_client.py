@@ -114,8 +114,8 @@ class RayConnection:
                     return
                 except _Rerouted:
                     if self._replica:
-                        problem = f"a replica of the {self._stage.name} is silent"
-                        raise StageSilent(problem) from None
+                        fate = "died" if self._replica in self._stage.detector.dead else "is silent"
+                        raise StageSilent(f"a replica of the {self._stage.name} {fate}") from None
 
     async def send(self, message: CallInput) -> None:
         await self._accepted.wait()

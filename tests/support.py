@@ -33,6 +33,10 @@ TTS = "rhasspy/piper-voices"
 VOICES = ("en_US-ljspeech-medium", "en_US-john-medium")
 # For the models in this process, and for a server's where its output must equal theirs.
 THREADS = int(os.environ.get("OMP_NUM_THREADS", default_threads()))
+DEFAULT_MODELS = {
+    role: {"model": model, "threads": THREADS}
+    for role, model in {"asr": ASR, "llm": LLM, "tts": TTS}.items()
+}
 SENTENCES = [
     "The children played in the garden until dinner.",
     "My brother keeps his bicycle behind the house.",

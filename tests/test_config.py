@@ -56,7 +56,7 @@ def test_a_bad_config_gives_one_line_that_names_the_cause(args, message):
 
 
 def test_a_folder_that_holds_no_model_says_what_was_expected(tmp_path):
-    with pytest.raises(ConfigError, match="are not those of a Whisper model"):
+    with pytest.raises(ConfigError, match="are not those of a Qwen3-ASR model or a Whisper model"):
         opened({"asr": str(tmp_path)})
 
 

@@ -33,7 +33,8 @@ def _exec_launcher(module: str, env: dict[str, str], **arguments: Any) -> None:
 
 def run_speak(args: Namespace) -> None:
     text = sys.stdin.read() if args.text == "-" else args.text
-    fields = {name: vars(args)[name] for name in ("voice", "speed", "ref_text", "instructions")}
+    names = ("voice", "speed", "ref_text", "instructions", "seed")
+    fields = {name: value for name in names if (value := vars(args)[name]) is not None}
     if args.ref_audio:
         fields["ref_audio"] = base64.b64encode(args.ref_audio.read_bytes()).decode()
     Client(args.url).speak(text, args.output, **fields)

@@ -89,6 +89,7 @@ def build_parser() -> argparse.ArgumentParser:
     speak.add_argument("--ref-audio", type=Path, help="a voice to clone, 1 to 30 seconds")
     speak.add_argument("--ref-text", default="", help="what that clip says")
     speak.add_argument("--instructions", default="", help="how to speak")
+    speak.add_argument("--seed", type=int, help="the same seed gives the same audio")
     speak.set_defaults(run=commands.run_speak)
 
     transcribe = add_command("transcribe", parents=[client], help="turn audio into text")

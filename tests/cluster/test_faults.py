@@ -14,7 +14,8 @@ from tests.support import until
 
 
 def deploy(made, vocoders=2, **limits):
-    args = {"limits": {"step_seconds": 3, **limits}}
+    # No node goes silent here, so a replica that is only slow must not be taken for one.
+    args = {"limits": {"step_seconds": 3, "ping_seconds": 30, **limits}}
     made.deploy(
         layout=None,
         application={"import_path": "tests.cluster.pretend:build", "args": args},

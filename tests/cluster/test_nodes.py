@@ -10,7 +10,7 @@ from omni_ray.stages import STAGES
 from tests.cluster.nodes import cluster
 from tests.cluster.outages import QUESTION, assert_survives, over_http, over_socket
 from tests.e2e.servers import ROOT
-from tests.support import error_of, metric_samples, until
+from tests.support import DEFAULT_MODELS, error_of, metric_samples, until
 
 LACK = "the vocoder needs a node labelled stage=vocoder, and the cluster has none"
 COUNTS = dict.fromkeys(STAGES, 1) | {"vocoder": 2}
@@ -20,7 +20,9 @@ COUNTS = dict.fromkeys(STAGES, 1) | {"vocoder": 2}
 def lacking(tmp_path_factory):
     with cluster(tmp_path_factory.mktemp("nodes"), *STAGES[:3]) as made:
         spare = {"vocoder": {"autoscaling_config": {"min_replicas": 2}}}
-        made.command_log = made.deploy(wait=False, stages=spare)
+        made.command_log = made.deploy(
+            wait=False, stages=spare, application={"args": DEFAULT_MODELS}
+        )
         yield made
 
 

@@ -36,6 +36,7 @@ async def test_a_silent_replica_is_suspect_until_it_answers(detector):
     with detector.watching(lambda: "b", alarms.append):
         await until(lambda: alarms)
         assert detector.is_suspected("b") and not detector.is_suspected("a")
+        assert not detector.dead
         silent.awake.set()
         await until(lambda: not detector.suspects)
     assert alarms == ["b"]
@@ -60,3 +61,4 @@ async def test_a_draining_replica_is_watched_while_it_has_a_call(detector):
         assert not alarms
         old.dead = True
         await until(lambda: alarms == ["old"])
+        assert detector.dead == {"old"}

@@ -27,6 +27,11 @@ RAY_SETTINGS = {
     "RAY_prestart_worker_first_driver": "0",
     # At Ray's default of 15, the tests that run beside a server could starve its replicas.
     "RAY_worker_niceness": "0",
+    # At its default pace, an idle server's housekeeping takes a third of a core.
+    "RAY_SERVE_CONTROL_LOOP_INTERVAL_S": "0.3",
+    "RAY_SERVE_METRICS_EXPORT_INTERVAL_MS": "1000",
+    "RAY_raylet_report_resources_period_milliseconds": "300",
+    "RAY_task_events_report_interval_ms": "0",
 }
 _port_claims = []
 

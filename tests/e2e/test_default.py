@@ -15,7 +15,16 @@ from omni_ray.media.raw import unpack
 from tests.api.realtime.caller import calling
 from tests.browser import microphone_file, photograph, playground
 from tests.e2e.servers import BIN, serve_run
-from tests.support import SENTENCES, error_of, inline, metric_samples, sound_file, until, wer
+from tests.support import (
+    SENTENCES,
+    error_of,
+    inline,
+    metric_samples,
+    samples,
+    sound_file,
+    until,
+    wer,
+)
 
 STAGES = {"encoder", "thinker", "talker", "vocoder"}
 QUESTION = "Please tell me the capital of France."
@@ -149,8 +158,9 @@ def test_the_small_clients(server, tmp_path):
         command = [BIN / "omni-ray", *arguments, "--url", server.url]
         return subprocess.run(command, cwd=tmp_path, text=True, capture_output=True)
 
-    assert run("speak", QUESTION).returncode == 0
+    assert run("speak", QUESTION, "--seed", "1").returncode == 0
     speech = tmp_path / "speech.wav"
+    assert soundfile.read(speech)[0].tolist() == samples(server.say(QUESTION))[0].tolist()
     info = soundfile.info(speech)
     assert info.frames * 2 + 44 == speech.stat().st_size
     # libsndfile corrects a wrong length in the header. Its log has what the header says.

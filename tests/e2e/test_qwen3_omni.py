@@ -5,13 +5,13 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from tests.e2e.servers import serve_run
-from tests.support import SENTENCES, samples
+from tests.support import SENTENCES, THREADS, samples
 from tests.tiny.requests import CONVERSATIONS, OPTIONS, ask, assert_same
 
 
 @pytest.fixture(scope="module")
 def server(tmp_path_factory, tiny_omni):
-    args = {"omni": {"model": str(tiny_omni.folder), **OPTIONS}}
+    args = {"omni": {"model": str(tiny_omni.folder), "threads": THREADS, **OPTIONS}}
     with serve_run(tmp_path_factory.mktemp("e2e"), config="qwen3-omni", args=args) as server:
         yield server
 

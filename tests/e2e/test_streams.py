@@ -11,7 +11,7 @@ from websockets.exceptions import InvalidStatus
 from omni_ray.media.raw import unpack
 from tests.api.realtime.caller import calling
 from tests.e2e.servers import serve_run
-from tests.support import ASR, LLM, SENTENCES, TTS, error_of, events, inline, until, wer
+from tests.support import DEFAULT_MODELS, SENTENCES, error_of, events, inline, until, wer
 
 SPEECH = "/v1/audio/speech"
 TEXT = " ".join(SENTENCES)
@@ -29,7 +29,7 @@ def running(folder):
         folder,
         env={"PROBE_FOLDER": str(folder)},
         import_path="tests.e2e.probe:build",
-        args={"asr": ASR, "llm": LLM, "tts": TTS, "limits": LIMITS},
+        args={**DEFAULT_MODELS, "limits": LIMITS},
         deployments=[{"name": "gateway", "num_replicas": 2}],
     ) as server:
         yield server

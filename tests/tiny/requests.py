@@ -87,7 +87,7 @@ CONVERSATIONS = {
     ],
 }
 SPEAKERS = dict(zip(CONVERSATIONS, ["ethan", "chelsie", "aiden", "ethan", "chelsie"], strict=True))
-TOKENS = 10
+TOKENS = 6
 # A video budget that leaves these frames as they are.
 OPTIONS = {
     "precision": "float32",

@@ -45,7 +45,7 @@ def bench(args: Namespace) -> None:
     for task in dict.fromkeys(args.tasks):
         send = partial(live_call, requests) if task == "realtime" else getattr(requests, task)
         try:
-            items = material.spread(_items(task, clips), args.requests or FEWEST_REQUESTS)
+            items = _items(task, clips, args.requests or FEWEST_REQUESTS)
             problem = attempt(send, items[0]).error  # it also warms the server up
         except OmniError as error:
             problem = error.message
@@ -83,15 +83,15 @@ def _new_folder(folder: Path) -> Path:
     return folder
 
 
-def _items(task: str, clips: list[material.Clip] | None) -> Sequence[Any]:
+def _items(task: str, clips: list[material.Clip] | None, most: int) -> Sequence[Any]:
     if task in ("speech", "chat"):
-        return material.SENTENCES if task == "speech" else material.STORIES
+        return material.spread(material.SENTENCES if task == "speech" else material.STORIES, most)
     if clips is None:
         texts = material.SENTENCES if task == "transcription" else material.QUESTIONS
-        return material.spoken(texts)
+        return material.spoken(tuple(material.spread(texts, most)))
     if task == "transcription":
-        return material.lasting(clips, material.CLIP_SECONDS)
-    return material.questions(clips)
+        return material.spread(material.lasting(clips, material.CLIP_SECONDS), most)
+    return material.spread(material.questions(clips), most)
 
 
 def _transcribe_replies(run: LoadRun) -> bool:

@@ -1,16 +1,21 @@
-"""configs/cosyvoice3.yaml under a real `serve run`, with a tiny checkpoint and a watermark."""
+"""Tiny Qwen3-ASR and CosyVoice3, a chat LLM and a watermark, under one real `serve run`."""
 
+import io
 import subprocess
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
 
+from omni_ray.media.decode import decode
+from omni_ray.media.recording import Recording
+from omni_ray.media.windows import windows
 from omni_ray.voices.store import StoredVoice, VoiceStore
 from tests.api.routes.test_voices import VOICES, upload
 from tests.e2e.servers import BIN, serve_run
-from tests.support import THREADS, samples, serving, until
+from tests.support import DEFAULT_MODELS, SENTENCES, THREADS, inline, samples, serving, until
 from tests.tiny.audioseal import Reference
+from tests.tiny.qwen3_asr import expected_tokens
 from tests.tiny.speech import ANNA, BORIS, cloning
 
 TEXT = "Good morning, and welcome to you all."
@@ -22,21 +27,61 @@ def switches(tmp_path_factory):
 
 
 @pytest.fixture(scope="module")
-def server(tmp_path_factory, tiny_cosy, tiny_seal, switches):
+def server(tmp_path_factory, tiny_asr, tiny_cosy, tiny_seal, switches):
     folder = tmp_path_factory.mktemp("e2e")
     earlier = StoredVoice(name="Earlier", consent="yes", created_at=1, ref_text="Hi.", file_size=1)
     VoiceStore(store := str(folder / "voices")).add(earlier, BORIS)
-    model = {"model": str(tiny_cosy), "threads": THREADS}
-    watermark = {"model": str(tiny_seal), "message": 77}
+    float32 = {"precision": "float32", "engine": "torch"}
+    args = {
+        "asr": {"model": str(tiny_asr.folders["makers"]), "threads": THREADS, **float32},
+        "llm": DEFAULT_MODELS["llm"],
+        "tts": {"model": str(tiny_cosy), "threads": THREADS},
+        "watermark": {"model": str(tiny_seal), "message": 77},
+        "voice_store": store,
+    }
     with serve_run(
         folder,
         {"PROBE_FOLDER": str(switches)},
         config="cosyvoice3",
         import_path="tests.e2e.probe:build",
-        args={"tts": model, "watermark": watermark, "voice_store": store},
+        args=args,
         deployments=[{"name": "gateway", "num_replicas": 2}],
     ) as server:
         yield server
+
+
+def reference(tiny, clip, **options):
+    """transformers' transcript of each window that the gateway cuts."""
+    list(decode(io.BytesIO(clip), recording := Recording(16_000), 100))
+    cut = [window["audio"] for step in windows(recording, 30) for window in step]
+    return [tiny.tokenizer.decode(expected_tokens(tiny, audio, **options)) for audio in cut]
+
+
+def test_qwen3_asr_equals_generate_alone_and_with_unlike_requests_at_once(server, api, tiny_asr):
+    cases = [
+        (api.say("Hello."), {}, {}),
+        (api.say(SENTENCES[0]), {"language": "en-GB"}, {"language": "English"}),
+        (api.say(" ".join(SENTENCES[:4])), {"prompt": "Names"}, {"context": "Names"}),
+        (api.say(SENTENCES[5], "mp3"), {"language": "Thai"}, {"language": "Thai"}),
+    ]
+    expected = [" ".join(reference(tiny_asr, clip, **theirs)) for clip, _, theirs in cases]
+    assert [server.hear(clip, **ours).text for clip, ours, _ in cases] == expected
+    with ThreadPoolExecutor(4) as pool:
+        assert list(pool.map(lambda c: server.hear(c[0], **c[1]).text, cases)) == expected
+
+
+def test_qwen3_asr_streams_long_audio(server, api, tiny_asr):
+    *deltas, done = server.hear(clip := api.say(" ".join(SENTENCES * 2)), stream=True)
+    expected = reference(tiny_asr, clip)
+    assert [event.delta.strip() for event in deltas] == expected
+    assert len(expected) > 1
+    assert done.text == " ".join(expected)
+
+
+def test_qwen3_asr_hears_for_a_chat_model(server, api):
+    heard = server.hear(clip := api.say("Hello.")).text
+    spoken, typed = (server.ask(content, max_tokens=5) for content in ([inline(clip)], heard))
+    assert (spoken.usage, spoken.choices) == (typed.usage, typed.choices)
 
 
 def test_cosyvoice3_keeps_two_voices_apart_when_they_come_together(server):
