@@ -179,7 +179,8 @@ async def test_qwen3_omni_text_requests_visit_only_the_thinker(omni):
 
 async def test_qwen3_omni_does_not_speak_a_stop_string(omni, omni_answers):
     thinker = Watched(omni.stages["thinker"])
-    shown, stop = omni_answers["text"][0][:-4], omni_answers["text"][0][-4:]
+    text = omni_answers["text"][0]
+    shown, stop = text[: len(text) // 2], text[len(text) // 2 :]
     assert (
         text_of(await collect(chat(rewired(omni, thinker=thinker), "text", stop=[stop]))) == shown
     )
