@@ -28,6 +28,13 @@ def serve_details() -> Mapping[str, Any]:
     return client.get_serve_details() if client else {}
 
 
+def serve_run(config_file: str) -> None:
+    """`serve run --non-blocking`, in this process. No public function deploys a config file."""
+    from ray.serve.scripts import run
+
+    run.main([config_file, "--non-blocking"], standalone_mode=False)
+
+
 def auth_headers() -> dict[str, str]:
     """The headers that a node's metrics agent wants, if the cluster has token authentication."""
     return get_auth_headers_if_auth_enabled({})

@@ -125,6 +125,10 @@ class Message(Payload):
     def required_fields(cls) -> list[str]:
         return [name for name, field in _declared_fields(cls).items() if field.required]
 
+    def carrying(self, other: "Message") -> Self:
+        """This message with another's fields as well, for a chunk that has two readers."""
+        return self.of(Payload(self, **other))
+
     def _bind(self, payload: Payload) -> None:
         object.__setattr__(self, "_fields", payload._fields)
         vars(self)[BULK] = payload._fields.get(BULK)

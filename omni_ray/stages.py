@@ -225,7 +225,7 @@ class MultimodalSpec:
 
     context: int  # tokens
     audio_tokens_per_second: float
-    unit: int  # a token covers a square of this many pixels a side,
+    patch_size: int  # a token covers a square of this many pixels a side,
     frames_per_token: int  # through this many frames
     image_pixels: tuple[int, int]  # least and most
     video_pixels: tuple[int, int]  # of one frame
@@ -266,7 +266,7 @@ class ModelSpec:
     routes: Mapping[Task, tuple[StageName, ...]]  # the stages that each task passes through
     audio_input: AudioInputSpec | None = None
     voices: tuple[str, ...] = ()  # the first is the default
-    supports_speed: bool = False  # its talker follows `speed`, and times its words
+    supports_speed: bool = False  # its talker sets each sound's duration, so it follows `speed`
     tools: bool = False
     multimodal: MultimodalSpec | None = None
     cloning: Cloning | None = None
@@ -276,6 +276,11 @@ class ModelSpec:
     @property
     def stages(self) -> tuple[StageName, ...]:
         return tuple(s for s in STAGES if any(s in route for route in self.routes.values()))
+
+    @property
+    def times_spoken_words(self) -> bool:
+        """A talker that sets the durations also reports when each word is said."""
+        return self.supports_speed
 
 
 # Their released names

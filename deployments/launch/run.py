@@ -18,12 +18,11 @@ import ray
 import yaml
 from ray import serve
 from ray.exceptions import AuthenticationError
-from ray.serve.scripts import run as serve_run
 
 from deployments.launch.layouts import find_config
 from deployments.launch.preflight import prepare, read_config
 from deployments.placement import shortages
-from deployments.ray_compat import serve_details
+from deployments.ray_compat import serve_details, serve_run
 from omni_ray.config import merge_patch
 from omni_ray.errors import ConfigError
 from omni_ray.local_only import REAL_FOLDER
@@ -80,7 +79,7 @@ def _start(config: dict[str, Any], address: str | None, restart: bool, terminal:
             config = _as_redeployment(config, restart)
         with tempfile.NamedTemporaryFile("w", suffix=".yaml") as file:
             yaml.safe_dump(config, file, sort_keys=False)
-            serve_run.main([file.name, "--non-blocking"], standalone_mode=False)
+            serve_run(file.name)
         printed = {""}
         notes: list[str] = []
         while not _running(notes):

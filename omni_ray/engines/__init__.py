@@ -5,7 +5,8 @@ There is one token loop for each owner of the sequence:
 - `scheduler.Scheduler`: a prompt in, tokens out, with continuous batching, on ONNX or torch.
 - `vllm.engine.VllmEngine`: the same interface, on vLLM's own scheduler and paged KV cache.
 - `torch.incremental.IncrementalDecoder`: the caller adds input between tokens, or reads hidden
-  states, as talkers do. MiniCPM-o's `MiniLlm` and Qwen3-Omni's `CodeWriter` are built on it.
+  states, as talkers do. CosyVoice3's talker and MiniCPM-o's two LMs are built on it.
+- Qwen3-Omni's `FrameGenerator` shares that module's step, but runs a second model within each.
 
 There is one KV store for each kind of attention kernel:
 

@@ -49,7 +49,7 @@ def read_image(file: IO[bytes], multimodal: MultimodalSpec) -> PictureSteps:
         if upright.has_transparency_data:
             white = Image.new("RGBA", upright.size, "white")
             upright = Image.alpha_composite(white, upright.convert("RGBA"))
-        size = fitted(*upright.size, multimodal.unit, multimodal.image_pixels)
+        size = fitted(*upright.size, multimodal.patch_size, multimodal.image_pixels)
         frame = np.asarray(upright.convert("RGB").resize(size, Image.Resampling.BICUBIC))
     except Image.DecompressionBombError:
         raise TooLarge(f"the picture has more than {MOST_PIXELS} pixels") from None
@@ -83,7 +83,7 @@ def read_video(file: IO[bytes], multimodal: MultimodalSpec) -> PictureSteps:
             if number in wanted:
                 picture = frame.to_image().rotate(frame.rotation, expand=True)
                 width, height = picture.size
-                size = size or fitted(width, height, multimodal.unit, multimodal.video_pixels)
+                size = size or fitted(width, height, multimodal.patch_size, multimodal.video_pixels)
                 frames.append(np.asarray(picture.resize(size, Image.Resampling.BICUBIC)))
             if len(frames) == count:
                 break

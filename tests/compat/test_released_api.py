@@ -47,6 +47,7 @@ def test_the_public_api_takes_its_released_spellings_without_a_warning():
     spec = ModelSpec("m", {}, hearing=hearing, paces=True, senses=senses)
     assert spec == ModelSpec("m", {}, audio_input=hearing, supports_speed=True, multimodal=senses)
     assert (spec.hearing, spec.paces, spec.senses) == (hearing, True, senses)
+    assert replace(senses, unit=14).patch_size == replace(senses, patch_size=14).unit == 14
     assert replace(spec, paces=False).supports_speed is False
     assert Pipeline([spec], {}, patience=3)._timeout == 3
     reference = Reference(None, doubted=lambda: True)

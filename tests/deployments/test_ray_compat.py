@@ -58,6 +58,13 @@ def test_the_proxy_reads_receipts_only_as_fast_as_its_client_reads(found):
     assert found["receipts read"] == MESSAGES
 
 
+def test_serve_run_takes_our_arguments(monkeypatch):
+    given = {}
+    monkeypatch.setattr("ray.serve.scripts.run.callback", lambda **options: given.update(options))
+    ray_compat.serve_run("config.yaml")
+    assert (given["config_or_import_path"], given["blocking"]) == ("config.yaml", False)
+
+
 async def test_a_request_has_the_switch_for_backing_off():
     request = PendingRequest([], {}, None)
     assert dataclasses.asdict(request.routing_context)["should_backoff"] is False

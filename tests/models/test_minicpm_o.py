@@ -151,7 +151,7 @@ async def test_minicpm_o_marks_its_words_for_truncation(mini):
 
 
 async def test_minicpm_o_names_a_finished_reply_that_has_no_audio(mini, monkeypatch):
-    monkeypatch.setattr(speech_lm, "draw", lambda *_: CODES)
+    monkeypatch.setattr(speech_lm, "sample_code", lambda *_: CODES)
     reply, _ = await chat(mini, voice=None, tokens=9)
     assert text_of(reply)
     reply, audio = await chat(mini, tokens=9)  # one that was cut short may have none

@@ -9,6 +9,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
+from deployments.launch.preflight import read_config
 from omni_ray.config import Args
 from omni_ray.errors import ConfigError
 from omni_ray.in_process import load_pipeline
@@ -71,6 +72,14 @@ async def test_the_documented_family_resumes_to_the_sample(checkpoint):
     for stage in ("talker", "vocoder"):
         pipeline.stages[stage] = Mortal(pipeline.stages[stage], [1, 1])
     np.testing.assert_array_equal(joined(await speak()), whole)
+
+
+def test_the_documented_config_opens_it(checkpoint, monkeypatch):
+    monkeypatch.chdir(Path(checkpoint).parent)
+    Path("tones.yaml").write_text(block("yaml"))
+    (application,) = read_config(Path("tones.yaml"), {})["applications"]
+    (model,) = open_models(Args(**application["args"]))
+    assert (model.spec.voices, model.options.seconds) == (("sine",), 0.2)
 
 
 def test_its_options_and_role_are_checked(checkpoint):

@@ -158,7 +158,7 @@ async def test_minicpm_o_duplex_loop_equals_the_makers(wide, folder, monkeypatch
     used = [
         row
         for c, r in zip(talked, spoken, strict=True)
-        for row in r["chances"][: len(c.resume.drawn)]
+        for row in r["probabilities"][: len(c.resume.drawn)]
     ]
     assert_near("duplex talker's probabilities", [row for row, _ in probabilities], used, 1e-5)
     sounds = [r["audio_waveform"] for r in spoken if r["audio_waveform"] is not None]

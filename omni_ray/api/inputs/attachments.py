@@ -61,7 +61,7 @@ async def load_media(
 def _frame_tokens(media: FramesInput, multimodal: MultimodalSpec) -> float:
     count, height, width, _ = media.frames.shape
     steps = math.ceil(count / multimodal.frames_per_token)
-    return float(steps * height * width / (multimodal.pixels_per_token or multimodal.unit**2))
+    return float(steps * height * width / (multimodal.pixels_per_token or multimodal.patch_size**2))
 
 
 async def transcribe_attachments(context: RequestContext, items: list[Attachment]) -> list[str]:

@@ -138,7 +138,7 @@ class SessionSettings:
         name = self.output.voice
         if not spec.cloning:  # otherwise `lookups` asks the store, and so does each response
             name = fixed_voice(spec, name, VOICE)
-        return Voice(name, self.output.speed, words=spec.supports_speed)
+        return Voice(name, self.output.speed, words=spec.times_spoken_words)
 
     def _tools(self) -> ToolFields:
         choice: str | Tool | schemas.ChosenTool = self.fields.tool_choice

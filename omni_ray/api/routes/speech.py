@@ -49,7 +49,7 @@ async def create_speech(request: Request) -> Response:
     check_rate(body.response_format, body.sample_rate)
     if not body.input:
         raise InvalidRequest("input is empty", "input")
-    if body.word_timestamps and not spec.supports_speed:
+    if body.word_timestamps and not spec.times_spoken_words:
         raise InvalidRequest(f"'{spec.name}' cannot time its words", "word_timestamps")
     if body.word_timestamps and not body.wants_events:
         raise InvalidRequest("word_timestamps needs `stream_format: sse`", "word_timestamps")

@@ -32,7 +32,7 @@ class ChatThinker(Thinker):
     ) -> Stream[ReplyChunk]:
         rendered = await self._generator.render(call)
         async with aclosing(
-            self._generator.write(call, rendered, Prompt(rendered.tokens))
+            self._generator.generate(call, rendered, Prompt(rendered.tokens))
         ) as reply:
             async for chunk in reply:
                 yield chunk

@@ -57,7 +57,7 @@ class ChatGenerator:
             lambda: self.prompter.build(ChatOptions.of(call.request).conversation)
         )
 
-    async def write(
+    async def generate(
         self, call: Call, rendered: RenderedPrompt, prompt: Prompt
     ) -> Stream[GeneratedChunk]:
         """Generate the tokens that follow `call.emitted`, as text and tool calls."""

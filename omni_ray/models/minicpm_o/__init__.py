@@ -69,7 +69,7 @@ class MiniCpmO(Model):
         multimodal = MultimodalSpec(
             context=options.context,
             audio_tokens_per_second=ROWS_PER_SECOND,
-            unit=1,  # the encoder scales each slice itself
+            patch_size=1,  # the encoder scales each slice itself
             frames_per_token=1,
             image_pixels=(1, max(options.image_slices, 4) * tile),
             video_pixels=(1, 2 * tile),

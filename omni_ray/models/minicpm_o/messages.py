@@ -78,6 +78,7 @@ class TalkerText(Chunk):
 
     @property
     def states(self) -> TextStates:
+        """A `SpokenPassage` has them in bulk. A reply's few are among its own fields."""
         return TextStates.of(self.get(BULK, self))
 
 

@@ -52,7 +52,7 @@ class MiniSpeechLm(nn.Module):
         return embedded
 
 
-def draw(
+def sample_code(
     logits: Array, recent: Sequence[int], temperature: float, trim: bool, rng: np.random.Generator
 ) -> int:
     """Sample a code under a repetition penalty, and with top-k and top-p if `trim` is set."""

@@ -125,7 +125,7 @@ class MiniTalker(Talker[TalkerText]):
     ) -> int:
         if not may_stop:
             logits[self._stop] = -np.inf
-        return speech_lm.draw(logits, recent, self._temperature, trim, rng)
+        return speech_lm.sample_code(logits, recent, self._temperature, trim, rng)
 
     async def _unit_groups(self, chunks: AsyncIterator[TalkerText]) -> AsyncIterator[_TextGroup]:
         begin = TextToken(self._shape.audio_bos_token_id)

@@ -30,7 +30,7 @@ from omni_ray.models.minicpm_o.layout import MiniLayout
 from omni_ray.models.minicpm_o.llm import MiniLlm, SpokenPrompt, rows_of
 from omni_ray.models.minicpm_o.messages import SpokenPassage, TextStates
 from omni_ray.models.minicpm_o.prompts import DUPLEX_ONLY, MiniPrompts, in_voice
-from omni_ray.payload import Array, Payload
+from omni_ray.payload import Array
 from omni_ray.runtime.streams import numbered
 from omni_ray.stages import Call, Runtime
 from omni_ray.text.clauses import passages
@@ -74,7 +74,7 @@ class MiniThinker(Transcriber):
         emitted = [GeneratedChunk.of(chunk) for chunk in call.emitted]
         output = [token for chunk in emitted for token in chunk.tokens]
         shown = emitted[-1].shown if emitted else 0
-        async with aclosing(self._generator.write(call, rendered, prompt)) as chunks:
+        async with aclosing(self._generator.generate(call, rendered, prompt)) as chunks:
             async for chunk in chunks:
                 if not options.spoken:
                     yield chunk
@@ -83,8 +83,7 @@ class MiniThinker(Transcriber):
                 positions, shown = range(shown, chunk.shown), chunk.shown
                 kept = [n for n in positions if output[n] not in self._generator.stop_tokens]
                 states = self._text_states([output[n] for n in kept], [hidden[n] for n in kept])
-                ends = chunk.finish_reason is not None
-                yield GeneratedChunk.of(Payload(chunk, **states, ends=ends))
+                yield chunk.carrying(states).carrying(Chunk(ends=chunk.finish_reason is not None))
 
     async def read_aloud(self, call: Call, text: AsyncIterator[TextInput]) -> Stream[SpokenPassage]:
         """Prefill the text as the model's own reply, so that it cannot reword it."""

@@ -45,15 +45,15 @@ class Qwen3Omni(Model):
         self.templates = chat_templates(self.checkpoint)
         config = self.checkpoint.json("config.json")
         vision = config["thinker_config"]["vision_config"]
-        unit = vision["patch_size"] * vision["spatial_merge_size"]
+        patch = vision["patch_size"] * vision["spatial_merge_size"]
         smallest = self.checkpoint.optional_json("preprocessor_config.json").get("min_pixels", 3136)
         multimodal = MultimodalSpec(
             context=options.context,
             audio_tokens_per_second=AUDIO_TOKENS_PER_SECOND,
-            unit=unit,
+            patch_size=patch,
             frames_per_token=vision["temporal_patch_size"],
             image_pixels=(min(smallest, options.image_pixels), options.image_pixels),
-            video_pixels=(min(128 * unit * unit, options.video_pixels), options.video_pixels),
+            video_pixels=(min(128 * patch * patch, options.video_pixels), options.video_pixels),
             video_fps=options.video_fps,
             video_frames=options.video_frames,
         )

@@ -37,7 +37,7 @@ class Utterance:
     cache: SequenceKVCache = field(default_factory=SequenceKVCache)
 
 
-class CodeWriter:
+class FrameGenerator:
     """Samples a frame's first code from the talker, and the others from its code predictor."""
 
     def __init__(self, talker: Any, temperature: float, place: Placement, compiles: bool) -> None:

@@ -11,7 +11,7 @@ from omni_ray.engines.sampling import rng_at
 from omni_ray.errors import BadPayload
 from omni_ray.messages import Stream, TalkerOptions
 from omni_ray.models.qwen3_omni import OmniOptions, modules
-from omni_ray.models.qwen3_omni.codes import CodeWriter, Utterance
+from omni_ray.models.qwen3_omni.codes import FrameGenerator, Utterance
 from omni_ray.models.qwen3_omni.messages import OmniCodes, OmniTalkerInput, OmniTalkerPrompt
 from omni_ray.payload import Array
 from omni_ray.runtime.batcher import Batcher
@@ -37,8 +37,8 @@ class OmniTalker(Talker[OmniTalkerInput]):
         placement = Placement.of(runtime, options.precision_on(runtime))
         talker = modules.load("talker", checkpoint, config, placement)
         compiles = options.compiles_on(runtime)
-        writer = CodeWriter(talker, options.talker_temperature, placement, compiles)
-        self._batcher = Batcher(writer.step, runtime, options.max_batch or 32)
+        generator = FrameGenerator(talker, options.talker_temperature, placement, compiles)
+        self._batcher = Batcher(generator.step, runtime, options.max_batch or 32)
         rows = np.zeros((3, config.talker_config.thinker_hidden_size), np.float32)
         is_media, positions = np.zeros(3, bool), text_positions(0, 3)
         prompt = OmniTalkerPrompt(

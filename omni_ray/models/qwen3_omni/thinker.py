@@ -97,7 +97,7 @@ class OmniThinker(Thinker):
         tokens = [token for chunk in call.emitted for token in ReplyChunk.of(chunk).tokens]
         resume = call.resume_state(OmniThinkerResume)
         start = resume.spoken_tokens if resume else 0
-        async with aclosing(self._generator.write(call, rendered, prompt)) as chunks:
+        async with aclosing(self._generator.generate(call, rendered, prompt)) as chunks:
             async for chunk in chunks:
                 if not options.spoken:
                     yield chunk
@@ -112,7 +112,7 @@ class OmniThinker(Thinker):
                     ends=chunk.finish_reason is not None,
                     resume=OmniThinkerResume(spoken_tokens=end),
                 )
-                yield ReplyChunk.of({**chunk, **for_talker})
+                yield chunk.carrying(for_talker)
                 start = end
 
     async def read_aloud(

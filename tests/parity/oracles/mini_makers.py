@@ -98,11 +98,11 @@ def _duplex(repo, folder, tokenizer):
     return code, made
 
 
-def _telling(codes, chances):
+def _teacher_forcing(codes, probabilities):
     """For `torch.multinomial`. In duplex they draw a 26th code, and throw it away."""
 
     def told(weights, num_samples):
-        chances.append(weights[0].numpy().copy())
+        probabilities.append(weights[0].numpy().copy())
         return torch.tensor([[next(codes)]])
 
     return patch("torch.multinomial", told)
@@ -128,14 +128,14 @@ def duplex(repo, folder, clip, units, tokens, codes, **speech):
     for number, unit in enumerate(units):
         pictures = [Image.fromarray(frame) for frame in unit.get("frames", ())]
         assert made.streaming_prefill(unit["audio"], pictures)["success"]
-        with _telling(iter([*codes.get(number, ()), 0]), chances := []):
+        with _teacher_forcing(iter([*codes.get(number, ()), 0]), probabilities := []):
             result = made.streaming_generate(decode_mode="greedy")
-        results.append({**result, "chances": chances})
+        results.append({**result, "probabilities": probabilities})
     return draws, results
 
 
 def half_duplex(repo, folder, clip, image, audio, tokens, codes):
-    """Their prompt and its rows, then the talker's chances as it speaks our tokens."""
+    """Their prompt and its rows, then the talker's probabilities as it speaks our tokens."""
     from PIL import Image
 
     code, made = _duplex(repo, folder, SimpleNamespace())
@@ -163,10 +163,10 @@ def half_duplex(repo, folder, clip, image, audio, tokens, codes):
     warpers, processors = code.gen_logits(6562, 0.85, 25, 1.05)
     talker = code.TTSStreamingGenerator(model.tts, 0.8, 6561, 25, None, processors, warpers)
     groups = (model.tts.emb_text(said) + meaning).split(10, dim=1)
-    with _telling(iter(codes), chances := []):
+    with _teacher_forcing(iter(codes), probabilities := []):
         for number, group in enumerate(groups, 1):
             list(talker.generate_with_buffer(group, number == len(groups)))
-    return rows[0].numpy(), chances
+    return rows[0].numpy(), probabilities
 
 
 if __name__ == "__main__":
