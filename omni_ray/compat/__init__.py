@@ -137,10 +137,11 @@ def _with_old_keywords(function: Any, renames: Mapping[str, str]) -> Callable[..
                 keywords[new] = keywords.pop(old)
         return function(*arguments, **keywords)
 
-    # The released signature, with the new spellings added as keywords.
+    # The released signature, with the new spellings added as optional keywords.
     parameters = signature.parameters
     released = [it.replace(name=old_names.get(it.name, it.name)) for it in parameters.values()]
-    added = [parameters[new].replace(kind=inspect.Parameter.KEYWORD_ONLY) for new in old_names]
+    keyword = inspect.Parameter.KEYWORD_ONLY
+    added = [parameters[new].replace(kind=keyword, default=...) for new in old_names]
     ordered = sorted([*released, *added], key=lambda parameter: parameter.kind)
     vars(wrapper)["__signature__"] = signature.replace(parameters=ordered)
     return wrapper
