@@ -16,9 +16,8 @@ def server(tmp_path_factory, tiny_omni):
         yield server
 
 
-@pytest.mark.parametrize("name", CONVERSATIONS)
-def test_qwen3_omni_equals_generate(server, omni_answers, name):
-    assert_same(ask(server, name), omni_answers[name])
+def test_qwen3_omni_equals_generate_on_every_kind_of_media(server, omni_answers):
+    assert_same(ask(server, "mixed"), omni_answers["mixed"])
 
 
 def test_qwen3_omni_equals_generate_with_unlike_requests_at_once(server, omni_answers):

@@ -44,6 +44,12 @@ def server(running, folder):
     (folder / "hold-thinker").unlink(missing_ok=True)
 
 
+@pytest.fixture(scope="module")
+def whole(running):
+    until(running.healthy)
+    return running.say(TEXT)
+
+
 def noted(folder, name):
     return (folder / f"{name}.log").read_text().split()
 
@@ -81,8 +87,7 @@ def test_the_gateway_passes_the_encoders_states_on_unopened(server, folder):
     assert set(noted(folder, "gateway")) == {"reference", "audio"}
 
 
-def test_a_lost_reference_is_made_again(server, folder):
-    whole = server.say(TEXT)
+def test_a_lost_reference_is_made_again(server, folder, whole):
     (folder / "lose-talker").touch()
     assert server.say(TEXT) == whole
     until(lambda: "stage=vocoder reference_lost" in server.log)
@@ -184,7 +189,7 @@ def test_an_audio_id_works_on_either_gateway(server):
 
 def test_overload_is_refused_and_service_recovers(server):
     def speak(_):
-        return server.http.post(SPEECH, json={"input": TEXT, "seed": 1})
+        return server.http.post(SPEECH, json={"input": " ".join(SENTENCES[:4]), "seed": 1})
 
     with ThreadPoolExecutor(24) as pool:
         responses = list(pool.map(speak, range(24)))
@@ -202,8 +207,7 @@ def test_an_upload_without_a_length_is_still_limited(server):
 
 
 @pytest.mark.parametrize("stage", ["talker", "vocoder"])
-def test_speech_continues_on_a_new_replica(server, folder, stage):
-    whole = server.say(TEXT)
+def test_speech_continues_on_a_new_replica(server, folder, whole, stage):
     (folder / f"kill-{stage}").touch()
     assert server.say(TEXT) == whole
     until(lambda: f"stage={stage} stage_lost" in server.log)

@@ -127,18 +127,24 @@ async def test_minicpm_o_batches_unlike_requests_and_keeps_their_voices_apart(mi
     assert len({joined(audio)[:4800].tobytes() for _, audio in alone}) == 3
 
 
-@pytest.mark.parametrize("stage", ["encoder", "thinker", "talker", "vocoder"])
-async def test_minicpm_o_resumes_a_reply_and_a_reading(mini, stage):
-    async def both(pipeline):
-        text, audio = await chat(pipeline(), tokens=35)
-        reading = pipeline().speak(Job(seed=1), stream_of([{"text": "Read me out. " * 2}]), VOICE)
-        return text_of(text), joined(audio), joined(await collect(reading))
+async def reply_and_reading(new_pipeline):
+    text, audio = await chat(new_pipeline(), tokens=35)
+    reading = new_pipeline().speak(Job(seed=1), stream_of([{"text": "Read me out. " * 2}]), VOICE)
+    return text_of(text), joined(audio), joined(await collect(reading))
 
+
+@pytest.fixture(scope="module")
+def undisturbed(mini):
+    return asyncio.run(reply_and_reading(lambda: mini))
+
+
+@pytest.mark.parametrize("stage", ["encoder", "thinker", "talker", "vocoder"])
+async def test_minicpm_o_resumes_a_reply_and_a_reading(mini, undisturbed, stage):
     def mortal():
         dying = Mortal(mini.stages[stage], [1] if stage == "encoder" else [1, 0, 1])
         return Pipeline(mini.specs, {**mini.stages, stage: dying})
 
-    for ours, expected in zip(await both(mortal), await both(lambda: mini), strict=True):
+    for ours, expected in zip(await reply_and_reading(mortal), undisturbed, strict=True):
         np.testing.assert_array_equal(ours, expected)
 
 

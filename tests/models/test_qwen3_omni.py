@@ -188,16 +188,16 @@ async def test_qwen3_omni_does_not_speak_a_stop_string(omni, omni_answers):
     assert 0 < spoken_tokens <= TOKENS - 2
 
 
-@pytest.mark.parametrize("stage", STAGES)
-async def test_qwen3_omni_resumes_in_every_stage(tiny_omni, stage):
+async def test_qwen3_omni_resumes_in_every_stage(tiny_omni):
     sampled = load_pipeline(args(tiny_omni.folder, talker_temperature=0.9))
-    mortal = Mortal(sampled.stages[stage], [1, 0 if stage in STAGES[:2] else 6])
     options = {"seed": 7, "sampling": {"temperature": 0.8}}
     whole = await collect(chat(sampled, "audio", **options))
-    resumed = await collect(chat(rewired(sampled, **{stage: mortal}), "audio", **options))
-    assert not mortal.lifetimes
-    assert text_of(resumed) == text_of(whole)
-    np.testing.assert_allclose(audio_of(resumed), audio_of(whole), atol=1e-4, rtol=0)
+    for stage in STAGES:
+        mortal = Mortal(sampled.stages[stage], [1, 0 if stage in STAGES[:2] else 6])
+        resumed = await collect(chat(rewired(sampled, **{stage: mortal}), "audio", **options))
+        assert not mortal.lifetimes, stage
+        assert text_of(resumed) == text_of(whole), stage
+        np.testing.assert_allclose(audio_of(resumed), audio_of(whole), 0, 1e-4, err_msg=stage)
 
 
 @pytest.fixture(scope="module")
