@@ -61,6 +61,8 @@ class Host:
         for model in self._models.values():
             model.check_health()
         runtime = self.runtime
+        for check in runtime.health_checks:
+            check()
         return {"calls": len(self._mailboxes), "threads": runtime.threads, "gpus": runtime.gpus}
 
     async def _produce(self, start: Start, mailbox: Mailbox, outbox: Outbox) -> None:

@@ -1,5 +1,6 @@
 """What a stage runs on: its `Runtime`, batching, pacing, threads, metrics and async helpers."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, field
 
 from omni_ray.messages import StageName
@@ -17,3 +18,6 @@ class Runtime:
     gpus: float = 0  # that the replica reserved
     gpu_memory: float = 1  # the share of each that one model may fill
     activity: Activity = field(default_factory=Activity, compare=False)
+    cache_bytes: int | None = None  # for one model's KV caches and stream state, if planned
+    # Each raises if the replica's device is lost. Whatever opens the device adds one.
+    health_checks: set[Callable[[], None]] = field(default_factory=set, compare=False)
