@@ -1,8 +1,13 @@
-"""Token sampling. The randomness depends only on the seed, the stage and the position."""
+"""Token sampling. The randomness depends only on the seed, the stage and the position.
+
+`sample` works on the host, for ONNX Runtime. Torch models describe each token with a `Draw`, and
+`torch/sampling.py` samples a batch of those on the device.
+"""
 
 import zlib
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from hashlib import blake2b
 
 import numpy as np
 
@@ -15,6 +20,12 @@ Tokens = Sequence[int]
 def rng_at(seed: int, stage: str, position: int) -> np.random.Generator:
     """The rng for one position. It is the same on any replica, so a resumed stream is unchanged."""
     return np.random.default_rng([seed % 2**64, zlib.crc32(stage.encode()), position])
+
+
+def key_at(seed: int, stage: str, position: int) -> int:
+    """Like `rng_at`, for sampling on the device: the 64 bits that its noise is computed from."""
+    digest = blake2b(f"{seed} {stage} {position}".encode(), digest_size=8).digest()
+    return int.from_bytes(digest, signed=True)
 
 
 @dataclass(frozen=True)
@@ -35,6 +46,71 @@ class Sampling:
 
     def complete(self, output: Tokens) -> bool:
         return len(output) >= self.max_tokens or (bool(output) and output[-1] in self.stop_tokens)
+
+
+@dataclass(frozen=True)
+class Scale:
+    """Factors for some tokens' logits: one for a logit above zero, and one for a logit below."""
+
+    tokens: Tokens | Array
+    above: float | Array
+    below: float | Array
+
+    @classmethod
+    def penalty(cls, tokens: Tokens | Array, penalty: float | Array) -> "Scale":
+        """A repetition penalty, which lowers a logit of either sign."""
+        return cls(tokens, 1 / penalty, penalty)
+
+
+@dataclass(frozen=True)
+class Bias:
+    """Amounts to add to some tokens' logits. By default, it bans them."""
+
+    tokens: Tokens | Array
+    amounts: float | Array = -np.inf
+
+
+@dataclass(frozen=True)
+class Draw:
+    """How to sample one token. The logits are scaled, biased, and then filtered."""
+
+    key: int  # from `key_at`
+    temperature: float = 1.0
+    top_k: int = 0
+    top_p: float = 1.0
+    min_p: float = 0.0
+    top_p_before_top_k: bool = False  # `top_p` is a share of all the mass, as in speech models
+    fewest: int = 1  # tokens that `top_p` keeps
+    scale: Scale | None = None
+    biases: Sequence[Bias] = ()
+    unlike_previous: bool = False  # it may not give the token of the batch's previous draw
+
+    @property
+    def greedy(self) -> bool:
+        return self.temperature < GREEDY_BELOW
+
+
+def draw_for(
+    sampling: Sampling, prompt: Tokens, output: Tokens, stage: str, biases: Sequence[Bias] = ()
+) -> Draw:
+    """The draw of the token that follows `output`, with these extra `biases`."""
+    scale, biases = None, list(biases)
+    if sampling.repetition_penalty != 1:
+        scale = Scale.penalty([*prompt, *output], sampling.repetition_penalty)
+    if output and (sampling.presence_penalty or sampling.frequency_penalty):
+        seen, counts = np.unique(output, return_counts=True)
+        biases.append(Bias(seen, -sampling.presence_penalty - sampling.frequency_penalty * counts))
+    if given := sampling.logit_bias:
+        biases.append(Bias(list(given), np.array(list(given.values()))))
+    return Draw(
+        key_at(sampling.seed, stage, len(output)),
+        sampling.temperature,
+        max(sampling.top_k, 0),
+        sampling.top_p,
+        sampling.min_p,
+        scale=scale,
+        biases=biases,
+    )
 
 
 def sample(logits: Array, sampling: Sampling, prompt: Tokens, output: Tokens, stage: str) -> int:

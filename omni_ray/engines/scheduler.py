@@ -6,12 +6,12 @@ import time
 from collections.abc import AsyncGenerator, Callable, Hashable, Mapping, Sequence
 from contextlib import ExitStack, aclosing
 from dataclasses import dataclass, field
-from typing import Protocol
+from typing import Any, Protocol, runtime_checkable
 
 from omni_ray.engines.channel import Delivery, TokenChannel
 from omni_ray.engines.prompt import Prompt
-from omni_ray.engines.sampling import Sampling, sample
-from omni_ray.errors import StageFailed
+from omni_ray.engines.sampling import Draw, Sampling, draw_for, sample
+from omni_ray.errors import ContextTooLong, StageFailed
 from omni_ray.payload import Array
 from omni_ray.runtime import Runtime
 from omni_ray.runtime.metrics import BATCH_SIZE, COMPUTE_TIME, QUEUE_TIME
@@ -38,6 +38,32 @@ class Runner(Protocol):
         """Free the cache, if there is one."""
 
 
+@runtime_checkable
+class DeviceRunner(Protocol):
+    """A `Runner` whose logits stay on its device, and whose KV caches share a fixed pool.
+
+    A step that fails, as when memory runs out, must leave each cache as it was.
+    """
+
+    context: int
+    vocabulary: int
+    prefill_tokens: int
+
+    def reserve(self, key: Hashable, tokens: int) -> bool:
+        """Make room for a cache of so many tokens in all, or return False if the pool is full."""
+
+    def recall(self, key: Hashable, prompt: Prompt) -> int: ...
+
+    def prefill(self, key: Hashable, prompt: Prompt, tokens: Sequence[int]) -> Any: ...
+
+    def decode(self, tokens: Mapping[Hashable, int]) -> Sequence[Any]: ...
+
+    def sample(self, logits: Mapping[Hashable, Any], draws: Sequence[Draw]) -> list[int]:
+        """Sample from each key's row of logits, and copy only the tokens to the host."""
+
+    def release(self, key: Hashable) -> None: ...
+
+
 @dataclass(eq=False)
 class _Sequence:
     prompt: Prompt
@@ -53,18 +79,31 @@ class _Sequence:
         self.bundler = TokenBundler(self.deliver)
         self.job = ExitStack()  # ends with the engine's work, however slow the reader
 
+    @property
+    def length(self) -> int:
+        return len(self.prompt.tokens) + len(self.output)
+
 
 class Scheduler:
-    """An `Engine` whose thread alternates one prefill chunk with one batched decode step."""
+    """An `Engine` whose thread alternates one prefill chunk with one batched decode step.
+
+    When the KV pool is full, new requests wait. If a running one cannot grow, the newest is
+    preempted: its cache is freed, and it is prefilled again once there is room.
+    """
 
     def __init__(
-        self, runner: Runner, runtime: Runtime, max_batch: int, trial: Prompt | None = None
+        self,
+        runner: Runner | DeviceRunner,
+        runtime: Runtime,
+        max_batch: int,
+        trial: Prompt | None = None,
     ) -> None:
         """`trial` warms up a runner that cannot take just any prompt."""
         self.context, self.vocabulary = runner.context, runner.vocabulary
         self._runner, self._runtime, self._max_batch = runner, runtime, max_batch
+        self._on_device = runner if isinstance(runner, DeviceRunner) else None
         self._waiting: queue.SimpleQueue[_Sequence] = queue.SimpleQueue()
-        self._running: list[_Sequence] = []
+        self._running: list[_Sequence] = []  # oldest first
         self._thread = threading.Thread(target=self._loop, daemon=True, name="scheduler")
         self._thread.start()
         self._warm_up(trial or Prompt([0, 0]))
@@ -103,14 +142,33 @@ class Scheduler:
 
     def _advance(self) -> None:
         """Run a step of each kind. Unlike in `_loop`, locals hold no request while it is idle."""
-        if prefilling := [s for s in self._running if not s.decoding]:
-            self._step(self._prefill, prefilling[:1])
+        prefilling = [s for s in self._running if not s.decoding and not s.finished][:1]
+        if prefilling and self._has_room(prefilling[0]):
+            self._step(self._prefill, prefilling)
+        self._preempt()
         if decoding := [s for s in self._running if s.decoding and not s.finished]:
             self._step(self._decode, decoding)
         for sequence in [s for s in self._running if s.finished]:
             self._running.remove(sequence)
             self._runner.release(sequence)
             sequence.job.close()
+
+    def _has_room(self, sequence: _Sequence) -> bool:
+        # One token more, or it might be preempted before its first decode step.
+        tokens = min(sequence.length + (not sequence.decoding), self.context)
+        if not self._on_device or self._on_device.reserve(sequence, tokens):
+            return True
+        if len(self._running) == 1:
+            self._end(sequence, ContextTooLong(f"the KV cache cannot hold {tokens} tokens"))
+        return False
+
+    def _preempt(self) -> None:
+        """Give each decoding sequence room for its next token, at the expense of the newest."""
+        victims = list(self._running)
+        for sequence in self._running:
+            while sequence.decoding and not sequence.finished and not self._has_room(sequence):
+                self._runner.release(victim := victims.pop())
+                victim.prefilled, victim.decoding = 0, False
 
     def _admit(self) -> None:
         while len(self._running) < self._max_batch:
@@ -126,15 +184,26 @@ class Scheduler:
 
     def _step(self, run: Callable[[list[_Sequence]], None], batch: list[_Sequence]) -> None:
         started = time.monotonic()
-        try:
-            with self._runtime.activity.step():
-                run(batch)
-        except Exception as error:  # handed to the requests whose step it was
-            for sequence in batch:
-                self._end(sequence, error)
+        with self._runtime.activity.step():
+            self._isolating_errors(run, batch, retries=self._on_device is not None)
         record, stage = self._runtime.metrics.record, self._runtime.stage
         record(COMPUTE_TIME, time.monotonic() - started, stage=stage)
         record(BATCH_SIZE, len(batch), stage=stage)
+
+    def _isolating_errors(
+        self, run: Callable[[list[_Sequence]], None], batch: list[_Sequence], retries: bool
+    ) -> None:
+        """If a batch fails and `retries`, each sequence runs alone, so only the guilty one ends."""
+        try:
+            run(batch)
+            return
+        except Exception as error:
+            if len(batch) == 1 or not retries:
+                for sequence in batch:
+                    self._end(sequence, error)
+                return
+        for sequence in batch:  # not in the handler, where the traceback still holds its tensors
+            self._isolating_errors(run, [sequence], False)
 
     def _prefill(self, batch: list[_Sequence]) -> None:
         (sequence,) = batch
@@ -147,24 +216,29 @@ class Scheduler:
         sequence.prefilled += size
         if len(pending) <= size:
             sequence.decoding = True
-            self._emit(sequence, logits)
+            self._emit({sequence: logits})
 
     def _decode(self, batch: list[_Sequence]) -> None:
         logits = self._runner.decode({sequence: sequence.output[-1] for sequence in batch})
-        for sequence, row in zip(batch, logits, strict=True):
-            self._emit(sequence, row)
+        self._emit(dict(zip(batch, logits, strict=True)))
 
-    def _emit(self, sequence: _Sequence, logits: Array) -> None:
-        stage, prompt = self._runtime.stage, sequence.prompt.tokens
-        try:
-            token = sample(logits, sequence.sampling, prompt, sequence.output, stage)
-        except Exception as error:  # one request's settings must not end its batch
-            self._end(sequence, error)
-            return
-        sequence.output.append(token)
-        sequence.bundler.add([token])
-        if sequence.sampling.complete(sequence.output):
-            self._end(sequence, None)
+    def _emit(self, logits: Mapping[_Sequence, Any]) -> None:
+        def sample_and_send(batch: list[_Sequence]) -> None:
+            for sequence, token in zip(batch, self._sample(batch, logits), strict=True):
+                sequence.output.append(token)
+                sequence.bundler.add([token])
+                if sequence.sampling.complete(sequence.output):
+                    self._end(sequence, None)
+
+        # One request's settings must not end its batch.
+        self._isolating_errors(sample_and_send, list(logits), retries=True)
+
+    def _sample(self, batch: list[_Sequence], logits: Mapping[_Sequence, Any]) -> list[int]:
+        stage = self._runtime.stage
+        if not self._on_device:
+            return [sample(logits[s], s.sampling, s.prompt.tokens, s.output, stage) for s in batch]
+        draws = [draw_for(s.sampling, s.prompt.tokens, s.output, stage) for s in batch]
+        return self._on_device.sample({s: logits[s] for s in batch}, draws)
 
     def _end(self, sequence: _Sequence, error: Exception | None) -> None:
         if not sequence.finished:

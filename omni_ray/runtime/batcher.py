@@ -93,12 +93,15 @@ class Batcher(Generic[In, Out]):
     def _execute(self, batch: list[_Job[In, Out]]) -> None:
         try:
             results = list(zip(batch, self._run([job.item for job in batch]), strict=True))
-        except Exception as error:  # retry each alone, so that only its own request fails
+        except Exception as error:
             if len(batch) == 1:
                 batch[0].result.set_exception(error)
-            else:
-                for job in batch:
-                    self._execute([job])
+                return
         else:
             for job, result in results:
                 job.result.set_result(result)
+            return
+        # Retry each alone, so that only the guilty one fails. In the handler, the traceback would
+        # still hold the batch's tensors, and one that ran out of memory would do so again.
+        for job in batch:
+            self._execute([job])
