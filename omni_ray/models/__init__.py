@@ -11,6 +11,8 @@ from omni_ray.config import Args, ModelConfig, Role
 from omni_ray.errors import ConfigError
 from omni_ray.models import registry
 from omni_ray.models.base import Model
+from omni_ray.models.plan import StagePlan
+from omni_ray.runtime import memory
 from omni_ray.runtime.threads import at_low_priority
 from omni_ray.stages import STAGES, Runtime, Stage, StageName
 from omni_ray.watermark import Watermark
@@ -51,18 +53,27 @@ def stages_of(models: Sequence[Model]) -> list[StageName]:
     return [stage for stage in STAGES if any(stage in model.spec.stages for model in models)]
 
 
-def load_stage(models: Sequence[Model], runtime: Runtime) -> dict[str, Stage]:
-    """Each model's part in one stage, loaded and warm, by task."""
+def plan_stage(models: Sequence[Model], runtime: Runtime) -> StagePlan:
+    """Plan a replica's memory on its own GPU. Raises a ConfigError if the stage cannot fit."""
+    plan = StagePlan.of(models, runtime).fit(memory.gpu_bytes() if runtime.gpus else None)
+    if plan.problem:
+        raise ConfigError(f"{plan.problem}; see `omni-ray plan`")
+    if plan.is_tight:
+        logger.warning("the %s may run out of GPU memory; see `omni-ray plan`", runtime.stage)
+    return plan
+
+
+def load_stage(
+    models: Sequence[Model], runtime: Runtime, plan: StagePlan | None = None
+) -> dict[str, Stage]:
+    """Each model's part in one stage, loaded and warm, by task. `plan` is `plan_stage`'s."""
     parts: dict[str, Stage] = {}
-    present = [model for model in models if runtime.stage in model.spec.stages]
-    on_gpu = [model for model in present if runtime.stage not in model.cpu_stages]
-    if runtime.gpus and not on_gpu:
-        names = " and ".join(f"'{model.spec.name}'" for model in present)
-        raise ConfigError(f"the {runtime.stage} has a GPU, but {names} can use only the CPU")
-    for model in present:
+    for planned in (plan or plan_stage(models, runtime)).models:
+        model = planned.model
         own = replace(runtime, threads=model.config.threads or runtime.threads)
-        if runtime.gpus and model in on_gpu:
-            own = replace(own, gpu_memory=min(runtime.gpus, 1) / len(on_gpu))
+        if planned.on_gpu:
+            cache = planned.cache if runtime.cache_bytes is None else runtime.cache_bytes
+            own = replace(own, gpu_memory=planned.share, cache_bytes=cache)
         elif runtime.gpus:
             logger.warning("'%s' does not use the %s's GPU", model.spec.name, runtime.stage)
         try:

@@ -6,6 +6,7 @@ from typing import ClassVar
 
 from omni_ray.checkpoint import Checkpoint
 from omni_ray.config import ModelConfig, Role
+from omni_ray.runtime.memory import MemoryNeeds
 from omni_ray.stages import ModelSpec, Runtime, Stage, StageName
 from omni_ray.watermark import Watermark
 
@@ -39,6 +40,10 @@ class Model(ABC):
     def gpus(self, stage: StageName) -> int:
         """The GPUs that its options demand for a stage."""
         return 0
+
+    def memory(self, runtime: Runtime) -> MemoryNeeds | None:
+        """What `load` would need, from config files alone. None if that is unknown."""
+        return None
 
     @abstractmethod
     def load(self, runtime: Runtime) -> Stage:

@@ -27,6 +27,9 @@ class PretendModel:
     def gpus(self, stage):
         return 0
 
+    def memory(self, runtime):
+        return None
+
     def load(self, runtime):
         if switch(f"break-{runtime.stage}").exists():
             raise ConfigError("a file is missing")

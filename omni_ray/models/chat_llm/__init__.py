@@ -5,6 +5,7 @@ from omni_ray.config import parse
 from omni_ray.engines.base import EngineOptions
 from omni_ray.models.base import Model
 from omni_ray.models.common.templates import chat_templates, supports_tools
+from omni_ray.runtime.memory import MemoryNeeds
 from omni_ray.stages import ModelSpec, Runtime, Stage, StageName
 
 
@@ -30,6 +31,11 @@ class ChatLLM(Model):
 
     def gpus(self, stage: StageName) -> int:
         return self.options.parallel_gpus if stage == "thinker" else 0
+
+    def memory(self, runtime: Runtime) -> MemoryNeeds | None:
+        from omni_ray.models.chat_llm.memory import memory
+
+        return memory(self.checkpoint, self.options, runtime)
 
     def load(self, runtime: Runtime) -> Stage:
         from omni_ray.models.chat_llm.thinker import ChatThinker

@@ -11,6 +11,7 @@ from omni_ray.models.base import Model
 from omni_ray.models.common.speech.recipe import read_recipe
 from omni_ray.models.common.speech.shapes import VoiceOption
 from omni_ray.models.cosyvoice3.recipe import CosyRecipe
+from omni_ray.runtime.memory import MemoryNeeds
 from omni_ray.stages import Cloning, ModelSpec, Runtime, Stage
 
 RECIPE, TEXT_MODEL = "cosyvoice3.yaml", "CosyVoice-BlankEN"
@@ -51,6 +52,11 @@ class CosyVoice3(Model):
 
     def weight_files(self) -> list[str]:
         return WEIGHTS
+
+    def memory(self, runtime: Runtime) -> MemoryNeeds | None:
+        from omni_ray.models.cosyvoice3.memory import memory
+
+        return memory(self.checkpoint, self.recipe, self.options, runtime)
 
     def load(self, runtime: Runtime) -> Stage:
         if runtime.stage == "encoder":

@@ -11,6 +11,7 @@ from omni_ray.models.base import Model
 from omni_ray.models.common.speech.shapes import VoiceOption
 from omni_ray.models.common.templates import chat_templates, supports_tools
 from omni_ray.models.minicpm_o.layout import DEFAULT_VOICE, ROWS_PER_SECOND, MiniLayout
+from omni_ray.runtime.memory import MemoryNeeds
 from omni_ray.stages import (
     STAGES,
     AudioInputSpec,
@@ -90,6 +91,11 @@ class MiniCpmO(Model):
 
     def weight_files(self) -> list[str]:
         return [*self.checkpoint.safetensors(), *self.layout.assets]
+
+    def memory(self, runtime: Runtime) -> MemoryNeeds | None:
+        from omni_ray.models.minicpm_o.memory import memory
+
+        return memory(self.layout, self.options, runtime)
 
     def load(self, runtime: Runtime) -> Stage:
         from omni_ray.models.minicpm_o import encoder, talker, thinker, vocoder

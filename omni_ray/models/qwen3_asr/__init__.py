@@ -5,6 +5,7 @@ from omni_ray.config import parse
 from omni_ray.engines.base import EngineOptions
 from omni_ray.models.base import Model
 from omni_ray.models.qwen3_asr.layout import LANGUAGES, AsrLayout
+from omni_ray.runtime.memory import MemoryNeeds
 from omni_ray.stages import AudioInputSpec, ModelSpec, Runtime, Stage, StageName
 
 
@@ -28,6 +29,11 @@ class Qwen3ASR(Model):
 
     def gpus(self, stage: StageName) -> int:
         return self.options.parallel_gpus if stage == "thinker" else 0
+
+    def memory(self, runtime: Runtime) -> MemoryNeeds | None:
+        from omni_ray.models.qwen3_asr.memory import memory
+
+        return memory(self.checkpoint, self.layout, self.options, runtime)
 
     def load(self, runtime: Runtime) -> Stage:
         if runtime.stage == "encoder":

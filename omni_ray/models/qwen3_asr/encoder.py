@@ -23,7 +23,9 @@ class AsrEncoder(AudioTower):
     ) -> None:
         config = Qwen3ASREncoderConfig(**layout.audio)
         self._placement = Placement.of(runtime, options.precision_on(runtime))
-        self._parts = load_module(lambda: _parts(config), checkpoint, layout.names, self._placement)
+        self._parts = load_module(
+            lambda: build_tower(config), checkpoint, layout.names, self._placement
+        )
         self._activation = ACT2FN[config.activation_function]
         super().__init__(config, runtime)
 
@@ -37,7 +39,7 @@ class AsrEncoder(AudioTower):
         return rows
 
 
-def _parts(config: Qwen3ASREncoderConfig) -> torch.nn.Module:
+def build_tower(config: Qwen3ASREncoderConfig) -> torch.nn.Module:
     """The audio tower and its two-layer projector."""
     tower, width = Qwen3ASREncoder(config), config.d_model
     first, second = torch.nn.Linear(width, width), torch.nn.Linear(width, config.output_dim)

@@ -10,6 +10,7 @@ from omni_ray.engines.base import EngineOptions
 from omni_ray.messages import StageName, Task
 from omni_ray.models.base import Model
 from omni_ray.models.common.templates import chat_templates, supports_tools
+from omni_ray.runtime.memory import MemoryNeeds
 from omni_ray.stages import STAGES, AudioInputSpec, ModelSpec, MultimodalSpec, Runtime, Stage
 
 _NAMED = (
@@ -76,6 +77,11 @@ class Qwen3Omni(Model):
 
     def gpus(self, stage: StageName) -> int:
         return self.options.parallel_gpus if stage == "thinker" else 0
+
+    def memory(self, runtime: Runtime) -> MemoryNeeds | None:
+        from omni_ray.models.qwen3_omni.memory import memory
+
+        return memory(self.checkpoint, self.options, runtime)
 
     def load(self, runtime: Runtime) -> Stage:
         from omni_ray.models.qwen3_omni import encoder, talker, thinker, vocoder

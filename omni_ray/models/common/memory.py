@@ -1,0 +1,161 @@
+"""Sizes of weights from a module's skeleton, and the memory of a language model on any engine."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from omni_ray.engines.base import EngineOptions
+from omni_ray.models.common.quantised_size import QuantisedSize
+from omni_ray.runtime import Runtime
+from omni_ray.runtime.memory import GIB, MIB, MemoryNeeds
+from omni_ray.weights.modules import skeleton
+
+Build = Callable[[], Any]
+CHAT_TOKENS = 2048  # a typical conversation, with its reply
+PREFILL_TOKENS = 2048  # the most in one step
+BLOCK_SLACK = 256  # tokens: a pool has whole blocks, and keeps one for padding
+TORCH_GRAPHS, VLLM_GRAPHS, NCCL_BUFFERS = 400 * MIB, GIB, GIB
+TORCH_BATCH, VLLM_BATCH = 16, 128  # each engine's default
+# vLLM's arguments whose effect on memory we do not work out. With one, vLLM profiles its own.
+UNPLANNED_ARGS = (
+    "model",
+    "hf_overrides",
+    "speculative_config",
+    "enable_lora",
+    "data_parallel_size",
+    "decode_context_parallel_size",
+    "num_gpu_blocks_override",
+    "offload_group_size",
+)
+
+
+def float_bytes(precision: str | None) -> int:
+    """The size of an activation. With int8, whatever is not quantised is float32."""
+    return 4 if precision in ("int8", "float32", "float") else 2
+
+
+def weight_bytes(build: Build, each: int, quantised: QuantisedSize | None = None) -> int:
+    """The size of a module's parameters, at `each` bytes for those that are not quantised."""
+    total = 0.0
+    for name, tensor in skeleton(build).named_parameters():
+        size = quantised and quantised.bytes_of(name, tensor.dim())
+        total += tensor.numel() * (size or each)
+    return round(total)
+
+
+@dataclass(frozen=True)
+class DecoderShape:
+    """The sizes that decide a transformer decoder's KV cache and activations."""
+
+    config: Any  # from transformers
+    float_bytes: int
+
+    def cache_bytes(self, tokens: int, each: int | None = None, tensor_parallel: int = 1) -> int:
+        """One sequence's KV cache, at `each` bytes a number."""
+        config, heads = self.config, self.config.num_attention_heads
+        if rank := self._get("kv_lora_rank"):  # latent attention, which every GPU holds whole
+            width = rank + config.qk_rope_head_dim
+        else:
+            kv_heads = max((self._get("num_key_value_heads") or heads) // tensor_parallel, 1)
+            width = 2 * kv_heads * (self._get("head_dim") or config.hidden_size // heads)
+        token, total = width * (each or self.float_bytes), 0
+        for kind in self._get("layer_types") or ["full_attention"] * config.num_hidden_layers:
+            if kind == "sliding_attention":
+                total += token * min(tokens, config.sliding_window)
+            elif kind == "linear_attention":  # a float32 state, whatever the length
+                state = config.linear_key_head_dim * config.linear_value_head_dim
+                total += 4 * config.linear_num_value_heads * state // tensor_parallel
+            elif "attention" in kind:
+                total += token * tokens
+        return total
+
+    def activation_bytes(self, batch: int, tokens: int = PREFILL_TOKENS) -> int:
+        """The peak of a step: a layer's activations, and the sampler's copies of the logits."""
+        hidden: int = self.config.hidden_size
+        inner: int = self._get("intermediate_size") or 4 * hidden
+        if experts := self._get("num_experts_per_tok"):
+            inner = experts * (hidden + (self._get("moe_intermediate_size") or inner))
+        logits: int = 32 * batch * self.config.vocab_size
+        return tokens * (12 * hidden + 4 * inner) * self.float_bytes + logits
+
+    def _get(self, name: str) -> Any:
+        return getattr(self.config, name, None)
+
+
+def decoder_memory(
+    shape: DecoderShape, weights: int, context: int, typical: int, max_batch: int, kept: int = 0
+) -> MemoryNeeds:
+    """A decoder on our own token loops. `kept` tokens of KV cache are outside its pool."""
+    typical = min(typical, context)
+    working = TORCH_GRAPHS + shape.activation_bytes(max_batch) + (kept and shape.cache_bytes(kept))
+    stream, least = shape.cache_bytes(typical), shape.cache_bytes(context + BLOCK_SLACK)
+    return MemoryNeeds(weights, working, stream, f"{typical:,} tokens", least, max_batch)
+
+
+def uses_vllm(options: EngineOptions, runtime: Runtime) -> bool:
+    if options.engine:
+        return options.engine == "vllm"
+    return bool(runtime.gpus or options.engine_args)
+
+
+def engine_memory(
+    build: Build,
+    config: Any,
+    options: EngineOptions,
+    runtime: Runtime,
+    quantization: Mapping[str, Any] | None,
+    typical: int = CHAT_TOKENS,
+) -> MemoryNeeds | None:
+    """A decoder on the engine that its options choose. `config` is its text config."""
+    context = min(options.context, getattr(config, "max_position_embeddings", options.context))
+    if uses_vllm(options, runtime):
+        return _vllm_memory(build, config, options, quantization, context, typical)
+    precision = options.precision_on(runtime)
+    shape = DecoderShape(config, float_bytes(precision))
+    # These engines widen a quantised checkpoint as they load it.
+    quantised = QuantisedSize(8) if precision == "int8" else None
+    weights = weight_bytes(build, shape.float_bytes, quantised)
+    batch = options.max_batch or TORCH_BATCH
+    return decoder_memory(shape, weights, context, typical, batch, options.prefix_tokens)
+
+
+def _vllm_memory(
+    build: Build,
+    config: Any,
+    options: EngineOptions,
+    quantization: Mapping[str, Any] | None,
+    context: int,
+    typical: int,
+) -> MemoryNeeds | None:
+    arg = options.engine_args.get
+    if not quantization and arg("quantization"):
+        quantization = {"quant_method": arg("quantization")}
+    quantised = QuantisedSize.of(quantization) if quantization else None
+    context = arg("max_model_len") or context
+    is_unsized = (quantization and not quantised) or not isinstance(context, int) or context < 1
+    if is_unsized or any(map(arg, UNPLANNED_ARGS)):
+        return None
+    shape = DecoderShape(config, float_bytes(arg("dtype") or options.precision))
+    weights = weight_bytes(build, shape.float_bytes, quantised) // (options.parallel_gpus or 1)
+    batch = arg("max_num_seqs") or options.max_batch or VLLM_BATCH
+    working = shape.activation_bytes(batch, arg("max_num_batched_tokens") or PREFILL_TOKENS)
+    working += 0 if arg("enforce_eager") else VLLM_GRAPHS
+    working += NCCL_BUFFERS if options.parallel_gpus else 0
+    each = 1 if str(arg("kv_cache_dtype")).startswith("fp8") else None
+
+    def cache(tokens: int) -> int:
+        whole = shape.cache_bytes(tokens, each, arg("tensor_parallel_size", 1))
+        return whole // int(arg("pipeline_parallel_size", 1))
+
+    typical = min(typical, context)
+    own_cache, own_share = arg("kv_cache_memory_bytes"), arg("gpu_memory_utilization")
+    return MemoryNeeds(
+        max(weights - round(float(arg("cpu_offload_gb", 0)) * GIB), 0),
+        working,
+        cache(typical),
+        f"{typical:,} tokens",
+        cache(context + BLOCK_SLACK),
+        batch,
+        own_cache=int(own_cache) if own_cache else None,
+        own_share=float(own_share) if own_share else None,
+    )

@@ -1,0 +1,47 @@
+"""The memory of each of Qwen3-Omni's stages, from its config.json."""
+
+from dataclasses import replace
+from functools import partial
+
+from omni_ray.checkpoint import Checkpoint
+from omni_ray.models.common.memory import (
+    DecoderShape,
+    decoder_memory,
+    engine_memory,
+    float_bytes,
+    uses_vllm,
+    weight_bytes,
+)
+from omni_ray.models.qwen3_omni import OmniOptions, modules
+from omni_ray.runtime import Runtime
+from omni_ray.runtime.memory import GIB, MemoryNeeds
+
+TALKER_TOKENS = 1024  # the user's turns, and 40 s of speech
+TALKER_BATCH = 32
+SPEECH_FRAMES, LONGEST_SPEECH = 512, 4096  # of 80 ms
+TOWERS_WORKING = CODE2WAV_WORKING = GIB
+
+
+def memory(checkpoint: Checkpoint, options: OmniOptions, runtime: Runtime) -> MemoryNeeds | None:
+    config, each = modules.read_config(checkpoint), float_bytes(options.precision_on(runtime))
+    build = partial(modules.build, runtime.stage, config)
+    match runtime.stage:
+        case "encoder":
+            return MemoryNeeds(weight_bytes(build, each), TOWERS_WORKING)
+        case "thinker":
+            quantization = checkpoint.json("config.json").get("quantization_config")
+            text = config.thinker_config.text_config
+            needs = engine_memory(build, text, options, runtime, quantization)
+            if needs and uses_vllm(options, runtime):  # it loads a vision tower that never runs
+                tower = weight_bytes(lambda: modules.build("encoder", config).visual, each)
+                return replace(needs, weights=needs.weights + tower // (options.parallel_gpus or 1))
+            return needs
+        case "talker":
+            shape = DecoderShape(config.talker_config.text_config, each)
+            weights, batch = weight_bytes(build, each), options.max_batch or TALKER_BATCH
+            return decoder_memory(shape, weights, options.context, TALKER_TOKENS, batch)
+        case "vocoder":
+            cache = DecoderShape(config.code2wav_config, 4).cache_bytes
+            stream, least = cache(SPEECH_FRAMES), cache(LONGEST_SPEECH)
+            typical = "40 s of speech"
+            return MemoryNeeds(weight_bytes(build, 4), CODE2WAV_WORKING, stream, typical, least)
