@@ -12,6 +12,7 @@ from typing import Any
 import httpx2
 import huggingface_hub as hub
 from huggingface_hub.errors import EntryNotFoundError, HFValidationError, RepositoryNotFoundError
+from safetensors import safe_open
 from tqdm import tqdm
 
 from omni_ray.errors import ConfigError
@@ -92,6 +93,10 @@ class Checkpoint:
         if SHARD_INDEX in self.files:
             return sorted(set(self.json(SHARD_INDEX)["weight_map"].values()))
         raise ConfigError(f"'{self.name}' has no model.safetensors, whole or in shards")
+
+    def open_tensors(self, file: str, framework: str) -> Any:
+        """Open one of its safetensors files."""
+        return safe_open(self.path(file), framework)
 
 
 class _LoggedProgress(tqdm):  # type: ignore[misc]

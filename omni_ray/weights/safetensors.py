@@ -5,7 +5,7 @@ from typing import Any
 
 import ml_dtypes  # noqa: F401  (teaches numpy bfloat16)
 import numpy as np
-from safetensors import SafetensorError, safe_open
+from safetensors import SafetensorError
 
 from omni_ray.checkpoint import SHARD_INDEX, Checkpoint
 from omni_ray.errors import ConfigError
@@ -59,7 +59,7 @@ class Weights:
     def _open(self, file: str) -> Any:
         if file not in self._opened:
             try:
-                self._opened[file] = safe_open(self._checkpoint.path(file), self._framework)
+                self._opened[file] = self._checkpoint.open_tensors(file, self._framework)
             except SafetensorError as error:
                 raise ConfigError(f"{file} of '{self.model}' is damaged: {error}") from None
         return self._opened[file]
