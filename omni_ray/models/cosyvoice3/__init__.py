@@ -9,7 +9,7 @@ from omni_ray.config import Count, Settings, parse
 from omni_ray.errors import ConfigError
 from omni_ray.models.base import Model
 from omni_ray.models.common.speech.recipe import read_recipe
-from omni_ray.models.common.speech.shapes import VoiceOption
+from omni_ray.models.common.speech.shapes import VocoderPrecision, VoiceOption
 from omni_ray.models.cosyvoice3.recipe import CosyRecipe
 from omni_ray.runtime.memory import MemoryNeeds
 from omni_ray.stages import Cloning, ModelSpec, Runtime, Stage
@@ -23,8 +23,14 @@ class CosyOptions(Settings):
     voice: VoiceOption | None = None
     handoff: Literal["chunks", "whole"] = "chunks"
     precision: Literal["float32", "bfloat16", "float16"] | None = None  # the talker's
+    vocoder_precision: VocoderPrecision | None = None  # of its DiT
     compile: StrictBool | None = None
     max_batch: Count = 32
+    llm: Literal["base", "rl"] = "base"  # "rl" is the talker that reinforcement learning tuned
+
+    @property
+    def llm_file(self) -> str:
+        return "llm.rl.pt" if self.llm == "rl" else "llm.pt"
 
 
 class CosyVoice3(Model):
@@ -40,7 +46,10 @@ class CosyVoice3(Model):
         checkpoint = self.checkpoint
         options = self.options = parse(CosyOptions, self.config.options, where)
         self.recipe = read_recipe(checkpoint, RECIPE, CosyRecipe)
-        if missing := {*WEIGHTS, f"{TEXT_MODEL}/config.json"} - checkpoint.files:
+        if options.llm != "base" and options.llm_file not in checkpoint.files:
+            problem = f"'{checkpoint.name}' lacks {options.llm_file}"
+            raise ConfigError(f"{where}.llm is '{options.llm}', but {problem}")
+        if missing := {*self.weight_files(), f"{TEXT_MODEL}/config.json"} - checkpoint.files:
             raise ConfigError(f"'{checkpoint.name}' lacks {', '.join(sorted(missing))}")
         samples = {"default": options.voice.sample(where)} if options.voice else {}
         return ModelSpec(
@@ -51,7 +60,7 @@ class CosyVoice3(Model):
         )
 
     def weight_files(self) -> list[str]:
-        return WEIGHTS
+        return [self.options.llm_file if file == "llm.pt" else file for file in WEIGHTS]
 
     def memory(self, runtime: Runtime) -> MemoryNeeds | None:
         from omni_ray.models.cosyvoice3.memory import memory

@@ -6,7 +6,7 @@ from typing import Literal
 from pydantic import BaseModel
 
 from omni_ray.config import Count
-from omni_ray.models.common.speech.shapes import FRAMES_PER_CODE, HiftShape
+from omni_ray.models.common.speech.shapes import FRAMES_PER_CODE, HiftShape, dit_cache_bytes
 
 LONGEST_HOP = 4  # attention blocks
 
@@ -62,6 +62,11 @@ class CosyFlowShape(BaseModel):
     token_mel_ratio: Literal[2]
     pre_lookahead_layer: LookaheadShape
     decoder: CosyCfmShape
+
+    def cache_bytes_per_frame(self, itemsize: int) -> int:
+        """Streams share their voice's frames. One that gets no room recomputes its own."""
+        dit = self.decoder.estimator
+        return dit_cache_bytes(dit.depth, dit.heads * dit.dim_head, itemsize)
 
 
 class CausalHiftShape(HiftShape):

@@ -8,7 +8,7 @@ from omni_ray.checkpoint import Checkpoint
 from omni_ray.config import Count, Settings, parse
 from omni_ray.engines.base import EngineOptions, Precision
 from omni_ray.models.base import Model
-from omni_ray.models.common.speech.shapes import VoiceOption
+from omni_ray.models.common.speech.shapes import VocoderPrecision, VoiceOption
 from omni_ray.models.common.templates import chat_templates, supports_tools
 from omni_ray.models.minicpm_o.layout import DEFAULT_VOICE, ROWS_PER_SECOND, MiniLayout
 from omni_ray.runtime.memory import MemoryNeeds
@@ -32,6 +32,7 @@ class MiniOptions(Settings):
 
     voice: VoiceOption | None = None
     precision: Precision | None = None
+    vocoder_precision: VocoderPrecision | None = None  # of its DiT
     compile: StrictBool | None = None
     context: Count = 16_384
     max_batch: Count = 16

@@ -8,6 +8,7 @@ from omni_ray.checkpoint import Checkpoint
 from omni_ray.config import Count, explain
 from omni_ray.errors import ConfigError
 from omni_ray.models.common.speech.recipe import read_recipe
+from omni_ray.models.common.speech.shapes import FRAMES_PER_CODE, dit_cache_bytes
 
 ROWS_PER_SECOND = 10  # of audio embeddings
 DEFAULT_VOICE = "assets/HT_ref_audio.wav"
@@ -89,6 +90,13 @@ class MiniFlowShape(BaseModel):
     vocab_size: Count
     encoder: ConformerShape
     decoder: MiniCfmShape
+
+    def cache_bytes_per_frame(self, itemsize: int) -> int:
+        """A stream keeps as many frames as its voice has, and 100 more. `itemsize` is the DiT's."""
+        dit, encoder = self.decoder.estimator, self.encoder
+        layers = encoder.num_blocks / FRAMES_PER_CODE + encoder.num_up_blocks
+        conformer = int(layers * 2 * encoder.output_size * 4)  # always in float32
+        return dit_cache_bytes(dit.depth, dit.num_heads * dit.head_dim, itemsize) + conformer
 
 
 class _FlowRecipe(BaseModel):

@@ -14,6 +14,16 @@ SAMPLE_RATE = 24_000
 MEL_BINS, MEL_HOP = 80, 480
 FRAMES_PER_CODE, CODES_PER_SECOND = 2, 25
 LOOKAHEAD = 3  # codes
+SOLVER_STEPS = 10
+# A vocoder's batch holds a solver step's keys and values in this much, and its activations in less.
+KV_WORKSPACE_BYTES = 2**30
+VocoderPrecision = Literal["float32", "bfloat16", "float16"]
+GPU_PRECISION: VocoderPrecision = "float16"  # the default for a flow's DiT
+
+
+def dit_cache_bytes(depth: int, inner: int, itemsize: int) -> int:
+    """A mel frame's keys and values, for each layer and solver step, with and without guidance."""
+    return SOLVER_STEPS * depth * 2 * 2 * inner * itemsize
 
 
 class PitchShape(BaseModel):
