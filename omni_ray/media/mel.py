@@ -28,7 +28,7 @@ def log_mel(audio: Array, bins: int, samples: int) -> Array:
 def log_power(audio: Array, bins: int) -> Array:
     """`[bins, frames]`, for the windows that lie wholly within the audio."""
     power = np.abs(np.fft.rfft(sliding_window_view(audio, FFT)[::HOP] * HANN)) ** 2
-    logs: Array = np.log10(np.maximum(power @ _filters(bins), 1e-10)).T
+    logs: Array = np.log10(np.maximum(power @ mel_filters(bins), 1e-10)).T
     return logs
 
 
@@ -38,6 +38,6 @@ def scaled(logs: Array, peak: float) -> Array:
 
 
 @cache
-def _filters(bins: int) -> Array:
+def mel_filters(bins: int) -> Array:
     filters = mel_filter_bank(FFT // 2 + 1, bins, 0, 8000, SAMPLE_RATE, "slaney", "slaney")
     return filters.astype(np.float32)

@@ -2,8 +2,26 @@
 
 import onnxruntime as ort
 
+from omni_ray.errors import ConfigError
 
-def open_session(model: bytes | str, threads: int) -> ort.InferenceSession:
+CUDA = "CUDAExecutionProvider"
+# In order of preference. MIGraphX is last, since it compiles anew for each shape of input.
+GPU_PROVIDERS: dict[str, dict[str, str]] = {
+    # By default it would time every convolution algorithm for each new length, and round to TF32.
+    CUDA: {"cudnn_conv_algo_search": "HEURISTIC", "use_tf32": "0"},
+    "ROCMExecutionProvider": {},
+    "MIGraphXExecutionProvider": {},
+}
+
+
+def gpu_provider() -> str | None:
+    """The GPU execution provider of the installed onnxruntime, if it has one."""
+    available = ort.get_available_providers()
+    return next((name for name in GPU_PROVIDERS if name in available), None)
+
+
+def open_session(model: bytes | str, threads: int, gpu: bool = False) -> ort.InferenceSession:
+    """With `gpu`, the session runs on the GPU or is refused."""
     ort.disable_telemetry_events()
     options = ort.SessionOptions()
     options.intra_op_num_threads = threads
@@ -12,4 +30,23 @@ def open_session(model: bytes | str, threads: int) -> ort.InferenceSession:
     # Idle threads would otherwise spin on cores that the next stage needs.
     options.add_session_config_entry("session.force_spinning_stop", "1")
     options.add_session_config_entry("session.intra_op.spin_duration_us", "50")
+    if gpu:
+        return _gpu_session(model, options)
     return ort.InferenceSession(model, options, providers=["CPUExecutionProvider"])
+
+
+def _gpu_session(model: bytes | str, options: ort.SessionOptions) -> ort.InferenceSession:
+    if (provider := gpu_provider()) is None:
+        raise ConfigError("this build of onnxruntime has no GPU provider")
+    if provider == CUDA:
+        ort.preload_dlls()  # finds the CUDA and cuDNN that pip installed for torch
+    providers = [(provider, GPU_PROVIDERS[provider]), "CPUExecutionProvider"]
+    session = ort.InferenceSession(model, options, providers=providers)
+    # ONNX Runtime moves to the CPU by itself if a provider fails, at the start or in a run.
+    if provider not in session.get_providers():
+        raise ConfigError(
+            f"onnxruntime could not start its {provider}: check that its build matches the GPU's "
+            "driver and libraries, or remove the stage's `num_gpus`"
+        )
+    session.disable_fallback()
+    return session

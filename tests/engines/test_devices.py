@@ -50,4 +50,6 @@ def test_qwen3_asr_and_an_llm_divide_the_thinkers_gpu(tiny_asr, gpus, share):
 
 def test_a_gpu_that_no_model_can_use_is_refused():
     with pytest.raises(ConfigError, match=r"encoder has a GPU, but .*whisper.* only the CPU"):
-        load_stage(open_models(Args(asr=ASR)), Runtime("encoder", 1, gpus=1))
+        load_stage(
+            open_models(Args(asr={"model": ASR, "engine": "onnx"})), Runtime("encoder", 1, gpus=1)
+        )

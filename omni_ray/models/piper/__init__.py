@@ -40,7 +40,13 @@ class Piper(Model):
 
     role = "tts"
     title = "a set of Piper voices (NAME.onnx beside NAME.onnx.json)"
-    cpu_stages = STAGES
+
+    @property
+    def cpu_stages(self) -> tuple[StageName, ...]:  # type: ignore[override]
+        """It depends on the build of onnxruntime in the process that asks."""
+        from omni_ray.runtime.onnx_session import gpu_provider
+
+        return () if gpu_provider() else STAGES
 
     @staticmethod
     def recognises(checkpoint: Checkpoint) -> bool:

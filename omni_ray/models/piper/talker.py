@@ -46,7 +46,7 @@ class PiperTalker(Talker[TextInput]):
         self._priors: dict[str, _VoicePrior] = {}
         for name, speaker in speakers.items():
             if speaker.file not in self._priors:
-                self._priors[speaker.file] = _VoicePrior(checkpoint, speaker, runtime.threads)
+                self._priors[speaker.file] = _VoicePrior(checkpoint, speaker, runtime)
                 self._batcher.warm_up(_ClauseJob(TalkerOptions(voice=name), 0, "1, 2, 3.", 0, 0))
 
     async def talk(
@@ -101,11 +101,11 @@ class PiperTalker(Talker[TextInput]):
 
 
 class _VoicePrior:
-    def __init__(self, checkpoint: Checkpoint, speaker: PiperSpeaker, threads: int) -> None:
+    def __init__(self, checkpoint: Checkpoint, speaker: PiperSpeaker, runtime: Runtime) -> None:
         graph = VoiceGraph(checkpoint.path(speaker.file))
         self.phonemiser = Phonemiser(speaker.config)
         self._has_speakers = graph.has_speakers
-        self._session = open_session(graph.prior(), threads)
+        self._session = open_session(graph.prior(), runtime.threads, gpu=bool(runtime.gpus))
 
     def predict(self, ids: list[int], speaker: int, rng: np.random.Generator) -> list[Array]:
         """Each phoneme id's mean, log standard deviation, and duration in frames."""

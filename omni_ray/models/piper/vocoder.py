@@ -63,7 +63,7 @@ class PiperVocoder(Vocoder[LatentChunk]):
         for speaker in speakers.values():
             if speaker.file not in self._decoders:
                 graph = VoiceGraph(checkpoint.path(speaker.file))
-                self._decoders[speaker.file] = _VoiceDecoder(graph, runtime.threads)
+                self._decoders[speaker.file] = _VoiceDecoder(graph, runtime)
                 silence = np.zeros((graph.channels, 4 * FIRST_CHUNK), np.float32)
                 for first in (True, False):
                     self._batcher.warm_up(_ChunkJob(speaker, silence, 0, FIRST_CHUNK, first, {}))
@@ -122,11 +122,14 @@ class _VoiceDecoder:
     first chunk has them. They round differently, so the choice must not depend on the load.
     """
 
-    def __init__(self, graph: VoiceGraph, threads: int) -> None:
+    def __init__(self, graph: VoiceGraph, runtime: Runtime) -> None:
+        threads, gpu = runtime.threads, bool(runtime.gpus)
         self._has_speakers = graph.has_speakers
         parts = {"flow": graph.flow(), "coarse": graph.coarse(), "fine": graph.fine()}
-        self._one_thread = {name: open_session(part, 1) for name, part in parts.items()}
-        self._all_threads = {name: open_session(part, threads) for name, part in parts.items()}
+        self._one_thread = {name: open_session(part, 1, gpu) for name, part in parts.items()}
+        self._all_threads = self._one_thread  # a GPU has no use for more
+        if not gpu:
+            self._all_threads = {name: open_session(part, threads) for name, part in parts.items()}
         self._flow_context, self._coarse_context, self._fine_context = graph.contexts()
         self._pool = ThreadPoolExecutor(threads, "vocoder")
 

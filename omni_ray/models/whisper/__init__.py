@@ -1,30 +1,73 @@
 """Whisper: its audio encoder in the encoder stage, and its decoder in the thinker."""
 
-from typing import Literal
+from typing import Literal, Self
+
+from pydantic import StrictBool, model_validator
 
 from omni_ray.checkpoint import Checkpoint
 from omni_ray.config import Count, Settings, parse
+from omni_ray.engines.base import Precision
 from omni_ray.models.base import Model
-from omni_ray.stages import STAGES, AudioInputSpec, ModelSpec, Runtime, Stage
+from omni_ray.stages import STAGES, AudioInputSpec, ModelSpec, Runtime, Stage, StageName
 
 SAMPLE_RATE = 16_000
 WINDOW_SECONDS = 30
+# The encoder and decoder layers of large-v3-turbo, which was trained only to transcribe.
+TURBO_LAYERS = (32, 4)
 
 
 class WhisperOptions(Settings):
     """The options under `args.asr`."""
 
-    precision: Literal["int8", "float32"] = "int8"
-    max_batch: Count = 8
+    engine: Literal["onnx", "torch"] | None = None
+    precision: Precision | None = None
+    max_batch: Count | None = None
     padding: Literal["sampled", "full"] = "sampled"
+    compile: StrictBool | None = None  # CUDA graphs; by default, on a GPU
+
+    @model_validator(mode="after")
+    def _check_precision(self) -> Self:
+        if self.engine == "torch" and self.precision == "int8":
+            raise ValueError("precision int8 is for the onnx engine, which runs on the CPU")
+        if self.engine == "onnx" and self._half:
+            raise ValueError(f"precision {self.precision} is for the torch engine")
+        return self
+
+    @property
+    def cpu_only(self) -> bool:
+        return self.engine == "onnx" or self.precision == "int8"
+
+    def engine_on(self, runtime: Runtime) -> Literal["onnx", "torch"]:
+        return self.engine or ("torch" if self._half or self._uses_gpu(runtime) else "onnx")
+
+    def precision_on(self, runtime: Runtime) -> Precision:
+        if self.engine_on(runtime) == "onnx":
+            return self.precision or "int8"
+        return self.precision or ("float16" if runtime.gpus else "float32")
+
+    def max_batch_on(self, runtime: Runtime) -> int:
+        return self.max_batch or (32 if self._uses_gpu(runtime) else 8)
+
+    def compiles_on(self, runtime: Runtime) -> bool:
+        return self._uses_gpu(runtime) if self.compile is None else self.compile
+
+    @property
+    def _half(self) -> bool:
+        return self.precision in ("float16", "bfloat16")
+
+    def _uses_gpu(self, runtime: Runtime) -> bool:
+        return bool(runtime.gpus) and not self.cpu_only
 
 
 class Whisper(Model):
-    """Any size of Whisper, from its transformers checkpoint, on ONNX Runtime."""
+    """Any size of Whisper, from its transformers checkpoint, on ONNX Runtime or torch."""
 
     role = "asr"
     title = "a Whisper model"
-    cpu_stages = STAGES
+
+    @property
+    def cpu_stages(self) -> tuple[StageName, ...]:  # type: ignore[override]
+        return STAGES if self.options.cpu_only else ()
 
     @staticmethod
     def recognises(checkpoint: Checkpoint) -> bool:
@@ -34,12 +77,15 @@ class Whisper(Model):
         from transformers.models.whisper.tokenization_whisper import LANGUAGES
 
         self.options = parse(WhisperOptions, self.config.options, where)
+        config = self.checkpoint.json("config.json")
         # The vocabulary's size tells the three generations apart: English, 99 and 100.
-        extra = self.checkpoint.json("config.json").get("vocab_size", 0) - 51_865
+        extra = config.get("vocab_size", 0) - 51_865
         count = 99 + extra if extra >= 0 else 1
         languages = dict(list(LANGUAGES.items())[:count])
+        turbo = (config.get("encoder_layers"), config.get("decoder_layers")) == TURBO_LAYERS
+        translates = count > 1 and not turbo
         audio_input = AudioInputSpec(
-            SAMPLE_RATE, WINDOW_SECONDS, languages, translates=count > 1, times_words=True
+            SAMPLE_RATE, WINDOW_SECONDS, languages, translates=translates, times_words=True
         )
         return ModelSpec(self.checkpoint.name, {"transcribe": ("encoder", "thinker")}, audio_input)
 

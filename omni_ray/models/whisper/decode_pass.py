@@ -1,5 +1,7 @@
 """One pass of the decoder over one window: its logit masks, and its running log probability."""
 
+import math
+from collections.abc import Collection
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -7,11 +9,16 @@ import numpy as np
 from omni_ray.engines.prompt import Prompt
 from omni_ray.messages import TranscribeOptions
 from omni_ray.models.whisper.messages import EncoderStates
+from omni_ray.models.whisper.sizes import CONTEXT
 from omni_ray.models.whisper.vocabulary import Vocabulary
+from omni_ray.models.whisper.words import SECONDS_PER_FRAME
 from omni_ray.payload import Array
 
 LATEST_START = 50  # frames
 NO_REPEATS = 4  # tokens
+# Fast speech in a script that takes several tokens a letter stays under this.
+TOKENS_PER_SECOND, SPARE_TOKENS = 25, 12
+NO_LIMIT = 2**31  # above every token
 
 
 @dataclass(frozen=True)
@@ -27,6 +34,24 @@ class WindowRequest:
     timestamps: bool = False  # it then mishears more words, but skips fewer sentences
     no_repeats: bool = False  # it may not repeat a phrase
 
+    @property
+    def max_tokens(self) -> int:
+        return min(math.ceil(self.seconds * TOKENS_PER_SECOND) + SPARE_TOKENS, CONTEXT // 2)
+
+    @property
+    def frames(self) -> int:
+        """The frames over which its words are timed."""
+        return max(int(self.seconds / SECONDS_PER_FRAME), 10)
+
+
+@dataclass(frozen=True)
+class LogitMask:
+    """Which tokens may come next, of those that are not always suppressed."""
+
+    lowest: int = 0  # no token below this may
+    times: range = range(0)  # the timestamps that may
+    banned: Collection[int] = ()
+
 
 @dataclass(eq=False, kw_only=True)
 class DecodePass(Prompt):
@@ -41,42 +66,51 @@ class DecodePass(Prompt):
     attention: list[Array] = field(default_factory=list)  # `[heads, frames]` for each token
     _last_logits: Array = field(init=False)
 
-    def accept(self, token: int) -> None:
+    def accept(self, token: int, logprob: float | None = None) -> None:
+        """`logprob` is needed unless the token came from the logits of `mask_logits`."""
+        if logprob is None:
+            logprob = float(self._last_logits[token] - logsumexp(self._last_logits))
         self.generated.append(token)
-        self.logprob += float(self._last_logits[token] - logsumexp(self._last_logits))
+        self.logprob += logprob
 
-    def mask_logits(self, logits: Array) -> Array:
-        """The logits, without the tokens that cannot come next."""
-        vocab, generated = self.vocab, self.generated
-        logits[vocab.suppressed] = -np.inf
-        if not generated:
-            logits[vocab.suppressed_first] = -np.inf
+    def ends_with(self, token: int) -> bool:
+        """Whether this token, once accepted, is the pass's last."""
+        return token == self.vocab.end or len(self.generated) + 1 >= self.request.max_tokens
+
+    def next_mask(self) -> LogitMask:
+        generated = self.generated
+        banned = set() if generated else set(self.vocab.suppressed_first)
         if self.request.no_repeats:
             tail = generated[1 - NO_REPEATS :]
             ends = range(len(tail), len(generated))
-            logits[[generated[n] for n in ends if generated[n - len(tail) : n] == tail]] = -np.inf
+            banned |= {generated[n] for n in ends if generated[n - len(tail) : n] == tail}
         if self.request.timestamps:
-            self._apply_timestamp_rules(logits)
-        else:
-            logits[vocab.first_time :] = -np.inf
+            return LogitMask(*self._timestamp_rules(), banned)
+        return LogitMask(banned=banned)
+
+    def mask_logits(self, logits: Array) -> Array:
+        """The logits, without the tokens that cannot come next."""
+        mask, zero = self.next_mask(), self.vocab.first_time
+        logits[self.vocab.suppressed] = logits[list(mask.banned)] = -np.inf
+        logits[: mask.lowest] = logits[zero : mask.times.start] = -np.inf
+        logits[max(zero, mask.times.stop) :] = -np.inf
+        # Neighbouring timestamps split their probability, so their sum competes with the text.
+        if mask.times and logsumexp(logits[zero:]) > logits[:zero].max():
+            logits[:zero] = -np.inf
         self._last_logits = logits
         return logits
 
-    def _apply_timestamp_rules(self, logits: Array) -> None:
+    def _timestamp_rules(self) -> tuple[int, range]:
         """Each segment is a timestamp, some text and a later timestamp."""
         zero, generated = self.vocab.first_time, self.generated
         times = [token for token in generated if token >= zero]
         if not generated:
-            logits[:zero] = logits[zero + LATEST_START + 1 :] = -np.inf
-        elif generated[-1] < zero:
-            logits[zero : times[-1] + 1] = -np.inf
-        elif len(times) % 2:
-            logits[zero:] = -np.inf
-        else:
-            logits[: self.vocab.end] = logits[zero : times[-1]] = -np.inf
-        # Neighbouring timestamps split their probability, so their sum competes with the text.
-        if logsumexp(logits[zero:]) > logits[:zero].max():
-            logits[:zero] = -np.inf
+            return zero, range(zero, zero + LATEST_START + 1)
+        if generated[-1] < zero:
+            return 0, range(times[-1] + 1, NO_LIMIT)
+        if len(times) % 2:
+            return 0, range(0)
+        return self.vocab.end, range(times[-1], NO_LIMIT)
 
 
 def logsumexp(logits: Array) -> float:

@@ -1,6 +1,5 @@
 """Decodes an encoded window into tokens, with a second pass if the first skips speech or loops."""
 
-import math
 from contextlib import aclosing
 from dataclasses import dataclass, replace
 
@@ -8,20 +7,17 @@ import numpy as np
 
 from omni_ray.checkpoint import Checkpoint
 from omni_ray.engines.sampling import Sampling
-from omni_ray.engines.scheduler import Scheduler
+from omni_ray.engines.scheduler import DeviceRunner, Runner, Scheduler
 from omni_ray.messages import TranscribeOptions
 from omni_ray.models.whisper import WhisperOptions
 from omni_ray.models.whisper.decode_pass import DecodePass, WindowRequest
 from omni_ray.models.whisper.messages import EncoderStates
-from omni_ray.models.whisper.runner import WhisperRunner
-from omni_ray.models.whisper.vocabulary import CONTEXT, Vocabulary
+from omni_ray.models.whisper.vocabulary import Vocabulary
 from omni_ray.models.whisper.words import SECONDS_PER_FRAME
 from omni_ray.payload import Array
 from omni_ray.stages import Runtime
 from omni_ray.text.loops import cut_loop
 
-# Fast speech in a script that takes several tokens a letter stays under this.
-TOKENS_PER_SECOND, SPARE_TOKENS = 25, 12
 # Ordinary speech is over three tokens a second, and a window has under a second of margin.
 SPARSE, SILENT_END = 1.6, 2.5
 # OpenAI's `no_speech_threshold` and `logprob_threshold`.
@@ -47,11 +43,11 @@ class WindowDecoder:
         self, checkpoint: Checkpoint, vocab: Vocabulary, options: WhisperOptions, runtime: Runtime
     ) -> None:
         self._vocab = vocab
-        runner = WhisperRunner(checkpoint, options.precision == "int8", runtime.threads)
+        runner, max_batch = _load(checkpoint, vocab, options, runtime)
         blank = np.zeros((300, checkpoint.json("config.json")["d_model"]), np.float32)
         encoded = EncoderStates(states=blank, bias=blank[:, 0])
         warm_up = self._new_pass(WindowRequest(encoded, 1, TranscribeOptions()))
-        self.engine = Scheduler(runner, runtime, options.max_batch, warm_up)
+        self.engine = Scheduler(runner, runtime, max_batch, warm_up)
 
     async def decode(self, request: WindowRequest) -> Hypothesis:
         first = await self._without_loop(request)
@@ -76,7 +72,7 @@ class WindowDecoder:
     async def _run_pass(self, request: WindowRequest) -> Hypothesis:
         state, end = self._new_pass(request), self._vocab.end
         sampling = Sampling(
-            min(math.ceil(request.seconds * TOKENS_PER_SECOND) + SPARE_TOKENS, CONTEXT // 2),
+            request.max_tokens,
             request.seed,
             request.options.temperature,
             repetition_penalty=1.2 if request.no_repeats else 1,
@@ -84,7 +80,8 @@ class WindowDecoder:
         )
         async with aclosing(self.engine.generate(state, sampling)) as steps:
             generated = [token async for step in steps for token in step]
-        state.accept(generated[-1])  # the runner is never fed the last
+        if len(state.generated) < len(generated):  # a runner that does not sample never sees it
+            state.accept(generated[-1])
         text_steps = [n for n, token in enumerate(generated) if token < end]
         end_step = min(max(text_steps, default=0) + 1, len(generated) - 1)
         last_time = (max(generated) - self._vocab.first_time) * SECONDS_PER_FRAME
@@ -99,3 +96,19 @@ class WindowDecoder:
 
     def _new_pass(self, request: WindowRequest) -> DecodePass:
         return DecodePass([*request.prompt, self._vocab.start], request=request, vocab=self._vocab)
+
+
+def _load(
+    checkpoint: Checkpoint, vocab: Vocabulary, options: WhisperOptions, runtime: Runtime
+) -> tuple[Runner | DeviceRunner, int]:
+    """The runner, and how many windows it decodes at once."""
+    # Imported late, so that a process loads only the engine that it runs.
+    if options.engine_on(runtime) == "torch":
+        from omni_ray.models.whisper.torch_runner import TorchWhisperRunner
+
+        runner = TorchWhisperRunner(checkpoint, vocab, options, runtime)
+        return runner, runner.rows
+    from omni_ray.models.whisper.runner import WhisperRunner
+
+    int8 = options.precision_on(runtime) == "int8"
+    return WhisperRunner(checkpoint, int8, runtime.threads), options.max_batch_on(runtime)

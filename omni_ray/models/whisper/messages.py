@@ -6,5 +6,5 @@ from omni_ray.payload import Array, Message
 class EncoderStates(Message):
     """The bulk of one window's `EncodedMedia`."""
 
-    states: Array  # the encoder's hidden states: [frames, width]
+    states: Array  # the encoder's hidden states: [frames, width], in float32 or float16
     bias: Array  # [frames], added to attention scores; see padding.py

@@ -15,6 +15,8 @@ from omni_ray.payload import Array
 FRAMES, FRAME_SAMPLES = 1500, 320
 # The frames beside the speech, and the window's last ones, are unlike the rest.
 MARGIN, SAMPLE, TAIL = 12, 100, 4
+# The torch engine pads the computed frames to one of these. GPU attention wants multiples of 16.
+FRAME_BUCKETS = (256, 512, 768, 1024, 1280, 1504)
 
 
 @dataclass(frozen=True)

@@ -1,4 +1,4 @@
-"""Prefill and batched decode steps of Whisper's decoder, for the scheduler."""
+"""Prefill and batched decode steps of Whisper's decoder, on ONNX Runtime, for the scheduler."""
 
 from collections.abc import Hashable, Mapping, Sequence
 
@@ -12,8 +12,7 @@ from omni_ray.engines.prompt import Prompt
 from omni_ray.models.whisper.decode_pass import DecodePass, logsumexp
 from omni_ray.models.whisper.graphs import WhisperLayers
 from omni_ray.models.whisper.padding import FRAMES
-from omni_ray.models.whisper.vocabulary import CONTEXT
-from omni_ray.models.whisper.words import SECONDS_PER_FRAME
+from omni_ray.models.whisper.sizes import CONTEXT, WhisperDecoderSizes
 from omni_ray.payload import Array
 from omni_ray.weights.safetensors import Weights
 
@@ -27,14 +26,13 @@ class WhisperRunner:
 
     def __init__(self, checkpoint: Checkpoint, int8: bool, threads: int) -> None:
         config, weights = checkpoint.json("config.json"), Weights(checkpoint)
-        layers, heads = config["decoder_layers"], config["decoder_attention_heads"]
-        width, self._head_size = config["d_model"], config["d_model"] // heads
+        sizes = WhisperDecoderSizes.of(checkpoint)
+        layers, heads = sizes.layers, sizes.heads
+        width, self._head_size = config["d_model"], sizes.head_size
         self._embeddings = weights.sliced("model.decoder.embed_tokens.weight")
         self._positions = weights["model.decoder.embed_positions.weight"]
         self.vocabulary: int = config["vocab_size"]
-        named = checkpoint.optional_json("generation_config.json").get("alignment_heads")
-        late = [(layer, head) for layer in range(layers // 2, layers) for head in range(heads)]
-        self._alignment_heads, self._heads = named or late, heads
+        self._alignment_heads, self._heads = sizes.alignment_heads, heads
         self._self_kv = BatchKVCache(2 * layers, heads, self._head_size)
         longest = FRAMES + CONTEXT // 2
         self._cross_kv = BatchKVCache(2 * layers, heads, self._head_size, least=longest)
@@ -61,7 +59,8 @@ class WhisperRunner:
         assert isinstance(prompt, DecodePass)
         state, request, vocab = prompt, prompt.request, prompt.vocab
         self._passes[key], row = state, self._self_kv.row(key)
-        (cross_kv,) = self._cross_projection.run(None, {"states": request.encoded.states})
+        states = np.asarray(request.encoded.states, np.float32)
+        (cross_kv,) = self._cross_projection.run(None, {"states": states})
         self._cross_kv.fill(key, cross_kv.transpose(1, 2, 0, 3))
         if not request.language:
             # Detect the language without the user's prompt, which may be in another.
@@ -104,8 +103,7 @@ class WhisperRunner:
     def _next_logits(self, key: Hashable, logits: Array, queries: Array) -> Array:
         state = self._passes[key]
         if state.request.options.words:
-            frames = max(int(state.request.seconds / SECONDS_PER_FRAME), 10)
-            keys = self._cross_kv.block[::2, self._cross_kv.row(key), :, :frames]
+            keys = self._cross_kv.block[::2, self._cross_kv.row(key), :, : state.request.frames]
             scaled = queries.reshape(-1, self._heads, self._head_size) / self._head_size**0.5
             scores = [keys[*head] @ scaled[*head] for head in self._alignment_heads]
             state.attention.append(np.stack(scores))

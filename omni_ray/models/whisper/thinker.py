@@ -28,6 +28,7 @@ class WhisperThinker(Thinker):
     ) -> None:
         self._vocabulary = Vocabulary(checkpoint, audio_input.languages)
         self._decoder = WindowDecoder(checkpoint, self._vocabulary, options, runtime)
+        self._at_once = max(4, options.max_batch_on(runtime) // 2)  # of one request's windows
 
     async def transcribe(
         self, call: Call, options: TranscribeOptions, windows: AsyncIterator[EncodedMedia]
@@ -53,7 +54,7 @@ class WhisperThinker(Thinker):
             return await self._chunk(*item, await decode(*item), language)
 
         items = numbered(windows, call.consumed)
-        async with aclosing(in_order(items, transcribe_window, at_once=4)) as chunks:
+        async with aclosing(in_order(items, transcribe_window, self._at_once)) as chunks:
             async for chunk in chunks:
                 yield chunk
 

@@ -7,9 +7,9 @@ from transformers import AutoTokenizer
 
 from omni_ray.checkpoint import TOKENIZER_FILES, Checkpoint
 from omni_ray.errors import ConfigError
+from omni_ray.models.whisper.sizes import CONTEXT
 from omni_ray.text.tokens import SafeTokenizer
 
-CONTEXT = 448
 PROMPT_TOKENS = CONTEXT // 2 - 5
 
 

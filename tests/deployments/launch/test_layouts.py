@@ -31,6 +31,7 @@ def test_every_config_fits_every_cluster_layout(config, layout):
         return
     found = entries(config, layout)
     fewer = {"qwen3-asr": ["encoder", "thinker"], "cosyvoice3": ["encoder", "talker", "vocoder"]}
+    fewer["whisper"] = fewer["qwen3-asr"]
     assert list(found) == ["gateway", *fewer.get(config, STAGES)]
     assert gpus(config, layout).keys() == gpus(config).keys()
     for name, entry in found.items():

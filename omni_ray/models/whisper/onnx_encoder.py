@@ -1,0 +1,51 @@
+"""Whisper's encoder on ONNX Runtime, for a CPU."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from omni_ray.checkpoint import Checkpoint
+from omni_ray.engines.onnx.graph import Inputs, new_graph
+from omni_ray.media.mel import log_mel
+from omni_ray.models.whisper import WhisperOptions
+from omni_ray.models.whisper.graphs import WhisperLayers
+from omni_ray.models.whisper.messages import EncoderStates
+from omni_ray.models.whisper.padding import FRAME_SAMPLES, layout
+from omni_ray.payload import Array
+from omni_ray.runtime import Runtime
+from omni_ray.weights.safetensors import Weights
+
+
+class OnnxWindowEncoder:
+    """Unbatched: one window already fills a CPU, so a batch would only delay its first member."""
+
+    max_batch = 1
+
+    def __init__(self, checkpoint: Checkpoint, options: WhisperOptions, runtime: Runtime) -> None:
+        config = checkpoint.json("config.json")
+        self._bins, self._sampled = config["num_mel_bins"], options.padding == "sampled"
+        inputs: Inputs = {
+            "mel": (np.float32, [1, self._bins, "steps"]),
+            "sources": (np.int64, ["frames"]),
+            "positions": (np.int64, ["frames"]),
+            "bias": (np.float32, [1, 1, "frames", "frames"]),
+        }
+        with new_graph(options.precision_on(runtime) == "int8") as graph:
+            states = WhisperLayers(graph, Weights(checkpoint), config, "encoder").states()
+            self._session = graph.open(inputs, {"states": states}, runtime.threads)
+
+    def bucket(self, audio: Array) -> int:
+        return 0
+
+    def encode(self, clips: Sequence[Array]) -> list[EncoderStates]:
+        return [self._encode(clip) for clip in clips]
+
+    def _encode(self, audio: Array) -> EncoderStates:
+        frames = layout(len(audio), self._sampled)
+        inputs = {
+            "mel": log_mel(audio, self._bins, frames.convolved * FRAME_SAMPLES)[None],
+            "sources": frames.sources,
+            "positions": frames.positions,
+            "bias": np.tile(frames.bias, (1, 1, len(frames.bias), 1)),
+        }
+        return EncoderStates(states=self._session.run(None, inputs)[0][0], bias=frames.bias)
