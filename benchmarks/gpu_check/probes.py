@@ -1,0 +1,79 @@
+"""Watches what the stages do: which steps run as graphs, and which batches fail."""
+
+import traceback
+from collections import Counter
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+from unittest import mock
+
+import torch
+from torch import Tensor
+
+from omni_ray.runtime.batcher import Batcher, RunBatch
+from omni_ray.runtime.graphs import GraphedStep, Outputs, _shapes
+
+
+def distance(ours: Tensor, reference: Tensor) -> float:
+    """The relative L2 error of floats, or the share of integers that differ."""
+    if ours.shape != reference.shape:
+        return float("inf")
+    if not ours.is_floating_point():
+        return float((ours != reference).sum()) / max(ours.numel(), 1)
+    ours, reference = ours.float(), reference.float()
+    masked = ours.isinf() & (ours == reference)
+    gap, size = (part.masked_fill(masked, 0).norm() for part in (ours - reference, reference))
+    return float((gap / size.clamp_min(1e-12)).nan_to_num(float("inf")))
+
+
+class Probes:
+    """Counts are by the name of the step."""
+
+    def __init__(self) -> None:
+        self.captured, self.replayed, self.missed = Counter[str](), Counter[str](), Counter[str]()
+        self.errors: dict[str, float] | None = None  # set it to run each graph eagerly too
+        self.failed_batches: list[str] = []  # tracebacks; a `Batcher` hides them by retrying
+
+    @contextmanager
+    def installed(self) -> Iterator["Probes"]:
+        capture, replay, start = GraphedStep.capture, GraphedStep.__call__, Batcher.__init__
+
+        def counted_capture(graphed: GraphedStep, *examples: Tensor) -> None:
+            capture(graphed, *examples)
+            self.captured[_name(graphed)] += bool(graphed._graphs)
+
+        def checked_call(graphed: GraphedStep, *inputs: Tensor) -> Outputs:
+            name, has_graph = _name(graphed), _shapes(inputs) in graphed._graphs
+            (self.replayed if has_graph else self.missed)[name] += 1
+            if self.errors is None or not has_graph:
+                return replay(graphed, *inputs)
+            # A step writes the same KV slots each time, so it can run twice. The graph goes
+            # first, so that it cannot rely on what the eager step wrote.
+            outputs = replay(graphed, *inputs)
+            with torch.inference_mode():
+                pairs = zip(outputs, graphed._step(*inputs), strict=True)
+                worst = max((distance(*pair) for pair in pairs), default=0)
+            self.errors[name] = max(self.errors.get(name, 0), worst)
+            return outputs
+
+        def watched_start(batcher: Any, run: RunBatch[Any, Any], *args: Any, **named: Any) -> None:
+            def watched(items: list[Any]) -> list[Any]:
+                try:
+                    return run(items)
+                except Exception:
+                    if len(items) > 1:
+                        self.failed_batches.append(traceback.format_exc())
+                    raise
+
+            start(batcher, watched, *args, **named)
+
+        with (
+            mock.patch.multiple(GraphedStep, capture=counted_capture, __call__=checked_call),
+            mock.patch.object(Batcher, "__init__", watched_start),
+        ):
+            yield self
+
+
+def _name(graphed: GraphedStep) -> str:
+    step = getattr(graphed._step, "func", graphed._step)
+    return getattr(step, "__qualname__", type(step).__name__)
