@@ -24,7 +24,7 @@ unexport PYTHONDONTWRITEBYTECODE
 
 .PHONY: serve test test-main test-smoke test-fast lint test-install test-vllm test-compile
 .PHONY: test-clients test-parity test-cluster soak test-k8s k8s
-.PHONY: accuracy bench bench-serving bench-engines lock
+.PHONY: accuracy bench bench-serving bench-engines gpu-check lock
 
 serve: $(INSTALLED)
 	@exec $(BIN)/omni-ray serve $(CONFIG)
@@ -85,6 +85,13 @@ accuracy bench: $(DEV)
 
 bench-serving bench-engines: bench-%: $(DEV)
 	$(BIN)/python -m benchmarks.$*
+
+# FAMILY= names one or more; DEVICE=cpu SIZE=tiny needs no GPU; ARGS=--help lists the rest.
+# With PYTHON= on the command line, it uses that interpreter as it is, and installs nothing.
+OWN_PYTHON := $(findstring command,$(origin PYTHON))
+gpu-check: $(if $(OWN_PYTHON),,$(INSTALLED))
+	$(if $(OWN_PYTHON),$(PYTHON),$(BIN)/python) -m benchmarks.gpu_check $(if $(FAMILY),--family $(FAMILY)) \
+		$(if $(DEVICE),--device $(DEVICE)) $(if $(SIZE),--size $(SIZE)) $(ARGS)
 
 # Pins whatever is installed in .venv now, so run it with the development tools there.
 lock:

@@ -6,12 +6,15 @@ import logging
 import tempfile
 import time
 import traceback
+import warnings
 from collections.abc import AsyncIterator, Iterator
 from contextlib import asynccontextmanager, contextmanager
 from pathlib import Path
+from typing import Any
 
 import torch
 import transformers
+import transformers.modeling_utils  # now, and not when it is this family's turn
 
 from benchmarks.gpu_check.baselines import BASELINES
 from benchmarks.gpu_check.batching import compare_calls
@@ -24,7 +27,6 @@ from benchmarks.gpu_check.settings import Settings
 from benchmarks.gpu_check.stages import Loaded, write_checkpoint
 from omni_ray.checkpoint import Checkpoint
 from omni_ray.runtime.device import Placement
-from omni_ray.runtime.threads import default_threads
 
 # Relative L2 errors. A graph runs the eager step's own kernels, but a batch gets other kernels,
 # whose rounding in half precision adds up over the layers. Unrelated outputs are about 1 apart.
@@ -37,6 +39,7 @@ def check(family: Family, settings: Settings) -> bool:
     """Whether every part passed."""
     logging.basicConfig(level=logging.WARNING)
     transformers.logging.set_verbosity_error()
+    warnings.filterwarnings("ignore", module="transformers")
     began, run = time.monotonic(), _Check(family, settings)
     with tempfile.TemporaryDirectory() as folder, run.probes.installed(), run.part("load"):
         asyncio.run(run.all_parts(Path(folder)))
@@ -56,7 +59,7 @@ class _Check:
         try:
             yield
         except Exception:
-            self.report.add(name, False, error=traceback.format_exc(-8))
+            self.report.add(name, False, error=traceback.format_exc(-10))
         if failed := self.probes.failed_batches:
             self.report.add(name, False, failed_batches=len(failed), first=failed[0])
             failed.clear()
@@ -110,14 +113,27 @@ class _Check:
             self.report.add("transformers", streams=streams, **found, **self._memory())
 
     def _load(self, checkpoint: Checkpoint) -> Loaded:
-        settings = self._settings
-        options = {"compile": True, "max_batch": max(*settings.streams, COMPARED_STREAMS)}
-        shares = {**self._family.shares, **settings.shares} if self._on_gpu else {}
-        chosen = options | ({} if self._on_gpu else {"precision": "float32"}) | {**settings.options}
-        loaded = Loaded(self._family, checkpoint, chosen, shares, default_threads())
-        graphs = dict(+self.probes.captured)
-        self.report.add("load", seconds=loaded.load_seconds, graphs=graphs, **self._memory())
-        self.probes.captured.clear()
+        settings, streams = self._settings, max(*self._settings.streams, COMPARED_STREAMS)
+        options: dict[str, Any] = {"compile": True, "max_batch": streams}
+        options |= {} if self._on_gpu else {"precision": "float32"}
+        options |= settings.options
+        loaded = Loaded(self._family, checkpoint, options, self._on_gpu, streams)
+        for plan in loaded.plans:
+            began, (part,) = time.monotonic(), plan.models
+            loaded.load(plan)
+            found: dict[str, Any] = {"seconds": time.monotonic() - began}
+            if needs := part.needs:
+                planned = {
+                    "weights": needs.weights,
+                    "working": needs.working,
+                    "cache": part.cache or 0,
+                }
+                found["graphs"] = self.probes.captured.total()
+                found["planned_gb"] = {name: size / 1e9 for name, size in planned.items()}
+            if plan.problem:  # one process needs less than a replica for each stage
+                found["serve_would_refuse"] = plan.problem
+            self.report.add("load", stage=plan.stage, **found, **self._memory())
+            self.probes.captured.clear()
         gc.freeze()  # or a full collection, over all the imports, would stall one load
         return loaded
 

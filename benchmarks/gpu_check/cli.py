@@ -5,7 +5,9 @@ import faulthandler
 import multiprocessing
 import os
 import sys
+from multiprocessing.synchronize import Event
 from pathlib import Path
+from typing import Any
 
 import yaml
 
@@ -31,15 +33,6 @@ def parse(arguments: list[str] | None = None) -> tuple[list[str], Settings]:
         metavar="KEY=VALUE",
         help="a model option, such as compile=false",
     )
-    add(
-        "--share",
-        dest="shares",
-        type=_pair,
-        action="append",
-        default=[],
-        metavar="STAGE=SHARE",
-        help="a stage's share of the GPU",
-    )
     add("--part-seconds", type=float, default=Settings.part_seconds, help="deadline for a load")
     add("--family-seconds", type=float, default=Settings.family_seconds, help="and for a family")
     add("--output", type=Path, default=Settings.output, help="JSON; other families' are kept")
@@ -47,7 +40,7 @@ def parse(arguments: list[str] | None = None) -> tuple[list[str], Settings]:
     if min(given["streams"]) < 1:
         parser.error("--streams must be 1 or more")
     families = given.pop("family")
-    return families, Settings(**given | {key: dict(given[key]) for key in ("options", "shares")})
+    return families, Settings(**given | {"options": dict(given["options"])})
 
 
 def _pair(argument: str) -> tuple[str, object]:
@@ -57,10 +50,11 @@ def _pair(argument: str) -> tuple[str, object]:
     return key, yaml.safe_load(value)
 
 
-def _check(family: str, settings: Settings) -> None:
-    faulthandler.dump_traceback_later(settings.family_seconds, exit=True)
+def _check(family: str, settings: Settings, turn: Event) -> None:
     from benchmarks.gpu_check.check import check
 
+    turn.wait()
+    faulthandler.dump_traceback_later(settings.family_seconds, exit=True)
     passed = check(FAMILIES[family], settings)
     sys.stderr.flush()
     os._exit(not passed)  # a stage's threads never end, and may be stuck on the GPU
@@ -69,14 +63,21 @@ def _check(family: str, settings: Settings) -> None:
 def main() -> None:
     families, settings = parse()
     os.environ["HF_HUB_OFFLINE"] = "1"
-    # The server imports the libraries once, and never opens the GPU.
-    context = multiprocessing.get_context("forkserver")
-    context.set_forkserver_preload(["benchmarks.gpu_check.check", "transformers.modeling_utils"])
-    failed = []
-    for family in families:
-        process = context.Process(target=_check, args=(family, settings))
+    # The imports take longer than some checks. CUDA does not survive a fork, so for a GPU all the
+    # processes import at once, and then take turns.
+    context: Any = multiprocessing.get_context(
+        "forkserver" if settings.device == "cpu" else "spawn"
+    )
+    context.set_forkserver_preload(["benchmarks.gpu_check.check"])
+    turns = {family: context.Event() for family in families}
+    processes = {
+        family: context.Process(target=_check, args=(family, settings, turn), daemon=True)
+        for family, turn in turns.items()
+    }
+    for process in processes.values():
         process.start()
+    for family, process in processes.items():
+        turns[family].set()
         process.join()
-        if process.exitcode:
-            failed.append(family)
+    failed = [family for family, process in processes.items() if process.exitcode]
     sys.exit(f"FAILED: {', '.join(failed)}" if failed else None)

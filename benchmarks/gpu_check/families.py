@@ -1,11 +1,10 @@
-"""The families that are checked: each one's options, shares of the GPU and request."""
+"""The families that are checked: each one's options and request."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
 from omni_ray.config import Role
-from omni_ray.messages import StageName
 
 
 @dataclass(frozen=True)
@@ -25,7 +24,6 @@ class Request:
 class Family:
     name: str
     role: Role
-    shares: Mapping[StageName, float]  # of the GPU
     full: Request
     tiny: Request
     options: Mapping[str, Any] = field(default_factory=dict)
@@ -41,7 +39,6 @@ _LISTED = (
     Family(
         "whisper",
         "asr",
-        {"encoder": 0.15, "thinker": 0.15},
         Request("transcribe", seconds=26, caps=WHISPER_CAP),
         Request("transcribe", seconds=1, caps=WHISPER_CAP),
         TORCH,
@@ -49,25 +46,20 @@ _LISTED = (
     Family(
         "qwen3-asr",
         "asr",
-        {"encoder": 0.15, "thinker": 0.4},
         Request("transcribe", seconds=20, caps=ASR_CAP),
         Request("transcribe", seconds=2, caps=ASR_CAP | {"common.transcriber.SPARE_TOKENS": 4}),
         TORCH,
     ),
-    Family(
-        "llm", "llm", {"thinker": 0.6}, Request("chat", tokens=64), Request("chat", tokens=8), TORCH
-    ),
+    Family("llm", "llm", Request("chat", tokens=64), Request("chat", tokens=8), TORCH),
     Family(
         "cosyvoice3",
         "tts",
-        {"encoder": 0, "talker": 0.3, "vocoder": 0.6},
         Request("speak", tokens=13, spoken=True),
         Request("speak", tokens=2, spoken=True),
     ),
     Family(
         "qwen3-omni",
         "omni",
-        {"encoder": 0.055, "thinker": 0.785, "talker": 0.115, "vocoder": 0.045},
         Request("chat", seconds=10, tokens=34, spoken=True, caps=OMNI_CAP),
         Request(
             "chat",
@@ -81,7 +73,6 @@ _LISTED = (
     Family(
         "minicpm-o",
         "omni",
-        {"encoder": 0.07, "thinker": 0.36, "talker": 0.07, "vocoder": 0.5},
         Request("chat", seconds=10, tokens=30, spoken=True, caps={MINI_CAP: 83}),
         Request("chat", seconds=1, tokens=3, spoken=True, caps={MINI_CAP: 30}),
     ),

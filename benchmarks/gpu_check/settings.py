@@ -6,7 +6,6 @@ from pathlib import Path
 from typing import Any
 
 from benchmarks.gpu_check.checkpoints import Size
-from omni_ray.messages import StageName
 
 PARTS = ("transformers", "graphs", "batching", "speed", "kernels")
 DEFAULT_PARTS = PARTS[:-1]
@@ -20,7 +19,6 @@ class Settings:
     streams: Sequence[int] = (1, 8, 32)
     profile: bool = False
     options: Mapping[str, Any] = field(default_factory=dict)
-    shares: Mapping[StageName, float] = field(default_factory=dict)
     part_seconds: float = 60
     family_seconds: float = 540
     output: Path = Path("bench-results/gpu-check.json")

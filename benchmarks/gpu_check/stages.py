@@ -1,9 +1,9 @@
 """Loads a family's stages into this process, through the interface that a replica uses."""
 
 import importlib
-import time
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 from unittest import mock
@@ -16,11 +16,15 @@ from omni_ray.checkpoint import Checkpoint
 from omni_ray.config import Args
 from omni_ray.in_process import LocalStage
 from omni_ray.messages import Chunks, StageName
-from omni_ray.models import load_stage, open_models, stages_of
+from omni_ray.models import load_stage, open_models
+from omni_ray.models.base import Model
+from omni_ray.models.plan import StagePlan, gpu_shares
 from omni_ray.payload import Payload
 from omni_ray.pipeline import Pipeline
+from omni_ray.runtime.memory import gpu_bytes
 from omni_ray.runtime.metrics import BATCH_SIZE, COMPUTE_TIME, Metric
 from omni_ray.runtime.streams import stream_of
+from omni_ray.runtime.threads import default_threads
 from omni_ray.stages import Call, Runtime, Stage
 
 
@@ -82,32 +86,53 @@ class _Tap:
 
 
 class Loaded:
-    """A family's pipeline. A stage whose share is 0, or not given, runs on the CPU."""
+    """A family's pipeline, on the CPU or on one GPU, with caches for `streams` typical streams."""
 
     def __init__(
         self,
         family: Family,
         checkpoint: Checkpoint,
         options: Mapping[str, Any],
-        shares: Mapping[StageName, float],
-        threads: int,
+        on_gpu: bool,
+        streams: int,
     ) -> None:
-        self.steps, self.load_seconds = Steps(), dict[StageName, float]()
+        self.steps = Steps()
         self.calls: dict[StageName, list[RecordedCall]] | None = None  # set it to record them
         args = {family.role: {"model": checkpoint.name, **family.options, **options}}
         with mock.patch.object(Checkpoint, "locate", return_value=checkpoint):
-            models = open_models(Args.model_validate(args))
-        stages = {}
-        for name in stages_of(models):
-            began, runtime = (
-                time.monotonic(),
-                Runtime(name, threads, self.steps, shares.get(name, 0)),
-            )
-            # A stage's limit on its process's memory would bind all the stages here.
-            with mock.patch("torch.cuda.set_per_process_memory_fraction"):
-                parts = load_stage(models, runtime)
-            stages[name] = LocalStage(
-                runtime, {task: _Tap(part, name, self) for task, part in parts.items()}
-            )
-            self.load_seconds[name] = time.monotonic() - began
-        self.pipeline = Pipeline([model.spec for model in models], stages)
+            (self._model,) = open_models(Args.model_validate(args))
+        self._stages: dict[StageName, LocalStage] = {}
+        self.plans = _plans(self._model, on_gpu, streams)
+
+    @cached_property
+    def pipeline(self) -> Pipeline:
+        """Load each of the `plans` first."""
+        return Pipeline([self._model.spec], self._stages)
+
+    def load(self, plan: StagePlan) -> None:
+        runtime = Runtime(plan.stage, default_threads(), self.steps, plan.gpus)
+        # A stage's limit on its process's memory would bind all the stages here.
+        with mock.patch("torch.cuda.set_per_process_memory_fraction"):
+            parts = load_stage([self._model], runtime, plan)
+        taps = {task: _Tap(part, plan.stage, self) for task, part in parts.items()}
+        self._stages[plan.stage] = LocalStage(runtime, taps)
+
+
+def _plans(model: Model, on_gpu: bool, streams: int) -> list[StagePlan]:
+    """As the `one-gpu` layout divides the card, but no cache is larger than the streams need."""
+
+    def plan(stage: StageName, gpus: float) -> StagePlan:
+        return StagePlan.of([model], Runtime(stage, 1, gpus=gpus))
+
+    card, stages = gpu_bytes() if on_gpu else None, model.spec.stages
+    placed = [stage for stage in stages if on_gpu and stage not in model.cpu_stages]
+    shares = gpu_shares([plan(stage, 1) for stage in placed], card) if placed else []
+    plans = []
+    for stage in stages:
+        fitted = plan(stage, shares[placed.index(stage)] if stage in placed else 0).fit(card)
+        (part,) = fitted.models
+        if part.needs and part.cache is not None:
+            enough = max(streams * part.needs.stream_cache, part.needs.least_cache)
+            fitted = replace(fitted, models=(replace(part, cache=min(part.cache, enough)),))
+        plans.append(fitted)
+    return plans
