@@ -12,7 +12,9 @@ from transformers.models.whisper.generation_whisper import _dynamic_time_warping
 
 from omni_ray.models.whisper.decode_pass import LATEST_START, DecodePass, WindowRequest
 from omni_ray.models.whisper.padding import FRAME_SAMPLES, FRAMES, layout
+from omni_ray.models.whisper.torch_masks import DeviceMasks
 from omni_ray.models.whisper.words import best_path
+from omni_ray.runtime.device import Placement
 
 seeds = st.integers(0, 2**32)
 
@@ -49,9 +51,22 @@ def test_timestamp_rules_allow_what_transformers_allows(seed):
         no_timestamps_token_id=untimed, eos_token_id=end, max_initial_timestamp_index=LATEST_START
     )
     theirs = WhisperTimeStampLogitsProcessor(config, begin_index=1)
+    on_device = DeviceMasks(vocab, 200, Placement(torch.device("cpu"), torch.float32))
     while len(state.generated) < 12 and end not in state.generated:
         logits = rng.normal(0, 3, 200).astype("f4") - np.arange(200, dtype="f4") / 20
         expected = theirs(torch.tensor([[0, *state.generated]]), torch.tensor(logits[None]))
+        batched = on_device.apply(torch.tensor(logits[None]), on_device.pack([state.next_mask()]))
         scores = state.mask_logits(logits)
-        assert scores.tolist() == expected[0].tolist()
+        assert scores.tolist() == expected[0].tolist() == batched[0].tolist()
         state.accept(int(scores.argmax()))
+
+
+def test_a_repeated_phrase_is_banned_on_the_host_and_on_the_device():
+    vocab = SimpleNamespace(end=8, first_time=10, suppressed=[9], suppressed_first=[7])
+    request = WindowRequest(None, 30, None, no_repeats=True)
+    on_device = DeviceMasks(vocab, 12, Placement(torch.device("cpu"), torch.float32))
+    for generated, banned in ([], [7]), ([1, 2, 3, 4, 1, 2, 3, 5, 1, 2, 3], [4, 5]):
+        state = DecodePass([0], request=request, vocab=vocab, generated=generated)
+        batched = on_device.apply(torch.zeros(1, 12), on_device.pack([state.next_mask()]))
+        for scores in (state.mask_logits(np.zeros(12)), batched[0].numpy()):
+            assert np.flatnonzero(scores).tolist() == [*banned, 9, 10, 11]
