@@ -14,6 +14,7 @@ from omni_ray.errors import ConfigError
 from omni_ray.runtime import Runtime
 
 Precision = Literal["int8", "float32", "bfloat16", "float16"]
+MAX_BATCH = 16  # by default, on our own scheduler
 
 
 class EngineOptions(Settings):
@@ -25,7 +26,7 @@ class EngineOptions(Settings):
     context: Count = 8192  # or the model's own, if that is less
     max_batch: Count | None = None
     prefix_tokens: Annotated[int, Field(ge=0, strict=True)] = 4096  # the prefix cache's size
-    compile: StrictBool | None = None  # torch.compile and CUDA graphs; by default, on a GPU
+    compile: StrictBool | None = None  # CUDA graphs; by default, on a GPU
 
     @model_validator(mode="after")
     def _check_engine_args(self) -> Self:

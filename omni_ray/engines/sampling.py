@@ -5,9 +5,10 @@
 """
 
 import zlib
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from hashlib import blake2b
+from operator import itemgetter
 
 import numpy as np
 
@@ -88,6 +89,14 @@ class Draw:
     @property
     def greedy(self) -> bool:
         return self.temperature < GREEDY_BELOW
+
+
+@dataclass(frozen=True)
+class Choice:
+    """Several draws from the same logits, for a rule that resamples. `pick` takes their tokens."""
+
+    draws: Sequence[Draw]
+    pick: Callable[[Sequence[int]], int] = itemgetter(0)
 
 
 def draw_for(

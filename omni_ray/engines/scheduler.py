@@ -158,7 +158,7 @@ class Scheduler:
         tokens = min(sequence.length + (not sequence.decoding), self.context)
         if not self._on_device or self._on_device.reserve(sequence, tokens):
             return True
-        if len(self._running) == 1:
+        if sequence is self._running[0] and not sequence.decoding:  # it has the pool to itself
             self._end(sequence, ContextTooLong(f"the KV cache cannot hold {tokens} tokens"))
         return False
 

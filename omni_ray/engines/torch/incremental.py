@@ -4,23 +4,32 @@
 input while it generates, so here the caller owns the loop and the KV cache.
 """
 
+import asyncio
+from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Generic, TypeVar
 
 import numpy as np
 import torch
+from torch import Tensor
 
-from omni_ray.engines.torch import packed
-from omni_ray.engines.torch.packed import Caches, SequenceKVCache, rollback_on_error
-from omni_ray.engines.torch.static_shape import StaticShapeDecoder
+from omni_ray.engines.sampling import Choice, Draw
+from omni_ray.engines.torch.decoder import DecoderSettings, PagedDecoder
+from omni_ray.engines.torch.kv_pool import PagedCache, rollback_on_error
+from omni_ray.engines.torch.sampling import WARM_UP_DRAWS, sample_batch
+from omni_ray.errors import ContextTooLong
 from omni_ray.payload import Array
 from omni_ray.runtime import Runtime
 from omni_ray.runtime.batcher import Batcher
 from omni_ray.runtime.device import Placement, as_array
 
 Row = TypeVar("Row")
-Choose = Callable[[Array], int]
+Wanted = TypeVar("Wanted")
+Sampled = TypeVar("Sampled")
+# A function gets the logits on the host, which costs the step one more copy.
+Choose = Draw | Choice | Callable[[Array], int]
+RETRY_SECONDS = 0.02  # for a stream that finds the KV pool full
 
 
 @dataclass(eq=False)
@@ -28,52 +37,156 @@ class DecodeContext(Generic[Row]):
     """One stream's KV cache, and the `pending` input that goes in with its next step."""
 
     pending: list[Row] = field(default_factory=list)
-    cache: SequenceKVCache = field(default_factory=SequenceKVCache)
+    cache: PagedCache = field(default_factory=PagedCache)
+    history: list[Row] = field(default_factory=list)  # to prefill again, if it is preempted
 
     def __len__(self) -> int:
-        return self.cache.length + len(self.pending)
+        return len(self.history) + len(self.pending)
 
 
 @dataclass(frozen=True)
-class _Step(Generic[Row]):
-    cache: SequenceKVCache
-    rows: Sequence[Row]
-    choose: Choose | None
-    states: int  # how many of the last rows' hidden states to return
+class _Step(Generic[Row, Wanted]):
+    """Asks for the next chunk of a stream's rows that is not in its cache."""
 
-    def result(self, hidden: torch.Tensor, logits: Array) -> tuple[int, list[Array]]:
-        token = self.choose(logits) if self.choose else -1
-        return token, list(as_array(hidden[-self.states :])) if self.states else []
+    context: DecodeContext[Row]
+    wanted: Wanted | None  # what to sample after the last row
+    states_from: int  # the position from which to return hidden states
 
 
-class IncrementalDecoder(Generic[Row]):
-    """Batches the steps of many streams. A `Row` is whatever `embed` turns into one embedding."""
+@dataclass
+class _Result(Generic[Sampled]):
+    ran: bool = False  # or else the pool was full
+    finished: bool = False
+    sampled: Sampled | None = None
+    states: list[Array] = field(default_factory=list)
+
+
+class StreamDecoder(ABC, Generic[Row, Wanted, Sampled]):
+    """Batches the steps of many streams. A subclass embeds their rows, and samples.
+
+    When the KV pool is full, the newest streams wait, and may lose their caches to older ones.
+    """
+
+    def __init__(
+        self, body: Any, place: Placement, runtime: Runtime, settings: DecoderSettings
+    ) -> None:
+        self._place, self._decoder = place, PagedDecoder(body, place, settings)
+        self.context = self._decoder.context
+        # Chunked prefill, so that running streams keep moving.
+        self._chunk_rows = 512 if place.on_gpu else 128
+        self._batcher = Batcher(self._run, runtime, settings.max_batch)
+
+    @abstractmethod
+    def embed(self, rows: Sequence[Row]) -> Tensor: ...
+
+    @abstractmethod
+    def sample(self, hidden: Tensor, wanted: Sequence[Wanted]) -> Sequence[Sampled]:
+        """Sample from each stream's last hidden state, with one copy to the host."""
+
+    def positions(self, rows: Sequence[Row]) -> Array | None:
+        """M-RoPE's positions, for a model that has them."""
+        return None
+
+    async def advance(
+        self,
+        context: DecodeContext[Row],
+        wanted: Wanted | None,
+        states: int = 0,
+        due: float | None = None,
+    ) -> tuple[Sampled | None, list[Array]]:
+        """Run the pending rows. Returns what was sampled, and the last `states` hidden states."""
+        if len(context) > self.context and not self._decoder.window:
+            limit = f"the model's context is {self.context}"
+            raise ContextTooLong(f"the input and the output are {len(context)} tokens; {limit}")
+        context.history += context.pending
+        context.pending = []
+        collected: list[Array] = []
+        while True:
+            step = _Step(context, wanted, len(context) - states + len(collected))
+            result = await self._batcher.submit(step, due=due)
+            collected += result.states
+            if result.finished:
+                return result.sampled, collected
+            if not result.ran:
+                await asyncio.sleep(RETRY_SECONDS)
+
+    def check_health(self) -> None:
+        self._batcher.check_health()
+
+    def _warm_up(self, row: Row, wanted: Wanted | None) -> None:
+        context = DecodeContext[Row]()
+        for count in (2, 1):  # a prompt, and a token
+            context.history += [row] * count
+            self._batcher.warm_up(_Step(context, wanted, len(context) - 1))
+
+    @torch.inference_mode()
+    def _run(self, batch: list[_Step[Row, Wanted]]) -> list[_Result[Sampled]]:
+        results = [_Result[Sampled]() for _ in batch]
+        # Oldest first, so that none preempts a stream that is already in this step.
+        pairs = sorted(zip(batch, results, strict=True), key=lambda p: p[0].context.cache.arrival)
+        if running := [(step, result) for step, result in pairs if self._reserve(step.context)]:
+            with rollback_on_error([step.context.cache for step, _ in running]):
+                self._step(running)
+        return results
+
+    def _reserve(self, context: DecodeContext[Row]) -> bool:
+        """Reserve a whole prefill at once. Under a sliding window, it needs no more than a chunk."""
+        tokens = len(context.history)
+        if self._decoder.window:
+            tokens = min(tokens, context.cache.length + self._chunk_rows)
+        return self._decoder.pool.reserve(context.cache, tokens, preempt=True)
+
+    def _step(self, running: list[tuple[_Step[Row, Wanted], _Result[Sampled]]]) -> None:
+        rows, spans = list[Row](), list[tuple[PagedCache, int]]()
+        last_rows, wanted, sampling = list[int](), list[Wanted](), list[_Result[Sampled]]()
+        state_rows, state_owners = list[int](), list[_Result[Sampled]]()
+        for step, result in running:
+            cache, history = step.context.cache, step.context.history
+            chunk = history[cache.length : cache.length + self._chunk_rows]
+            own_states = range(len(rows), len(rows) + len(chunk))
+            own_states = own_states[max(step.states_from - cache.length, 0) :]
+            state_rows += own_states
+            state_owners += [result] * len(own_states)
+            rows += chunk
+            spans.append((cache, len(chunk)))
+            result.ran, result.finished = True, cache.length + len(chunk) == len(history)
+            if result.finished and step.wanted is not None:
+                last_rows.append(len(rows) - 1)
+                wanted.append(step.wanted)
+                sampling.append(result)
+        hidden = self._decoder.run(spans, self.embed(rows), self.positions(rows)).last
+        if wanted:
+            sampled = self.sample(hidden[self._place.tensor(last_rows)], wanted)
+            for result, own in zip(sampling, sampled, strict=True):
+                result.sampled = own
+        if state_rows:
+            states = as_array(hidden[self._place.tensor(state_rows)])
+            for result, state in zip(state_owners, states, strict=True):
+                result.states.append(state)
+
+
+class IncrementalDecoder(StreamDecoder[Row, Choose, int]):
+    """Samples one token a step. A `Row` is whatever `embed` turns into one embedding."""
 
     def __init__(
         self,
         body: Any,
-        head: Callable[[torch.Tensor], torch.Tensor],
-        embed: Callable[[Sequence[Row]], torch.Tensor],
+        head: Callable[[Tensor], Tensor],
+        embed: Callable[[Sequence[Row]], Tensor],
         place: Placement,
         runtime: Runtime,
         max_batch: int,
         compiles: bool,
+        context: int | None = None,
     ) -> None:
-        body.set_attn_implementation(packed.ATTENTION)
-        self._body, self._head, self._embed = body, head, embed
-        self._static = StaticShapeDecoder(body, place, True) if compiles else None
-        # Chunked prefill, so that running streams keep moving.
-        self._chunk_rows = 128 if place.device.type == "cpu" else 512
-        self._batcher = Batcher(self._run, runtime, max_batch)
+        """`compiles` captures CUDA graphs. `context` is the model's own by default."""
+        context = context or body.config.max_position_embeddings
+        settings = DecoderSettings(max_batch, context, runtime.cache_bytes, compiles)
+        super().__init__(body, place, runtime, settings)
+        self._head, self._embed = head, embed
 
     def warm_up(self, row: Row) -> None:
-        cache = SequenceKVCache()
-        for count in (2, 1, 3):  # a prompt, a token, and several
-            self._batcher.warm_up(_Step(cache, [row] * count, lambda _: 0, 1))
-        if self._static:  # several rows for several streams is a graph of its own
-            other = SequenceKVCache()
-            for caches in ([other], [cache, other]):
-                self._run([_Step(each, [row] * 3, None, 0) for each in caches])
+        self._warm_up(row, Choice(WARM_UP_DRAWS))
 
     async def step(
         self,
@@ -82,53 +195,28 @@ class IncrementalDecoder(Generic[Row]):
         states: int = 0,
         due: float | None = None,
     ) -> tuple[int, list[Array]]:
-        """Run the pending rows. Returns the chosen token, and the last `states` hidden states."""
-        collected: list[Array] = []
-        while True:
-            rows = context.pending[: self._chunk_rows]
-            context.pending = context.pending[self._chunk_rows :]
-            wanted = min(max(states - len(context.pending), 0), len(rows))
-            step = _Step(context.cache, rows, None if context.pending else choose, wanted)
-            token, hidden = await self._batcher.submit(step, due=due)
-            collected += hidden
-            if not context.pending:
-                return token, collected
+        """`advance`, with -1 for the token if none was to be chosen."""
+        token, hidden = await self.advance(context, choose, states, due)
+        return -1 if token is None else token, hidden
 
-    def check_health(self) -> None:
-        self._batcher.check_health()
+    def embed(self, rows: Sequence[Row]) -> Tensor:
+        return self._embed(rows)
 
-    @torch.inference_mode()
-    def _run(self, batch: list[_Step[Row]]) -> list[tuple[int, list[Array]]]:
-        caches = [step.cache for step in batch]
-        with rollback_on_error(caches):
-            rows = [self._embed(step.rows) for step in batch]
-            hidden = extend_caches(self._body, self._static, caches, rows)
-            logits = as_array(self._head(torch.stack([states[-1] for states in hidden])))
-            return list(map(_Step.result, batch, hidden, logits))
+    def sample(self, hidden: Tensor, wanted: Sequence[Choose]) -> Sequence[int]:
+        logits = self._head(hidden)
+        choices = [Choice([each]) if isinstance(each, Draw) else each for each in wanted]
+        draws = [each.draws if isinstance(each, Choice) else () for each in choices]
+        tokens = iter(self._draw(logits, draws))
+        return [
+            choice.pick([next(tokens) for _ in choice.draws])
+            if isinstance(choice, Choice)
+            else choice(as_array(logits[row]))
+            for row, choice in enumerate(choices)
+        ]
 
-
-def extend_caches(
-    model: Any,
-    static: StaticShapeDecoder | None,
-    caches: Caches,
-    rows: Sequence[torch.Tensor],
-    positions: Sequence[Array] = (),
-) -> list[torch.Tensor]:
-    """Append each request's rows to its KV cache, and return their hidden states.
-
-    Prompts have any length, so they are packed. Later rows take a static-shape step, if there
-    is one, with the other requests that add as many.
-    """
-    groups: dict[int, list[int]] = {}  # requests by their rows in a static step; 0 is packed
-    for number, cache in enumerate(caches):
-        groups.setdefault(len(rows[number]) if static and cache.length else 0, []).append(number)
-    hidden: dict[int, torch.Tensor] = {}
-    for count, group in sorted(groups.items()):
-        own_caches, own_rows = [caches[n] for n in group], [rows[n] for n in group]
-        joined = np.concatenate([positions[n] for n in group], axis=1) if positions else None
-        if static and count:
-            states = list(static.run(own_caches, torch.stack(own_rows), joined))
-        else:
-            states = list(packed.packed_states(model, own_caches, own_rows, joined))
-        hidden.update(zip(group, states, strict=True))
-    return [hidden[number] for number in range(len(caches))]
+    def _draw(self, logits: Tensor, draws: Sequence[Sequence[Draw]]) -> list[int]:
+        """Sample each row's draws, and return all their tokens in order."""
+        if not (flat := [draw for own in draws for draw in own]):
+            return []
+        rows = np.repeat(np.arange(len(draws)), [len(own) for own in draws])
+        return sample_batch(logits[self._place.tensor(rows)], flat, self._place).tolist()

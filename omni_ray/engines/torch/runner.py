@@ -1,7 +1,7 @@
-"""The scheduler's `Runner` on torch: any causal model that transformers has, on any device."""
+"""The scheduler's runner on torch: any causal model that transformers has, on any device."""
 
+from collections import defaultdict
 from collections.abc import Hashable, Mapping, Sequence
-from contextlib import ExitStack
 from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
@@ -9,49 +9,39 @@ from typing import Any
 import numpy as np
 import torch
 from torch import Tensor
-from transformers import AutoModelForCausalLM
 
-from omni_ray.checkpoint import SHARD_INDEX
-from omni_ray.engines.base import DecoderSpec, EngineOptions
+from omni_ray.engines.base import MAX_BATCH, DecoderSpec, EngineOptions
 from omni_ray.engines.prefix_cache import PrefixCache
 from omni_ray.engines.prompt import Prompt, text_positions
-from omni_ray.engines.scheduler import Runner
-from omni_ray.engines.torch.packed import ATTENTION, SequenceKVCache, run_packed
-from omni_ray.engines.torch.static_shape import StaticShapeDecoder
-from omni_ray.errors import ConfigError
+from omni_ray.engines.sampling import Draw
+from omni_ray.engines.scheduler import DeviceRunner
+from omni_ray.engines.torch.decoder import DecoderSettings, DeepStack, Hidden, PagedDecoder
+from omni_ray.engines.torch.kv_pool import PagedCache, rollback_on_error
+from omni_ray.engines.torch.loading import load_causal_lm
+from omni_ray.engines.torch.sampling import WARM_UP_DRAWS, sample_batch
+from omni_ray.errors import ConfigError, StageFailed
 from omni_ray.payload import Array
 from omni_ray.runtime import Runtime
 from omni_ray.runtime.device import Placement, as_array
-from omni_ray.weights.modules import load_module
 from omni_ray.weights.quantisation import quantise
-from omni_ray.weights.safetensors import missing_tensors
 
 # Plain attention, and logits that are the head's own output.
 PACKABLE = ("llama", "mistral", "mixtral", "qwen2", "qwen3", "qwen3_moe")
 
 
-def torch_runner(decoder: DecoderSpec, options: EngineOptions, runtime: Runtime) -> Runner:
+def torch_runner(decoder: DecoderSpec, options: EngineOptions, runtime: Runtime) -> DeviceRunner:
     """Load a decoder, into the fastest runner that its architecture allows."""
-    precision, checkpoint = options.precision_on(runtime), decoder.checkpoint
-    placement = Placement.of(runtime, precision)
-    if decoder.build:
-        model = load_module(decoder.build, checkpoint, decoder.names, placement)
-    else:
-        folder = checkpoint.gather([SHARD_INDEX, *checkpoint.safetensors()])
-        loaded: Any = AutoModelForCausalLM.from_pretrained(
-            folder, dtype=placement.dtype, output_loading_info=True, trust_remote_code=False
-        )
-        model, report = loaded
-        if report["missing_keys"]:
-            raise missing_tensors(checkpoint.name, report["missing_keys"])
-        model.to(placement.device)
+    precision = options.precision_on(runtime)
+    place = Placement.of(runtime, precision)
+    model = load_causal_lm(decoder, place)
     if precision == "int8":
         quantise(model)
     if decoder.build or decoder.config["model_type"] in PACKABLE:
-        return PackedRunner(model, decoder, options, placement, options.compiles_on(runtime))
+        graphs = options.compiles_on(runtime)
+        return PackedRunner(model, decoder, options, place, graphs, runtime.cache_bytes)
     if options.compile:
         raise ConfigError(f"the torch engine compiles only {', '.join(PACKABLE)}")
-    return SeparateRunner(model, decoder, options, placement)
+    return SeparateRunner(model, decoder, options, place)
 
 
 class _TorchRunner:
@@ -60,36 +50,58 @@ class _TorchRunner:
         positions = config.get("max_position_embeddings") or config.get("n_positions")
         self.context: int = min(options.context, positions or options.context)
         self.vocabulary: int = config["vocab_size"]
-        self.prefill_tokens = 128 if place.device.type == "cpu" else 2048
-        self._model, self._decoder, self._placement = model, decoder, place
-        self._requests: dict[Hashable, Any] = {}
+        self.prefill_tokens = 2048 if place.on_gpu else 128
+        self._model, self._placement = model, place
+        trial = torch.zeros(len(WARM_UP_DRAWS), self.vocabulary, device=place.device)
+        sample_batch(trial, WARM_UP_DRAWS, place)
 
-    def recall(self, key: Hashable, prompt: Prompt) -> int:
-        return 0
-
-    def release(self, key: Hashable) -> None:
-        self._requests.pop(key, None)
+    @torch.inference_mode()
+    def sample(self, logits: Mapping[Hashable, Tensor], draws: Sequence[Draw]) -> list[int]:
+        return sample_batch(torch.stack(list(logits.values())), draws, self._placement).tolist()
 
 
 class SeparateRunner(_TorchRunner):
-    """An unbatched runner for unusual architectures, on transformers' own KV cache."""
+    """A runner for unusual architectures. Requests take turns, on transformers' own KV caches."""
+
+    def __init__(self, model: Any, decoder: DecoderSpec, options: EngineOptions, place: Placement):
+        super().__init__(model, decoder, options, place)
+        self._caches: dict[Hashable, Any] = {}
+        self._stepped: dict[Hashable, Tensor] = {}  # logits from a batch that then failed
+
+    def reserve(self, key: Hashable, tokens: int) -> bool:
+        return True
+
+    def recall(self, key: Hashable, prompt: Prompt) -> int:
+        self._caches[key] = None
+        return 0
 
     @torch.inference_mode()
-    def prefill(self, key: Hashable, prompt: Prompt, tokens: Sequence[int]) -> Array:
-        ids, cache = self._placement.tensor([tokens]), self._requests.get(key)
+    def prefill(self, key: Hashable, prompt: Prompt, tokens: Sequence[int]) -> Tensor:
+        # A pass that fails leaves such a cache half written, so it is put back only afterwards.
+        ids, cache = self._placement.tensor([tokens]), self._caches.pop(key, None)
         result = self._model(input_ids=ids, past_key_values=cache, use_cache=True, logits_to_keep=1)
-        self._requests[key] = result.past_key_values
-        return as_array(result.logits[0, -1])
+        self._caches[key] = result.past_key_values
+        logits: Tensor = result.logits[0, -1]
+        return logits
 
-    def decode(self, tokens: Mapping[Hashable, int]) -> Sequence[Array]:
-        return [self.prefill(key, Prompt(()), [token]) for key, token in tokens.items()]
+    def decode(self, tokens: Mapping[Hashable, int]) -> Sequence[Tensor]:
+        for key, token in tokens.items():
+            if key not in self._caches:
+                raise StageFailed("a failed step lost the request's KV cache")
+            if key not in self._stepped:
+                self._stepped[key] = self.prefill(key, Prompt(()), [token])
+        return [self._stepped.pop(key) for key in tokens]
+
+    def release(self, key: Hashable) -> None:
+        self._caches.pop(key, None)
+        self._stepped.pop(key, None)
 
 
 @dataclass
 class _Request:
-    prompt_positions: Array
-    cache: SequenceKVCache
-    states: list[Array] = field(default_factory=list)
+    cache: PagedCache = field(default_factory=PagedCache)
+    prompt_positions: Array = field(default_factory=lambda: np.zeros((3, 0), np.float32))
+    states: list[Tensor] = field(default_factory=list)
 
     def positions(self, count: int) -> Array:
         """The M-RoPE positions of the next `count` tokens."""
@@ -100,7 +112,7 @@ class _Request:
 
 
 class PackedRunner(_TorchRunner):
-    """A batched runner: packed prefill, and static-shape decode if it compiles."""
+    """A batched runner, on a `PagedDecoder`."""
 
     def __init__(
         self,
@@ -109,59 +121,69 @@ class PackedRunner(_TorchRunner):
         options: EngineOptions,
         place: Placement,
         compiles: bool,
+        cache_bytes: int | None = None,
     ):
         super().__init__(model, decoder, options, place)
-        self._body = model.model
-        self._body.set_attn_implementation(ATTENTION)
-        self._static = StaticShapeDecoder(self._body, place, compiles) if compiles else None
-        self._prefix_cache = PrefixCache[SequenceKVCache](options.prefix_tokens)
+        max_batch, self._mrope = options.max_batch or MAX_BATCH, decoder.mrope
+        settings = DecoderSettings(
+            max_batch, self.context, cache_bytes, compiles, decoder.mrope, decoder.state_layer
+        )
+        self._decoder = PagedDecoder(model.model, place, settings)
+        self._pool, self.context = self._decoder.pool, self._decoder.context
+        self._requests = defaultdict[Hashable, _Request](_Request)
+        self._prefix_cache = PrefixCache[Tensor](options.prefix_tokens)
+
+    def reserve(self, key: Hashable, tokens: int) -> bool:
+        return self._pool.reserve(self._requests[key].cache, tokens)
+
+    def release(self, key: Hashable) -> None:
+        if request := self._requests.pop(key, None):
+            self._pool.release(request.cache)
 
     @torch.inference_mode()
     def recall(self, key: Hashable, prompt: Prompt) -> int:
-        count, cached = self._prefix_cache.find(prompt)
-        cache = cached.prefix(count) if cached else SequenceKVCache()
-        self._requests[key] = _Request(prompt.positions(), cache)
+        request = self._requests[key]
+        request.prompt_positions = prompt.positions()
+        count, kv = self._prefix_cache.find(prompt)
+        if kv is None or not self.reserve(key, count):
+            return 0
+        self._pool.write(request.cache, kv[:, :, :count])
         return count
 
     @torch.inference_mode()
-    def prefill(self, key: Hashable, prompt: Prompt, tokens: Sequence[int]) -> Array:
-        request: _Request = self._requests[key]
-        rows = self._body.embed_tokens(self._placement.tensor(tokens))
-        width = rows.shape[1]
-        with ExitStack() as hooks:
-            for where, media in prompt.media_within(request.cache.length, len(tokens)):
-                rows[where], *deeper = self._placement.floats(media).split(width, dim=1)
-                for layer, addition in zip(self._body.layers, deeper, strict=False):
-                    hook = partial(_add_to_output, where, addition)
-                    hooks.enter_context(layer.register_forward_hook(hook))
-            if prompt.wants_states:
-                keep = self._body.layers[self._decoder.state_layer].register_forward_pre_hook
-                hooks.enter_context(keep(lambda _, x: request.states.append(as_array(x[0][0]))))
-            (logits,) = self._step([request], rows[None], None)
-        if 0 <= request.cache.length - len(prompt.tokens) < len(tokens):
-            self._prefix_cache.keep(prompt, request.cache.prefix)
-        if request.states and request.cache.length >= len(prompt.tokens):
-            prompt.states = np.concatenate(request.states)[: len(prompt.tokens)]
-            prompt.wants_states, request.states = False, []
+    def prefill(self, key: Hashable, prompt: Prompt, tokens: Sequence[int]) -> Tensor:
+        request = self._requests[key]
+        cache, rows, deepstack = request.cache, self._embed(tokens), []
+        for where, media in prompt.media_within(cache.length, len(tokens)):
+            rows[where], *deeper = self._placement.floats(media).split(rows.shape[1], dim=1)
+            deepstack += [(layer, where, addition) for layer, addition in enumerate(deeper)]
+        hidden = self._step([request], rows, deepstack)
+        if prompt.wants_states and hidden.at_state_layer is not None:
+            request.states.append(hidden.at_state_layer)
+        if 0 <= cache.length - len(prompt.tokens) < len(tokens):  # the prompt ends in this chunk
+            if not cache.first:
+                self._prefix_cache.keep(prompt, partial(self._pool.read, cache))
+            if request.states:
+                prompt.states = as_array(torch.cat(request.states)[: len(prompt.tokens)])
+                prompt.wants_states, request.states = False, []
+        logits: Tensor = self._model.lm_head(hidden.last[-1:])[0]
         return logits
 
     @torch.inference_mode()
-    def decode(self, tokens: Mapping[Hashable, int]) -> Sequence[Array]:
-        rows = self._body.embed_tokens(self._placement.tensor(list(tokens.values())))
-        return self._step([self._requests[key] for key in tokens], rows[:, None], self._static)
+    def decode(self, tokens: Mapping[Hashable, int]) -> Sequence[Tensor]:
+        requests = [self._requests[key] for key in tokens]
+        with rollback_on_error([request.cache for request in requests]):
+            hidden = self._step(requests, self._embed(list(tokens.values())))
+            return list(self._model.lm_head(hidden.last))
 
-    def _step(
-        self, requests: list[_Request], rows: Tensor, static: StaticShapeDecoder | None
-    ) -> list[Array]:
-        caches, positions = [request.cache for request in requests], None
-        if self._decoder.mrope:
-            positions = np.concatenate([r.positions(rows.shape[1]) for r in requests], axis=1)
-        if static:
-            hidden = static.run(caches, rows, positions)[:, -1]
-        else:
-            hidden = run_packed(self._body, caches, list(rows), positions)
-        return list(as_array(self._model.lm_head(hidden)))
+    def _embed(self, tokens: Sequence[int]) -> Tensor:
+        rows: Tensor = self._model.model.embed_tokens(self._placement.tensor(tokens))
+        return rows
 
-
-def _add_to_output(where: slice, addition: Tensor, layer: Any, inputs: Any, output: Tensor) -> None:
-    output[0, where] += addition
+    def _step(self, requests: list[_Request], rows: Tensor, deepstack: DeepStack = ()) -> Hidden:
+        """Append as many of the rows to each request's cache."""
+        count, positions = len(rows) // len(requests), None
+        if self._mrope:
+            positions = np.concatenate([request.positions(count) for request in requests], axis=1)
+        spans = [(request.cache, count) for request in requests]
+        return self._decoder.run(spans, rows, positions, deepstack)

@@ -10,13 +10,19 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from omni_ray.engines.sampling import Draw, Tokens
+from omni_ray.engines.sampling import Bias, Draw, Scale, Tokens
 from omni_ray.payload import Array
 from omni_ray.runtime.device import Placement
 
 # SplitMix64's constants, as signed integers.
 INCREMENT = 0x9E3779B97F4A7C15 - 2**64
 ROUNDS = ((30, 0xBF58476D1CE4E5B9 - 2**64), (27, 0x94D049BB133111EB - 2**64))
+# A GPU loads each kernel at its first use, so a warm-up samples with these.
+WARM_UP_DRAWS = (
+    Draw(0, top_k=2, top_p=0.5, scale=Scale.penalty([0], 2), biases=[Bias([0])]),
+    Draw(0, unlike_previous=True),
+    Draw(0, temperature=0),
+)
 
 
 def sample_batch(logits: Tensor, draws: Sequence[Draw], place: Placement) -> Tensor:

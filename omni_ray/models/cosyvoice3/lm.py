@@ -3,16 +3,16 @@
 from collections.abc import Sequence
 from typing import Any
 
-import numpy as np
 import torch
 from torch import nn
 from transformers import Qwen2Config, Qwen2Model, Qwen2Tokenizer
 
 from omni_ray.checkpoint import TOKENIZER_FILES, Checkpoint
-from omni_ray.engines.sampling import sample_index, softmax, top_k_top_p
+from omni_ray.engines.sampling import Bias, Choice, Draw, key_at
 from omni_ray.models.cosyvoice3 import TEXT_MODEL
 from omni_ray.models.cosyvoice3.recipe import CosyLmShape, RepetitionAwareSampling
 from omni_ray.payload import Array
+from omni_ray.runtime.device import upload
 from omni_ray.text.tokens import SafeTokenizer
 
 CONTROL_CODES = 200  # they follow the speech codes
@@ -35,7 +35,7 @@ class CosySpeechLm(nn.Module):
 
     def embed(self, rows: Sequence[int]) -> torch.Tensor:
         """Embed a mixed sequence, in which a text token is its id and a code is `~code`."""
-        ids = torch.tensor(rows, device=self.llm_decoder.weight.device)
+        ids = upload(torch.tensor(rows), self.llm_decoder.weight.device)
         text, speech = self.body.embed_tokens(ids.clamp(0)), self.speech_embedding((~ids).clamp(0))
         return torch.where(ids[:, None] >= 0, text, speech)
 
@@ -50,11 +50,15 @@ def read_tokenizer(checkpoint: Checkpoint) -> tuple[SafeTokenizer, int]:
     return SafeTokenizer(tokenizer), tokenizer.token_to_id(ADDED[-1])
 
 
-def sample_code(
-    logits: Array, recent: Sequence[int], ras: RepetitionAwareSampling, rng: np.random.Generator
-) -> int:
+def code_choice(
+    recent: Sequence[int], banned: Array, ras: RepetitionAwareSampling, key: int
+) -> Choice:
     """Sample with top-k and top-p. If that repeats a recent code, resample from all the others."""
-    code = sample_index(top_k_top_p(softmax(logits), ras.top_p, ras.top_k), rng)
-    if recent[-ras.win_size :].count(code) < ras.win_size * ras.tau_r:
-        return code
-    return sample_index(softmax(np.where(np.arange(len(logits)) == code, -np.inf, logits)), rng)
+    window, biases = recent[-ras.win_size :], [Bias(banned)]
+    likely = Draw(key, top_k=ras.top_k, top_p=ras.top_p, top_p_before_top_k=True, biases=biases)
+    other = Draw(key_at(key, "resample", 0), biases=biases, unlike_previous=True)
+
+    def pick(codes: Sequence[int]) -> int:
+        return codes[0] if window.count(codes[0]) < ras.win_size * ras.tau_r else codes[1]
+
+    return Choice([likely, other], pick)

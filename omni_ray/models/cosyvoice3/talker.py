@@ -125,11 +125,9 @@ class CosyTalker(Talker[TextInput]):
         self, sampler: CodeSampler[int], context: DecodeContext[int], controls: Sequence[int]
     ) -> int:
         shape = self._recipe.llm
-
-        def rule(logits: Array, rng: np.random.Generator) -> int:
-            allowed = np.arange(len(logits)) < shape.speech_token_size
-            allowed[list(controls)] = True
-            masked = np.where(allowed, logits, -np.inf)
-            return lm.sample_code(masked, sampler.codes, shape.sampling, rng)
-
-        return await sampler.next(context, rule)
+        banned = np.ones(lm.CONTROL_CODES, bool)
+        banned[np.array(controls, int) - shape.speech_token_size] = False
+        codes = shape.speech_token_size + np.flatnonzero(banned)
+        return await sampler.sample(
+            context, partial(lm.code_choice, sampler.codes, codes, shape.sampling)
+        )

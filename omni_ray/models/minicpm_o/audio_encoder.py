@@ -11,7 +11,7 @@ from torch.nn.functional import avg_pool1d, gelu, scaled_dot_product_attention
 from transformers import WhisperConfig
 from transformers.models.whisper.modeling_whisper import WhisperEncoder
 
-from omni_ray.engines.torch.packed import SequenceKVCache
+from omni_ray.engines.torch.growing_cache import SequenceKVCache
 from omni_ray.media.mel import FFT, HOP, SAMPLE_RATE, log_mel, log_power, scaled
 from omni_ray.models.minicpm_o.layout import ROWS_PER_SECOND, MiniConfig
 from omni_ray.models.minicpm_o.weights import Projector

@@ -6,7 +6,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from omni_ray.engines.sampling import Sampling, rng_at, sample, sample_index, softmax
+from omni_ray.engines.sampling import Bias, Choice, Draw, Scale, key_at, rng_at
 from omni_ray.engines.torch.incremental import DecodeContext
 from omni_ray.errors import ContextTooLong
 from omni_ray.messages import Chunk, DuplexOptions, DuplexText, Embeddings, Stream
@@ -22,6 +22,7 @@ SYSTEM = "Streaming Omni Conversation."  # as in training
 SLOTS = 20  # the most tokens that a unit generates; the last must end it
 RECENT, REPETITION, RELUCTANCE = 512, 1.05, 1.1  # the last makes a turn's end less likely
 TOP_K, TOP_P = 20, 0.8
+FORCING_BIAS = 1000  # more than any two logits differ
 LONGEST_CHARACTER = 4  # tokens
 
 
@@ -54,6 +55,8 @@ class DuplexDecoder:
         self._listen, self._chunk_eos = ids["<|listen|>"], ids["<|chunk_eos|>"]
         self._turn_eos = ids["<|turn_eos|>"]
         self._terminators = [self._listen, self._chunk_eos, ids["<|chunk_tts_eos|>"]]
+        favoured = Bias(self._terminators, FORCING_BIAS)
+        self._best_terminator = Choice([Draw(0, temperature=0, biases=[favoured])])
 
     async def converse(
         self, call: Call, options: DuplexOptions, units: AsyncIterator[Chunk]
@@ -114,14 +117,12 @@ class DuplexDecoder:
     ) -> tuple[list[int], list[Array], TurnState]:
         """Sample a unit's tokens. Each has a hidden state, except for the terminator."""
         tokens, hidden, recent = list[int](), list[Array](), list(state.recent)
-
-        def choose(logits: Array) -> int:
-            if self._turn_eos in tokens:  # the next turn can begin in the next unit
-                return max(self._terminators, key=logits.__getitem__)
-            return self.sample(logits, recent, seed + len(tokens))
-
         while not tokens or tokens[-1] not in self._terminators:
-            token, states = await self._decoder.step(context, choose, 1 if tokens else 0)
+            if self._turn_eos in tokens:  # the next turn can begin in the next unit
+                choice = self._best_terminator
+            else:
+                choice = self.token_choice(recent, seed + len(tokens))
+            token, states = await self._decoder.step(context, choice, 1 if tokens else 0)
             hidden += states
             if len(tokens) == SLOTS - 1:
                 token = self._chunk_eos
@@ -134,17 +135,27 @@ class DuplexDecoder:
             context.pending.append(token)
         return tokens, hidden, replace(state, recent=recent[-RECENT:])
 
-    def sample(self, logits: Array, recent: Sequence[int], seed: int) -> int:
+    def token_choice(self, recent: Sequence[int], seed: int) -> Choice:
         """Sample a token. The unit's end is tried first, so that no filter changes its chance."""
-        temperature, rng = self._options.duplex_temperature, rng_at(seed, "pause", 0)
-        first = sample_index(softmax(logits), rng) if temperature else logits.argmax()
-        if first == self._chunk_eos:
-            return self._chunk_eos
-        logits = logits.copy()
-        logits[self._prompts.unspoken] = logits[self._chunk_eos] = -np.inf
-        logits[list(set(recent))] /= REPETITION
-        logits[self._turn_eos] *= RELUCTANCE if logits[self._turn_eos] < 0 else 1 / RELUCTANCE
-        return sample(logits, Sampling(1, seed, temperature, TOP_P, TOP_K), (), (), "thinker")
+        temperature = self._options.duplex_temperature
+        unfiltered = Draw(key_at(seed, "pause", 0), 1 if temperature else 0)
+        others = [*set(recent) - {self._turn_eos}]
+        above = np.full(
+            len(others) + 1, 1 / REPETITION
+        )  # as in the makers' code, whatever its sign
+        above[-1] = 1 / REPETITION if self._turn_eos in recent else 1
+        below = above.copy()
+        above[-1] /= RELUCTANCE
+        below[-1] *= RELUCTANCE
+        filtered = Draw(
+            key_at(seed, "thinker", 0),
+            temperature,
+            TOP_K,
+            TOP_P,
+            scale=Scale([*others, self._turn_eos], above, below),
+            biases=[Bias(self._prompts.unspoken), Bias([self._chunk_eos])],
+        )
+        return Choice([unfiltered, filtered], lambda ts: ts[0 if ts[0] == self._chunk_eos else 1])
 
     def _answer(
         self, unit: int, tokens: list[int], hidden: list[Array], state: TurnState

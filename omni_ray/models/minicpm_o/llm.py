@@ -9,7 +9,7 @@ import torch
 from transformers import Qwen3Config, Qwen3ForCausalLM
 
 from omni_ray.engines.prompt import Prompt
-from omni_ray.engines.sampling import Sampling, sample
+from omni_ray.engines.sampling import Bias, Sampling, draw_for
 from omni_ray.engines.torch.incremental import DecodeContext, IncrementalDecoder
 from omni_ray.models.minicpm_o import MiniOptions, weights
 from omni_ray.models.minicpm_o.layout import MiniLayout
@@ -46,13 +46,13 @@ class MiniLlm:
         if precision == "int8":
             quantise(model)
         self._table = model.model.embed_tokens
-        self.context: int = min(options.context, model.config.max_position_embeddings)
         self.vocabulary: int = model.config.vocab_size
         compiles = options.engine.compiles_on(runtime)
         self.decoder = IncrementalDecoder[ThinkerRow](
             model.model, model.lm_head, self._embed, device, runtime, options.max_batch, compiles
         )
         self.decoder.warm_up(0)
+        self.context: int = min(options.context, self.decoder.context)
 
     async def generate(
         self, prompt: Prompt, sampling: Sampling, emitted: Sequence[int] = ()
@@ -62,16 +62,11 @@ class MiniLlm:
         spoken = prompt if isinstance(prompt, SpokenPrompt) else None
         context = DecodeContext([*rows_of(prompt), *emitted])
         output, unsent = list(emitted), list[int]()  # a token waits a step for its hidden state
-
-        def choose(logits: Array) -> int:
-            logits[self.banned] = -np.inf
-            if spoken:
-                logits[spoken.banned] = -np.inf
-            return sample(logits, sampling, prompt.tokens, output, "thinker")
-
+        biases = [Bias(self.banned), *([Bias(spoken.banned)] if spoken else [])]
         while True:
             missing = len(output) - len(spoken.hidden_states) if spoken else 0
-            token, states = await self.decoder.step(context, choose, missing)
+            draw = draw_for(sampling, prompt.tokens, output, "thinker", biases)
+            token, states = await self.decoder.step(context, draw, missing)
             if spoken:
                 spoken.hidden_states += states
             if unsent:
@@ -91,7 +86,8 @@ class MiniLlm:
         tokens = [row if isinstance(row, int) else 0 for row in rows]
         embedded: torch.Tensor = self._table(self._device.tensor(tokens))
         if media := [n for n, row in enumerate(rows) if not isinstance(row, int)]:
-            embedded[media] = self._device.floats(np.array([rows[n] for n in media]))
+            given = self._device.floats(np.array([rows[n] for n in media]))
+            embedded[self._device.tensor(media)] = given
         return embedded
 
 

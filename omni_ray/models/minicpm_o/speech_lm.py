@@ -1,6 +1,8 @@
 """The talker's Llama, which predicts codes from the thinker's tokens and hidden states."""
 
+from collections import Counter
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -9,10 +11,11 @@ from torch import Tensor, nn
 from torch.nn.functional import normalize
 from transformers import LlamaConfig, LlamaModel
 
-from omni_ray.engines.sampling import sample_index, softmax, top_k_top_p
+from omni_ray.engines.sampling import Bias, Draw, Scale
 from omni_ray.models.minicpm_o.layout import TtsShape
 from omni_ray.models.minicpm_o.weights import Projector
 from omni_ray.payload import Array
+from omni_ray.runtime.device import Placement
 
 RECENT, REPETITION = 16, 1.05  # the repetition penalty's window and size
 TOP_P, TOP_K, FEWEST_KEPT = 0.85, 25, 3
@@ -41,24 +44,25 @@ class MiniSpeechLm(nn.Module):
         self.head_code: Any = nn.ModuleList([nn.ModuleDict({"parametrizations": stored})])
 
     def embed(self, rows: Sequence[TalkerRow]) -> Tensor:
-        table = self.emb_text.weight
+        place = Placement(self.emb_text.weight.device, self.emb_text.weight.dtype)
         codes = [row if isinstance(row, int) else 0 for row in rows]
-        embedded: Tensor = self.emb_code[0](torch.tensor(codes, device=table.device))
+        embedded: Tensor = self.emb_code[0](place.tensor(codes))
         if texts := {n: row for n, row in enumerate(rows) if isinstance(row, TextToken)}:
-            embedded[list(texts)] = table[[row.token for row in texts.values()]]
+            tokens = place.tensor([row.token for row in texts.values()])
+            embedded[place.tensor(list(texts))] = self.emb_text(tokens)
         if states := {n: row.state for n, row in texts.items() if row.state is not None}:
-            semantic = self.projector_semantic(torch.tensor(np.stack([*states.values()])).to(table))
-            embedded[list(states)] += normalize(semantic, dim=1)
+            semantic = self.projector_semantic(place.floats(np.stack([*states.values()])))
+            embedded[place.tensor(list(states))] += normalize(semantic, dim=1)
         return embedded
 
 
-def sample_code(
-    logits: Array, recent: Sequence[int], temperature: float, trim: bool, rng: np.random.Generator
-) -> int:
+def code_draw(
+    recent: Sequence[int], banned: Sequence[int], temperature: float, trim: bool, key: int
+) -> Draw:
     """Sample a code under a repetition penalty, and with top-k and top-p if `trim` is set."""
-    penalty = REPETITION ** np.bincount(np.array(recent[-RECENT:], int), minlength=len(logits))
-    logits = np.where(logits < 0, logits * penalty, logits / penalty)
-    if not temperature:
-        return int(logits.argmax())
-    weights = softmax(logits / temperature)
-    return sample_index(top_k_top_p(weights, TOP_P, TOP_K, FEWEST_KEPT) if trim else weights, rng)
+    counts = Counter(recent[-RECENT:])
+    penalty = Scale.penalty(list(counts), REPETITION ** np.array(list(counts.values())))
+    draw = Draw(key, temperature, scale=penalty, biases=[Bias(banned)])
+    if trim:
+        return replace(draw, top_k=TOP_K, top_p=TOP_P, top_p_before_top_k=True, fewest=FEWEST_KEPT)
+    return draw

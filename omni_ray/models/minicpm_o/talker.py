@@ -17,7 +17,6 @@ from omni_ray.models.minicpm_o import MiniOptions, speech_lm, weights
 from omni_ray.models.minicpm_o.layout import MiniLayout
 from omni_ray.models.minicpm_o.messages import MiniCodes, MiniTalkerResume, TalkerText, TextStates
 from omni_ray.models.minicpm_o.speech_lm import MiniSpeechLm, TalkerRow, TextToken
-from omni_ray.payload import Array
 from omni_ray.runtime.device import Placement
 from omni_ray.runtime.pacing import PlaybackClock
 from omni_ray.runtime.streams import numbered
@@ -93,6 +92,7 @@ class MiniTalker(Talker[TalkerText]):
             unit = group.unit
             limit = CODES_PER_SECOND if unit else LONGEST_GROUP
             may_stop = not unit or group.ends or not previous  # in mid-turn, it fills its second
+            banned = [] if may_stop else [self._stop]
             slides = shape.attention_type == "sliding_recompute" and not unit
             if slides or len(context) + len(group.rows) + limit > shape.max_position_embeddings:
                 context = DecodeContext(previous)
@@ -103,8 +103,9 @@ class MiniTalker(Talker[TalkerText]):
             first = len(codes)
             while len(codes) - first < limit:
                 recent = codes[first:] if unit else codes
-                rule = partial(self._sample, recent, may_stop, bool(codes) and not unit)
-                if (code := await sampler.next(context, rule)) == self._stop:
+                trim = bool(codes) and not unit
+                rule = partial(speech_lm.code_draw, recent, banned, self._temperature, trim)
+                if (code := await sampler.sample(context, rule)) == self._stop:
                     break
                 codes.append(code)
                 context.pending.append(code)
@@ -119,13 +120,6 @@ class MiniTalker(Talker[TalkerText]):
                 yield chunk
                 sent = len(codes)
             previous = [*group.rows, *codes[first:]]
-
-    def _sample(
-        self, recent: list[int], may_stop: bool, trim: bool, logits: Array, rng: np.random.Generator
-    ) -> int:
-        if not may_stop:
-            logits[self._stop] = -np.inf
-        return speech_lm.sample_code(logits, recent, self._temperature, trim, rng)
 
     async def _unit_groups(self, chunks: AsyncIterator[TalkerText]) -> AsyncIterator[_TextGroup]:
         begin = TextToken(self._shape.audio_bos_token_id)

@@ -6,21 +6,20 @@ from contextlib import aclosing
 import numpy as np
 
 from omni_ray.checkpoint import Checkpoint
-from omni_ray.engines.prompt import text_positions
 from omni_ray.engines.sampling import rng_at
 from omni_ray.errors import BadPayload
 from omni_ray.messages import Stream, TalkerOptions
 from omni_ray.models.qwen3_omni import OmniOptions, modules
 from omni_ray.models.qwen3_omni.codes import FrameGenerator, Utterance
-from omni_ray.models.qwen3_omni.messages import OmniCodes, OmniTalkerInput, OmniTalkerPrompt
+from omni_ray.models.qwen3_omni.messages import OmniCodes, OmniTalkerInput
 from omni_ray.payload import Array
-from omni_ray.runtime.batcher import Batcher
 from omni_ray.runtime.device import Placement
 from omni_ray.runtime.pacing import PlaybackClock
 from omni_ray.runtime.streams import numbered
 from omni_ray.stages import Call, Runtime, Talker
 
 FRAME_SECONDS = 0.08
+MAX_BATCH = 32  # by default
 FIRST_CHUNK, LARGEST_CHUNK = 2, 25  # frames
 # A talker that has taken a second for each token has said its text and failed to stop.
 FRAMES_PER_TOKEN, SPARE_FRAMES = 12, 25
@@ -37,17 +36,10 @@ class OmniTalker(Talker[OmniTalkerInput]):
         placement = Placement.of(runtime, options.precision_on(runtime))
         talker = modules.load("talker", checkpoint, config, placement)
         compiles = options.compiles_on(runtime)
-        generator = FrameGenerator(talker, options.talker_temperature, placement, compiles)
-        self._batcher = Batcher(generator.step, runtime, options.max_batch or 32)
-        rows = np.zeros((3, config.talker_config.thinker_hidden_size), np.float32)
-        is_media, positions = np.zeros(3, bool), text_positions(0, 3)
-        prompt = OmniTalkerPrompt(
-            rows=rows, is_media=is_media, positions=positions, header=rows, marks=rows
+        temperature, max_batch = options.talker_temperature, options.max_batch or MAX_BATCH
+        self._generator = FrameGenerator(
+            talker, temperature, placement, compiles, runtime, max_batch
         )
-        trial = Utterance(prompt, min(config.talker_config.speaker_id), 0, [rows[0]])
-        self._batcher.warm_up(trial)
-        trial.frames.append((0,) * config.talker_config.num_code_groups)
-        self._batcher.warm_up(trial)  # a second frame takes the static-shape step
 
     async def talk(
         self, call: Call, options: TalkerOptions, inputs: AsyncIterator[OmniTalkerInput]
@@ -71,7 +63,7 @@ class OmniTalker(Talker[OmniTalkerInput]):
             offset, frames = offset + len(utterance.frames), []
 
     def check_health(self) -> None:
-        self._batcher.check_health()
+        self._generator.check_health()
 
     async def _generate(
         self,
@@ -94,7 +86,7 @@ class OmniTalker(Talker[OmniTalkerInput]):
             if not text:
                 return
             ended = len(frames) >= FRAMES_PER_TOKEN * len(text) + SPARE_FRAMES
-            if not ended and (frame := await self._batcher.submit(utterance, due=playback.due)):
+            if not ended and (frame := await self._generator.next_frame(utterance, playback.due)):
                 frames.append(frame)
                 playback.add_audio(FRAME_SECONDS)
             else:

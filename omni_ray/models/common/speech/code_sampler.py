@@ -5,8 +5,8 @@ from typing import Generic
 
 import numpy as np
 
-from omni_ray.engines.sampling import rng_at
-from omni_ray.engines.torch.incremental import DecodeContext, IncrementalDecoder, Row
+from omni_ray.engines.sampling import key_at, rng_at
+from omni_ray.engines.torch.incremental import Choose, DecodeContext, IncrementalDecoder, Row
 from omni_ray.models.common.speech.messages import SampledCodes
 from omni_ray.models.common.speech.shapes import CODES_PER_SECOND
 from omni_ray.payload import Array, Payload
@@ -32,16 +32,21 @@ class CodeSampler(Generic[Row]):
         self._replayed = [code for state in emitted for code in SampledCodes.of(state).drawn]
         self._sent = 0
 
-    async def next(self, context: DecodeContext[Row], rule: Rule) -> int:
-        """The next code, which `rule` picks from the logits. A replayed one needs no model."""
+    async def sample(self, context: DecodeContext[Row], rule: Callable[[int], Choose]) -> int:
+        """The next code. `rule` takes the key of its noise. A replayed code needs no model."""
         if (position := len(self.codes)) < len(self._replayed):
             code = self._replayed[position]
         else:
-            rng, due = rng_at(self._seed, "talker", position), self._playback.due
-            code, _ = await self._decoder.step(context, lambda logits: rule(logits, rng), due=due)
+            choose = rule(key_at(self._seed, "talker", position))
+            code, _ = await self._decoder.step(context, choose, due=self._playback.due)
             self._playback.add_audio(1 / CODES_PER_SECOND)
         self.codes.append(code)
         return code
+
+    async def next(self, context: DecodeContext[Row], rule: Rule) -> int:
+        """`sample`, by a rule that reads the logits on the host."""
+        rng = rng_at(self._seed, "talker", len(self.codes))
+        return await self.sample(context, lambda _: lambda logits: rule(logits, rng))
 
     def since_last(self) -> list[int]:
         """The codes since this was last called, for the next chunk's `SampledCodes`."""
