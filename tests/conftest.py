@@ -116,10 +116,8 @@ def cosy(tiny_cosy):
 @pytest.fixture
 def logits(monkeypatch):
     """Each step's of CosyVoice3's talker, with the code that was drawn from them."""
-    from omni_ray.models.cosyvoice3 import lm
+    from tests.sampled import intercept
 
-    seen, real = [], lm.sample_code
-    monkeypatch.setattr(
-        lm, "sample_code", lambda row, *rest: seen.append((row, real(row, *rest))) or seen[-1][1]
-    )
+    seen = []
+    intercept(monkeypatch, lambda it: seen.append((it.scores, it.token)) or it.token)
     return seen

@@ -155,7 +155,7 @@ class Scheduler:
 
     def _has_room(self, sequence: _Sequence) -> bool:
         # One token more, or it might be preempted before its first decode step.
-        tokens = min(sequence.length + (not sequence.decoding), self.context)
+        tokens = sequence.length + (not sequence.decoding and sequence.length < self.context)
         if not self._on_device or self._on_device.reserve(sequence, tokens):
             return True
         if sequence is self._running[0] and not sequence.decoding:  # it has the pool to itself

@@ -61,9 +61,9 @@ def tiny(name, folder):
     return model
 
 
-def engine_of(name, metrics=None, **options):
+def engine_of(name, metrics=None, cache_bytes=None, **options):
     checkpoint = Checkpoint.locate(str(name))
-    runtime = Runtime("thinker", 2, metrics or Recorder())
+    runtime = Runtime("thinker", 2, metrics or Recorder(), cache_bytes=cache_bytes)
     return load_engine(
         DecoderSpec(checkpoint, checkpoint.json("config.json")), EngineOptions(**options), runtime
     )

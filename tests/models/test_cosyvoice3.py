@@ -12,6 +12,8 @@ from hypothesis import strategies as st
 from transformers import Qwen2ForCausalLM, Qwen2Tokenizer
 
 from omni_ray.config import Args
+from omni_ray.engines.sampling import key_at
+from omni_ray.engines.torch.sampling import sample_batch
 from omni_ray.errors import ConfigError, MissingConditioning
 from omni_ray.in_process import load_pipeline
 from omni_ray.messages import TextInput
@@ -25,6 +27,7 @@ from omni_ray.pipeline import Job, Pipeline, Voice
 from omni_ray.runtime.metrics import BATCH_SIZE
 from omni_ray.runtime.streams import stream_of
 from omni_ray.stages import Call, Runtime, Sample
+from tests.sampled import CPU, intercept
 from tests.scripted import Mortal, collect, joined, part, settle
 from tests.support import Bomb, Recorder, sound_file
 from tests.tiny.requests import sound
@@ -133,10 +136,11 @@ def test_cosyvoice3_samples_with_top_p_and_resamples_a_repeat():
     row = np.log([0.5, 0.35, 0.1, 0.05])
 
     def shares(recent):
-        rngs = map(np.random.default_rng, range(3000))
-        counts = Counter(
-            lm.sample_code(row, recent, RepetitionAwareSampling(), rng) for rng in rngs
-        )
+        ras = RepetitionAwareSampling()
+        choices = [lm.code_choice(recent, [], ras, key_at(0, "", n)) for n in range(3000)]
+        draws = [draw for choice in choices for draw in choice.draws]
+        pairs = sample_batch(torch.tensor(row).expand(6000, 4), draws, CPU).view(-1, 2).tolist()
+        counts = Counter(choice.pick(pair) for choice, pair in zip(choices, pairs, strict=True))
         return [counts[code] / 3000 for code in range(4)]
 
     assert shares([0, *[3] * 10]) == pytest.approx([0.588, 0.412, 0, 0], abs=0.025)
@@ -145,7 +149,7 @@ def test_cosyvoice3_samples_with_top_p_and_resamples_a_repeat():
 
 async def test_cosyvoice3_cuts_long_pauses_and_stops_at_its_length_limit(cosy, monkeypatch):
     script = iter([7, *[28, 29] * 5, 8, *[9] * 100])
-    monkeypatch.setattr(lm, "sample_code", lambda *_: next(script))
+    intercept(monkeypatch, lambda _: next(script))
     chunks = await run(cosy, "talker", [(await voice_of(cosy))[0], {"text": "Hi."}])
     codes = np.concatenate([chunk.codes for chunk in chunks]).tolist()
     assert [chunk.ends for chunk in chunks] == [False, True]
@@ -184,9 +188,7 @@ async def test_cosyvoice3_reads_five_tokens_for_fifteen_codes(cosy, monkeypatch)
     monkeypatch.setattr(
         part(cosy, "talker")._decoder, "_embed", lambda r: read.extend(r) or real(r)
     )
-    monkeypatch.setattr(
-        lm, "sample_code", lambda row, *_: CODES + 1 if row[CODES + 1] > -np.inf else 5
-    )
+    intercept(monkeypatch, lambda it: CODES + 1 if it.scores[CODES + 1] > -np.inf else 5)
     await say(cosy, "Nine more", ref_text="Thirteen long", live=True)
     kinds = "".join("!" if row == ~(CODES + 2) else "t" if row >= 0 else "s" for row in read)
     assert kinds.endswith("t" * 5 + ("s" * 15 + "t" * 5) * 3 + "s" * 15 + "tt!")

@@ -17,13 +17,13 @@ from omni_ray.errors import ConfigError, NoAudio
 from omni_ray.in_process import load_pipeline
 from omni_ray.messages import AudioChunk, AudioInput, ChatOptions, ReplyChunk
 from omni_ray.models import load_stage, open_models
-from omni_ray.models.minicpm_o import speech_lm
 from omni_ray.models.minicpm_o.messages import TextStates
 from omni_ray.pipeline import Job, Pipeline, Voice
 from omni_ray.runtime.streams import stream_of
 from omni_ray.stages import DuplexSpec, Runtime, Sample
 from tests.api.realtime.caller import calling
 from tests.api.routes.test_voices import upload
+from tests.sampled import intercept, of
 from tests.scripted import Mortal, collect, joined, part
 from tests.support import SENTENCES, samples, serving
 from tests.tiny.minicpm_o import CONFIG, MINI_OPTIONS
@@ -157,7 +157,7 @@ async def test_minicpm_o_marks_its_words_for_truncation(mini):
 
 
 async def test_minicpm_o_names_a_finished_reply_that_has_no_audio(mini, monkeypatch):
-    monkeypatch.setattr(speech_lm, "sample_code", lambda *_: CODES)
+    intercept(monkeypatch, lambda _: CODES, of(part(mini, "talker")._decoder))
     reply, _ = await chat(mini, voice=None, tokens=9)
     assert text_of(reply)
     reply, audio = await chat(mini, tokens=9)  # one that was cut short may have none

@@ -10,16 +10,16 @@ import pytest
 import torch
 from transformers.models.whisper.modeling_whisper import WhisperEncoder
 
+from omni_ray.engines.torch.growing_cache import SequenceKVCache
 from omni_ray.engines.torch.incremental import DecodeContext
-from omni_ray.engines.torch.packed import SequenceKVCache
 from omni_ray.errors import ContextTooLong
 from omni_ray.messages import AudioChunk
-from omni_ray.models.minicpm_o import duplex
 from omni_ray.models.minicpm_o.audio_encoder import AudioStreamState
 from omni_ray.models.minicpm_o.vocoder import _UtteranceState
 from omni_ray.pipeline import Job, Pipeline
 from omni_ray.runtime.streams import stream_of
 from tests.models.test_minicpm_o import VOICE, text_and_audio, text_of
+from tests.sampled import intercept
 from tests.scripted import Mortal, collect, joined, part, settle
 from tests.support import until
 from tests.tiny.requests import frames, sound
@@ -43,13 +43,16 @@ async def converse(pipeline, inputs, voice=VOICE, seed=1, **options):
 def script(pipeline, monkeypatch, *lines):
     """Force each unit's tokens to a line's. Returns what was really sampled, and the logits."""
     tokenizer = part(pipeline, "thinker")._prompts.tokenizer
-    tokens, real, seen = iter(tokenizer.encode("".join(lines)).ids), duplex.DuplexDecoder.sample, []
+    return force(pipeline, monkeypatch, tokenizer.encode("".join(lines)).ids)
 
-    def sample(self, logits, *rest):
-        seen.append((real(self, logits, *rest), logits.copy()))
-        return next(tokens)
 
-    monkeypatch.setattr(duplex.DuplexDecoder, "sample", sample)
+def force(pipeline, monkeypatch, tokens):
+    thinker, tokens, seen = part(pipeline, "thinker"), iter(tokens), []
+
+    def is_free(decoder, choice):
+        return decoder is thinker._llm.decoder and choice is not thinker._duplex._best_terminator
+
+    intercept(monkeypatch, lambda it: seen.append((it.token, it.logits)) or next(tokens), is_free)
     return seen
 
 
@@ -107,8 +110,9 @@ async def test_minicpm_o_joins_a_character_across_units_and_ends_its_turn(mini, 
     tokenizer = part(mini, "thinker")._prompts.tokenizer
     lead, rest = tokenizer.encode("é").ids
     speak, pause, end, listen = tokenizer.encode("<|speak|><|chunk_eos|><|turn_eos|><|listen|>").ids
-    tokens = iter([speak, lead, pause, speak, rest, end, listen, speak, 70, pause, listen])
-    monkeypatch.setattr(duplex.DuplexDecoder, "sample", lambda *_: next(tokens))
+    force(
+        mini, monkeypatch, [speak, lead, pause, speak, rest, end, listen, speak, 70, pause, listen]
+    )
     reply, audio = await converse(mini, units(6, {4: {"hush": True}}))
     assert [(c.text, c.reply, c.ends) for c in reply] == [
         ("", 0, False),

@@ -361,5 +361,5 @@ def test_qwen3_omni_runs_in_bfloat16(tiny_omni, omni_answers):
 
 
 def test_qwen3_omni_long_prompts_are_prefilled_in_blocks(server, omni_answers, monkeypatch):
-    monkeypatch.setattr("omni_ray.engines.torch.packed.QUERY_BLOCK", 7)
+    monkeypatch.setattr("omni_ray.engines.torch.attention.QUERY_BLOCK", 7)
     assert_same(ask(server, "mixed"), omni_answers["mixed"])

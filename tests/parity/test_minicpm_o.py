@@ -18,6 +18,7 @@ from omni_ray.stages import Call
 from tests.models.test_minicpm_o import audio_input, chat
 from tests.models.test_minicpm_o_duplex import converse, script, units
 from tests.parity.asking import ask, assert_near, checkout
+from tests.sampled import intercept
 from tests.scripted import collect, joined, part
 from tests.tiny.minicpm_o import CONFIG, MINI_OPTIONS, WIDE, write_minicpm_o
 from tests.tiny.requests import frames
@@ -45,11 +46,11 @@ def wide(folder):
 @pytest.fixture
 def probabilities(monkeypatch):
     """The talker's distribution at each step, with the code that was sampled."""
-    seen, real = [], speech_lm.sample_index
-    monkeypatch.setattr(
-        speech_lm,
-        "sample_index",
-        lambda w, r: seen.append((w / w.sum(), real(w, r))) or seen[-1][1],
+    seen = []
+    intercept(
+        monkeypatch,
+        lambda it: seen.append((it.probabilities, it.token)) or it.token,
+        lambda decoder, _: isinstance(decoder._embed.__self__, speech_lm.MiniSpeechLm),
     )
     return seen
 

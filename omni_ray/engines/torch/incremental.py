@@ -130,7 +130,7 @@ class StreamDecoder(ABC, Generic[Row, Wanted, Sampled]):
         return results
 
     def _reserve(self, context: DecodeContext[Row]) -> bool:
-        """Reserve a whole prefill at once. Under a sliding window, it needs no more than a chunk."""
+        """Reserve a whole prefill at once, or under a sliding window just its next chunk."""
         tokens = len(context.history)
         if self._decoder.window:
             tokens = min(tokens, context.cache.length + self._chunk_rows)

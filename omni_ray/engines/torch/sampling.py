@@ -30,10 +30,7 @@ def sample_batch(logits: Tensor, draws: Sequence[Draw], place: Placement) -> Ten
     scores = adjusted(logits, draws, place)
     if all(draw.greedy for draw in draws):
         return scores.argmax(dim=1)
-    temperatures = [1.0 if draw.greedy else float(draw.temperature) for draw in draws]
-    probs = (scores / place.tensor(temperatures)[:, None]).softmax(dim=1)
-    if any(draw.top_k or draw.top_p < 1 or draw.min_p for draw in draws):
-        probs = probs.masked_fill(probs < _least_probability(probs, draws, place), 0)
+    probs = probabilities(scores, draws, place)
     race = probs / exponentials(place.tensor([draw.key for draw in draws]), probs.shape[1])
     tokens = race.argmax(dim=1)
     if any(draw.unlike_previous for draw in draws):
@@ -72,6 +69,15 @@ def adjusted(logits: Tensor, draws: Sequence[Draw], place: Placement) -> Tensor:
         where, amounts = joined([(row, bias.tokens, [bias.amounts]) for row, bias in biases])
         flat.index_add_(0, where, amounts)
     return scores
+
+
+def probabilities(scores: Tensor, draws: Sequence[Draw], place: Placement) -> Tensor:
+    """The softmax at each draw's temperature, with zeros for the tokens that it filters out."""
+    temperatures = [1.0 if draw.greedy else float(draw.temperature) for draw in draws]
+    probs = (scores / place.tensor(temperatures)[:, None]).softmax(dim=1)
+    if any(draw.top_k or draw.top_p < 1 or draw.min_p for draw in draws):
+        return probs.masked_fill(probs < _least_probability(probs, draws, place), 0)
+    return probs
 
 
 def exponentials(keys: Tensor, count: int) -> Tensor:

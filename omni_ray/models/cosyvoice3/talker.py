@@ -42,9 +42,9 @@ class CosyTalker(Talker[TextInput]):
         self._tokenizer, self._end_of_instructions = lm.read_tokenizer(checkpoint)
         device = Placement.of(runtime, options.precision or ("bfloat16" if runtime.gpus else ""))
         config = checkpoint.json(f"{TEXT_MODEL}/config.json")
-        tensors = fold_weight_norms(read_pickle(checkpoint.path("llm.pt")))
+        tensors = fold_weight_norms(read_pickle(checkpoint.path(options.llm_file)))
         build = partial(lm.CosySpeechLm, config, recipe.llm)
-        model = load_tensors(build, tensors, "llm.pt", device, ("lm_head.weight",))
+        model = load_tensors(build, tensors, options.llm_file, device, ("lm_head.weight",))
         compiles = bool(runtime.gpus) if options.compile is None else options.compile
         self._decoder = IncrementalDecoder[int](
             model.body, model.llm_decoder, model.embed, device, runtime, options.max_batch, compiles
