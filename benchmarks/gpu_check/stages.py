@@ -21,7 +21,7 @@ from omni_ray.models.base import Model
 from omni_ray.models.plan import StagePlan, gpu_shares
 from omni_ray.payload import Payload
 from omni_ray.pipeline import Pipeline
-from omni_ray.runtime.memory import gpu_bytes
+from omni_ray.runtime import memory
 from omni_ray.runtime.metrics import BATCH_SIZE, COMPUTE_TIME, Metric
 from omni_ray.runtime.streams import stream_of
 from omni_ray.runtime.threads import default_threads
@@ -124,7 +124,7 @@ def _plans(model: Model, on_gpu: bool, streams: int) -> list[StagePlan]:
     def plan(stage: StageName, gpus: float) -> StagePlan:
         return StagePlan.of([model], Runtime(stage, 1, gpus=gpus))
 
-    card, stages = gpu_bytes() if on_gpu else None, model.spec.stages
+    card, stages = memory.gpu_bytes() if on_gpu else None, model.spec.stages
     placed = [stage for stage in stages if on_gpu and stage not in model.cpu_stages]
     shares = gpu_shares([plan(stage, 1) for stage in placed], card) if placed else []
     plans = []
