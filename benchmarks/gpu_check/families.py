@@ -30,7 +30,7 @@ class Family:
 
 
 TORCH = {"engine": "torch"}
-WHISPER_CAP = {"whisper.decoder.TOKENS_PER_SECOND": 2}
+WHISPER_CAP = {"whisper.decode_pass.TOKENS_PER_SECOND": 2}
 ASR_CAP = {"common.transcriber.TOKENS_PER_SECOND": 2}
 OMNI_CAP = {"qwen3_omni.talker.FRAMES_PER_TOKEN": 3}
 MINI_CAP = "minicpm_o.talker.LONGEST_GROUP"

@@ -6,40 +6,16 @@ import shutil
 import torch
 from safetensors.torch import load_file, save_file
 from transformers import (
-    Qwen3ASRConfig,
     Qwen3ASRFeatureExtractor,
     Qwen3ASRForConditionalGeneration,
     Qwen3ASRProcessor,
 )
 
+from benchmarks.gpu_check.checkpoints.qwen3_asr import TINY_AUDIO, TINY_TEXT, write_configs
 from omni_ray.models.common.transcriber import SPARE_TOKENS, TOKENS_PER_SECOND
 from omni_ray.text.loops import cut_loop
-from tests.tiny.common import VOCABULARY, printable, randomise, write_tokenizer
+from tests.tiny.common import printable, randomise
 
-AUDIO = {
-    "d_model": 32,
-    "encoder_layers": 2,
-    "encoder_attention_heads": 2,
-    "encoder_ffn_dim": 64,
-    "downsample_hidden_size": 8,
-    "output_dim": 64,
-    "num_mel_bins": 128,
-    "n_window": 50,
-    "n_window_infer": 800,
-}
-TEXT = {
-    "model_type": "qwen3",
-    "vocab_size": VOCABULARY,
-    "hidden_size": 64,
-    "intermediate_size": 128,
-    "num_hidden_layers": 2,
-    "num_attention_heads": 4,
-    "num_key_value_heads": 2,
-    "head_dim": 32,
-    "max_position_embeddings": 2048,
-    "rope_theta": 1e6,
-    "tie_word_embeddings": True,
-}
 MAKERS_NAMES = [
     (r"model\.multi_modal_projector\.linear_", "thinker.audio_tower.proj"),
     (r"model\.audio_tower", "thinker.audio_tower"),
@@ -56,16 +32,9 @@ class TinyAsr:
         }
         native, makers = self.folders.values()
         native.mkdir()
-        self.tokenizer = write_tokenizer(native, {33: "<|audio_pad|>", 61: "<asr_text>"})
+        self.tokenizer, config = write_configs(native, "tiny")
         self.id = self.tokenizer.convert_tokens_to_ids
         self.ends = [self.id("<|endoftext|>"), self.id("<|im_end|>")]
-        config = Qwen3ASRConfig(
-            audio_config=dict(AUDIO),
-            text_config=dict(TEXT),
-            audio_token_id=self.id("<|audio_pad|>"),
-            eos_token_id=self.ends,
-            pad_token_id=self.ends[0],
-        )
         self.model = randomise(Qwen3ASRForConditionalGeneration(config))
         with torch.no_grad():  # with a tied head, large embeddings only ever predict themselves
             self.model.lm_head.weight *= 0.02 + 0.08 * printable(self.tokenizer)[:, None]
@@ -87,9 +56,9 @@ class TinyAsr:
         save_file(tensors, folder / "model.safetensors", {"format": "pt"})
         rope = {"rope_type": "default", "mrope_section": [6, 5, 5], "mrope_interleaved": True}
         thinker = {
-            "audio_config": AUDIO
+            "audio_config": TINY_AUDIO
             | {"model_type": "qwen3_asr_audio_encoder", "max_source_positions": 1500},
-            "text_config": TEXT | {"rope_scaling": rope},
+            "text_config": TINY_TEXT | {"rope_scaling": rope},
             "audio_token_id": self.id("<|audio_pad|>"),
         }
         config = {"model_type": "qwen3_asr", "architectures": ["Qwen3ASRForConditionalGeneration"]}

@@ -1,10 +1,8 @@
-import json
 
 import numpy as np
 import torch
 from transformers import (
     Qwen2VLImageProcessorPil,
-    Qwen3OmniMoeConfig,
     Qwen3OmniMoeForConditionalGeneration,
     WhisperFeatureExtractor,
 )
@@ -12,122 +10,11 @@ from transformers.models.qwen3_omni_moe.processing_qwen3_omni_moe import (
     _get_feat_extract_output_lengths,
 )
 
+from benchmarks.gpu_check.checkpoints.qwen3_omni import PICTURES, TEMPLATE, TINY, write_configs
 from omni_ray.models.qwen3_omni.talker import FRAMES_PER_TOKEN, SPARE_FRAMES
-from tests.tiny.common import VOCABULARY, printable, randomise, write_tokenizer
-from tests.tiny.qwen3_asr import AUDIO
+from tests.tiny.common import printable, randomise
 
-TEMPLATE = """\
-{%- for m in messages %}{{ '<|im_start|>' + m.role + '\\n' }}
-{%- if m.content is string %}{{ m.content }}{% else %}{% for part in m.content %}
-{%- if part.type == 'text' %}{{ part.text }}
-{%- elif part.type == 'audio' %}<|audio_start|><|audio_pad|><|audio_end|>
-{%- else %}<|vision_start|><|{{ part.type }}_pad|><|vision_end|>{% endif %}
-{%- endfor %}{% endif %}{{ '<|im_end|>\\n' }}{% endfor %}{{ '<|im_start|>assistant\\n' }}"""
-PICTURES = {
-    "patch_size": 16,
-    "merge_size": 2,
-    "temporal_patch_size": 2,
-    "image_mean": [0.5] * 3,
-    "image_std": [0.5] * 3,
-    "min_pixels": 3136,
-    "max_pixels": 1280 * 32 * 32,
-}
-LAYERS = {
-    "intermediate_size": 64,
-    "num_attention_heads": 4,
-    "num_key_value_heads": 2,
-    "head_dim": 32,
-}
-ROPE = {
-    "rope_type": "default",
-    "rope_theta": 100.0,
-    "mrope_section": [6, 5, 5],
-    "mrope_interleaved": True,
-}
-EXPERTS = LAYERS | {
-    "moe_intermediate_size": 32,
-    "num_experts": 4,
-    "num_experts_per_tok": 2,
-    "norm_topk_prob": True,
-    "tie_word_embeddings": False,
-    "rope_parameters": ROPE,
-    "max_position_embeddings": 4096,
-}
-CODES, BOOKS = 64, 4
-
-
-def settings(id):
-    media = {f"{kind}_token_id": id(f"<|{kind}_pad|>") for kind in ("audio", "image", "video")}
-    for name in ("audio_start", "audio_end", "vision_start", "vision_end"):
-        media[f"{name}_token_id"] = id(f"<|{name}|>")
-    media["position_id_per_seconds"] = 13
-    vision = {
-        "depth": 3,
-        "hidden_size": 64,
-        "intermediate_size": 64,
-        "num_heads": 2,
-        "out_hidden_size": 64,
-        "num_position_embeddings": 16,
-        "image_size": 64,
-        "apply_vit_abs_pos_embed": True,
-        "deepstack_visual_indexes": [0, 1],
-    }
-    controls = {
-        "pad": 100,
-        "bos": 101,
-        "eos_token": 102,
-        "nothink": 107,
-        "think_bos": 108,
-        "think_eos": 109,
-    }
-    return {
-        "thinker_config": media
-        | {
-            "audio_config": dict(AUDIO),
-            "vision_config": vision,
-            "text_config": EXPERTS
-            | {"vocab_size": VOCABULARY, "hidden_size": 64, "num_hidden_layers": 4},
-        },
-        "talker_config": media
-        | {f"codec_{name}_id": CODES + n for name, n in controls.items()}
-        | {
-            "text_config": EXPERTS
-            | {
-                "vocab_size": CODES + 1024,
-                "hidden_size": 48,
-                "num_hidden_layers": 2,
-                "shared_expert_intermediate_size": 32,
-            },
-            "code_predictor_config": LAYERS
-            | {
-                "vocab_size": CODES,
-                "hidden_size": 48,
-                "num_hidden_layers": 2,
-                "num_code_groups": BOOKS,
-            },
-            "num_code_groups": BOOKS,
-            "thinker_hidden_size": 64,
-            "accept_hidden_layer": 3,
-            "spatial_merge_size": 2,
-            "speaker_id": {"chelsie": CODES + 253, "ethan": CODES + 254, "aiden": CODES + 255},
-        },
-        "code2wav_config": {
-            "codebook_size": CODES,
-            "num_quantizers": BOOKS,
-            "hidden_size": 32,
-            "intermediate_size": 64,
-            "num_attention_heads": 2,
-            "num_key_value_heads": 2,
-            "num_hidden_layers": 2,
-            "sliding_window": 12,
-            "decoder_dim": 64,
-        },
-        **{f"{name}_token_id": id(f"<|{name}|>") for name in ("im_start", "im_end")},
-        **{f"{name}_token_id": id(name) for name in ("system", "user", "assistant")},
-        "tts_pad_token_id": id("<tts_pad>"),
-        "tts_bos_token_id": id("<tts_text_bos>"),
-        "tts_eos_token_id": id("<tts_text_eod>"),
-    }
+CODES, BOOKS = (TINY["code2wav_config"][size] for size in ("codebook_size", "num_quantizers"))
 
 
 class TinyOmni:
@@ -135,9 +22,8 @@ class TinyOmni:
 
     def __init__(self, folder, stops=False):
         self.folder = folder
-        self.tokenizer = write_tokenizer(folder, {32: "<|audio_pad|>"})
+        self.tokenizer, config = write_configs(folder, "tiny")
         self.id = self.tokenizer.convert_tokens_to_ids
-        config = Qwen3OmniMoeConfig(**settings(self.id))
         model = self.model = randomise(Qwen3OmniMoeForConditionalGeneration(config))
         with torch.no_grad():
             model.thinker.lm_head.weight *= printable(self.tokenizer)[:, None]
@@ -155,14 +41,6 @@ class TinyOmni:
         model.save_pretrained(folder, max_shard_size="500KB")
         # transformers' talker looks for this when a prompt has both audio and pictures.
         model.talker.config.audio_config = config.thinker_config.audio_config
-        (folder / "chat_template.json").write_text(json.dumps({"chat_template": TEMPLATE}))
-        kinds = {
-            "processor_class": "Qwen3OmniMoeProcessor",
-            "image_processor_type": "Qwen2VLImageProcessor",
-            "feature_extractor_type": "WhisperFeatureExtractor",
-            "feature_size": 128,
-        }
-        (folder / "preprocessor_config.json").write_text(json.dumps(PICTURES | kinds))
 
     def inputs(self, messages):
         """As the full processor gives them, which needs torchvision. A part holds its `data`."""

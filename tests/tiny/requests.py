@@ -7,13 +7,8 @@ import av
 import numpy as np
 from PIL import Image
 
+from benchmarks.gpu_check.loads import sound
 from tests.support import inline, sound_file
-
-
-def sound(samples):
-    random, time = np.random.default_rng(samples), np.arange(samples) / 16_000
-    sweep = np.sin(2 * np.pi * random.uniform(200, 900) * time * (1 + time)) * np.sin(9 * time)
-    return (0.4 * sweep + random.normal(0, 0.02, samples)).astype("f4")
 
 
 def frames(count, height, width):

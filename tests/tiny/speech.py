@@ -3,47 +3,20 @@
 import base64
 import re
 
-import numpy as np
-import onnx
 import torch
-from onnx import numpy_helper
 
+from benchmarks.gpu_check.checkpoints.speech import CODES as CODES
 from omni_ray.models.common.speech.hift import Hift
 from tests.support import sound_file
 from tests.tiny.common import randomise
 from tests.tiny.requests import sound
 
-CODES = 6561
 NORMED = re.compile(r"(conv_pre|conv_post|ups\.\d|.*convs\d\.\d|.*condnet\.\d)\.weight")
 ANNA, BORIS = (sound_file(sound(samples), 16_000) for samples in (20_500, 41_000))
-# Not the real graphs: these prove only that the right features reach the right inputs.
-TOKENIZER = """
-tokenizer (float[1, 128, T] feats, int32[1] feats_length) => (int64[1, N] indices) {
-    pooled = AveragePool <kernel_shape = [4], strides = [4], ceil_mode = 1> (feats)
-    scores = MatMul (weight, pooled)
-    indices = ArgMax <axis = 1, keepdims = 0> (scores)
-}"""
-SPEAKER = """
-speaker (float[1, T, 80] input) => (float[1, 192] output) {
-    sizes = Abs (input)
-    mean = ReduceMean <axes = [1], keepdims = 0> (sizes)
-    output = MatMul (mean, weight)
-}"""
 
 
 def cloning(clip, text="What the clip says."):
     return {"ref_audio": base64.b64encode(clip).decode(), "ref_text": text}
-
-
-def write_graphs(folder, tokenizer):
-    for name, text, shape in [
-        (tokenizer, TOKENIZER, (CODES, 128)),
-        ("campplus.onnx", SPEAKER, (80, 192)),
-    ]:
-        model = onnx.parser.parse_model(f'<ir_version: 8, opset_import: ["" : 17]> {text}')
-        weight = np.random.default_rng(0).standard_normal(shape, np.float32)
-        model.graph.initializer.append(numpy_helper.from_array(weight, "weight"))
-        onnx.save(model, folder / name)
 
 
 def as_normed(
