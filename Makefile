@@ -22,16 +22,16 @@ CPU_TORCH := $(shell grep ^torch== constraints.txt)+cpu
 # Every Ray worker would compile our source again.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: serve test test-main test-smoke test-fast lint test-install test-vllm test-compile
+.PHONY: serve test test-main test-smoke test-fast lint test-install test-vllm test-device
 .PHONY: test-clients test-parity test-cluster soak test-k8s k8s
 .PHONY: accuracy bench bench-serving bench-engines gpu-check lock
 
 serve: $(INSTALLED)
 	@exec $(BIN)/omni-ray serve $(CONFIG)
 
-# The three parts, and their installs, run side by side.
+# Three of the parts, or their installs, run at a time.
 test:
-	@$(MAKE) --no-print-directory --jobs=3 lint test-main test-smoke
+	@$(MAKE) --no-print-directory --jobs=3 lint test-main test-smoke test-device
 
 test-main: $(DEV)
 	$(IN_PARALLEL) --numprocesses=$(WORKERS)
@@ -56,9 +56,9 @@ test-install: $(DEV)
 test-vllm: $(VLLM)/installed
 	$(WITH_VLLM)
 
-# Needs a C++ compiler.
-test-compile: $(DEV)
-	$(BIN)/pytest -m slow tests/engines/test_compiled.py
+# Every family on a pretend GPU, in a process of its own. Then `gpu-check`, tiny and on the CPU.
+test-device: $(DEV)
+	OMP_NUM_THREADS=1 $(BIN)/pytest tests/device
 
 test-clients: $(DEV) $(CLIENTS)/installed
 	$(BIN)/pytest -m slow tests/e2e/test_clients.py

@@ -17,10 +17,11 @@ import transformers
 import transformers.modeling_utils  # now, and not when it is this family's turn
 
 from benchmarks.gpu_check.baselines import BASELINES
-from benchmarks.gpu_check.batching import compare_calls
+from benchmarks.gpu_check.batching import compare_stages
+from benchmarks.gpu_check.decoders import compare_decoder
 from benchmarks.gpu_check.families import Family
 from benchmarks.gpu_check.loads import Figures, Load, figures
-from benchmarks.gpu_check.probes import Probes
+from benchmarks.gpu_check.probes import Probes, model_name
 from benchmarks.gpu_check.profiles import kernel_figures, step_figures
 from benchmarks.gpu_check.report import Report
 from benchmarks.gpu_check.settings import Settings
@@ -30,7 +31,7 @@ from omni_ray.runtime.device import Placement
 
 # Relative L2 errors. A graph runs the eager step's own kernels, but a batch gets other kernels,
 # whose rounding in half precision adds up over the layers. Unrelated outputs are about 1 apart.
-GRAPH_TOLERANCE = 0.01
+GRAPH_TOLERANCE = KERNEL_TOLERANCE = 0.01
 BATCH_TOLERANCE = {"cuda": 0.1, "cpu": 1e-3}
 COMPARED_STREAMS = 3  # not a power of two, so that a graph's batch is padded
 
@@ -169,24 +170,19 @@ class _Check:
             )
         if "batching" not in parts:
             return
-        for stage in ("encoder", "vocoder"):
-            # A voice's features are cached, so encoding it again would show nothing.
-            own = [
-                c
-                for c in calls.get(stage, ())
-                if stage != "encoder" or c.request["task"] != "speak"
-            ]
-            if own:
-                async with self._timed_part("batching"):
-                    loaded.steps.clear()
-                    found = await compare_calls(own)
-                    self._batching(stage, found | {"batch": max(loaded.steps.batches[stage])})
+        async with self._timed_part("batching"):
+            with load.capped():
+                async for stage, found in compare_stages(loaded, calls):
+                    self._batching(stage, found)
+        for decoder in probes.decoders:
+            with self.part("batching"):
+                self._batching(model_name(decoder), compare_decoder(decoder))
 
     def _batching(self, name: str, found: Figures) -> None:
         tolerance = BATCH_TOLERANCE[self._device.type]
-        self.report.add(
-            "batching", found["error"] <= tolerance, of=name, **found, tolerance=tolerance
-        )
+        limits = {"error": tolerance, "transformers": tolerance, "attention": KERNEL_TOLERANCE}
+        ok = all(found.get(figure, 0) <= limit for figure, limit in limits.items())
+        self.report.add("batching", ok, of=name, **found, tolerance=tolerance)
 
     def _memory(self) -> Figures:
         """The peak since this was last called, in GB. KV pools count in full, used or not."""

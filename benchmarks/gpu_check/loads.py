@@ -3,7 +3,8 @@
 import asyncio
 import io
 import time
-from contextlib import ExitStack, aclosing
+from collections.abc import Iterator
+from contextlib import ExitStack, aclosing, contextmanager
 from dataclasses import dataclass
 from statistics import median
 from unittest import mock
@@ -72,13 +73,18 @@ class Load:
         requests = [
             self._open(voice + n * ragged, 1 - ragged * n / (2 * streams)) for n in range(streams)
         ]
-        with ExitStack() as patches:
-            for name, cap in self._request.caps.items():
-                patches.enter_context(mock.patch(f"omni_ray.models.{name}", cap))
+        with self.capped():
             began = time.monotonic()
             async with asyncio.TaskGroup() as group:
                 tasks = [group.create_task(_read(chunks, began)) for chunks in requests]
         return [task.result() for task in tasks]
+
+    @contextmanager
+    def capped(self) -> Iterator[None]:
+        with ExitStack() as patches:
+            for name, cap in self._request.caps.items():
+                patches.enter_context(mock.patch(f"omni_ray.models.{name}", cap))
+            yield
 
     def _open(self, voice: int, scale: float) -> Stream[TranscriptChunk | ReplyChunk | AudioChunk]:
         request, pipeline, job = self._request, self._pipeline, Job(seed=self._sent)

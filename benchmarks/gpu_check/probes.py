@@ -10,6 +10,7 @@ from unittest import mock
 import torch
 from torch import Tensor
 
+from omni_ray.engines.torch.decoder import PagedDecoder
 from omni_ray.runtime.batcher import Batcher, RunBatch
 from omni_ray.runtime.graphs import GraphedStep, Outputs, _shapes
 
@@ -33,10 +34,12 @@ class Probes:
         self.captured, self.replayed, self.missed = Counter[str](), Counter[str](), Counter[str]()
         self.errors: dict[str, float] | None = None  # set it to run each graph eagerly too
         self.failed_batches: list[str] = []  # tracebacks; a `Batcher` hides them by retrying
+        self.decoders: list[PagedDecoder] = []
 
     @contextmanager
     def installed(self) -> Iterator["Probes"]:
-        capture, replay, start = GraphedStep.capture, GraphedStep.__call__, Batcher.__init__
+        capture, replay = GraphedStep.capture, GraphedStep.__call__
+        start, build = Batcher.__init__, PagedDecoder.__init__
 
         def counted_capture(graphed: GraphedStep, *examples: Tensor) -> None:
             capture(graphed, *examples)
@@ -67,7 +70,12 @@ class Probes:
 
             start(batcher, watched, *args, **named)
 
+        def noted_build(decoder: PagedDecoder, *args: Any, **named: Any) -> None:
+            build(decoder, *args, **named)
+            self.decoders.append(decoder)
+
         with (
+            mock.patch.object(PagedDecoder, "__init__", noted_build),
             mock.patch.multiple(GraphedStep, capture=counted_capture, __call__=checked_call),
             mock.patch.object(Batcher, "__init__", watched_start),
         ):
@@ -76,4 +84,10 @@ class Probes:
 
 def _name(graphed: GraphedStep) -> str:
     step = getattr(graphed._step, "func", graphed._step)
+    if isinstance(owner := getattr(step, "__self__", None), PagedDecoder):
+        return model_name(owner)
     return getattr(step, "__qualname__", type(step).__name__)
+
+
+def model_name(decoder: PagedDecoder) -> str:
+    return type(decoder._model).__name__

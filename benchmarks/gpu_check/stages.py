@@ -56,6 +56,10 @@ class RecordedCall:
     request: Payload
     inputs: list[Payload] = field(default_factory=list)
 
+    @property
+    def task(self) -> str:
+        return self.request.need("task", str)
+
     async def replay(self) -> list[Payload]:
         return [chunk async for chunk in self.stage.run(Call(self.request, stream_of(self.inputs)))]
 
@@ -96,7 +100,7 @@ class Loaded:
         on_gpu: bool,
         streams: int,
     ) -> None:
-        self.steps = Steps()
+        self.family, self.steps = family, Steps()
         self.calls: dict[StageName, list[RecordedCall]] | None = None  # set it to record them
         args = {family.role: {"model": checkpoint.name, **family.options, **options}}
         with mock.patch.object(Checkpoint, "locate", return_value=checkpoint):
