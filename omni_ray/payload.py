@@ -10,13 +10,12 @@ from types import NoneType, UnionType
 from typing import Any, Literal, Self, TypeVar, get_args, get_origin, is_typeddict
 
 import numpy as np
-from numpy.typing import NDArray
 
 from omni_ray.errors import BadPayload
 
 T = TypeVar("T")
 D = TypeVar("D")
-Array = NDArray[Any]
+Array = np.ndarray[tuple[Any, ...], np.dtype[Any]]  # from numpy 2.5, `NDArray` is no class
 
 # Large tensors go in a mapping under this key. Between stages it is a Reference.
 BULK = "bulk"
