@@ -5,7 +5,6 @@ import gc
 import logging
 import tempfile
 import time
-import traceback
 import warnings
 from collections.abc import AsyncIterator, Iterator
 from contextlib import asynccontextmanager, contextmanager
@@ -23,7 +22,7 @@ from benchmarks.gpu_check.families import Family
 from benchmarks.gpu_check.loads import Figures, Load, figures
 from benchmarks.gpu_check.probes import Probes, model_name
 from benchmarks.gpu_check.profiles import kernel_figures, step_figures
-from benchmarks.gpu_check.report import Report
+from benchmarks.gpu_check.report import Report, brief
 from benchmarks.gpu_check.settings import Settings
 from benchmarks.gpu_check.stages import Loaded, write_checkpoint
 from omni_ray.checkpoint import Checkpoint
@@ -59,8 +58,8 @@ class _Check:
     def part(self, name: str) -> Iterator[None]:
         try:
             yield
-        except Exception:
-            self.report.add(name, False, error=traceback.format_exc(-10))
+        except Exception as error:
+            self.report.add(name, False, error=brief(error))
         if failed := self.probes.failed_batches:
             self.report.add(name, False, failed_batches=len(failed), first=failed[0])
             failed.clear()

@@ -4,14 +4,14 @@ from collections.abc import Sequence
 from unittest import mock
 
 import torch
+from omni_ray.engines.torch.decoder import PagedDecoder
+from omni_ray.engines.torch.kv_pool import BLOCK, PagedCache
 from torch import Tensor
 
 from benchmarks.gpu_check.batching import compared
 from benchmarks.gpu_check.loads import Figures
 from benchmarks.gpu_check.probes import distance
 from omni_ray.engines.torch import attention
-from omni_ray.engines.torch.decoder import PagedDecoder
-from omni_ray.engines.torch.kv_pool import BLOCK, PagedCache
 
 PROMPTS = (5, BLOCK - 1, 2 * BLOCK + 22)  # rows; the second's decode steps enter a new block
 DECODE_STEPS = 3
@@ -26,7 +26,9 @@ def compare_decoder(decoder: PagedDecoder) -> Figures:
     """
     model, place, random = decoder._model, decoder._place, torch.Generator().manual_seed(0)
     sizes = [(min(n + DECODE_STEPS, decoder.context), model.config.hidden_size) for n in PROMPTS]
-    sequences = [torch.randn(size, generator=random).to(place.device, place.dtype) for size in sizes]
+    sequences = [
+        torch.randn(size, generator=random).to(place.device, place.dtype) for size in sizes
+    ]
     alone = [_teacher_forced(decoder, [rows])[0] for rows in sequences]
     found = compared(_teacher_forced(decoder, sequences), alone)
     errors = []

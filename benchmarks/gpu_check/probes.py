@@ -1,6 +1,5 @@
 """Watches what the stages do: which steps run as graphs, and which batches fail."""
 
-import traceback
 from collections import Counter
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -8,9 +7,10 @@ from typing import Any
 from unittest import mock
 
 import torch
+from omni_ray.engines.torch.decoder import PagedDecoder
 from torch import Tensor
 
-from omni_ray.engines.torch.decoder import PagedDecoder
+from benchmarks.gpu_check.report import brief
 from omni_ray.runtime.batcher import Batcher, RunBatch
 from omni_ray.runtime.graphs import GraphedStep, Outputs, _shapes
 
@@ -63,9 +63,9 @@ class Probes:
             def watched(items: list[Any]) -> list[Any]:
                 try:
                     return run(items)
-                except Exception:
+                except Exception as error:
                     if len(items) > 1:
-                        self.failed_batches.append(traceback.format_exc())
+                        self.failed_batches.append(brief(error))
                     raise
 
             start(batcher, watched, *args, **named)

@@ -1,8 +1,11 @@
 """Prints each result as it comes, and keeps all of them in one JSON file."""
 
 import json
+import traceback
 from pathlib import Path
 from typing import Any
+
+FRAMES = 10
 
 
 class Report:
@@ -21,6 +24,15 @@ class Report:
         others = json.loads(self._output.read_text()) if self._output.exists() else {}
         self._output.parent.mkdir(parents=True, exist_ok=True)
         self._output.write_text(json.dumps(others | {self._family: self._rows}, indent=1))
+
+
+def brief(error: BaseException) -> str:
+    """An error's root cause, and a line for each of its last frames."""
+    while cause := error.exceptions[0] if isinstance(error, ExceptionGroup) else error.__cause__:
+        error = cause
+    frames = traceback.extract_tb(error.__traceback__)[-FRAMES:]
+    lines = [f"{'/'.join(Path(f.filename).parts[-2:])}:{f.lineno}: {f.line}" for f in frames]
+    return "\n    ".join([f"{type(error).__name__}: {error}"[:600], *lines])
 
 
 def _short(value: Any) -> str:

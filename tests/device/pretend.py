@@ -50,7 +50,12 @@ class PretendTensor(torch.Tensor):
         differs = values.is_inference() != torch.is_inference_mode_enabled()  # as a view's may
         with torch.inference_mode(values.is_inference()) if differs else nullcontext():
             self = torch.Tensor._make_wrapper_subclass(
-                cls, values.shape, values.stride(), values.storage_offset(), dtype=values.dtype, device=DEVICE
+                cls,
+                values.shape,
+                values.stride(),
+                values.storage_offset(),
+                dtype=values.dtype,
+                device=DEVICE,
             )
         self.on_cpu, self.memory = values, memory or _Memory()
         return self
@@ -110,7 +115,9 @@ def _dispatch(operator, *args, **kwargs):
             _thread.tape.add(partial(operator, *cpu_args, **cpu_kwargs), ours, [])
         return tree_map_only(torch.Tensor, lambda t: _original(t, tensors), result)
     memories = {_storage(tensor.on_cpu): tensor.memory for tensor in ours}
-    wrapped = tree_map_only(torch.Tensor, lambda t: PretendTensor(t, memories.get(_storage(t))), result)
+    wrapped = tree_map_only(
+        torch.Tensor, lambda t: PretendTensor(t, memories.get(_storage(t))), result
+    )
     if name == "scalar_tensor":
         wrapped.is_python_scalar = True
     if _thread.tape:
@@ -141,10 +148,20 @@ def _crossing(operator, name, args, kwargs, tensors, target):
             return "putting a Python scalar at indices", True
         if any(not isinstance(index, PretendTensor) for index in indices):
             return "indexing by a tensor on the host", True
-    if any(tensor.ndim for tensor in on_host) and name not in ("empty_like", "zeros_like", "ones_like"):
-        raise RuntimeError(f"Expected all tensors to be on the same device, but {operator} got cpu and pretend")
+    if any(tensor.ndim for tensor in on_host) and name not in (
+        "empty_like",
+        "zeros_like",
+        "ones_like",
+    ):
+        raise RuntimeError(
+            f"Expected all tensors to be on the same device, but {operator} got cpu and pretend"
+        )
     by_tensor = operator in (aten.repeat_interleave.Tensor, aten.repeat_interleave.self_Tensor)
-    if name in READ_ON_HOST or operator is aten.where.default or (by_tensor and not kwargs.get("output_size")):
+    if (
+        name in READ_ON_HOST
+        or operator is aten.where.default
+        or (by_tensor and not kwargs.get("output_size"))
+    ):
         return name, True
     return None
 
