@@ -39,8 +39,9 @@ async def compare_stages(
             # A voice's features are cached, so encoding it again would show nothing.
             if not (own := [call for call in own if (stage, call.task) != ("encoder", "speak")]):
                 continue
-            together = await asyncio.gather(*(call.replay() for call in own))
-            alone = [await call.replay() for call in own]
+            # Twice each, as the first to arrive runs alone, and some shapes cannot share a batch.
+            together = await asyncio.gather(*(call.replay() for call in 2 * own))
+            alone = 2 * [await call.replay() for call in own]
             found = compared([*map(_floats, together)], [*map(_floats, alone)])
         else:
             continue
@@ -61,7 +62,9 @@ async def _compare_whisper(calls: Sequence[RecordedCall]) -> Figures:
     seen: dict[int, list[Tensor]] = {}
 
     def forced(logits: Tensor, draws: Sequence[Draw], place: Placement) -> Tensor:
-        for draw, row in zip(draws, logits.cpu(), strict=True):
+        for draw, row in zip(
+            draws, logits[:, :WHISPER_TEXT].cpu().nan_to_num(torch.nan, neginf=0), strict=True
+        ):
             seen.setdefault(draw.key, []).append(row)
         return place.tensor([draw.key % WHISPER_TEXT for draw in draws])
 

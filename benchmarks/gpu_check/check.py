@@ -38,6 +38,7 @@ COMPARED_STREAMS = 3  # not a power of two, so that a graph's batch is padded
 def check(family: Family, settings: Settings) -> bool:
     """Whether every part passed."""
     logging.basicConfig(level=logging.WARNING)
+    logging.getLogger("omni_ray.rpc").setLevel(logging.CRITICAL)  # a traceback for each stream
     transformers.logging.set_verbosity_error()
     warnings.filterwarnings("ignore", module="transformers")
     began, run = time.monotonic(), _Check(family, settings)

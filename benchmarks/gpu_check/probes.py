@@ -1,5 +1,6 @@
 """Watches what the stages do: which steps run as graphs, and which batches fail."""
 
+import math
 from collections import Counter
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -18,13 +19,13 @@ from omni_ray.runtime.graphs import GraphedStep, Outputs, _shapes
 def distance(ours: Tensor, reference: Tensor) -> float:
     """The relative L2 error of floats, or the share of integers that differ."""
     if ours.shape != reference.shape:
-        return float("inf")
+        return math.inf
     if not ours.is_floating_point():
         return float((ours != reference).sum()) / max(ours.numel(), 1)
     ours, reference = ours.float(), reference.float()
     masked = ours.isinf() & (ours == reference)
     gap, size = (part.masked_fill(masked, 0).norm() for part in (ours - reference, reference))
-    return float((gap / size.clamp_min(1e-12)).nan_to_num(float("inf")))
+    return float((gap / size.clamp_min(1e-12)).nan_to_num(math.inf, math.inf))
 
 
 class Probes:
