@@ -20,6 +20,7 @@ from omni_ray.messages import TextInput
 from omni_ray.models.common.speech import features
 from omni_ray.models.common.speech.features import VoiceFeatureExtractor
 from omni_ray.models.common.speech.messages import FlowVoice, VocoderVoice
+from omni_ray.models.common.speech.solver import FlowJob
 from omni_ray.models.cosyvoice3 import lm, talker
 from omni_ray.models.cosyvoice3.recipe import RepetitionAwareSampling
 from omni_ray.payload import Payload
@@ -196,10 +197,11 @@ async def test_cosyvoice3_reads_five_tokens_for_fifteen_codes(cosy, monkeypatch)
 
 async def test_cosyvoice3_speaks_a_long_text_in_segments_of_bounded_cost(cosy, monkeypatch):
     monkeypatch.setattr(talker, "SEGMENT", 20)
-    hops, flow = [], part(cosy, "vocoder")._flow
-    with flow.register_forward_pre_hook(lambda _, args: hops.append((len(args[0]), args[3]))):
-        chunks = await chunks_of(cosy, "This is one more sentence. " * 5 + "🙂")
-    lengths, ends_a_segment = zip(*hops, strict=True)
+    hops, decoder = [], part(cosy, "vocoder")._decoder
+    real = decoder.decode
+    monkeypatch.setattr(decoder, "decode", lambda batch: hops.extend(batch) or real(batch))
+    chunks = await chunks_of(cosy, "This is one more sentence. " * 5 + "🙂")
+    lengths, ends_a_segment = [hop.end // 2 for hop in hops], [hop.last for hop in hops]
     assert ends_a_segment.count(True) == 5 and not ends_a_segment[0]
     assert not any(chunk.ends for chunk in chunks)  # which would flush a watermark in mid-speech
     assert max(lengths) * 960 < len(joined(chunks)) / 2
@@ -212,8 +214,11 @@ async def test_cosyvoice3_speaks_a_long_text_in_segments_of_bounded_cost(cosy, m
 def test_cosyvoice3_reproduces_earlier_frames_with_more_tokens(cosy):
     vocoder, rng = part(cosy, "vocoder"), torch.Generator().manual_seed(0)
 
-    def solved(*args):
-        return [*vocoder._flow(*args)][-1]
+    def solved(codes, prompt, speaker, last):
+        job = FlowJob(vocoder._flow(codes, prompt, speaker, last), 0)
+        return [*vocoder._decoder.solver.solve([job], causal=not last)][-1][
+            0, 20 : len(job.conditions)
+        ]
 
     codes = torch.randint(CODES, (153,), generator=rng)
     voice = torch.randn(20, 80, generator=rng), torch.randn(192, generator=rng)

@@ -5,6 +5,7 @@ import torch
 from omni_ray.config import Args
 from omni_ray.in_process import load_pipeline
 from omni_ray.media.mel import log_mel
+from omni_ray.models.common.speech.dit import DitContext
 from omni_ray.models.common.speech.features import flow_mel, kaldi_bank, sample_audio
 from omni_ray.models.common.speech.hift import UNSETTLED, Hift
 from omni_ray.models.cosyvoice3.flow import CosyFlow
@@ -57,7 +58,8 @@ def test_cosyvoice3_dit_equals_vllm_omnis(cosy, tiny_cosy):
     x = torch.randn(2, 130, 320, generator=torch.manual_seed(0))
     x[:, :, 240:] = x[:, :1, 240:].clone()
     theirs = ask("packages.dit", folder=str(tiny_cosy), given=x.numpy(), now=0.3)
-    ours = part(cosy, "vocoder")._flow.decoder["estimator"](x, 0.3, False)
+    dit = part(cosy, "vocoder")._flow.decoder["estimator"]
+    ours = dit(x, dit.modulation(0.3), DitContext(starts=torch.zeros(2)))
     assert_near("DiT", ours, theirs, 2e-4)
 
 

@@ -60,8 +60,8 @@ async def speech_of(pipeline, monkeypatch, clip):
     call = Call(Payload(task="speak"), stream_of([Payload(clip=clip)]))
     voice = (await collect(part(pipeline, "encoder").run(call)))[1].bulk
     hift, noises = part(pipeline, "vocoder")._hift, []
-    real = hift.noise
-    monkeypatch.setattr(hift, "noise", lambda *args: noises.append(real(*args)) or noises[-1])
+    real = hift.noise_at
+    monkeypatch.setattr(hift, "noise_at", lambda p: noises.append(real(p)[0].numpy()) or real(p))
     flow_noise = starting_noise(torch.device("cpu"))[:1000].numpy()
     return {"voice": dict(voice), "flow_noise": flow_noise, "source_noises": noises}
 
@@ -71,7 +71,7 @@ async def test_minicpm_o_flow_and_vocoder_equal_the_makers_modules(wide, folder,
     speech, vocoder, mels = await speech_of(wide, monkeypatch, clip), part(wide, "vocoder"), []
     codes = np.random.default_rng(0).integers(6561, size=140)
     inputs = [Payload(speech["voice"], kept=True), Payload(codes=codes, ends=True)]
-    with vocoder._hift.register_forward_pre_hook(lambda _, args: mels.append(args[0].numpy())):
+    with vocoder._hift.register_forward_pre_hook(lambda _, args: mels.append(args[0][0].numpy())):
         chunks = await collect(vocoder.run(Call(Payload(task="speak", seed=1), stream_of(inputs))))
     padded = [4218] * 3 + codes.tolist()
     steps = [(padded[n : n + 28], n == 125) for n in range(0, 150, 25)]

@@ -76,4 +76,4 @@ class CosyVoice3(Model):
 
         if runtime.stage == "talker":
             return talker.CosyTalker(self.checkpoint, self.recipe, self.options, runtime)
-        return vocoder.CosyVocoder(self.checkpoint, self.recipe, runtime)
+        return vocoder.CosyVocoder(self.checkpoint, self.recipe, runtime, self.options)

@@ -1,41 +1,47 @@
 """Flow matching from codes to mel frames, with a diffusion transformer (DiT)."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Sequence
 
 import torch
 from torch import Tensor, nn
-from torch.nn.functional import gelu, mish, normalize, pad, scaled_dot_product_attention, silu
+from torch.nn.functional import gelu, mish, normalize, pad, silu
 
+from omni_ray.models.common.speech.dit import (
+    CacheShape,
+    DitContext,
+    FusedAttention,
+    StreamingDit,
+    with_gains,
+)
 from omni_ray.models.common.speech.flow import (
     TIME_WIDTH,
     Lookahead,
+    ada_norm,
     layers,
     modulated,
-    solve_conditioned,
-    starting_noise,
     timestep_mlp,
 )
 from omni_ray.models.common.speech.shapes import FRAMES_PER_CODE, MEL_BINS
 from omni_ray.models.cosyvoice3.recipe import CosyDitShape, CosyFlowShape
 
 POSITION_REACH, POSITION_GROUPS = 31, 16  # of the convolutional position embedding
+Rope = tuple[Tensor, Tensor]  # what multiplies each pair of features, and that pair swapped
 
 
-class CosyDitAttention(nn.Module):
+class CosyDitAttention(FusedAttention):
     """Self-attention with RoPE."""
 
     def __init__(self, shape: CosyDitShape) -> None:
-        super().__init__()
-        self.heads, inner = shape.heads, shape.heads * shape.dim_head
-        self.to_q, self.to_k, self.to_v = (nn.Linear(shape.dim, inner) for _ in range(3))
-        self.to_out = layers({0: nn.Linear(inner, shape.dim)})
+        super().__init__(shape.dim, shape.heads, shape.dim_head)
+        self.to_out = layers({0: nn.Linear(shape.heads * shape.dim_head, shape.dim)})
 
-    def forward(self, x: Tensor, rope: Tensor, mask: Tensor | None) -> Tensor:
-        parts = _apply_rope(self.to_q(x), rope), _apply_rope(self.to_k(x), rope), self.to_v(x)
-        query, key, value = (part.unflatten(2, (self.heads, -1)).transpose(1, 2) for part in parts)
-        mixed = scaled_dot_product_attention(query, key, value, mask)
-        result: Tensor = self.to_out["0"](mixed.transpose(1, 2).flatten(2))
+    def forward(self, x: Tensor, rope: Rope, context: DitContext, layer: int) -> Tensor:
+        qkv = self.project(x)
+        # As in training, RoPE rotates only the first head.
+        pairs = qkv[:2, :, :, 0].unflatten(3, (-1, 2))
+        torch.addcmul(pairs * rope[0], pairs.flip(4), rope[1], out=pairs)
+        result: Tensor = self.to_out["0"](context.attend(layer, qkv[0], qkv[1:]))
         return result
 
 
@@ -50,17 +56,18 @@ class CosyDitBlock(nn.Module):
         up, down = layers({0: nn.Linear(width, inner)}), nn.Linear(inner, width)
         self.ff = nn.ModuleDict({"ff": layers({0: up, 2: down})})
 
-    def forward(self, x: Tensor, time: Tensor, rope: Tensor, mask: Tensor | None) -> Tensor:
-        attn_mod, ff_mod = self.attn_norm["linear"](time).view(2, 3, -1)  # shift, scale, gate
-        x = x + attn_mod[2] * self.attn(modulated(x, attn_mod[0], attn_mod[1]), rope, mask)
+    def forward(
+        self, x: Tensor, modulation: Sequence[Tensor], rope: Rope, context: DitContext, layer: int
+    ) -> Tensor:
+        shift, gain, gate, ff_shift, ff_gain, ff_gate = modulation
+        x = x.addcmul(gate, self.attn(ada_norm(x, shift, gain), rope, context, layer))
         up, down = self.get_submodule("ff.ff.0.0"), self.get_submodule("ff.ff.2")
-        inner = gelu(up(modulated(x, ff_mod[0], ff_mod[1])), approximate="tanh")
-        result: Tensor = x + ff_mod[2] * down(inner)
-        return result
+        inner = gelu(up(ada_norm(x, ff_shift, ff_gain)), approximate="tanh")
+        return x.addcmul(ff_gate, down(inner))
 
 
-class CosyDit(nn.Module):
-    """Estimates the flow's velocity at time `t`."""
+class CosyDit(StreamingDit):
+    """Estimates the flow's velocity."""
 
     def __init__(self, shape: CosyDitShape) -> None:
         super().__init__()
@@ -76,27 +83,37 @@ class CosyDit(nn.Module):
         self.transformer_blocks = nn.ModuleList(CosyDitBlock(shape) for _ in range(shape.depth))
         self.norm_out = nn.ModuleDict({"linear": nn.Linear(width, 2 * width)})
         self.proj_out = nn.Linear(width, MEL_BINS)
+        self.cache_shape = CacheShape(
+            shape.depth, shape.heads, shape.dim_head, len(positions), POSITION_REACH - 1, width
+        )
 
-    def forward(self, x: Tensor, t: float, streaming: bool) -> Tensor:
-        """`x` is `[batch, frames, 4 * bins]`: the noisy mel, prompt, codes and speaker."""
-        shape, device = self.shape, x.device
+    def modulation(self, t: float) -> Tensor:
+        device, width = self.proj_out.weight.device, self.shape.dim
         angles = 1000 * t * torch.logspace(0, -4, TIME_WIDTH // 2, device=device)
         time = silu(self.time_embed["time_mlp"](torch.cat([angles.sin(), angles.cos()])))
-        x = self.input_embed["proj"](x)
-        positions = x.transpose(1, 2)
-        for conv in self.input_embed["conv_pos_embed"].children():
-            positions = mish(conv(pad(positions, (POSITION_REACH - 1, 0))))
-        x = x + positions.transpose(1, 2)
-        frames = torch.arange(x.shape[1], device=device)
-        pairs = torch.arange(0, shape.dim_head, 2, device=device) / shape.dim_head
-        rope = torch.exp(1j * frames[:, None] * torch.exp(-math.log(10_000) * pairs))
-        blocks = frames // shape.static_chunk_size
-        mask = blocks <= blocks[:, None] if streaming else None
-        for block in self.transformer_blocks:
-            x = block(x, time, rope, mask)
-        scale, shift = self.norm_out["linear"](time).chunk(2)
+        blocks = [it.get_submodule("attn_norm.linear")(time) for it in self.transformer_blocks]
+        final = self.norm_out["linear"](time).view(2, width)
+        return torch.cat([with_gains(torch.cat(blocks), width), final])
+
+    def forward(self, x: Tensor, modulation: Tensor, context: DitContext) -> Tensor:
+        """`x` is `[rows, frames, 4 * bins]`: the noisy mel, prompt, codes and speaker."""
+        positions = x = self.input_embed["proj"](x)
+        for (conv,) in map(nn.Module.children, self.input_embed["conv_pos_embed"].children()):
+            positions = mish(context.convolve(conv, positions))
+        x = x + positions
+        rope, (*vectors, scale, shift) = self._rope(context.starts, x), modulation.unbind()
+        for layer, block in enumerate(self.transformer_blocks):
+            x = block(x, vectors[6 * layer : 6 * layer + 6], rope, context, layer)
         velocity: Tensor = self.proj_out(modulated(x, shift, scale))
         return velocity
+
+    def _rope(self, starts: Tensor, x: Tensor) -> Rope:
+        size = self.shape.dim_head
+        frames = starts[:, None] + torch.arange(x.shape[1], device=x.device)
+        pairs = torch.arange(0, size, 2, device=x.device) / size
+        angles = frames[..., None] * torch.exp(-math.log(10_000) * pairs)
+        cos, sin = angles.cos().to(x.dtype), angles.sin().to(x.dtype)
+        return cos[..., None], torch.stack([-sin, sin], dim=3)
 
 
 class CosyFlow(nn.Module):
@@ -111,26 +128,14 @@ class CosyFlow(nn.Module):
         self.decoder = nn.ModuleDict({"estimator": CosyDit(shape.decoder.estimator)})
 
     def forward(
-        self, codes: Tensor, prompt: Tensor, speaker: Tensor, last: bool
-    ) -> Iterator[Tensor]:
-        """The frames after the `prompt`, at each solver step. Its codes begin `codes`.
+        self, codes: Tensor, prompt: Tensor, speaker: Tensor, last: bool, skip: int = 0
+    ) -> Tensor:
+        """The DiT's conditions for the frames of `codes`, whose first `skip` are only context.
 
-        Until the `last` call, attention is block-causal, so earlier frames never change.
+        `prompt` is the voice's mel, for as many of those frames as it covers.
         """
         content, _ = self.pre_lookahead_layer(self.input_embedding(codes), last)
-        content = content.repeat_interleave(FRAMES_PER_CODE, dim=0)
+        content = content[skip:, None].expand(-1, FRAMES_PER_CODE, -1).flatten(0, 1)
         timbre = self.spk_embed_affine_layer(normalize(speaker, dim=0)).expand_as(content)
         known = pad(prompt, (0, 0, 0, len(content) - len(prompt)))
-        conditions = torch.cat([known, content, timbre], dim=1)
-        dit, noise = self.decoder["estimator"], starting_noise(codes.device)[: len(content)]
-        steps = solve_conditioned(
-            lambda _, t, x: dit(x, t, not last), conditions, noise, self.guidance
-        )
-        return (mel[len(prompt) :] for mel in steps)
-
-
-def _apply_rope(x: Tensor, rope: Tensor) -> Tensor:
-    """As in training, RoPE rotates only the first head."""
-    size = 2 * rope.shape[1]
-    pairs = torch.view_as_complex(x[..., :size].unflatten(2, (-1, 2)).contiguous())
-    return torch.cat([torch.view_as_real(pairs * rope).flatten(2), x[..., size:]], dim=2)
+        return torch.cat([known, content, timbre], dim=1)

@@ -1,7 +1,7 @@
 """The vocoder stage: codes to audio, by flow matching and HiFT."""
 
-from collections.abc import AsyncIterator, Iterator
-from dataclasses import dataclass, field
+from collections.abc import AsyncIterator, Hashable, Iterator, Sequence
+from dataclasses import dataclass, replace
 from functools import partial
 
 import numpy as np
@@ -10,31 +10,45 @@ import torch
 from omni_ray.checkpoint import Checkpoint
 from omni_ray.errors import BadPayload
 from omni_ray.messages import AudioChunk, Stream, VocoderOptions
-from omni_ray.models.common.speech.hift import UNSETTLED, Hift
+from omni_ray.models.common.speech.execution import Execution
+from omni_ray.models.common.speech.hift import Hift
 from omni_ray.models.common.speech.messages import FlowVoice
 from omni_ray.models.common.speech.shapes import LOOKAHEAD, MEL_HOP, SAMPLE_RATE
+from omni_ray.models.cosyvoice3 import CosyOptions
+from omni_ray.models.cosyvoice3.decoder import CosyDecoder, Hop, Segment
 from omni_ray.models.cosyvoice3.flow import CosyFlow
+from omni_ray.models.cosyvoice3.flow_cache import cache_budget
 from omni_ray.models.cosyvoice3.messages import CosyCodes, CosyVocoderResume
 from omni_ray.models.cosyvoice3.recipe import CosyRecipe
 from omni_ray.payload import Array
 from omni_ray.runtime.batcher import Batcher
-from omni_ray.runtime.device import Placement, as_array
+from omni_ray.runtime.graphs import bucket
 from omni_ray.runtime.pacing import PlaybackClock
 from omni_ray.runtime.streams import numbered
 from omni_ray.stages import Call, Runtime, Vocoder
 from omni_ray.weights.pickles import fold_weight_norms, load_tensors, read_pickle
 
-HopSteps = Iterator[Array | None]  # None for each solver step, and then the audio
+HopSteps = Iterator[list[Array] | None]  # None for each solver step, and then each hop's audio
+NO_AUDIO = np.zeros(0, np.float32)
+SMALLEST_KIND = 128  # frames. Hops share a batch if they round up to the same power of two.
 
 
 @dataclass
-class _SegmentState:
-    voice: FlowVoice
-    seed: int
-    start: int  # in samples of the stream
-    codes: list[int] = field(default_factory=list)
-    mel: list[torch.Tensor] = field(default_factory=list)
-    samples: int = 0  # decoded so far
+class _Stream:
+    """A stream, as the batcher sees it. Nothing else refers to its caches, so it can free them."""
+
+    segment: Segment
+    codes: Sequence[int] = ()  # its next hop's. With none, its voice is to be prefilled.
+    last: bool = False
+    cached: bool = True  # until a hop runs out of memory
+    steps: HopSteps | None = None  # of a hop that is under way
+
+    @property
+    def hop(self) -> Hop:
+        return Hop(self.segment, self.codes, self.last, self.cached)
+
+    def drop_caches(self) -> None:
+        self.segment = replace(self.segment, past=())
 
 
 class CosyVocoder(Vocoder[CosyCodes]):
@@ -42,48 +56,62 @@ class CosyVocoder(Vocoder[CosyCodes]):
 
     input_type = CosyCodes
 
-    def __init__(self, checkpoint: Checkpoint, recipe: CosyRecipe, runtime: Runtime) -> None:
-        device = self._device = Placement.of(runtime, "float32")
-        self._recipe = recipe
+    def __init__(
+        self,
+        checkpoint: Checkpoint,
+        recipe: CosyRecipe,
+        runtime: Runtime,
+        options: CosyOptions | None = None,
+    ) -> None:
+        options = options or CosyOptions()
+        execution = self._execution = Execution.of(
+            runtime, options.vocoder_precision, options.compile, options.max_batch
+        )
+        place, self._recipe, self._prefills = execution.place, recipe, options.handoff == "chunks"
         flow = fold_weight_norms(read_pickle(checkpoint.path("flow.pt")))
         build = partial(CosyFlow, recipe.flow)
-        self._flow = load_tensors(build, flow, "flow.pt", device, (".inv_freq",))
+        self._flow = load_tensors(build, flow, "flow.pt", place, (".inv_freq",))
         hift = fold_weight_norms(read_pickle(checkpoint.path("hift.pt")), "generator.")
-        self._hift = load_tensors(lambda: Hift(recipe.hift, causal=True), hift, "hift.pt", device)
-        self._hift.f0_predictor.double()  # or the phase would drift as more frames are added
-        self._batcher = Batcher(_advance, runtime)
-        voice = FlowVoice.for_warm_up(recipe.flow.spk_embed_dim)
-        trial = self._decode(_SegmentState(voice, 0, 0, [0] * 10), 10, last=False, replayed=False)
-        while self._batcher.warm_up(trial) is None:
-            pass
+        self._hift = load_tensors(lambda: Hift(recipe.hift, causal=True), hift, "hift.pt", place)
+        budget = cache_budget(runtime, place.device)
+        self._decoder = CosyDecoder(self._flow, self._hift, execution, budget)
+        self._batcher = Batcher(self._run, runtime, execution.max_batch)
+        segment = Segment(FlowVoice.for_warm_up(recipe.flow.spk_embed_dim), b"", 0)
+        codes = [0] * (next(recipe.hops(1)) + LOOKAHEAD)
+        for last in (False, True) if place.on_gpu else (False,):
+            trial = _Stream(segment, codes if place.on_gpu else codes[:10], last)
+            while self._batcher.warm_up(trial) is None:
+                pass
 
     async def vocode(
         self, call: Call, options: VocoderOptions, inputs: AsyncIterator[CosyCodes]
     ) -> Stream[AudioChunk]:
-        voice, playback, segment = await call.voice(FlowVoice), PlaybackClock(), None
+        voice, playback, stream = await call.voice(FlowVoice), PlaybackClock(), None
         resumed = call.resume_state(CosyVocoderResume)
-        start = resumed.segment_start if resumed else 0
+        start = offset = resumed.segment_start if resumed else 0
+        blank = Segment(voice, voice.digest(), call.seed)
+        if self._prefills and not self._decoder.caches.voice(blank.key):
+            await self._decode(_Stream(blank), playback.due)  # while the talker starts
         async for number, chunk in numbered(inputs, call.consumed):
-            if not segment:
-                segment, first_input = _SegmentState(voice, call.seed, start), number
-                hops = self._recipe.hops(len(voice.prompt))
+            if not stream:
+                stream, first_input = _Stream(replace(blank, start=start // MEL_HOP)), number
+                codes, hops = list[int](), self._recipe.hops(len(voice.prompt))
                 hop = next(hops)
-            segment.codes += chunk.codes.tolist()
+            codes += chunk.codes.tolist()
             ready = []
-            while not chunk.whole and hop + LOOKAHEAD <= len(segment.codes):
+            while not chunk.whole and hop + LOOKAHEAD <= len(codes):
                 ready.append((hop + LOOKAHEAD, False))
                 hop = next(hops)
-            if chunk.ends and segment.codes:
-                ready.append((len(segment.codes), True))
+            if chunk.ends and codes:
+                ready.append((len(codes), True))
             for count, last in ready:
-                offset = segment.start + segment.samples
-                replayed = offset <= call.last_offset
-                steps, due = self._decode(segment, count, last, replayed), playback.due
-                while (audio := await self._batcher.submit(steps, due=due)) is None:
-                    pass
+                stream.codes, stream.last, stream.cached = codes[:count], last, True
                 if last:
-                    start += segment.samples
-                if not replayed:
+                    stream.drop_caches()
+                audio = await self._decode(stream, playback.due)
+                if last:
+                    start = offset + len(audio)
+                if offset > call.last_offset:  # or else it was sent before a restart
                     playback.add_audio(len(audio) / SAMPLE_RATE)
                     yield AudioChunk(
                         offset=offset,
@@ -92,32 +120,67 @@ class CosyVocoder(Vocoder[CosyCodes]):
                         consumed=number + 1 if last else first_input,
                         resume=CosyVocoderResume(segment_start=start),
                     )
+                offset += len(audio)
             if chunk.ends:
-                segment = None
-        if segment:
+                stream = None
+        if stream:
             raise BadPayload("the talker's stream ended in mid-segment")
 
     def check_health(self) -> None:
         self._batcher.check_health()
 
-    def _decode(self, segment: _SegmentState, count: int, last: bool, replayed: bool) -> HopSteps:
-        """Decode the first `count` codes in steps, so as not to block others or look hung."""
-        voice, device = segment.voice, self._device
-        codes = device.tensor([*voice.prompt.tolist(), *segment.codes[:count]])
-        mel, speaker = device.floats(voice.mel), device.floats(voice.speaker)
-        for frames in self._flow(codes, mel, speaker, last):  # noqa: B007
-            yield None
-        segment.mel.append(frames[sum(map(len, segment.mel)) :])
-        mel, before = torch.cat(segment.mel).T, segment.samples
-        segment.samples = MEL_HOP * (mel.shape[1] - (0 if last else UNSETTLED))
-        if replayed:  # its audio was sent before a restart, so only its frames are needed
-            yield np.zeros(0, np.float32)
+    async def _decode(self, stream: _Stream, due: float) -> Array:
+        try:
+            audio = None
+            while audio is None:
+                audio = await self._batcher.submit(stream, kind=self._kind(stream), due=due)
+            return audio
+        finally:
+            stream.steps = None  # it refers to the stream
+
+    def _kind(self, stream: _Stream) -> Hashable:
+        if not stream.cached:
+            return id(stream)  # short of memory, it goes alone
+        if not stream.codes:
+            return stream.segment.key
+        return stream.last, bucket(max(self._decoder.size(stream.hop)[1], SMALLEST_KIND))
+
+    @torch.inference_mode()
+    def _run(self, streams: list[_Stream]) -> list[Array | None]:
+        """Do a bounded piece of work. A stream that gets None queues again, behind any more urgent.
+
+        On a GPU the piece is whole hops, as many as fit a pass. On a CPU it is one solver step.
+        """
+        first, count = streams[0], len(streams)
+        if first.codes:
+            count = self._decoder.solver.fitting([self._decoder.size(it.hop) for it in streams])
+        try:
+            if self._execution.place.on_gpu:
+                *_, clips = self._steps(streams[:count])
+            else:
+                steps = first.steps = first.steps or self._steps(streams)
+                clips = next(steps)
+        except torch.OutOfMemoryError:
+            if not first.cached:
+                raise
+            self._decoder.caches.evict_voices()
+            for stream in streams[:count]:
+                stream.drop_caches()
+                stream.cached, stream.steps, clips = False, None, None
+        done = clips or []
+        return [*done, *[None] * (len(streams) - len(done))]
+
+    def _steps(self, streams: list[_Stream]) -> HopSteps:
+        if not streams[0].codes:
+            if streams[0].cached:
+                yield from self._decoder.prefill(streams[0].segment)
+            yield [NO_AUDIO] * len(streams)
             return
-        noise = self._hift.noise(segment.seed, segment.start // MEL_HOP, mel.shape[1])
-        audio = self._hift(mel, self._hift.source(mel, device.floats(noise)))
-        yield as_array(audio[before : segment.samples])
-
-
-@torch.inference_mode()
-def _advance(jobs: list[HopSteps]) -> list[Array | None]:
-    return [next(steps) for steps in jobs]
+        for results in self._decoder.decode([stream.hop for stream in streams]):
+            if results is None:
+                yield None
+                continue
+            clips = self._execution.to_host([audio for audio, _ in results])
+            for stream, (_, segment) in zip(streams, results, strict=True):
+                stream.segment = segment  # only now that nothing can fail
+            yield clips

@@ -109,4 +109,4 @@ class MiniCpmO(Model):
             case "talker":
                 return talker.MiniTalker(self.layout, self.options, runtime)
             case "vocoder":
-                return vocoder.MiniVocoder(self.layout, runtime)
+                return vocoder.MiniVocoder(self.layout, runtime, self.options)

@@ -1,43 +1,36 @@
-"""Streaming flow matching from codes to mel frames. Each solver step has its own KV cache."""
+"""Streaming flow matching from codes to mel frames: a Conformer, and a diffusion transformer."""
+
+from collections.abc import Sequence
 
 import torch
 from torch import Tensor, nn
-from torch.nn.functional import gelu, mish, normalize, scaled_dot_product_attention
+from torch.nn.functional import gelu, mish, normalize
 
-from omni_ray.models.common.speech.flow import (
-    TIME_WIDTH,
-    layers,
-    modulated,
-    solve_conditioned,
-    starting_noise,
-    timestep_mlp,
+from omni_ray.models.common.speech.dit import (
+    CacheShape,
+    DitContext,
+    FusedAttention,
+    StreamingDit,
+    with_gains,
 )
+from omni_ray.models.common.speech.flow import TIME_WIDTH, ada_norm, layers, modulated, timestep_mlp
 from omni_ray.models.common.speech.shapes import MEL_BINS
-from omni_ray.models.minicpm_o.conformer import TAIL, Conformer, FlowCache
+from omni_ray.models.minicpm_o.conformer import Conformer, FlowCache
 from omni_ray.models.minicpm_o.layout import MiniDitShape, MiniFlowShape
 
 
-class MiniDitAttention(nn.Module):
+class MiniDitAttention(FusedAttention):
     """Self-attention with QK norm, over the chunk and its KV cache."""
 
     def __init__(self, shape: MiniDitShape) -> None:
-        super().__init__()
-        self.heads, inner = shape.num_heads, shape.num_heads * shape.head_dim
-        self.to_q, self.to_k, self.to_v = (nn.Linear(shape.hidden_size, inner) for _ in range(3))
+        super().__init__(shape.hidden_size, shape.num_heads, shape.head_dim)
         self.q_norm, self.k_norm = nn.LayerNorm(shape.head_dim), nn.LayerNorm(shape.head_dim)
-        self.proj = nn.Linear(inner, shape.hidden_size)
+        self.proj = nn.Linear(shape.num_heads * shape.head_dim, shape.hidden_size)
 
-    def forward(self, x: Tensor, cache: FlowCache, step: int) -> Tensor:
-        query, key, value = (
-            project(x).unflatten(2, (self.heads, -1)).transpose(1, 2)
-            for project in (self.to_q, self.to_k, self.to_v)
-        )
-        kv = torch.stack([self.k_norm(key), value])
-        if (self, step) in cache.tensors:  # newest first, like the makers: it affects eviction
-            kv = torch.cat([kv, cache.tensors[self, step]], dim=3)
-        cache.tensors[self, step] = cache.trimmed(kv)
-        mixed = scaled_dot_product_attention(self.q_norm(query), kv[0], kv[1])
-        result: Tensor = self.proj(mixed.transpose(1, 2).flatten(2))
+    def forward(self, x: Tensor, context: DitContext, layer: int) -> Tensor:
+        qkv = self.project(x)
+        qkv[1] = self.k_norm(qkv[1])
+        result: Tensor = self.proj(context.attend(layer, self.q_norm(qkv[0]), qkv[1:]))
         return result
 
 
@@ -53,20 +46,21 @@ class MiniDitBlock(nn.Module):
         self.conv = nn.ModuleDict({"block": layers({1: first, 3: nn.LayerNorm(width), 6: second})})
         self.adaLN_modulation = nn.Sequential(nn.SiLU(), nn.Linear(width, 9 * width))
 
-    def forward(self, x: Tensor, time: Tensor, cache: FlowCache, step: int) -> Tensor:
-        # Each has a shift, a scale and a gate.
-        attn_mod, mlp_mod, conv_mod = self.adaLN_modulation(time).view(3, 3, -1)
-        x = x + attn_mod[2] * self.attn(modulated(x, attn_mod[0], attn_mod[1]), cache, step)
+    def forward(
+        self, x: Tensor, modulation: Sequence[Tensor], context: DitContext, layer: int
+    ) -> Tensor:
+        # Each has a shift, a gain and a gate.
+        attn_mod, mlp_mod, conv_mod = modulation[:3], modulation[3:6], modulation[6:]
+        x = x.addcmul(attn_mod[2], self.attn(ada_norm(x, *attn_mod[:2]), context, layer))
         first, norm, second = self.conv["block"].children()
-        inner = cache.convolved((first, step), first, modulated(x, conv_mod[0], conv_mod[1]))
-        x = x + conv_mod[2] * cache.convolved((second, step), second, mish(norm(inner)))
-        inner = gelu(self.mlp["fc1"](modulated(x, mlp_mod[0], mlp_mod[1])), approximate="tanh")
-        result: Tensor = x + mlp_mod[2] * self.mlp["fc2"](inner)
-        return result
+        inner = context.convolve(first, ada_norm(x, *conv_mod[:2]))
+        x = x.addcmul(conv_mod[2], context.convolve(second, mish(norm(inner))))
+        inner = gelu(self.mlp["fc1"](ada_norm(x, *mlp_mod[:2])), approximate="tanh")
+        return x.addcmul(mlp_mod[2], self.mlp["fc2"](inner))
 
 
-class MiniDit(nn.Module):
-    """The diffusion transformer (DiT), which estimates the flow's velocity at time `t`."""
+class MiniDit(StreamingDit):
+    """The diffusion transformer (DiT), which estimates the flow's velocity."""
 
     def __init__(self, shape: MiniDitShape) -> None:
         super().__init__()
@@ -78,21 +72,30 @@ class MiniDit(nn.Module):
         self.final_layer = nn.ModuleDict(
             {"adaLN_modulation": modulation, "linear": nn.Linear(width, MEL_BINS)}
         )
+        self.cache_shape = CacheShape(
+            shape.depth, shape.num_heads, shape.head_dim, 2 * shape.depth, 2, width
+        )
 
-    def forward(self, x: Tensor, t: float, cache: FlowCache, step: int) -> Tensor:
-        half = TIME_WIDTH // 2
-        angles = 1000 * t * 10_000 ** -(torch.arange(half, device=x.device) / half)
+    def modulation(self, t: float) -> Tensor:
+        half, width = TIME_WIDTH // 2, self.in_proj.out_features
+        angles = (
+            1000 * t * 10_000 ** -(torch.arange(half, device=self.in_proj.weight.device) / half)
+        )
         time = self.t_embedder["mlp"](torch.cat([angles.cos(), angles.sin()]))
-        x = self.in_proj(x)
-        for block in self.blocks:
-            x = block(x, time, cache, step)
-        shift, scale = self.final_layer["adaLN_modulation"](time).chunk(2)
+        blocks = [block.get_submodule("adaLN_modulation")(time) for block in self.blocks]
+        final = self.final_layer["adaLN_modulation"](time).view(2, width)
+        return torch.cat([with_gains(torch.cat(blocks), width), final])
+
+    def forward(self, x: Tensor, modulation: Tensor, context: DitContext) -> Tensor:
+        x, (*vectors, shift, scale) = self.in_proj(x), modulation.unbind()
+        for layer, block in enumerate(self.blocks):
+            x = block(x, vectors[9 * layer : 9 * layer + 9], context, layer)
         velocity: Tensor = self.final_layer["linear"](modulated(x, shift, scale))
         return velocity
 
 
 class MiniFlow(nn.Module):
-    """Turns a stream's next chunk of codes into mel frames."""
+    """Turns streams' next chunks of codes into mel frames."""
 
     def __init__(self, shape: MiniFlowShape) -> None:
         super().__init__()
@@ -105,21 +108,16 @@ class MiniFlow(nn.Module):
 
     def forward(
         self,
-        codes: Tensor,
-        speaker: Tensor,
-        cache: FlowCache,
-        last: bool,
+        codes: Sequence[Tensor],
+        speakers: Tensor,
+        caches: Sequence[FlowCache],
+        lasts: Sequence[bool],
         known: Tensor | None = None,
-    ) -> Tensor:
-        """A stream's first call is a prefill, with the voice's codes and their `known` frames."""
-        content = self.encoder_proj(self.encoder(self.input_embedding(codes), cache, last))
-        timbre = self.spk_embed_affine_layer(normalize(speaker, dim=0)).expand_as(content)
-        known = torch.zeros_like(content) if known is None else known
-        conditions = torch.cat([content, timbre, known], dim=1)
-        start = min(cache.frames, cache.voice_frames + TAIL)
-        cache.frames += len(content)
-        dit, noise = self.decoder["estimator"], starting_noise(codes.device)[start:][: len(content)]
-        *_, mel = solve_conditioned(
-            lambda step, t, x: dit(x, t, cache, step), conditions, noise, self.guidance
-        )
-        return mel
+    ) -> list[Tensor]:
+        """The DiT's conditions for each stream. A voice's prefill also has its `known` frames."""
+        encoded = self.encoder([self.input_embedding(row) for row in codes], caches, lasts)
+        timbres, conditions = self.spk_embed_affine_layer(normalize(speakers, dim=1)), []
+        for content, timbre in zip(map(self.encoder_proj, encoded), timbres, strict=True):
+            prompt = torch.zeros_like(content) if known is None else known
+            conditions.append(torch.cat([content, timbre.expand_as(content), prompt], dim=1))
+        return conditions

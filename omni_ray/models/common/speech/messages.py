@@ -1,6 +1,7 @@
 """The messages that the families of this speech stack share."""
 
 from collections.abc import Sequence
+from hashlib import sha256
 from typing import Self
 
 import numpy as np
@@ -21,6 +22,10 @@ class FlowVoice(Message):
     def for_warm_up(cls, speaker_width: int) -> Self:
         speaker, mel = np.ones(speaker_width, np.float32), np.zeros((FRAMES_PER_CODE, MEL_BINS))
         return cls(prompt=np.zeros(1, int), speaker=speaker, mel=mel)
+
+    def digest(self) -> bytes:
+        """A key for what is cached of this voice."""
+        return sha256(self.prompt.tobytes() + self.speaker.tobytes() + self.mel.tobytes()).digest()
 
 
 class VocoderVoice(VoiceFeatures):
