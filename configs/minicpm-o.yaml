@@ -8,8 +8,6 @@ applications:
     import_path: deployments.app:build
     args:
       omni: openbmb/MiniCPM-o-4_5
-      # Six streams that speak at once fill the vocoder's share. Raise these with more memory.
-      limits: {sessions: 4, requests: 2}
     deployments:
       - {name: encoder, ray_actor_options: {num_cpus: 0, num_gpus: 0.1}}
       - {name: thinker, ray_actor_options: {num_cpus: 0, num_gpus: 0.6}}

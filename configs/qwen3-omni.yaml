@@ -1,4 +1,5 @@
 # Qwen3-Omni, one GPU a stage. Needs omni-ray[vllm], and 80 GB for the thinker: see docs/models.md.
+# With fewer GPUs, add `--layout one-gpu` or `two-gpu`. `omni-ray plan` says what fits.
 http_options:
   host: 127.0.0.1
   port: 8000

@@ -2,10 +2,13 @@
 
 import os
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from typing import Any
 
 from fastapi import FastAPI
 from ray import serve
+from ray.exceptions import RayError
+from ray.serve.exceptions import RayServeException
 from ray.serve.handle import DeploymentHandle
 
 from deployments.backpressure import ProxyBackpressure
@@ -40,7 +43,9 @@ class Gateway:
             Signer(os.environ.get("OMNI_RAY_SECRET") or default_secret),
             os.environ.get("OMNI_RAY_API_KEYS", "").replace(",", " ").split(),
             metrics,
+            count_gateways=self._count_gateways,
         )
+        self._context, self._gateways = serve.get_replica_context(), 1
 
     def __serve_build_asgi_app__(self) -> FastAPI:
         with frozen_heap():
@@ -48,3 +53,10 @@ class Gateway:
         app.get("/metrics", include_in_schema=False)(cluster_metrics)
         app.add_middleware(ProxyBackpressure)
         return app
+
+    def _count_gateways(self) -> int:
+        with suppress(RayError, RayServeException, KeyError):  # the head may be down
+            application = serve.status().applications[self._context.app_name]
+            states = application.deployments[self._context.deployment].replica_states
+            self._gateways = sum(count for state, count in states.items() if state == "RUNNING")
+        return max(self._gateways, 1)

@@ -16,7 +16,7 @@ from deployments.scaling import BACKLOG
 from deployments.telemetry import RayMetrics, forward_logs
 from deployments.watchdog import end_replica, frozen_heap, watch
 from omni_ray.errors import OmniError, ReferenceLost
-from omni_ray.models import load_stage
+from omni_ray.models import load_stage, plan_stage
 from omni_ray.models.base import Model
 from omni_ray.payload import BULK, Payload, Reference
 from omni_ray.rpc.host import Host
@@ -65,7 +65,8 @@ class StageReplica:
         _set_visible_devices(ray.get_runtime_context().get_accelerator_ids().get("GPU", ()))
         runtime = Runtime(stage, _threads(), RayMetrics(), gpus)
         with frozen_heap():
-            self._host = Host(runtime, load_stage(models, runtime), _fetch)
+            plan = plan_stage(models, runtime)
+            self._host = Host(runtime, load_stage(models, runtime, plan), _fetch, plan.capacity)
         self._actor = ray.get_runtime_context().current_actor
         self._name = serve.get_replica_context().replica_id.unique_id
         self._backlog = runtime.activity.backlog()

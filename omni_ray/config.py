@@ -86,6 +86,12 @@ class Limits(Settings):
     backlog_seconds: Annotated[Seconds, Field(ge=1)] = 10
     voices: Count = 1000
 
+    @property
+    def explicit(self) -> tuple[int | None, int | None]:
+        """`requests` and `sessions`, if the config sets them. Otherwise they follow what fits."""
+        given = self.model_dump(exclude_unset=True)
+        return given.get("requests"), given.get("sessions")
+
 
 class Args(Settings):
     asr: ModelConfig | None = None

@@ -1,5 +1,6 @@
 """Finds what is wrong with a Serve config before Ray starts, and downloads its models."""
 
+import logging
 import socket
 from collections.abc import Sequence
 from difflib import get_close_matches
@@ -16,21 +17,30 @@ from ray.serve.schema import (
     ServeDeploySchema,
 )
 
-from deployments.launch.layouts import IMPORT_PATHS, apply_layout, load
+from deployments.launch.entries import entries_of, gpus_of, parallel_gpus, replicas_of
+from deployments.launch.fit import ApplicationPlan, Hardware, too_few_gpus
+from deployments.launch.layouts import IMPORT_PATHS, apply_layout, load, without_unused_stages
 from deployments.placement import matches
 from omni_ray.config import Args, explain, parse
 from omni_ray.errors import ConfigError
 from omni_ray.models import open_models, stages_of
 from omni_ray.models.base import Model
+from omni_ray.runtime import memory
 from omni_ray.stages import STAGES
 from omni_ray.voices.store import VoiceStore
 
+logger = logging.getLogger("omni_ray.preflight")
 
-def read_config(path: Path, http: dict[str, Any], layout: str | None = None) -> dict[str, Any]:
+
+def read_config(
+    path: Path, http: dict[str, Any], layout: str | None = None, card: int | None = None
+) -> dict[str, Any]:
     """A checked config. `http` overrides its `http_options`, whose default here is loopback."""
     config = _checked(load(path), path)
     if layout:
-        config = _checked(apply_layout(config, layout), Path(layout))
+        config = _checked(apply_layout(config, layout, card), Path(layout))
+    else:
+        config["applications"] = list(map(without_unused_stages, config["applications"]))
     options = {"host": "127.0.0.1", "port": 8000, **config.get("http_options", {}), **http}
     return {**config, "http_options": options}
 
@@ -65,8 +75,11 @@ def _check_scaling(scaling: dict[str, Any], name: str) -> None:
         raise ConfigError(explain(error, f"{name}.autoscaling_config")) from None
 
 
-def prepare(config: dict[str, Any], here: bool = True) -> None:
-    """Check the models. If it will run `here`, also check the hardware and download the weights."""
+def prepare(config: dict[str, Any], here: bool = True, card: int | None = None) -> None:
+    """Check the models. If it will run `here`, also check the hardware and download the weights.
+
+    `card` is the bytes of each GPU. By default it is this machine's, or for a cluster unknown.
+    """
     if not config["applications"]:
         raise ConfigError("the config has no applications")
     if here:
@@ -76,24 +89,30 @@ def prepare(config: dict[str, Any], here: bool = True) -> None:
             continue
         if here:
             _check_labels(application)
-            _check_gpus(application, ())
-        args = parse(Args, application.get("args") or {}, "args")
-        models = open_models(args)
-        built = ["gateway", *stages_of(models)]
-        for entry in application.get("deployments") or ():
-            if entry["name"] not in built:
-                raise ConfigError(
-                    f"remove '{entry['name']}' from `deployments`: "
-                    f"these models need only {', '.join(built)}"
-                )
+            _check_for_any_gpu(application)
+        args, models = open_application(application)
+        if here or card:
+            _check_fit(application, args, models, here, card)
         if here:
-            _check_gpus(application, models)
             VoiceStore(args.voice_store)
             for model in models:
                 for file in model.weight_files():
                     model.checkpoint.path(file)
                 if model.watermark:
                     model.watermark.file("generator")
+
+
+def open_application(application: dict[str, Any]) -> tuple[Args, list[Model]]:
+    """An application's models, provided that they have every deployment that it lists."""
+    args = parse(Args, application.get("args") or {}, "args")
+    models = open_models(args)
+    built = ["gateway", *stages_of(models)]
+    for name in entries_of(application):
+        if name not in built:
+            raise ConfigError(
+                f"remove '{name}' from `deployments`: these models need only {', '.join(built)}"
+            )
+    return args, models
 
 
 def _check_keys(values: dict[str, Any], schema: type[BaseModel], where: str) -> None:
@@ -117,21 +136,25 @@ def _check_labels(application: dict[str, Any]) -> None:
                 )
 
 
-def _check_gpus(application: dict[str, Any], models: Sequence[Model]) -> None:
-    """Refuse a config that needs more GPUs than there are. Ray would wait for ever."""
-    entries = {entry["name"]: entry for entry in application.get("deployments") or ()}
-    wanted = 0.0
-    for stage in STAGES:
-        entry = entries.get(stage, {})
-        own = {"num_gpus": max((model.gpus(stage) for model in models), default=0)}
-        each = (entry.get("ray_actor_options") or own).get("num_gpus")
-        replicas = entry.get("num_replicas")
-        wanted += float(each or 0) * (replicas if isinstance(replicas, int) else 1)
-    if wanted:
-        import torch
+def _check_for_any_gpu(application: dict[str, Any]) -> None:
+    entries = entries_of(application)
+    stages = [entries[stage] for stage in STAGES if stage in entries]
+    wanted = round(sum(gpus_of(entry) * replicas_of(entry) for entry in stages), 4)
+    if wanted and not memory.gpu_count():
+        raise ConfigError(too_few_gpus(wanted, 0))
 
-        if wanted > (present := torch.cuda.device_count()) + 1e-6:
-            raise ConfigError(f"the config needs {wanted:g} GPUs, and this machine has {present}")
+
+def _check_fit(
+    application: dict[str, Any], args: Args, models: Sequence[Model], here: bool, card: int | None
+) -> None:
+    entries = entries_of(application)
+    if not any(gpus_of(entries.get(s, {}), parallel_gpus(models, s)) for s in stages_of(models)):
+        return  # without importing torch
+    hardware = Hardware(card or memory.gpu_bytes(), memory.gpu_count()) if here else Hardware(card)
+    plan = ApplicationPlan.of(application, models, hardware)
+    plan.check()
+    for warning in plan.warnings(args.limits):
+        logger.warning("Warning: %s", warning)
 
 
 def _check_port(host: str, port: int) -> None:

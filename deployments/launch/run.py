@@ -26,17 +26,25 @@ from deployments.ray_compat import serve_details, serve_run
 from omni_ray.config import merge_patch
 from omni_ray.errors import ConfigError
 from omni_ray.local_only import REAL_FOLDER
+from omni_ray.runtime.memory import gpu_bytes
 
 
 def main(
-    name: str, http: dict[str, Any], layout: str | None, address: str | None, restart: bool
+    name: str,
+    http: dict[str, Any],
+    layout: str | None,
+    address: str | None,
+    restart: bool,
+    card: int | None = None,
 ) -> None:
     logger = logging.getLogger("omni_ray")
     logger.addHandler(logging.StreamHandler())
     logger.setLevel(logging.INFO)
     try:
-        config = read_config(find_config(name), http, layout)
-        prepare(config, here=not address)
+        if layout and not address:
+            card = card or gpu_bytes()
+        config = read_config(find_config(name), http, layout, card)
+        prepare(config, not address, card)
         logger.info("Loading the models")
         _avoid_shadowing()
         _start(config, address, restart, sys.stderr)

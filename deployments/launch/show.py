@@ -10,10 +10,10 @@ from deployments.launch.preflight import read_config
 from omni_ray.errors import ConfigError
 
 
-def rendered(name: str, layout: str | None) -> str:
+def rendered(name: str, layout: str | None, card: int | None = None) -> str:
+    config = read_config(find_config(name), {}, layout, card)
     # By way of JSON, so that shared parts are written out instead of becoming anchors.
-    config = json.loads(json.dumps(read_config(find_config(name), {}, layout), default=str))
-    return yaml.safe_dump(config, sort_keys=False)
+    return yaml.safe_dump(json.loads(json.dumps(config, default=str)), sort_keys=False)
 
 
 if __name__ == "__main__":

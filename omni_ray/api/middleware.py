@@ -11,11 +11,11 @@ from starlette.requests import ClientDisconnect
 from starlette.responses import JSONResponse
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
+from omni_ray.api.admission import Admission
 from omni_ray.api.auth import Authenticator
 from omni_ray.api.context import SCOPE_KEY, RequestContext, error_body
 from omni_ray.api.service import Service
-from omni_ray.errors import ClientStalled, GivenUp, Overloaded
-from omni_ray.runtime.metrics import ACTIVE_STREAMS, SESSIONS, Metric
+from omni_ray.errors import ClientStalled, GivenUp
 
 logger = logging.getLogger(__name__)
 REQUEST_ID = "x-request-id"
@@ -36,8 +36,7 @@ class RequestMiddleware:
         self._service = service
         self._limits = service.args.limits
         self._authenticator = Authenticator(service)
-        self._requests = _Slots(service, "requests", self._limits.requests, ACTIVE_STREAMS)
-        self._sessions = _Slots(service, "sessions", self._limits.sessions, SESSIONS)
+        self._admission = Admission(service)
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if scope["type"] == "lifespan":
@@ -47,7 +46,7 @@ class RequestMiddleware:
         context = scope[SCOPE_KEY] = RequestContext(self._service, request_id)
         route = scope["path"].removeprefix(scope.get("root_path", ""))
         is_socket = scope["type"] == "websocket"
-        slots = self._sessions if is_socket else self._requests
+        slots = self._admission.sessions if is_socket else self._admission.requests
         needs_slot = is_socket or scope["method"] == "POST"
         response_started = False
 
@@ -68,9 +67,9 @@ class RequestMiddleware:
                 context.granted = self._authenticator.check_socket(scope)
             elif route not in OPEN_ROUTES and not route.startswith(PAGE_FILES):
                 self._authenticator.check_request(headers)
-            with slots if needs_slot else nullcontext():
-                async with context.resources:
-                    await self._app(scope, receive, send_with_timeout)
+            slot = self._admission.slot(slots) if needs_slot else nullcontext()
+            async with slot, context.resources:
+                await self._app(scope, receive, send_with_timeout)
         except ClientDisconnect:
             context.outcome = "cancelled"
         except asyncio.CancelledError:
@@ -87,21 +86,3 @@ class RequestMiddleware:
             if needs_slot:
                 outcome, seconds = context.outcome, context.elapsed
                 logger.info("request=%s stage=gateway %s %.3fs", request_id, outcome, seconds)
-
-
-class _Slots:
-    """Admission control: entering takes a slot, or raises `Overloaded` if none is free."""
-
-    def __init__(self, service: Service, kind: str, limit: int, gauge: Metric) -> None:
-        self._metrics, self._kind, self._limit, self._gauge = service.metrics, kind, limit, gauge
-        self._taken = 0
-
-    def __enter__(self) -> None:
-        if self._taken >= self._limit:
-            raise Overloaded(f"the server is busy with {self._taken} {self._kind}; try again soon")
-        self._taken += 1
-        self._metrics.record(self._gauge, self._taken)
-
-    def __exit__(self, *_: object) -> None:
-        self._taken -= 1
-        self._metrics.record(self._gauge, self._taken)

@@ -1,7 +1,7 @@
 """`Service`: the pipeline, config and stores that the routes of one gateway replica share."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -36,6 +36,7 @@ class Service:
     metrics: Metrics = field(default_factory=NoMetrics)
     # Decoding has its own threads, so that a long file never delays a reply's encoding.
     media_pool: ThreadPoolExecutor = field(default_factory=_media_pool)
+    count_gateways: Callable[[], int] = lambda: 1  # that share the stages; it may block
 
     @cached_property
     def voices(self) -> VoiceStore:

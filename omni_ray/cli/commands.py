@@ -17,12 +17,21 @@ def run_serve(args: Namespace) -> None:
     address = None if args.address == "local" else args.address
     # A cluster's nodes must be able to reach this process.
     env = dict(os.environ) if address else local_only.environment()
-    options = {"layout": args.layout, "address": address, "restart": args.restart}
+    options = {
+        "layout": args.layout,
+        "address": address,
+        "restart": args.restart,
+        "card": args.card,
+    }
     _exec_launcher("run", env, name=args.config, http=http, **options)
 
 
 def run_config(args: Namespace) -> None:
-    _exec_launcher("show", dict(os.environ), name=args.config, layout=args.layout)
+    _exec_launcher("show", dict(os.environ), name=args.config, layout=args.layout, card=args.card)
+
+
+def run_plan(args: Namespace) -> None:
+    _exec_launcher("plan", dict(os.environ), name=args.config, layout=args.layout, card=args.card)
 
 
 def _exec_launcher(module: str, env: dict[str, str], **arguments: Any) -> None:

@@ -3,6 +3,7 @@
 import argparse
 import json
 import os
+import re
 from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
@@ -10,6 +11,10 @@ from typing import Any
 
 from omni_ray import __version__
 from omni_ray.cli import commands
+
+# A card that is sold as 80 GB has 80 GiB, of which its driver keeps about 1%.
+AS_SOLD = 0.99 * 2**30
+GPU_UNITS = {"": AS_SOLD, "g": AS_SOLD, "gb": AS_SOLD, "gib": 2**30, "mib": 2**20}
 
 
 def _within(kind: type[float], least: float, most: float) -> Callable[[str], float]:
@@ -19,6 +24,14 @@ def _within(kind: type[float], least: float, most: float) -> Callable[[str], flo
         return value
 
     return number
+
+
+def _gpu_bytes(text: str) -> int:
+    if match := re.fullmatch(r"(\d+(?:\.\d+)?) ?([a-z]*)", text.strip().lower()):
+        size = float(match[1]) * GPU_UNITS.get(match[2], 0)
+        if 2**30 / 2 <= size <= 2**41:
+            return int(size)
+    raise argparse.ArgumentTypeError("it must be a size from 1 to 2000 GB, such as 80 or 81559MiB")
 
 
 def _json_object(text: str) -> dict[str, Any]:
@@ -69,7 +82,12 @@ def build_parser() -> argparse.ArgumentParser:
 
     named = argparse.ArgumentParser(add_help=False)
     named.add_argument("config", nargs="?", default="omni", help="a file, or a shipped config")
-    named.add_argument("--layout", help="a file, or nodes, nvidia, rocm, mixed or one-gpu")
+    named.add_argument("--layout", help="a file, or one-gpu, two-gpu, nodes, nvidia, rocm or mixed")
+    about = "of each GPU: as it is sold, such as 80, or exactly, such as 81559MiB"
+    named.add_argument("--gpu-memory", dest="card", type=_gpu_bytes, metavar="GB", help=about)
+
+    about = "print each stage's weights, cache and the streams that fit"
+    add_command("plan", parents=[named], help=about).set_defaults(run=commands.run_plan)
 
     about = "print a config in a layout, for `serve run` or KubeRay"
     add_command("config", parents=[named], help=about).set_defaults(run=commands.run_config)

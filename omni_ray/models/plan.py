@@ -150,7 +150,12 @@ def gpu_shares(stages: Sequence[StagePlan], card: int | None) -> list[float]:
         needs = [_with_own_cache(needs, card) for stage in stages for needs in stage.known]
         budgets = iter(_divide(needs, card - CUDA_CONTEXT * len(stages)))
         sizes = [CUDA_CONTEXT + sum(next(budgets).total for _ in s.known) for s in stages]
-    thousandths = [math.ceil(1000 * size / sum(sizes)) for size in sizes]
+    return in_proportion(sizes)
+
+
+def in_proportion(sizes: Sequence[float]) -> list[float]:
+    """Shares that add up to one GPU exactly. The largest bears the rounding."""
+    thousandths = [math.ceil(round(1000 * size / sum(sizes), 6)) for size in sizes]
     thousandths[sizes.index(max(sizes))] -= sum(thousandths) - 1000
     return [count / 1000 for count in thousandths]
 

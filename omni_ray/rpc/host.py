@@ -5,12 +5,14 @@ import logging
 import time
 from collections.abc import AsyncGenerator, Mapping
 from contextlib import aclosing
+from dataclasses import asdict
 from typing import Any
 
 from omni_ray.errors import OmniError, StageFailed
 from omni_ray.payload import Payload
 from omni_ray.rpc.mailbox import Fetch, Mailbox
 from omni_ray.rpc.protocol import Ack, CallInput, CallOutput, Start
+from omni_ray.runtime.capacity import UNPLANNED, Capacity
 from omni_ray.runtime.streams import background, take
 from omni_ray.stages import Call, Runtime, Stage
 
@@ -21,11 +23,18 @@ Outbox = asyncio.Queue[CallOutput | Exception | None]
 class Host:
     """Runs calls on the models of one stage, each with its own mailbox."""
 
-    def __init__(self, runtime: Runtime, models: Mapping[str, Stage], fetch: Fetch) -> None:
+    def __init__(
+        self,
+        runtime: Runtime,
+        models: Mapping[str, Stage],
+        fetch: Fetch,
+        capacity: Capacity = UNPLANNED,
+    ) -> None:
         """`models` has one entry a task. `fetch` opens a reference or raises ReferenceLost."""
         self.runtime = runtime
         self._models = models
         self._fetch = fetch
+        self._planned = {} if capacity == UNPLANNED else {"capacity": asdict(capacity)}
         self._mailboxes: dict[str, Mailbox] = {}
 
     async def run(self, start: Start) -> AsyncGenerator[CallOutput, None]:
@@ -63,7 +72,8 @@ class Host:
         runtime = self.runtime
         for check in runtime.health_checks:
             check()
-        return {"calls": len(self._mailboxes), "threads": runtime.threads, "gpus": runtime.gpus}
+        report = {"calls": len(self._mailboxes), "threads": runtime.threads, "gpus": runtime.gpus}
+        return {**report, **self._planned}
 
     async def _produce(self, start: Start, mailbox: Mailbox, outbox: Outbox) -> None:
         request = start.request

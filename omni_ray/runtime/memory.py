@@ -22,12 +22,18 @@ class MemoryNeeds:
     own_share: float | None = None
 
 
+def gpu_count() -> int:
+    import torch
+
+    return torch.cuda.device_count() if torch.cuda.is_available() else 0
+
+
 def gpu_bytes() -> int | None:
     """The memory of the smallest GPU that this process sees, or None if it sees none."""
     import torch
 
-    cards = map(torch.cuda.get_device_properties, range(torch.cuda.device_count()))
-    return min(card.total_memory for card in cards) if torch.cuda.is_available() else None
+    cards = map(torch.cuda.get_device_properties, range(gpu_count()))
+    return min((card.total_memory for card in cards), default=None)
 
 
 def gib(size: float) -> str:

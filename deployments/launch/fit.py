@@ -1,0 +1,118 @@
+"""Whether an application fits its GPUs, and if not, which layout would."""
+
+import math
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+
+from deployments.launch.entries import Tree, entries_of, gpus_of, parallel_gpus, replicas_of
+from deployments.launch.shares import share_gpus
+from omni_ray.config import Limits
+from omni_ray.errors import ConfigError
+from omni_ray.models import stages_of
+from omni_ray.models.base import Model
+from omni_ray.models.plan import StagePlan
+from omni_ray.runtime.capacity import Capacity
+from omni_ray.runtime.memory import gib
+from omni_ray.stages import Runtime, StageName
+
+SHARED_LAYOUTS = {"one-gpu": 1, "two-gpu": 2}
+REMEDIES = (
+    "use a larger GPU, a smaller or quantised checkpoint, a smaller `context`, "
+    "or on vLLM `engine_args: {tensor_parallel_size: 2}`"
+)
+
+
+@dataclass(frozen=True)
+class Hardware:
+    card: int | None = None  # the bytes of each GPU
+    count: int | None = None  # of GPUs, if the application will run on this machine
+
+
+@dataclass(frozen=True)
+class ApplicationPlan:
+    models: Sequence[Model]
+    entries: dict[str, Tree]
+    hardware: Hardware
+    stages: Sequence[StagePlan]
+
+    @classmethod
+    def of(
+        cls,
+        application: Tree,
+        models: Sequence[Model],
+        hardware: Hardware,
+        shares: dict[StageName, float] | None = None,
+    ) -> "ApplicationPlan":
+        """`shares` replace the application's own `num_gpus`."""
+        entries, stages = entries_of(application), []
+        for stage in stages_of(models):
+            parallel = parallel_gpus(models, stage)
+            gpus = (shares or {}).get(stage) or gpus_of(entries.get(stage, {}), parallel)
+            if gpus < parallel:
+                reserved = f"the {stage}'s `num_gpus` is {gpus:g}"
+                raise ConfigError(f"engine_args ask for {parallel} GPUs, and {reserved}")
+            stages.append(StagePlan.of(models, Runtime(stage, 1, gpus=gpus)).fit(hardware.card))
+        return cls(models, entries, hardware, stages)
+
+    def replicas(self, deployment: str) -> int:
+        return replicas_of(self.entries.get(deployment, {}))
+
+    @property
+    def gpus(self) -> float:
+        return round(sum(stage.gpus * self.replicas(stage.stage) for stage in self.stages), 4)
+
+    @property
+    def capacity(self) -> Capacity:
+        """One gateway's, with the fewest replicas."""
+        gateways = self.replicas("gateway")
+        parts = [s.capacity.share(self.replicas(s.stage), gateways) for s in self.stages]
+        return Capacity.least(parts)
+
+    @property
+    def problems(self) -> list[str]:
+        count = self.hardware.count
+        too_few = (
+            [too_few_gpus(self.gpus, count)] if count is not None and self.gpus > count else []
+        )
+        return too_few + [stage.problem for stage in self.stages if stage.problem]
+
+    def check(self) -> None:
+        """Refuse what cannot fit. For want of GPUs, Ray would wait for ever."""
+        if problems := self.problems:
+            raise ConfigError(f"{'; '.join(problems)}. {self.advice()}".strip(". "))
+
+    def warnings(self, limits: Limits) -> Iterator[str]:
+        if tight := " and the ".join(stage.stage for stage in self.stages if stage.is_tight):
+            yield f"the {tight} may run out of working memory under load. {self.advice()}"
+        names = ("limits.requests", "limits.sessions")
+        given = {name: limit for name, limit in zip(names, limits.explicit, strict=True) if limit}
+        if (streams := self.capacity.streams) and (total := sum(given.values())) > streams:
+            yield (
+                f"{' and '.join(given)} let in {total} streams, and {streams} typical ones fit; "
+                "the others will wait for cache, or fail"
+            )
+
+    def advice(self) -> str:
+        """The layout with the fewest GPUs that has room for every stage."""
+        card, count = self.hardware.card, self.hardware.count
+        if not card:
+            return ""
+        application = {"deployments": list(self.entries.values())}
+        entries = {stage.stage: self.entries.get(stage.stage, {}) for stage in self.stages}
+        candidates: dict[str, dict[StageName, float]] = {}
+        for name, gpus in SHARED_LAYOUTS.items():
+            with suppress(ConfigError):  # too few for tensor parallelism
+                candidates[f"--layout {name}"] = share_gpus(entries, self.models, gpus, card)
+        whole = "Whole GPUs for each stage, as in --layout nvidia or rocm,"
+        candidates[whole] = {stage.stage: math.ceil(stage.gpus) for stage in self.stages}
+        for name, shares in candidates.items():
+            other = ApplicationPlan.of(application, self.models, self.hardware, shares)
+            if not any(stage.problem or stage.is_tight for stage in other.stages):
+                lacking = count is not None and other.gpus > count
+                return f"{name} would fit" + f", given {other.gpus:g} such GPUs" * lacking
+        return f"No layout has room on GPUs of {gib(card)}: {REMEDIES}"
+
+
+def too_few_gpus(wanted: float, present: int) -> str:
+    return f"the config needs {wanted:g} GPU{'s' * (wanted != 1)}, and this machine has {present}"
