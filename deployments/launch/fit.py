@@ -71,11 +71,21 @@ class ApplicationPlan:
 
     @property
     def problems(self) -> list[str]:
-        count = self.hardware.count
-        too_few = (
-            [too_few_gpus(self.gpus, count)] if count is not None and self.gpus > count else []
-        )
-        return too_few + [stage.problem for stage in self.stages if stage.problem]
+        card, count = self.hardware.card, self.hardware.count
+        problems = [stage.problem for stage in self.stages if stage.problem]
+        sharing = [stage for stage in self.stages if 0 < stage.gpus < 1]
+        fails = [stage for stage in sharing if stage.problem]
+        least = sum(stage.least for stage in sharing)
+        if card and len(fails) > 1 and least > card and sum(s.gpus for s in sharing) < 1 + 1e-6:
+            weights = sum(needs.weights for stage in sharing for needs in stage.known)
+            problems = [stage.problem for stage in self.stages if stage.problem and stage.gpus >= 1]
+            problems.append(
+                f"the stages that share a GPU need {gib(least)} ({gib(weights)} of weights), "
+                f"and it has {gib(card)}"
+            )
+        if count is not None and self.gpus > count:
+            problems.insert(0, too_few_gpus(self.gpus, count))
+        return problems
 
     def check(self) -> None:
         """Refuse what cannot fit. For want of GPUs, Ray would wait for ever."""

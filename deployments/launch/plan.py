@@ -45,7 +45,8 @@ def report(plan: ApplicationPlan, limits: Limits) -> Iterator[str]:
     rows = [row for stage in plan.stages for row in _rows(stage, plan.replicas(stage.stage))]
     yield from _table([HEADER, *rows])
     yield ""
-    yield "Sizes are GiB, for one replica on each of its GPUs. Working memory is an estimate."
+    estimate = " on each of its GPUs. Working memory is an estimate" if plan.gpus else ""
+    yield f"Sizes are GiB, for one replica{estimate}."
     if any("?" in row for row in rows):
         yield "? is unknown from the model's config files, and is left out of the plan."
     gpus = f"{math.ceil(plan.gpus)} GPU{'s' * (plan.gpus > 1)}"

@@ -147,10 +147,10 @@ def _check_for_any_gpu(application: dict[str, Any]) -> None:
 def _check_fit(
     application: dict[str, Any], args: Args, models: Sequence[Model], here: bool, card: int | None
 ) -> None:
-    entries = entries_of(application)
-    if not any(gpus_of(entries.get(s, {}), parallel_gpus(models, s)) for s in stages_of(models)):
-        return  # without importing torch
-    hardware = Hardware(card or memory.gpu_bytes(), memory.gpu_count()) if here else Hardware(card)
+    entries, hardware = entries_of(application), Hardware(card)
+    # A server on the CPU does not wait for torch's import.
+    if here and any(gpus_of(entries.get(s, {}), parallel_gpus(models, s)) for s in STAGES):
+        hardware = Hardware(card or memory.gpu_bytes(), memory.gpu_count())
     plan = ApplicationPlan.of(application, models, hardware)
     plan.check()
     for warning in plan.warnings(args.limits):

@@ -6,7 +6,8 @@
 import logging
 import math
 from bisect import bisect_right
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 
 from omni_ray.errors import ConfigError
@@ -37,8 +38,9 @@ class ModelPlan:
     def capacity(self) -> Capacity:
         if not self.needs or self.cache is None:
             return UNPLANNED
-        each = self.needs.stream_cache
-        return Capacity(max(self.cache // each, 1) if each else None, self.needs.max_batch)
+        each, most = self.needs.stream_cache, self.needs.most_cache
+        is_bounded = each and not (most and self.cache >= most)
+        return Capacity(max(self.cache // each, 1) if is_bounded else None, self.needs.max_batch)
 
 
 @dataclass(frozen=True)
@@ -130,7 +132,8 @@ class StagePlan:
 def needs_of(model: Model, runtime: Runtime) -> MemoryNeeds | None:
     """A model's needs in a stage, with its watermark's."""
     try:
-        needs = model.memory(runtime)
+        with _quiet():
+            needs = model.memory(runtime)
     except ConfigError:
         raise
     except Exception as error:  # a model that we cannot size may still run
@@ -138,6 +141,17 @@ def needs_of(model: Model, runtime: Runtime) -> MemoryNeeds | None:
         return None
     is_marked = runtime.stage == "vocoder" and model.watermark
     return with_watermark(needs) if needs and is_marked else needs
+
+
+@contextmanager
+def _quiet() -> Iterator[None]:
+    """Hide transformers' warnings about a config, which loading it will give again."""
+    before = logging.root.manager.disable
+    logging.disable(logging.WARNING)
+    try:
+        yield
+    finally:
+        logging.disable(before)
 
 
 def gpu_shares(stages: Sequence[StagePlan], card: int | None) -> list[float]:
@@ -173,8 +187,7 @@ def _divide(needs: Sequence[MemoryNeeds], room: float) -> list[_Budget]:
     for_caches = sum(map(_least_cache, needs)) + max(spare - headroom, 0)
 
     def caches(thousandths: int) -> list[int]:  # of a stream, so that no memory is left over
-        grown = (n.stream_cache * thousandths // 1000 if n.own_cache is None else 0 for n in needs)
-        return list(map(max, grown, map(_least_cache, needs)))
+        return [_cache_for(thousandths / 1000, each) for each in needs]
 
     count = bisect_right(range(MOST_STREAMS), for_caches, key=lambda count: sum(caches(count))) - 1
     factor = 1 + headroom / max(working, 1)
@@ -182,6 +195,13 @@ def _divide(needs: Sequence[MemoryNeeds], room: float) -> list[_Budget]:
         _Budget(each.weights + each.working * factor + cache, cache)
         for each, cache in zip(needs, caches(count), strict=True)
     ]
+
+
+def _cache_for(streams: float, needs: MemoryNeeds) -> int:
+    if needs.own_cache is not None:
+        return needs.own_cache
+    cache = max(int(streams * needs.stream_cache), needs.least_cache)
+    return min(cache, needs.most_cache or cache)
 
 
 def _with_own_cache(needs: MemoryNeeds, card: int) -> MemoryNeeds:

@@ -16,6 +16,7 @@ class MemoryNeeds:
     typical_stream: str = ""  # what `stream_cache` assumes, such as "2,048 tokens"
     least_cache: int = 0  # with which it can run: for a language model, one whole context
     max_batch: int | None = None  # the streams that it computes at once, if that is bounded
+    most_cache: int | None = None  # with which its streams wait only for a place in the batch
     # The config's own budget, which overrides the plan's: vLLM's `kv_cache_memory_bytes`,
     # or its `gpu_memory_utilization`.
     own_cache: int | None = None

@@ -16,7 +16,7 @@ from omni_ray.runtime import Runtime
 from omni_ray.runtime.memory import MemoryNeeds
 
 SEGMENT_TOKENS, LONGEST_SEGMENT = 768, 8192  # the text and codes of a voice and a segment
-SEGMENT_SECONDS = 12
+CACHED_SECONDS = 8  # on average: a cache grows through a segment of about 14 s
 
 
 def memory(
@@ -32,12 +32,11 @@ def memory(
         shape = DecoderShape(Qwen2Config.from_dict(config | {"vocab_size": codes}), each)
         return decoder_memory(shape, weights, LONGEST_SEGMENT, SEGMENT_TOKENS, options.max_batch)
     flow, hift = partial(CosyFlow, recipe.flow), partial(Hift, recipe.hift, causal=True)
-    dit = recipe.flow.decoder.estimator
-    frame = speech.frame_cache_bytes(dit.depth, dit.heads * dit.dim_head, runtime)
+    each = speech.dit_bytes(options.vocoder_precision, runtime)
     return MemoryNeeds(
-        speech.vocoder_weights(flow, hift, runtime),
+        speech.vocoder_weights(flow, hift, each),
         speech.WORKING,
-        frame * speech.FRAMES_PER_SECOND * (speech.VOICE_SECONDS + SEGMENT_SECONDS),
-        f"a voice of {speech.VOICE_SECONDS} s and a segment of {SEGMENT_SECONDS} s",
+        recipe.flow.cache_bytes_per_frame(each) * speech.FRAMES_PER_SECOND * CACHED_SECONDS,
+        f"{CACHED_SECONDS} s of a segment, in a shared voice",
         least_cache=0,  # a stream that finds no room computes its earlier frames again
     )

@@ -29,6 +29,7 @@ from omni_ray.runtime.memory import MIB, MemoryNeeds
 from omni_ray.weights.modules import skeleton
 
 TALKER_TOKENS = 1024  # 30 s of speech, and its text
+VOICE_SECONDS = 8
 ENCODER_WORKING = 512 * MIB  # it takes one window or slice at a time
 
 
@@ -54,7 +55,7 @@ def memory(layout: MiniLayout, options: MiniOptions, runtime: Runtime) -> Memory
             context = layout.config.tts_config.max_position_embeddings
             return decoder_memory(shape, weights, context, TALKER_TOKENS, batch)
         case "vocoder":
-            return _vocoder(layout, runtime)
+            return _vocoder(layout, speech.dit_bytes(options.vocoder_precision, runtime))
 
 
 def _encoder(layout: MiniLayout, each: int) -> MemoryNeeds:
@@ -65,15 +66,14 @@ def _encoder(layout: MiniLayout, each: int) -> MemoryNeeds:
     return MemoryNeeds(weights, ENCODER_WORKING, cache, "a duplex conversation", cache)
 
 
-def _vocoder(layout: MiniLayout, runtime: Runtime) -> MemoryNeeds:
+def _vocoder(layout: MiniLayout, each: int) -> MemoryNeeds:
     flow, hift = partial(MiniFlow, layout.flow), partial(Hift, HiftShape(), causal=False)
-    dit = layout.flow.decoder.estimator
-    frame = speech.frame_cache_bytes(dit.depth, dit.num_heads * dit.head_dim, runtime)
-    typical = frame * (speech.VOICE_SECONDS * speech.FRAMES_PER_SECOND + TAIL)
+    frame = layout.flow.cache_bytes_per_frame(each)
+    typical = frame * (VOICE_SECONDS * speech.FRAMES_PER_SECOND + TAIL)
     return MemoryNeeds(
-        speech.vocoder_weights(flow, hift, runtime),
+        speech.vocoder_weights(flow, hift, each),
         speech.WORKING + VOICES_KEPT * typical,
         typical,
-        f"a voice of {speech.VOICE_SECONDS} s",
+        f"a voice of {VOICE_SECONDS} s",
         least_cache=frame * (LONGEST_PROMPT * FRAMES_PER_CODE + TAIL),
     )

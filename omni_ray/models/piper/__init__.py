@@ -11,6 +11,7 @@ from omni_ray.checkpoint import Checkpoint
 from omni_ray.config import Name, Settings, parse
 from omni_ray.errors import ConfigError
 from omni_ray.models.base import Model
+from omni_ray.runtime.memory import MemoryNeeds
 from omni_ray.stages import STAGES, ModelSpec, Runtime, Stage, StageName, Task
 
 DEFAULT_VOICE = "en_US-ljspeech-medium"
@@ -67,6 +68,11 @@ class Piper(Model):
 
     def weight_files(self) -> list[str]:
         return sorted({speaker.file for speaker in self.speakers.values()})
+
+    def memory(self, runtime: Runtime) -> MemoryNeeds | None:
+        from omni_ray.models.piper.memory import memory
+
+        return memory(self.speakers.values(), runtime)
 
     def load(self, runtime: Runtime) -> Stage:
         if runtime.stage == "talker":

@@ -8,6 +8,7 @@ from omni_ray.checkpoint import Checkpoint
 from omni_ray.config import Count, Settings, parse
 from omni_ray.engines.base import Precision
 from omni_ray.models.base import Model
+from omni_ray.runtime.memory import MemoryNeeds
 from omni_ray.stages import STAGES, AudioInputSpec, ModelSpec, Runtime, Stage, StageName
 
 SAMPLE_RATE = 16_000
@@ -91,6 +92,11 @@ class Whisper(Model):
 
     def weight_files(self) -> list[str]:
         return self.checkpoint.safetensors()
+
+    def memory(self, runtime: Runtime) -> MemoryNeeds | None:
+        from omni_ray.models.whisper.memory import memory
+
+        return memory(self.checkpoint, self.options, runtime)
 
     def load(self, runtime: Runtime) -> Stage:
         if runtime.stage == "encoder":

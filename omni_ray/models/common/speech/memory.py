@@ -1,24 +1,26 @@
 """The memory of a vocoder that is a flow and HiFT."""
 
-from omni_ray.models.common.memory import Build, weight_bytes
-from omni_ray.models.common.speech.flow import STEPS
-from omni_ray.models.common.speech.shapes import CODES_PER_SECOND, FRAMES_PER_CODE
+from omni_ray.models.common.memory import Build, float_bytes, weight_bytes
+from omni_ray.models.common.speech.shapes import (
+    CODES_PER_SECOND,
+    FRAMES_PER_CODE,
+    GPU_PRECISION,
+    KV_WORKSPACE_BYTES,
+    VocoderPrecision,
+)
 from omni_ray.runtime import Runtime
-from omni_ray.runtime.memory import GIB
+from omni_ray.weights.modules import skeleton
 
 FRAMES_PER_SECOND = CODES_PER_SECOND * FRAMES_PER_CODE
-VOICE_SECONDS = 8  # of a typical reference clip
-WORKING = 2 * GIB
+WORKING = 2 * KV_WORKSPACE_BYTES  # and as much again for activations and graphs
 
 
-def vocoder_weights(flow: Build, hift: Build, runtime: Runtime) -> int:
-    return weight_bytes(flow, _flow_bytes(runtime)) + weight_bytes(hift, 4)
+def dit_bytes(precision: VocoderPrecision | None, runtime: Runtime) -> int:
+    """The size of a number in the flow's DiT. All else is float32."""
+    return float_bytes(precision or (GPU_PRECISION if runtime.gpus else "float32"))
 
 
-def frame_cache_bytes(layers: int, width: int, runtime: Runtime) -> int:
-    """A mel frame's keys and values, with and without guidance, in every solver step."""
-    return STEPS * layers * 2 * 2 * width * _flow_bytes(runtime)
-
-
-def _flow_bytes(runtime: Runtime) -> int:
-    return 2 if runtime.gpus else 4
+def vocoder_weights(build_flow: Build, build_hift: Build, each: int) -> int:
+    flow = skeleton(build_flow)
+    saved = weight_bytes(lambda: flow.decoder, 4 - each)
+    return weight_bytes(lambda: flow, 4) - saved + weight_bytes(build_hift, 4)
