@@ -3,7 +3,7 @@
 import math
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from deployments.launch.entries import Tree, entries_of, gpus_of, parallel_gpus, replicas_of
 from deployments.launch.shares import share_gpus
@@ -38,17 +38,12 @@ class ApplicationPlan:
 
     @classmethod
     def of(
-        cls,
-        application: Tree,
-        models: Sequence[Model],
-        hardware: Hardware,
-        shares: dict[StageName, float] | None = None,
+        cls, application: Tree, models: Sequence[Model], hardware: Hardware
     ) -> "ApplicationPlan":
-        """`shares` replace the application's own `num_gpus`."""
         entries, stages = entries_of(application), []
         for stage in stages_of(models):
             parallel = parallel_gpus(models, stage)
-            gpus = (shares or {}).get(stage) or gpus_of(entries.get(stage, {}), parallel)
+            gpus = gpus_of(entries.get(stage, {}), parallel)
             if gpus < parallel:
                 reserved = f"the {stage}'s `num_gpus` is {gpus:g}"
                 raise ConfigError(f"engine_args ask for {parallel} GPUs, and {reserved}")
@@ -108,19 +103,22 @@ class ApplicationPlan:
         card, count = self.hardware.card, self.hardware.count
         if not card:
             return ""
-        application = {"deployments": list(self.entries.values())}
-        entries = {stage.stage: self.entries.get(stage.stage, {}) for stage in self.stages}
+        placed = [stage for stage in self.stages if stage.gpus]
+        entries = {stage.stage: self.entries.get(stage.stage, {}) for stage in placed}
         candidates: dict[str, dict[StageName, float]] = {}
         for name, gpus in SHARED_LAYOUTS.items():
             with suppress(ConfigError):  # too few for tensor parallelism
-                candidates[f"--layout {name}"] = share_gpus(entries, self.models, gpus, card)
+                candidates[f"--layout {name}"] = share_gpus(
+                    entries, self.models, gpus, card, placed
+                )
         whole = "Whole GPUs for each stage, as in --layout nvidia or rocm,"
-        candidates[whole] = {stage.stage: math.ceil(stage.gpus) for stage in self.stages}
+        candidates[whole] = {stage.stage: math.ceil(stage.gpus) for stage in placed}
         for name, shares in candidates.items():
-            other = ApplicationPlan.of(application, self.models, self.hardware, shares)
+            other = replace(self, stages=[s.with_gpus(shares[s.stage]).fit(card) for s in placed])
             if not any(stage.problem or stage.is_tight for stage in other.stages):
-                lacking = count is not None and other.gpus > count
-                return f"{name} would fit" + f", given {other.gpus:g} such GPUs" * lacking
+                wanted = math.ceil(other.gpus)
+                is_lacking = count is not None and wanted > count
+                return f"{name} would fit" + f", given {wanted} such GPUs" * is_lacking
         return f"No layout has room on GPUs of {gib(card)}: {REMEDIES}"
 
 

@@ -15,11 +15,16 @@ USUAL_SHARES = {"encoder": 0.06, "thinker": 0.78, "talker": 0.12, "vocoder": 0.0
 
 
 def share_gpus(
-    entries: Mapping[StageName, Tree], models: Sequence[Model], count: int, card: int | None
+    entries: Mapping[StageName, Tree],
+    models: Sequence[Model],
+    count: int,
+    card: int | None,
+    sized: Sequence[StagePlan] = (),
 ) -> dict[StageName, float]:
     """Each GPU stage's `num_gpus`. The largest get whole GPUs, and the rest share the last.
 
     Ray packs fractions onto the fullest GPU that has room, so they land together in any order.
+    `sized` are the stages' plans, if the caller has them already.
     """
     given = {stage: gpus for stage, entry in entries.items() if (gpus := gpus_of(entry))}
     stages = list(given) or [stage for stage in entries if _can_use_gpu(models, stage)]
@@ -34,7 +39,9 @@ def share_gpus(
             f"the layout has {count} GPU{'s' * (count > 1)}, and with the parallel sizes in "
             f"engine_args these models need {count - free + bool(rest):g}"
         )
-    plans = {stage: StagePlan.of(models, Runtime(stage, 1, gpus=1)) for stage in rest}
+    if models and not sized:
+        sized = [StagePlan.of(models, Runtime(stage, 1, gpus=1)) for stage in rest]
+    plans = {plan.stage: plan for plan in sized if plan.stage in rest}
     sizes: dict[StageName, float] = {stage: plan.least for stage, plan in plans.items()}
     if not (is_known := bool(models) and all(plan.is_known for plan in plans.values())):
         logger.warning("not every model's memory is known, so the GPU is divided by rule of thumb")

@@ -87,6 +87,12 @@ class StagePlan:
     def capacity(self) -> Capacity:
         return Capacity.least([part.capacity for part in self.models])
 
+    def with_gpus(self, gpus: float) -> "StagePlan":
+        """The same needs, for another share of a GPU. It has yet to be `fit`."""
+        share = min(gpus, 1) / sum(part.on_gpu for part in self.models)
+        parts = (replace(p, share=share, cache=None) if p.on_gpu else p for p in self.models)
+        return StagePlan(self.stage, gpus, tuple(parts))
+
     def fit(self, card: int | None) -> "StagePlan":
         """Divide the stage's share of a GPU of `card` bytes by need."""
         if not card or not self.known:

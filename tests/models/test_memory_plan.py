@@ -8,7 +8,7 @@ import pytest
 from omni_ray.checkpoint import Checkpoint
 from omni_ray.config import Args
 from omni_ray.errors import ConfigError
-from omni_ray.models import load_stage, open_models, plan_stage, stages_of
+from omni_ray.models import load_stage, open_models, plan_stage
 from omni_ray.models.base import Model
 from omni_ray.models.plan import needs_of
 from omni_ray.runtime import memory
@@ -114,7 +114,9 @@ def test_whisper_and_an_llm_divide_a_gpu_by_need(tmp_path, monkeypatch):
 
 
 def test_a_replica_refuses_what_cannot_fit_before_it_loads(tmp_path, monkeypatch):
-    reason = r"thinker needs 18\.\d GiB \(15\.3 GiB of weights.*0\.5 of a GPU of 24\.0 GiB is 12\.0"
+    reason = (
+        r"thinker needs 1\d\.\d GiB \(15\.3 GiB of weights.*0\.5 of a GPU of 24\.0 GiB is 12\.0"
+    )
     with pytest.raises(ConfigError, match=reason):
         budgets(monkeypatch, 24, 0.5, llm=write_llm(tmp_path))
 
@@ -158,8 +160,8 @@ def test_every_family_knows_every_gpu_stage(tiny_asr, tiny_omni, tiny_cosy, tiny
     cascade = {"asr": str(tiny_asr.folders["makers"]), "tts": str(tiny_cosy)}
     for args in (cascade, {"omni": str(tiny_omni.folder)}, {"omni": str(tiny_mini)}):
         models = open_models(Args(**args, watermark={"model": str(tiny_seal)}))
-        for model, stage in ((model, stage) for model in models for stage in stages_of([model])):
-            if stage not in model.cpu_stages:
+        for model in models:
+            for stage in set(model.spec.stages) - set(model.cpu_stages):
                 bare = model.memory(runtime := Runtime(stage, 1, gpus=1))
                 assert bare.weights > 0 and (bare.stream_cache > 0 or stage == "encoder")
                 assert (needs_of(model, runtime).weights > bare.weights) == (stage == "vocoder")

@@ -1,5 +1,7 @@
 """A chat LLM's memory, from its config.json."""
 
+from typing import Any
+
 from transformers import CONFIG_MAPPING, AutoModelForCausalLM
 
 from omni_ray.checkpoint import Checkpoint
@@ -17,5 +19,5 @@ def memory(checkpoint: Checkpoint, options: EngineOptions, runtime: Runtime) -> 
     if whole.get("model_type") not in CONFIG_MAPPING or has_own_file:
         return None
     config = CONFIG_MAPPING[whole["model_type"]].from_dict(whole).get_text_config()
-    build = AutoModelForCausalLM.from_config
+    build: Any = AutoModelForCausalLM.from_config
     return engine_memory(lambda: build(config), config, options, runtime, quantization)

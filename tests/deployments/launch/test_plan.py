@@ -6,6 +6,7 @@ import shutil
 
 import pytest
 import yaml
+from cachetools import cached
 
 from deployments.launch import plan
 from deployments.launch.layouts import find_config
@@ -13,6 +14,7 @@ from deployments.launch.preflight import prepare, read_config
 from omni_ray.checkpoint import Checkpoint
 from omni_ray.cli.parser import build_parser
 from omni_ray.errors import ConfigError
+from omni_ray.models.qwen3_omni import Qwen3Omni
 from omni_ray.runtime import memory
 from omni_ray.runtime.memory import GIB, MIB
 from tests.deployments.launch.test_layouts import entries, gpus, own_config
@@ -41,7 +43,10 @@ def qwen(tmp_path_factory):
         (path := folder / "serve.yaml").write_text(yaml.safe_dump(config))
         return str(path)
 
-    return write
+    with pytest.MonkeyPatch.context() as patch:  # each stage's skeleton is built only once
+        once = cached({}, key=lambda _, runtime: runtime.stage)(Qwen3Omni.memory)
+        patch.setattr(Qwen3Omni, "memory", once)
+        yield write
 
 
 def serve(monkeypatch, path, layout, count, card):
