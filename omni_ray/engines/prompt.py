@@ -27,6 +27,7 @@ class Prompt:
     media: Sequence[MediaEmbeddings] = ()
     wants_states: bool = False
     # Hidden states from the decoder's `state_layer`, set before the first token is yielded.
+    # There is a row for each token, but an engine need fill only the media's.
     states: Array | None = None
 
     def media_within(self, start: int, count: int) -> Iterator[tuple[slice, Array]]:

@@ -13,16 +13,16 @@ from typing import Any
 
 import numpy as np
 from vllm import AsyncEngineArgs, SamplingParams
-from vllm.config import KVTransferConfig
 from vllm.sampling_params import RequestOutputKind
 from vllm.v1.engine.async_llm import AsyncLLM
 from vllm.v1.metrics.loggers import StatLoggerBase
 
-from omni_ray.checkpoint import SHARD_INDEX, TOKENIZER_FILES
 from omni_ray.engines.base import DecoderSpec, EngineOptions
 from omni_ray.engines.channel import TokenChannel
 from omni_ray.engines.prompt import Prompt
 from omni_ray.engines.sampling import GREEDY_BELOW, Sampling, rng_at
+from omni_ray.engines.vllm.arguments import engine_arguments
+from omni_ray.engines.vllm.hidden_states import STATES_PATH
 from omni_ray.engines.vllm.inputs import engine_input
 from omni_ray.errors import ConfigError, StageFailed
 from omni_ray.payload import Array
@@ -30,10 +30,7 @@ from omni_ray.runtime import Runtime
 from omni_ray.runtime.metrics import BATCH_SIZE, COMPUTE_TIME, QUEUE_TIME
 from omni_ray.runtime.pacing import TokenBundler
 
-PROCESSORS = ("preprocessor", "video_preprocessor", "processor")
-FILES = (*TOKENIZER_FILES, SHARD_INDEX, *(f"{name}_config.json" for name in PROCESSORS))
-GPU_MEMORY = 0.9
-STATES_SECONDS = 60
+STATES_SECONDS = 60  # after a request ends, its last step is surely over
 
 
 class VllmEngine:
@@ -65,10 +62,9 @@ class VllmEngine:
             bundler = TokenBundler(channel.deliver)
             try:
                 with self._working():
-                    if prompt.wants_states:
-                        prompt.states = await self._states(prompt)
                     if not sampling.complete(emitted):
-                        async with aclosing(self._tokens(prompt, sampling, emitted)) as steps:
+                        source = self._states_and_tokens if prompt.wants_states else self._tokens
+                        async with aclosing(source(prompt, sampling, emitted)) as steps:
                             async for tokens in steps:
                                 bundler.add(tokens)
                                 self._runtime.activity.stepping(self, True)
@@ -142,70 +138,31 @@ class VllmEngine:
                 if (reason := output.outputs[0].finish_reason) not in (None, "stop", "length"):
                     raise StageFailed(f"vLLM ended the request with '{reason}'")
 
-    async def _states(self, prompt: Prompt) -> Array:
-        """The prompt's hidden states, from a request that only prefills.
-
-        vLLM gives them when a request ends. The real request then hits its prefix cache.
-        """
+    async def _states_and_tokens(
+        self, prompt: Prompt, sampling: Sampling, emitted: Sequence[int]
+    ) -> AsyncGenerator[list[int], None]:
+        """`_tokens`, which also sets `prompt.states`. vLLM writes them before the first token."""
         path = Path(self._scratch.name, f"{uuid.uuid4().hex}.npy")
-        extra = {"kv_transfer_params": {"states_path": str(path)}}
+        extra = {"kv_transfer_params": {STATES_PATH: str(path)}}
         try:
-            async for _ in self._tokens(prompt, Sampling(max_tokens=1), (), **extra):
-                pass
-            return await asyncio.to_thread(_wait_for_states, path)
+            async with aclosing(self._tokens(prompt, sampling, emitted, **extra)) as steps:
+                async for tokens in steps:
+                    if prompt.media and prompt.states is None:
+                        prompt.states = await asyncio.to_thread(_read_states, path, prompt)
+                    yield tokens
         finally:  # if we were cancelled, the file may be yet to come
             self._loop.call_later(STATES_SECONDS, path.unlink, True)
 
 
-def _wait_for_states(path: Path) -> Array:
-    deadline = time.monotonic() + STATES_SECONDS
-    while not path.exists():
-        if time.monotonic() > deadline:
-            raise StageFailed("vLLM did not give the prompt's hidden states")
-        time.sleep(0.002)
-    states: Array = np.load(path)
+def _read_states(path: Path, prompt: Prompt) -> Array:
+    """The file has the media's rows. The text's rows, which nothing reads, are left as zeros."""
+    if not path.exists():
+        raise StageFailed("vLLM did not give the prompt's hidden states")
+    rows = np.load(path)
     path.unlink()
+    states = np.zeros((len(prompt.tokens), rows.shape[1]), np.float32)
+    states[np.concatenate([it.start + np.arange(len(it.rows)) for it in prompt.media])] = rows
     return states
-
-
-def engine_arguments(
-    decoder: DecoderSpec, options: EngineOptions, runtime: Runtime
-) -> dict[str, Any]:
-    """The arguments for `AsyncEngineArgs`. The config's `engine_args` override ours."""
-    if options.precision == "int8":
-        raise ConfigError("for int8 on vllm, use a quantised checkpoint")
-    config = decoder.config.get("text_config") or decoder.config
-    arguments: dict[str, Any] = {
-        "model": str(decoder.checkpoint.gather([*FILES, *decoder.checkpoint.safetensors()])),
-        "dtype": options.precision or "auto",
-        "max_model_len": min(options.context, config.get("max_position_embeddings", 2**31)),
-        "max_num_seqs": options.max_batch,
-        "generation_config": "vllm",  # the model's defaults are already in each request
-        "enable_prompt_embeds": decoder.takes_media and not decoder.mrope,
-        **decoder.vllm_args,
-    }
-    if not options.prefix_tokens:
-        arguments["enable_prefix_caching"] = False
-    if runtime.gpus:
-        arguments["gpu_memory_utilization"] = GPU_MEMORY * runtime.gpu_memory
-    if options.parallel_gpus:
-        arguments["distributed_executor_backend"] = "mp"  # on the GPUs that Serve reserved
-    if decoder.state_layer is not None:
-        if options.engine_args.get("pipeline_parallel_size", 1) > 1:
-            raise ConfigError("hidden states cannot be had with pipeline_parallel_size; use tensor")
-        layers = {"eagle_aux_hidden_state_layer_ids": [decoder.state_layer]}
-        arguments["speculative_config"] = {
-            "method": "extract_hidden_states",
-            "num_speculative_tokens": 1,
-            "draft_model_config": {"hf_config": layers},
-        }
-        module = f"{__package__}.hidden_states"
-        arguments["scheduler_cls"] = f"{module}.NoDrafts"
-        arguments["async_scheduling"] = False  # which would schedule drafts unseen
-        arguments["kv_transfer_config"] = KVTransferConfig(
-            kv_connector="StatesConnector", kv_connector_module_path=module, kv_role="kv_producer"
-        )
-    return arguments | options.engine_args
 
 
 class _VllmStatLogger(StatLoggerBase):

@@ -1,99 +1,118 @@
-"""A vLLM connector that writes a prompt's hidden states to a file, if its request asks.
+"""A vLLM connector that writes the hidden states of a prompt's media to a file, if it asks.
 
-vLLM's `extract_hidden_states` keeps them in a cache of their own. Its example connector saves
-them for every request, and only from a GPU. This runs inside vLLM's processes.
+The model passes one layer's states to `capture` in each step. After a step that prefills media,
+they are copied to a store on the host, which has a row for each slot of the KV cache. So a prefix
+that vLLM finds in its cache has its states too. This runs inside vLLM's processes.
 """
 
 from dataclasses import dataclass, field
-from pathlib import Path
 from typing import Any
 
 import numpy as np
+import torch
 from vllm.distributed import get_tensor_model_parallel_rank
+from vllm.distributed.kv_transfer import get_kv_transfer_group, has_kv_transfer_group
 from vllm.distributed.kv_transfer.kv_connector.v1.base import (
     KVConnectorBase_V1,
     KVConnectorMetadata,
     SupportsHMA,
 )
-from vllm.v1.core.sched.scheduler import Scheduler
-from vllm.v1.kv_cache_interface import HiddenStateCacheSpec
+from vllm.forward_context import get_forward_context
+
+STATE_LAYER = "omni_ray_state_layer"  # in `additional_config`, which keys vLLM's compile cache
+STATES_PATH = "states_path"  # in a request's `kv_transfer_params`
 
 
-class NoDrafts(Scheduler):
-    """A vLLM scheduler that drops the dummy drafts of hidden-state extraction.
-
-    Extraction poses as speculative decoding. Verifying its drafts doubles each step's tokens, and
-    on a CPU gives a running request wrong tokens when several prompts join its batch.
-    """
-
-    def update_draft_token_ids(self, draft_token_ids: Any) -> None:
-        pass
+def capture(states: torch.Tensor) -> None:
+    """Copy a step's states to a fixed buffer. A CUDA graph replays this with the model."""
+    if has_kv_transfer_group():  # not yet, while vLLM profiles
+        get_kv_transfer_group().capture(states)
 
 
 @dataclass
-class _PendingSaves(KVConnectorMetadata):
-    by_request: dict[str, tuple[str, list[int], int]] = field(default_factory=dict)
+class _Step(KVConnectorMetadata):
+    has_media: bool = False
+    saves: dict[str, list[int]] = field(default_factory=dict)  # the slots to write to each path
 
 
 class StatesConnector(KVConnectorBase_V1, SupportsHMA):
-    """Saves a finished request's hidden states to its `states_path`."""
+    """Saves a request's states in the step that ends its prefill, so before its first token."""
 
     def __init__(self, vllm_config: Any, role: Any, kv_cache_config: Any) -> None:
         super().__init__(vllm_config, role, kv_cache_config)
-        groups = kv_cache_config.kv_cache_groups
-        own = [n for n, g in enumerate(groups) if isinstance(g.kv_cache_spec, HiddenStateCacheSpec)]
-        self._group = own[0] if own else 0
-        self._saves = _PendingSaves()
-        self._cache: Any = None
+        (group,) = kv_cache_config.kv_cache_groups
+        self._block_size: int = group.kv_cache_spec.block_size
+        self._prefilling: dict[str, Any] = {}  # the requests with media, by id
+        self._buffer: torch.Tensor | None = None
 
-    @classmethod
-    def get_required_kvcache_layout(cls, vllm_config: Any) -> str:
-        return "LBNHC"
+    @property
+    def requires_kv_delivery(self) -> bool:
+        return False  # a finished request's blocks are not read
 
     # In the scheduler
 
+    def update_state_after_alloc(self, request: Any, blocks: Any, num_external_tokens: int) -> None:
+        """Called when a request starts to run, and again if it resumes after preemption."""
+        if request.mm_features:
+            self._prefilling[request.request_id] = request
+
+    def build_connector_meta(self, scheduler_output: Any) -> _Step:
+        step = _Step()
+        for key, request in list(self._prefilling.items()):
+            if count := scheduler_output.num_scheduled_tokens.get(key):
+                step.has_media = True
+                if request.num_computed_tokens + count >= request.num_prompt_tokens:
+                    del self._prefilling[key]
+                    if path := (request.kv_transfer_params or {}).pop(STATES_PATH, None):
+                        step.saves[path] = self._media_slots(request)
+        return step
+
+    def _media_slots(self, request: Any) -> list[int]:
+        (blocks,), size = self._kv_cache_manager.get_block_ids(request.request_id), self._block_size
+        spans = [feature.mm_position for feature in request.mm_features]
+        positions = sorted(span.offset + n for span in spans for n in range(span.length))
+        return [blocks[position // size] * size + position % size for position in positions]
+
     def request_finished_all_groups(self, request: Any, block_ids: Any) -> tuple[bool, None]:
-        """True keeps the request's blocks until a worker has read them."""
-        path = (request.kv_transfer_params or {}).get("states_path", "")
-        if wanted := bool(path and request.num_output_tokens):
-            blocks = list(block_ids[self._group])
-            self._saves.by_request[request.request_id] = path, blocks, request.num_prompt_tokens
-        return wanted, None
+        self._prefilling.pop(request.request_id, None)
+        return False, None
 
-    def request_finished(self, request: Any, block_ids: list[int]) -> tuple[bool, None]:
-        return self.request_finished_all_groups(request, (block_ids,))
-
-    def build_connector_meta(self, scheduler_output: Any) -> _PendingSaves:
-        saves, self._saves = self._saves, _PendingSaves()
-        return saves
+    request_finished = request_finished_all_groups
 
     def get_num_new_matched_tokens(
         self, request: Any, num_computed_tokens: int
     ) -> tuple[int, bool]:
         return 0, False
 
-    # In each worker
+    # In each worker. Under tensor parallelism all have the same states, and the first keeps them.
 
     def register_kv_caches(self, kv_caches: dict[str, Any]) -> None:
-        (self._cache,) = (cache for name, cache in kv_caches.items() if "cache_only" in name)
+        if get_tensor_model_parallel_rank() == 0:
+            model, device = self._vllm_config.model_config, next(iter(kv_caches.values())).device
+            tokens = self._vllm_config.scheduler_config.max_num_batched_tokens
+            slots = self._kv_cache_config.num_blocks * self._block_size
+            width, dtype = model.get_hidden_size(), model.dtype
+            self._buffer = torch.empty(tokens, width, dtype=dtype, device=device)
+            self._store = torch.empty(slots, width, dtype=dtype, device="cpu")  # paged in by use
 
-    def bind_connector_metadata(self, connector_metadata: _PendingSaves) -> None:
-        super().bind_connector_metadata(connector_metadata)
-        self._saves.by_request |= connector_metadata.by_request
+    def capture(self, states: torch.Tensor) -> None:
+        if self._buffer is not None:  # rows past its end can only be padding
+            self._buffer[: len(states)].copy_(states[: len(self._buffer)])
 
-    def get_finished(self, finished_req_ids: set[str]) -> tuple[set[str], None]:
-        saves, self._saves = self._saves.by_request, _PendingSaves()
-        for path, blocks, count in saves.values() if get_tensor_model_parallel_rank() == 0 else ():
-            # The cache is [blocks, layers, tokens of a block, width], and holds one layer.
-            states = self._cache[blocks, 0].flatten(0, 1)[:count].float().cpu().numpy()
-            np.save(partial := Path(path).with_suffix(".partial.npy"), states)
-            partial.replace(path)
-        return set(saves), None
+    def wait_for_save(self) -> None:
+        """Called after each forward pass, outside any CUDA graph."""
+        step = self._get_connector_metadata()
+        if self._buffer is None or not step.has_media:
+            return
+        slots = next(iter(get_forward_context().slot_mapping.values())).cpu()
+        slots = slots[slots >= 0]  # padding comes last, as -1
+        self._store[slots] = self._buffer[: len(slots)].cpu()
+        for path, wanted in step.saves.items():
+            np.save(path, self._store[wanted].float().numpy())
 
-    # Nothing is loaded, and the model itself fills the cache.
+    # Nothing is loaded, and no layer's keys or values are saved.
 
     def _nothing(self, *args: Any, **options: Any) -> None:
         pass
 
-    start_load_kv = wait_for_layer_load = save_kv_layer = wait_for_save = _nothing
-    update_state_after_alloc = _nothing
+    start_load_kv = wait_for_layer_load = save_kv_layer = _nothing

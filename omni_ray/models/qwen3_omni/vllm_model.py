@@ -8,9 +8,25 @@ from typing import Any
 import torch
 from vllm.model_executor.models import qwen3_omni_moe_thinker
 
+from omni_ray.engines.vllm.hidden_states import STATE_LAYER, capture
+
 
 class EmbeddedThinker(qwen3_omni_moe_thinker.Qwen3OmniMoeThinkerForConditionalGeneration):
     """Takes embeddings and M-RoPE positions as they are, from each multimodal item."""
+
+    def __init__(self, *, vllm_config: Any, prefix: str = "") -> None:
+        super().__init__(vllm_config=vllm_config, prefix=prefix)
+        if (layer := vllm_config.additional_config.get(STATE_LAYER)) is not None:
+            self.set_aux_hidden_state_layers((layer,))
+        self._gives_states = layer is not None
+
+    def forward(self, input_ids: Any, positions: Any, *args: Any, **options: Any) -> Any:
+        """Run the compiled decoder, and pass on the hidden states that the talker reads."""
+        output = super().forward(input_ids, positions, *args, **options)
+        if self._gives_states:
+            output, (states,) = output
+            capture(states)
+        return output
 
     def embed_multimodal(self, **items: Any) -> list[torch.Tensor]:
         return list(items["rows"])

@@ -16,7 +16,7 @@ from omni_ray.runtime.streams import stream_of
 from tests.e2e.servers import serve_run
 from tests.scripted import collect
 from tests.support import LLM, Recorder, error_of, serving, until
-from tests.tiny.requests import CONVERSATIONS, OPTIONS, ask, assert_same, sound
+from tests.tiny.requests import CONVERSATIONS, OPTIONS, TOKENS, ask, assert_same, sound
 
 pytestmark = pytest.mark.timeout(1200)
 VLLM = {
@@ -33,14 +33,22 @@ def engines():
 
 
 @contextmanager
-def on_vllm(role, folder, metrics=None, **options):
+def ending_engines():
+    """End the processes that vLLM starts within this block."""
     before = set(psutil.Process().children(recursive=True))
     try:
-        yield load_pipeline(Args(**{role: {"model": str(folder), **options, **VLLM}}), metrics)
+        yield
     finally:
-        for process in set(engines()) - before:
+        for engine in set(engines()) - before:
             with suppress(psutil.NoSuchProcess):
-                process.kill()
+                for process in [*engine.children(), engine]:
+                    process.kill()
+
+
+@contextmanager
+def on_vllm(role, folder, metrics=None, **options):
+    with ending_engines():
+        yield load_pipeline(Args(**{role: {"model": str(folder), **options, **VLLM}}), metrics)
 
 
 @pytest.mark.smoke
@@ -102,6 +110,11 @@ def test_qwen3_omni_sees_hears_and_speaks_as_the_torch_engine_does(tiny_omni, om
             answers = pool.map(lambda name: ask(server, name), CONVERSATIONS)
         for name, answer in zip(CONVERSATIONS, answers, strict=True):
             assert_same(answer, omni_answers[name])
+        # Only the likeliest token passes this `min_p`.
+        answer = ask(server, "audio", temperature=2, extra_body={"min_p": 1})
+        assert_same(answer, omni_answers["audio"])
+        text, audio = ask(server, "image", logit_bias={str(tiny_omni.id("7")): 100})
+        assert (text, len(audio) > 0) == ("7" * TOKENS, True)
 
 
 async def test_qwen3_omni_bursts_of_prompts_do_not_change_a_running_reply(tiny_omni):
