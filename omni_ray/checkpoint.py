@@ -45,7 +45,7 @@ class Checkpoint:
         if folder.is_dir():
             return cls(name, _files_in(folder), folder=folder.resolve())
         if folder.exists() or name.startswith(("/", ".", "~")):
-            raise ConfigError(f"'{name}' is not a folder")
+            raise ConfigError(f"'{name}' is not a folder{gguf_hint([name])}")
         return cls(name, _files_on_hub(name, revision), revision=revision)
 
     def path(self, file: str) -> Path:
@@ -92,11 +92,19 @@ class Checkpoint:
             return ["model.safetensors"]
         if SHARD_INDEX in self.files:
             return sorted(set(self.json(SHARD_INDEX)["weight_map"].values()))
-        raise ConfigError(f"'{self.name}' has no model.safetensors, whole or in shards")
+        problem = "has no model.safetensors, whole or in shards"
+        raise ConfigError(f"'{self.name}' {problem}{gguf_hint(self.files)}")
 
     def open_tensors(self, file: str, framework: str) -> Any:
         """Open one of its safetensors files."""
         return safe_open(self.path(file), framework)
+
+
+def gguf_hint(names: Iterable[str]) -> str:
+    """The end of an error message, if one of these names is a GGUF file's or `repo-GGUF:tag`."""
+    if not any(name.lower().partition(":")[0].endswith("gguf") for name in names):
+        return ""
+    return "; GGUF is llama.cpp's format, so use the safetensors model that it was made from"
 
 
 class _LoggedProgress(tqdm):  # type: ignore[misc]
@@ -123,7 +131,7 @@ def _files_on_hub(name: str, revision: str | None) -> frozenset[str]:
         info = hub.model_info(name, revision=revision, timeout=20)
         return frozenset(file.rfilename for file in info.siblings or ())
     except HFValidationError:
-        raise ConfigError(f"'{name}' is neither a folder nor a hub id") from None
+        raise ConfigError(f"'{name}' is neither a folder nor a hub id{gguf_hint([name])}") from None
     except HUB_ERRORS as error:
         if cached := _cached_snapshot(name, revision):
             return _files_in(cached)

@@ -1,8 +1,10 @@
 """Chooses and loads the engine for a decoder: vLLM, torch or ONNX Runtime."""
 
+from omni_ray.checkpoint import Checkpoint
 from omni_ray.engines.base import DecoderSpec, Engine, EngineOptions
 from omni_ray.errors import ConfigError
 from omni_ray.runtime import Runtime
+from omni_ray.weights.formats import require_runnable
 
 
 def load_engine(decoder: DecoderSpec, options: EngineOptions, runtime: Runtime) -> Engine:
@@ -11,14 +13,14 @@ def load_engine(decoder: DecoderSpec, options: EngineOptions, runtime: Runtime) 
     from omni_ray.engines.onnx.decoder_graph import unsupported
     from omni_ray.engines.scheduler import Runner, Scheduler
 
+    if uses_vllm(options, runtime):
+        return _vllm(decoder, options, runtime)
+    require_runnable(decoder.checkpoint)
     obstacle = "it runs only on the CPU" if runtime.gpus else unsupported(decoder.config)
     if options.precision not in (None, "int8", "float32"):
         obstacle = obstacle or f"it has no {options.precision}"
-    default = "vllm" if runtime.gpus or options.engine_args else "torch" if obstacle else "onnx"
     runner: Runner
-    match options.engine or default:
-        case "vllm":
-            return _vllm(decoder, options, runtime)
+    match options.engine or ("torch" if obstacle else "onnx"):
         case "torch":
             from omni_ray.engines.torch.runner import torch_runner
 
@@ -30,6 +32,20 @@ def load_engine(decoder: DecoderSpec, options: EngineOptions, runtime: Runtime) 
 
             runner = OnnxRunner(decoder, options, runtime)
     return Scheduler(runner, runtime, options.max_batch or 16)
+
+
+def check_quantisation(
+    checkpoint: Checkpoint, options: EngineOptions, runtime: Runtime, decoder: tuple[str, ...]
+) -> None:
+    """Refuse what a thinker's engine cannot run. `decoder` are the prefixes of its tensors."""
+    if runtime.stage == "thinker":
+        require_runnable(checkpoint, on_vllm=decoder if uses_vllm(options, runtime) else ())
+
+
+def uses_vllm(options: EngineOptions, runtime: Runtime) -> bool:
+    if options.engine:
+        return options.engine == "vllm"
+    return bool(runtime.gpus or options.engine_args)
 
 
 def _vllm(decoder: DecoderSpec, options: EngineOptions, runtime: Runtime) -> Engine:

@@ -6,7 +6,7 @@ from dataclasses import replace
 from functools import partial
 from typing import TYPE_CHECKING
 
-from omni_ray.checkpoint import Checkpoint
+from omni_ray.checkpoint import Checkpoint, gguf_hint
 from omni_ray.config import Args, ModelConfig, Role
 from omni_ray.errors import ConfigError
 from omni_ray.models import registry
@@ -109,4 +109,5 @@ def _open(role: Role, config: ModelConfig) -> Model:
         if family.recognises(checkpoint):
             raise ConfigError(f"'{config.model}' is {family.title}; put it under {its_role}")
     expected = " or ".join(family.title for family in fitting)
-    raise ConfigError(f"the files of '{config.model}' are not those of {expected}")
+    hint = gguf_hint(checkpoint.files)
+    raise ConfigError(f"the files of '{config.model}' are not those of {expected}{hint}")

@@ -41,6 +41,10 @@ class Model(ABC):
         """The GPUs that its options demand for a stage."""
         return 0
 
+    def check_weights(self, runtime: Runtime) -> None:
+        """Refuse weights that `load` could not read there. Called before they are downloaded."""
+        return
+
     def memory(self, runtime: Runtime) -> MemoryNeeds | None:
         """What `load` would need, from config files alone. None if that is unknown."""
         return None

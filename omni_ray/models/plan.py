@@ -63,6 +63,7 @@ class StagePlan:
             names = " and ".join(f"'{model.spec.name}'" for model in present)
             raise ConfigError(f"the {stage} has a GPU, but {names} can use only the CPU")
         for model in present:
+            model.check_weights(runtime)
             if model in on_gpu:
                 share = min(runtime.gpus, 1) / len(on_gpu)
                 parts.append(ModelPlan(model, True, needs_of(model, runtime), share))

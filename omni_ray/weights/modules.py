@@ -10,6 +10,7 @@ from torch.nn.modules.module import register_module_parameter_registration_hook
 from omni_ray.checkpoint import Checkpoint
 from omni_ray.errors import ConfigError
 from omni_ray.runtime.device import Placement
+from omni_ray.weights.formats import FP8_EXTRAS
 from omni_ray.weights.safetensors import Weights, missing_tensors, unknown_tensors
 
 
@@ -68,13 +69,12 @@ def require_all(module: nn.Module, weights: Weights, unused: Sequence[str] | Non
     def is_unexpected(name: str) -> bool:
         if unused is None or name in known or not name.startswith(own_prefixes):
             return False
-        return not any(part in name for part in unused)
-
-    def shape_of(name: str) -> Any:
-        return weights.sliced(name).get_shape()
+        return not name.endswith(FP8_EXTRAS) and not any(part in name for part in unused)
 
     expected = dict(part for pair in module.named_parameters() for part in stored_parts(*pair))
-    stored = weights.stored_names
+    weights.require(expected)  # before any more shards are fetched
+    weights.refuse_quantised(expected)  # or a packed tensor would be called misshapen
+    stored, shape_of = weights.stored_names, weights.shape
     check_tensors(weights.model, expected, stored, shape_of, is_unexpected, weights.stored_name)
 
 

@@ -15,6 +15,7 @@ NORMED = {
     ".weight_g": ".weight_v",
     ".parametrizations.weight.original0": ".parametrizations.weight.original1",
 }
+FLOAT_DTYPES = (torch.float64, torch.float32, torch.float16, torch.bfloat16)
 Tensors = dict[str, torch.Tensor]
 
 
@@ -58,6 +59,10 @@ def load_tensors(
     """Load a module's state dict. A leftover tensor is an error, unless it ends with `unused`."""
     module = skeleton(build)
     expected = module.state_dict()
+    for name in expected.keys() & tensors.keys():
+        stored = tensors[name].dtype
+        if expected[name].is_floating_point() and stored not in FLOAT_DTYPES:
+            raise ConfigError(f"'{source}' is quantised, and {name} cannot be read: it is {stored}")
     check_tensors(
         source,
         expected,

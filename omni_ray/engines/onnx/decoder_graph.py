@@ -20,8 +20,6 @@ def unsupported(config: Mapping[str, Any]) -> str | None:
     rope = config.get("rope_parameters") or config.get("rope_scaling") or {}
     if config.get("model_type") not in ARCHITECTURES:
         return f"it runs only {', '.join(ARCHITECTURES)}"
-    if config.get("quantization_config"):
-        return "its weights are already quantised"
     if config.get("hidden_act", "silu") != "silu":
         return "its activation is not SiLU"
     if config.get("sliding_window") and config.get("use_sliding_window", True):

@@ -5,14 +5,16 @@ from typing import Any
 from vllm.config import KVTransferConfig
 from vllm.platforms import current_platform
 
-from omni_ray.checkpoint import SHARD_INDEX, TOKENIZER_FILES
+from omni_ray.checkpoint import SHARD_INDEX, TOKENIZER_FILES, Checkpoint
 from omni_ray.engines.base import DecoderSpec, EngineOptions
 from omni_ray.engines.vllm import hidden_states
 from omni_ray.errors import ConfigError
 from omni_ray.runtime import Runtime
+from omni_ray.weights.formats import CONFIG_FILES, is_weight, quantisation_of, require_runnable
+from omni_ray.weights.safetensors import Weights
 
 PROCESSORS = ("preprocessor", "video_preprocessor", "processor")
-FILES = (*TOKENIZER_FILES, SHARD_INDEX, *(f"{name}_config.json" for name in PROCESSORS))
+FILES = (*TOKENIZER_FILES, *CONFIG_FILES, SHARD_INDEX, *(f"{it}_config.json" for it in PROCESSORS))
 GPU_MEMORY = 0.9
 # With a cache of a given size, vLLM uses the utilization only to demand that much free memory.
 # The plan has checked the fit, and other stages may have loaded on the card already.
@@ -31,6 +33,7 @@ def engine_arguments(
         raise ConfigError("for int8 on vllm, use a quantised checkpoint")
     config, given = decoder.config.get("text_config") or decoder.config, options.engine_args
     states = {} if decoder.state_layer is None else _states(decoder.state_layer, given)
+    _check_quantisation(decoder.checkpoint, given)
     arguments: dict[str, Any] = {
         "model": str(decoder.checkpoint.gather([*FILES, *decoder.checkpoint.safetensors()])),
         "dtype": options.precision or "auto",
@@ -38,6 +41,7 @@ def engine_arguments(
         "max_num_seqs": options.max_batch,
         "generation_config": "vllm",  # the model's defaults are already in each request
         "enable_prompt_embeds": decoder.takes_media and not decoder.mrope,
+        "allow_deprecated_quantization": True,  # which fbgemm's FP8 is
         **decoder.vllm_args,
         **_memory(runtime, given),
     }
@@ -51,6 +55,18 @@ def engine_arguments(
         # Inductor would fuse the Q and K norms into M-RoPE, which changes Qwen3-Omni's speech.
         arguments["compilation_config"] = {"custom_ops": ["+rotary_embedding"], **compilation}
     return arguments
+
+
+def _check_quantisation(checkpoint: Checkpoint, given: dict[str, Any]) -> None:
+    """Refuse quantised tensors that no config describes. vLLM would cast them, with no scales."""
+    require_runnable(checkpoint, on_vllm=("",))
+    if quantisation_of(checkpoint) or given.keys() & {"quantization", "hf_overrides"}:
+        return
+    weights = Weights(checkpoint)
+    for name in sorted(filter(is_weight, weights.stored_names)):
+        if not weights.is_float(name):
+            problem = f"{name} is quantised, and no quantization_config says how"
+            raise ConfigError(f"in '{checkpoint.name}', {problem}")
 
 
 def _memory(runtime: Runtime, given: dict[str, Any]) -> dict[str, Any]:

@@ -30,7 +30,7 @@ def capture(states: torch.Tensor) -> None:
 
 
 @dataclass
-class _Step(KVConnectorMetadata):
+class _StatesStep(KVConnectorMetadata):
     has_media: bool = False
     saves: dict[str, list[int]] = field(default_factory=dict)  # the slots to write to each path
 
@@ -56,8 +56,8 @@ class StatesConnector(KVConnectorBase_V1, SupportsHMA):
         if request.mm_features:
             self._prefilling[request.request_id] = request
 
-    def build_connector_meta(self, scheduler_output: Any) -> _Step:
-        step = _Step()
+    def build_connector_meta(self, scheduler_output: Any) -> _StatesStep:
+        step = _StatesStep()
         for key, request in list(self._prefilling.items()):
             if count := scheduler_output.num_scheduled_tokens.get(key):
                 step.has_media = True

@@ -1,9 +1,11 @@
-"""Any causal language model with a chat template. It is a thinker and nothing else."""
+"""Any causal language model with a chat template. It is a thinker, and reads only text."""
 
 from omni_ray.checkpoint import Checkpoint
 from omni_ray.config import parse
 from omni_ray.engines.base import EngineOptions
+from omni_ray.engines.factory import check_quantisation
 from omni_ray.models.base import Model
+from omni_ray.models.chat_llm.decoder import is_causal_lm, is_vision_lm, text_config
 from omni_ray.models.common.templates import chat_templates, supports_tools
 from omni_ray.runtime.memory import MemoryNeeds
 from omni_ray.stages import ModelSpec, Runtime, Stage, StageName
@@ -17,11 +19,13 @@ class ChatLLM(Model):
 
     @staticmethod
     def recognises(checkpoint: Checkpoint) -> bool:
-        architectures = checkpoint.optional_json("config.json").get("architectures") or ()
-        return any(str(name).endswith(("ForCausalLM", "LMHeadModel")) for name in architectures)
+        config = checkpoint.optional_json("config.json")
+        return is_causal_lm(config) or is_vision_lm(config)
 
     def describe(self, where: str) -> ModelSpec:
         self.options = parse(EngineOptions, self.config.options, where)
+        if is_vision_lm(self.checkpoint.json("config.json")):
+            text_config(self.checkpoint)  # refuses what has no text model of its own
         self.templates = chat_templates(self.checkpoint)
         tools = supports_tools(self.templates)
         return ModelSpec(self.checkpoint.name, {"chat": ("thinker",)}, tools=tools)
@@ -31,6 +35,9 @@ class ChatLLM(Model):
 
     def gpus(self, stage: StageName) -> int:
         return self.options.parallel_gpus if stage == "thinker" else 0
+
+    def check_weights(self, runtime: Runtime) -> None:
+        check_quantisation(self.checkpoint, self.options, runtime, ("",))
 
     def memory(self, runtime: Runtime) -> MemoryNeeds | None:
         from omni_ray.models.chat_llm.memory import memory

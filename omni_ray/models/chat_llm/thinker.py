@@ -4,10 +4,11 @@ from collections.abc import AsyncIterator, Mapping
 from contextlib import aclosing
 
 from omni_ray.checkpoint import Checkpoint
-from omni_ray.engines.base import DecoderSpec, EngineOptions
+from omni_ray.engines.base import EngineOptions
 from omni_ray.engines.factory import load_engine
 from omni_ray.engines.prompt import Prompt
 from omni_ray.messages import ChatOptions, EncodedMedia, ReplyChunk, Stream
+from omni_ray.models.chat_llm.decoder import decoder_of
 from omni_ray.models.common.chat import ChatGenerator
 from omni_ray.models.common.prompt_builder import PromptBuilder
 from omni_ray.stages import Call, Runtime, Thinker
@@ -23,9 +24,10 @@ class ChatThinker(Thinker):
         templates: Mapping[str, str],
         runtime: Runtime,
     ) -> None:
-        builder = PromptBuilder(checkpoint, templates, enable_thinking=False)  # or it is spoken
-        decoder = DecoderSpec(checkpoint, checkpoint.json("config.json"))
-        self._generator = ChatGenerator(checkpoint, builder, load_engine(decoder, options, runtime))
+        # Reasoning is never shown, and a caller would wait through it.
+        builder = PromptBuilder(checkpoint, templates, enable_thinking=False)
+        engine = load_engine(decoder_of(checkpoint), options, runtime)
+        self._generator = ChatGenerator(checkpoint, builder, engine)
 
     async def chat(
         self, call: Call, options: ChatOptions, media: AsyncIterator[EncodedMedia]

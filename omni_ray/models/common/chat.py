@@ -15,7 +15,8 @@ from omni_ray.errors import ContextTooLong, InvalidRequest
 from omni_ray.messages import ChatOptions, ReplyChunk, Stream, ToolInvocation
 from omni_ray.models.common.prompt_builder import PromptBuilder, RenderedPrompt
 from omni_ray.stages import Call
-from omni_ray.text.reply import CALL_OPENERS, ReplyParser
+from omni_ray.text.reasoning import THINK_MARKS, ReasoningFilter
+from omni_ray.text.reply import CALL_OPENERS, ParsedToolCall, ReplyParser
 
 # OpenAI's default of 1 makes small models ramble.
 TEMPERATURE = 0.7
@@ -27,6 +28,7 @@ class GeneratedChunk(ReplyChunk):
     """A reply's chunk, with what an omni thinker needs to feed its talker."""
 
     shown: int  # the tokens so far whose text has all been sent
+    reasoning: int = 0  # the first tokens, which are a think block and must not be spoken
     complete: bool = False  # the engine will give no more
 
 
@@ -44,12 +46,16 @@ class ChatGenerator:
         generation = checkpoint.optional_json("generation_config.json")
         given = {key: generation[key] for key in MODEL_DEFAULTS if generation.get(key) is not None}
         self._defaults = {"temperature": TEMPERATURE} | given
-        eos = [generation.get("eos_token_id"), checkpoint.json("config.json").get("eos_token_id")]
+        config = checkpoint.json("config.json")
+        sources = (generation, config, config.get("text_config") or {})
+        eos = [source.get("eos_token_id") for source in sources]
         self.stop_tokens = _flatten([*eos, *ends, prompter.tokenizer.eos_token_id])
         self._tokenizer = prompter.tokenizer.backend_tokenizer
         added = self._tokenizer.get_added_tokens_decoder().items()
         special = {n for n, token in added if token.special and token.content not in CALL_OPENERS}
         self._hidden_tokens = self.stop_tokens | special
+        marks = {*THINK_MARKS, *THINK_MARKS.values()}
+        self._think_tokens = frozenset(n for n, token in added if token.content in marks)
 
     async def render(self, call: Call) -> RenderedPrompt:
         """Apply the chat template and tokenise, off the event loop."""
@@ -66,7 +72,9 @@ class ChatGenerator:
         if emitted and emitted[-1].finish_reason:
             return
         sampling = self._sampling(options, call.seed, len(prompt.tokens))
-        reply = _Detokeniser(self._tokenizer, self._hidden_tokens, rendered, options.stop)
+        reply = _Detokeniser(
+            self._tokenizer, self._hidden_tokens, self._think_tokens, rendered, options.stop
+        )
         for chunk in emitted:
             reply.add(chunk.tokens)
         if not reply.parser.stopped:
@@ -79,11 +87,12 @@ class ChatGenerator:
                         text=text,
                         tokens=reply.tokens[offset:],
                         shown=reply.shown,
+                        reasoning=reply.reasoning,
                         complete=sampling.complete(reply.tokens),
                     )
                     if reply.parser.stopped:
                         break
-        rest, calls = reply.parser.finish()
+        rest, calls = reply.finish()
         invocations = [ToolInvocation(name=it.name, arguments=it.arguments) for it in calls]
         stopped = reply.parser.stopped or reply.tokens[-1] in self.stop_tokens
         yield GeneratedChunk(
@@ -92,6 +101,7 @@ class ChatGenerator:
             tokens=(),
             complete=sampling.complete(reply.tokens),
             shown=reply.shown if calls or reply.parser.stopped else len(reply.tokens),
+            reasoning=reply.reasoning,
             tool_calls=invocations or None,
             finish_reason="tool_calls" if calls else "stop" if stopped else "length",
             prompt_tokens=len(prompt.tokens),
@@ -119,13 +129,19 @@ class ChatGenerator:
 
 class _Detokeniser:
     def __init__(
-        self, tokenizer: Any, hidden: frozenset[int], rendered: RenderedPrompt, stops: Sequence[str]
+        self,
+        tokenizer: Any,
+        hidden: frozenset[int],
+        think_marks: frozenset[int],
+        rendered: RenderedPrompt,
+        stops: Sequence[str],
     ) -> None:
         self.tokens: list[int] = []
-        self.shown = 0
+        self.shown = self.reasoning = 0
         self.parser = ReplyParser(stops, rendered.tools)
-        self.parser.feed(rendered.prefill)
-        self._tokenizer, self._hidden_tokens = tokenizer, hidden
+        self._filter = ReasoningFilter(rendered.think_closer)
+        self.parser.feed(self._filter.feed(rendered.prefill))
+        self._tokenizer, self._hidden_tokens, self._think_marks = tokenizer, hidden, think_marks
         self._decoder = DecodeStream(skip_special_tokens=False)
 
     def add(self, tokens: Sequence[int]) -> str:
@@ -133,13 +149,23 @@ class _Detokeniser:
         text = ""
         for token in tokens:
             self.tokens.append(token)
-            if token not in self._hidden_tokens:
-                text += self.parser.feed(self._decoder.step(self._tokenizer, token) or "")
+            is_mark = token in self._think_marks and not self._filter.answering
+            if is_mark or token not in self._hidden_tokens:
+                piece = self._decoder.step(self._tokenizer, token) or ""
+                text += self.parser.feed(self._filter.feed(piece))
+                if self._filter.thinking or (piece and self._filter.dropped_all):
+                    self.reasoning = len(self.tokens)
             if self.parser.stopped:
                 break
-            if not self.parser.holding:
+            if not (self.parser.holding or self._filter.holding):
                 self.shown = len(self.tokens)
         return text
+
+    def finish(self) -> tuple[str, list[ParsedToolCall]]:
+        """The rest of the text, and the tool calls."""
+        text = self.parser.feed(self._filter.finish())
+        rest, calls = self.parser.finish()
+        return text + rest, calls
 
 
 def _flatten(tokens: list[int | list[int] | None]) -> frozenset[int]:

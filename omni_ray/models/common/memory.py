@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from omni_ray.engines.base import EngineOptions
+from omni_ray.engines.factory import uses_vllm
 from omni_ray.models.common.quantised_size import QuantisedSize
 from omni_ray.runtime import Runtime
 from omni_ray.runtime.memory import GIB, MIB, MemoryNeeds
@@ -90,12 +91,6 @@ def decoder_memory(
     working = TORCH_GRAPHS + shape.activation_bytes(max_batch) + (kept and shape.cache_bytes(kept))
     stream, least = shape.cache_bytes(typical), shape.cache_bytes(context + BLOCK_SLACK)
     return MemoryNeeds(weights, working, stream, f"{typical:,} tokens", least, max_batch)
-
-
-def uses_vllm(options: EngineOptions, runtime: Runtime) -> bool:
-    if options.engine:
-        return options.engine == "vllm"
-    return bool(runtime.gpus or options.engine_args)
 
 
 def engine_memory(

@@ -11,6 +11,7 @@ from transformers import AutoTokenizer
 from omni_ray.checkpoint import TOKENIZER_FILES, Checkpoint
 from omni_ray.errors import InvalidRequest
 from omni_ray.messages import Conversation
+from omni_ray.text.reasoning import unclosed_block
 from omni_ray.text.reply import CALL_OPENERS
 from omni_ray.text.tokens import SafeTokenizer
 
@@ -20,6 +21,7 @@ class RenderedPrompt:
     tokens: list[int]
     tools: frozenset[str]
     prefill: str  # the start of the reply, written for the model to force a tool call
+    think_closer: str = ""  # the mark that ends a think block which the template has opened
 
 
 class PromptBuilder:
@@ -38,30 +40,40 @@ class PromptBuilder:
         self._templates, self._switches = templates, switches
         self.build({"messages": [{"role": "user", "content": "Hello"}]})  # compiles the template
 
-    def build(self, conversation: Conversation | str) -> RenderedPrompt:
-        """Apply the chat template. A string is the conversation as it travels, in JSON."""
+    def build(self, conversation: Conversation | str, may_reason: bool = True) -> RenderedPrompt:
+        """Apply the chat template. A string is the conversation as it travels, in JSON.
+
+        Without `may_reason`, or with a forced tool call, the reply starts after any think block.
+        """
         values: Any = json.loads(conversation) if isinstance(conversation, str) else conversation
         tools = frozenset(tool["function"]["name"] for tool in values.get("tools") or ())
         template = self._templates.get("tool_use" if tools else "default")
         template = template or self._templates["default"]
         prefill = _forced_call(template, values.get("must_call"))
+        switches = self._switches if may_reason else self._switches | {"enable_thinking": False}
+        closer = ""
 
         def render(values: dict[str, Any]) -> str:
+            nonlocal closer
             text: str = self.tokenizer.apply_chat_template(
                 values["messages"],
                 tools=values.get("tools") or None,
                 chat_template=template,
                 add_generation_prompt=True,
                 tokenize=False,
-                **self._switches,
+                **switches,
             )
+            closer = unclosed_block(text)
+            if closer and (prefill or not may_reason):
+                text, closer = f"{text}\n{closer}\n\n", ""
             return text + prefill
 
         try:
-            return RenderedPrompt(self.safe.templated(render, values), tools, prefill)
+            tokens = self.safe.templated(render, values)
         except (TemplateError, TypeError, ValueError) as error:
             problem = f"the model's chat template refuses these messages: {error}"
             raise InvalidRequest(problem, "messages") from None
+        return RenderedPrompt(tokens, tools, prefill, closer)
 
 
 def _forced_call(template: str, must_call: str | bool | None) -> str:

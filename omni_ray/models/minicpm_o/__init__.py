@@ -23,6 +23,7 @@ from omni_ray.stages import (
     Sample,
     Stage,
 )
+from omni_ray.weights.formats import require_runnable
 
 Temperature = Annotated[float, Field(ge=0, le=2, strict=True)]
 
@@ -97,6 +98,9 @@ class MiniCpmO(Model):
         from omni_ray.models.minicpm_o.memory import memory
 
         return memory(self.layout, self.options, runtime)
+
+    def check_weights(self, runtime: Runtime) -> None:
+        require_runnable(self.checkpoint)
 
     def load(self, runtime: Runtime) -> Stage:
         from omni_ray.models.minicpm_o import encoder, talker, thinker, vocoder

@@ -80,7 +80,7 @@ class MiniThinker(Transcriber):
                     yield chunk
                     continue
                 output += chunk.tokens
-                positions, shown = range(shown, chunk.shown), chunk.shown
+                positions, shown = range(max(shown, chunk.reasoning), chunk.shown), chunk.shown
                 kept = [n for n in positions if output[n] not in self._generator.stop_tokens]
                 states = self._text_states([output[n] for n in kept], [hidden[n] for n in kept])
                 yield chunk.carrying(states).carrying(Chunk(ends=chunk.finish_reason is not None))

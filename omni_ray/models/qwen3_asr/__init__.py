@@ -3,6 +3,7 @@
 from omni_ray.checkpoint import Checkpoint
 from omni_ray.config import parse
 from omni_ray.engines.base import EngineOptions
+from omni_ray.engines.factory import check_quantisation
 from omni_ray.models.base import Model
 from omni_ray.models.qwen3_asr.layout import LANGUAGES, AsrLayout
 from omni_ray.runtime.memory import MemoryNeeds
@@ -29,6 +30,10 @@ class Qwen3ASR(Model):
 
     def gpus(self, stage: StageName) -> int:
         return self.options.parallel_gpus if stage == "thinker" else 0
+
+    def check_weights(self, runtime: Runtime) -> None:
+        decoder = tuple(self.layout.names.get(name, name) for name in ("model.", "lm_head."))
+        check_quantisation(self.checkpoint, self.options, runtime, decoder)
 
     def memory(self, runtime: Runtime) -> MemoryNeeds | None:
         from omni_ray.models.qwen3_asr.memory import memory

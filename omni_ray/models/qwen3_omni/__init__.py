@@ -1,12 +1,14 @@
 """Qwen3-Omni: audio and vision towers, a thinker, a talker with its code predictor, code2wav."""
 
-from typing import Annotated
+from collections.abc import Mapping
+from typing import Annotated, Any
 
 from pydantic import Field
 
 from omni_ray.checkpoint import Checkpoint
 from omni_ray.config import Count, parse
 from omni_ray.engines.base import EngineOptions
+from omni_ray.engines.factory import check_quantisation
 from omni_ray.messages import StageName, Task
 from omni_ray.models.base import Model
 from omni_ray.models.common.templates import chat_templates, supports_tools
@@ -22,6 +24,11 @@ LANGUAGES = dict(entry.split() for entry in _NAMED.split(","))
 DEFAULT_SPEAKER = "ethan"
 AUDIO_TOKENS_PER_SECOND = 13
 Pixels = Annotated[Count, Field(ge=4096)]
+
+
+def speaks(config: Mapping[str, Any]) -> bool:
+    """Whether a config.json has a talker. Those of Thinking and Captioner have none."""
+    return bool(config.get("enable_audio_output", True) and config.get("talker_config"))
 
 
 class OmniOptions(EngineOptions):
@@ -60,7 +67,7 @@ class Qwen3Omni(Model):
         )
         routes: dict[Task, tuple[StageName, ...]] = {"transcribe": STAGES[:2], "chat": STAGES[:2]}
         speakers = []
-        if config.get("enable_audio_output", True):  # the thinking variant has no voice
+        if speaks(config):
             routes |= {"chat": STAGES, "speak": STAGES[1:]}
             speakers = config["talker_config"]["speaker_id"]
         return ModelSpec(
@@ -77,6 +84,10 @@ class Qwen3Omni(Model):
 
     def gpus(self, stage: StageName) -> int:
         return self.options.parallel_gpus if stage == "thinker" else 0
+
+    def check_weights(self, runtime: Runtime) -> None:
+        decoder = ("thinker.model.", "thinker.lm_head.")
+        check_quantisation(self.checkpoint, self.options, runtime, decoder)
 
     def memory(self, runtime: Runtime) -> MemoryNeeds | None:
         from omni_ray.models.qwen3_omni.memory import memory

@@ -4,12 +4,12 @@ from dataclasses import replace
 from functools import partial
 
 from omni_ray.checkpoint import Checkpoint
+from omni_ray.engines.factory import uses_vllm
 from omni_ray.models.common.memory import (
     DecoderShape,
     decoder_memory,
     engine_memory,
     float_bytes,
-    uses_vllm,
     weight_bytes,
 )
 from omni_ray.models.qwen3_omni import OmniOptions, modules

@@ -7,6 +7,7 @@ from transformers import Qwen3OmniMoeConfig
 from transformers.models.qwen3_omni_moe import modeling_qwen3_omni_moe as omni
 
 from omni_ray.checkpoint import Checkpoint
+from omni_ray.models.qwen3_omni import speaks
 from omni_ray.runtime.device import Placement
 from omni_ray.stages import StageName
 from omni_ray.weights.modules import load_module
@@ -20,7 +21,8 @@ PREFIXES: dict[StageName, str] = {
 
 
 def read_config(checkpoint: Checkpoint) -> Any:
-    return Qwen3OmniMoeConfig.from_dict(checkpoint.json("config.json"))
+    config = checkpoint.json("config.json")
+    return Qwen3OmniMoeConfig.from_dict(config | {"enable_audio_output": speaks(config)})
 
 
 def build(stage: StageName, config: Any) -> torch.nn.Module:

@@ -34,6 +34,7 @@ from omni_ray.runtime.device import as_array
 from omni_ray.runtime.streams import numbered
 from omni_ray.stages import Call, Runtime, Thinker
 from omni_ray.text.clauses import passages
+from omni_ray.text.reasoning import without_reasoning
 from omni_ray.weights.safetensors import Weights
 
 HEADER_TOKENS = 3  # <|im_start|>, assistant, a line break
@@ -106,6 +107,7 @@ class OmniThinker(Thinker):
                 tokens += chunk.tokens
                 # As in the makers' code, the final token is left out, whatever ended the reply.
                 end = min(chunk.shown, len(tokens) - 1 if chunk.complete else len(tokens))
+                start = max(start, chunk.reasoning)
                 for_talker = OmniTalkerInput(
                     bulk=bulk,
                     embeddings=self._embed(tokens[start:end]),
@@ -170,9 +172,13 @@ class _OmniTranscriber(Transcriber):
         messages = [ChatMessage(role="user", content=content)]
         if request.prompt:
             messages.insert(0, ChatMessage(role="system", content=request.prompt))
-        rendered = await asyncio.to_thread(self._builder.build, {"messages": messages})
+        # Reasoning would use up a transcript's tokens. A variant that speaks does not reason, and
+        # was not trained on an empty think block.
+        as_trained = self._config.enable_audio_output
+        rendered = await asyncio.to_thread(self._builder.build, {"messages": messages}, as_trained)
         clip = EncodedMedia(kind="audio", bulk=Embeddings(rows=audio))
         return with_media(self._config, rendered.tokens, [clip])
 
     def read(self, tokens: Sequence[int]) -> tuple[str, str | None]:
-        return self._builder.tokenizer.backend_tokenizer.decode(list(tokens)), None
+        text = self._builder.tokenizer.backend_tokenizer.decode(list(tokens))
+        return without_reasoning(text), None

@@ -10,6 +10,7 @@ from omni_ray.engines.base import Precision
 from omni_ray.models.base import Model
 from omni_ray.runtime.memory import MemoryNeeds
 from omni_ray.stages import STAGES, AudioInputSpec, ModelSpec, Runtime, Stage, StageName
+from omni_ray.weights.formats import require_runnable
 
 SAMPLE_RATE = 16_000
 WINDOW_SECONDS = 30
@@ -97,6 +98,9 @@ class Whisper(Model):
         from omni_ray.models.whisper.memory import memory
 
         return memory(self.checkpoint, self.options, runtime)
+
+    def check_weights(self, runtime: Runtime) -> None:
+        require_runnable(self.checkpoint)
 
     def load(self, runtime: Runtime) -> Stage:
         if runtime.stage == "encoder":
