@@ -151,7 +151,8 @@ def _add_to_output(where: slice, addition: Tensor, layer: Any, inputs: Any, outp
 
 
 def _kv_shape(model: Any) -> KVShape:
-    windows = [getattr(layer.self_attn, "sliding_window", None) or 0 for layer in model.layers]
+    for_all = getattr(model.config, "sliding_window", None)  # as in Mistral
+    windows = [getattr(layer.self_attn, "sliding_window", for_all) or 0 for layer in model.layers]
     head_size = model.layers[0].self_attn.head_dim
     window = max(windows) if all(windows) else None
     return KVShape(len(model.layers), model.config.num_key_value_heads, head_size, window)
