@@ -55,7 +55,7 @@ class Quantisation:
 def quantisation_of(checkpoint: Checkpoint) -> Quantisation | None:
     """What a checkpoint's config files say of its weights."""
     try:
-        settings = _settings(checkpoint)
+        settings = quantization_config(checkpoint)
         return _identify(settings) if settings else None
     except (AttributeError, TypeError, ValueError) as error:
         problem = f"cannot read the quantisation config of '{checkpoint.name}'"
@@ -87,7 +87,8 @@ def is_weight(name: str) -> bool:
     return name.endswith(("weight", "_proj"))
 
 
-def _settings(checkpoint: Checkpoint) -> Any:
+def quantization_config(checkpoint: Checkpoint) -> Any:
+    """A checkpoint's quantisation settings, wherever it keeps them, or None."""
     config = checkpoint.optional_json("config.json")
     if "bits" in (config.get("quantization") or ()):
         return {"quant_method": MLX}
@@ -95,7 +96,8 @@ def _settings(checkpoint: Checkpoint) -> Any:
         if settings := part.get("quantization_config") or part.get("compression_config"):
             return settings
     if file := next((file for file in CONFIG_FILES if file in checkpoint.files), None):
-        return {"quant_method": OWN_FILES.get(file)} | checkpoint.json(file)
+        settings = checkpoint.json(file)
+        return {"quant_method": OWN_FILES.get(file)} | (settings.get("quantization") or settings)
     return None
 
 

@@ -8,6 +8,7 @@ import torch
 import transformers
 from transformers.integrations.finegrained_fp8 import Fp8Dequantize
 
+from deployments.launch.preflight import prepare
 from omni_ray.checkpoint import SHARD_INDEX, Checkpoint
 from omni_ray.config import Args
 from omni_ray.engines.base import DecoderSpec
@@ -166,6 +167,24 @@ def test_other_methods_are_refused_by_name_unless_on_vllm(unfetched, settings, n
         with pytest.raises(ConfigError, match=f"is quantised with {name}, which only vLLM"):
             check(gpus, llm={"model": str(unfetched), **options})
     assert check(gpus=1, llm=str(unfetched)).models
+
+
+def test_serve_refuses_before_it_looks_for_weights(unfetched):
+    describe(unfetched, {"quant_method": "gptq", "bits": 4})
+    application = {"import_path": "deployments.app:build", "args": {"llm": str(unfetched)}}
+    http = {"host": "127.0.0.1", "port": 0}
+    with pytest.raises(ConfigError, match="is quantised with GPTQ"):
+        prepare({"applications": [application], "http_options": http})
+
+
+def test_the_plan_counts_modelopts_own_file(tmp_path):
+    tiny("llama", tmp_path)
+    (tmp_path / "chat_template.jinja").write_text("{{ messages }}")
+    (plain,) = check(gpus=1, llm=str(tmp_path)).known
+    describe(tmp_path, SCHEMES["modelopt"][0])
+    (fp8,) = check(gpus=1, llm=str(tmp_path)).known
+    layers = 2 * (2 * 64 * 64 + 2 * 64 * 32 + 3 * 64 * 128)
+    assert plain.weights - fp8.weights == layers
 
 
 def test_mlx_is_refused_everywhere(unfetched):

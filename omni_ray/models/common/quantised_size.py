@@ -8,7 +8,13 @@ from typing import Any
 
 BITS = {"fp8": 8, "fbgemm_fp8": 8, "mxfp4": 4, "nvfp4": 4, "bitsandbytes": 4}
 # Each method has its own key for the modules that it leaves alone.
-SKIP_KEYS = ("modules_to_not_convert", "ignore", "ignored_layers", "llm_int8_skip_modules")
+SKIP_KEYS = (
+    "modules_to_not_convert",
+    "ignore",
+    "ignored_layers",
+    "llm_int8_skip_modules",
+    "exclude_modules",
+)
 NEVER_QUANTISED = ("embed_tokens", "lm_head", "gate", "router")
 
 

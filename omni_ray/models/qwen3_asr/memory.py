@@ -9,6 +9,7 @@ from omni_ray.models.qwen3_asr.encoder import build_tower
 from omni_ray.models.qwen3_asr.layout import AsrLayout
 from omni_ray.runtime import Runtime
 from omni_ray.runtime.memory import GIB, MemoryNeeds
+from omni_ray.weights.formats import quantization_config
 
 WINDOW_TOKENS = 512  # 30 s of audio, and its transcript
 TOWER_WORKING = GIB  # the first convolutions, over a batch of windows
@@ -22,7 +23,7 @@ def memory(
         each = float_bytes(options.precision_on(runtime))
         return MemoryNeeds(weight_bytes(lambda: build_tower(audio), each), TOWER_WORKING)
     text = Qwen3Config.from_dict(layout.text)
-    quantization = checkpoint.json("config.json").get("quantization_config")
+    quantization = quantization_config(checkpoint)
     return engine_memory(
         lambda: Qwen3ForCausalLM(text), text, options, runtime, quantization, WINDOW_TOKENS
     )

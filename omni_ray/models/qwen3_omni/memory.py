@@ -15,6 +15,7 @@ from omni_ray.models.common.memory import (
 from omni_ray.models.qwen3_omni import OmniOptions, modules
 from omni_ray.runtime import Runtime
 from omni_ray.runtime.memory import GIB, MemoryNeeds
+from omni_ray.weights.formats import quantization_config
 
 TALKER_TOKENS = 1024  # the user's turns, and 40 s of speech
 TALKER_BATCH = 32
@@ -29,7 +30,7 @@ def memory(checkpoint: Checkpoint, options: OmniOptions, runtime: Runtime) -> Me
         case "encoder":
             return MemoryNeeds(weight_bytes(build, each), TOWERS_WORKING)
         case "thinker":
-            quantization = checkpoint.json("config.json").get("quantization_config")
+            quantization = quantization_config(checkpoint)
             text = config.thinker_config.text_config
             needs = engine_memory(build, text, options, runtime, quantization)
             if needs and uses_vllm(options, runtime):  # it loads a vision tower that never runs
