@@ -4,14 +4,14 @@ from collections.abc import Sequence
 from unittest import mock
 
 import torch
-from omni_ray.engines.torch.decoder import PagedDecoder
-from omni_ray.engines.torch.kv_pool import BLOCK, PagedCache
 from torch import Tensor
 
 from benchmarks.gpu_check.batching import compared
 from benchmarks.gpu_check.loads import Figures
 from benchmarks.gpu_check.probes import distance
 from omni_ray.engines.torch import attention
+from omni_ray.engines.torch.decoder import PagedDecoder
+from omni_ray.engines.torch.kv_pool import BLOCK, PagedCache
 
 PROMPTS = (5, BLOCK - 1, 2 * BLOCK + 22)  # rows; the second's decode steps enter a new block
 DECODE_STEPS = 3

@@ -8,10 +8,10 @@ from typing import Any
 from unittest import mock
 
 import torch
-from omni_ray.engines.torch.decoder import PagedDecoder
 from torch import Tensor
 
 from benchmarks.gpu_check.report import brief
+from omni_ray.engines.torch.decoder import PagedDecoder
 from omni_ray.runtime.batcher import Batcher, RunBatch
 from omni_ray.runtime.graphs import GraphedStep, Outputs, _shapes
 

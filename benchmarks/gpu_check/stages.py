@@ -1,7 +1,6 @@
 """Loads a family's stages into this process, through the interface that a replica uses."""
 
-import importlib
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
@@ -10,7 +9,15 @@ from unittest import mock
 
 import torch
 
-from benchmarks.gpu_check.checkpoints import Size
+from benchmarks.gpu_check.checkpoints import (
+    Size,
+    cosyvoice3,
+    llm,
+    minicpm_o,
+    qwen3_asr,
+    qwen3_omni,
+    whisper,
+)
 from benchmarks.gpu_check.families import Family
 from omni_ray.checkpoint import Checkpoint
 from omni_ray.config import Args
@@ -27,11 +34,14 @@ from omni_ray.runtime.streams import stream_of
 from omni_ray.runtime.threads import default_threads
 from omni_ray.stages import Call, Runtime, Stage
 
-
-def write_checkpoint(family: Family, size: Size, folder: Path, device: torch.device) -> Checkpoint:
-    module = importlib.import_module(f"{__package__}.checkpoints.{family.name.replace('-', '_')}")
-    checkpoint: Checkpoint = module.write(folder, size, device)
-    return checkpoint
+WRITERS: dict[str, Callable[[Path, Size, torch.device], Checkpoint]] = {
+    "whisper": whisper.write,
+    "qwen3-asr": qwen3_asr.write,
+    "llm": llm.write,
+    "cosyvoice3": cosyvoice3.write,
+    "qwen3-omni": qwen3_omni.write,
+    "minicpm-o": minicpm_o.write,
+}
 
 
 class Steps:

@@ -235,7 +235,8 @@ def _register():
             if any(argument.name == "device" for argument in operator._schema.arguments):
                 library.impl(operator, partial(_dispatch, operator), "PrivateUse1")
     # `torch.tensor` and list indices copy with tensor subclasses switched off.
-    library.impl("copy_", partial(_dispatch, aten.copy_.default), "PrivateUse1")
+    for operator in (aten.copy_.default, aten._local_scalar_dense.default):
+        library.impl(operator, partial(_dispatch, operator), "PrivateUse1")
     return library
 
 

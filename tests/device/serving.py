@@ -7,7 +7,7 @@ from unittest import mock
 from benchmarks.gpu_check.families import FAMILIES
 from benchmarks.gpu_check.loads import Load
 from benchmarks.gpu_check.probes import Probes
-from benchmarks.gpu_check.stages import Loaded, write_checkpoint
+from benchmarks.gpu_check.stages import WRITERS, Loaded
 from omni_ray.runtime.activity import Activity
 from tests.device.pretend import CPU, blocking_copies
 
@@ -19,7 +19,7 @@ class Served:
 
     def __init__(self, name, folder, probes):
         family, options = FAMILIES[name], {"precision": "bfloat16", "max_batch": STREAMS}
-        checkpoint = write_checkpoint(family, "tiny", folder, CPU)
+        checkpoint = WRITERS[name](folder, "tiny", CPU)
         self.loaded, self.probes = Loaded(family, checkpoint, options, True, STREAMS), probes
         for plan in self.loaded.plans:
             self.loaded.load(plan)
