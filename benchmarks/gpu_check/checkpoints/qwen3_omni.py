@@ -187,7 +187,11 @@ CONTROLS = {
 }
 SPEAKERS = {"chelsie": 253, "ethan": 254, "aiden": 255}
 GAINS = {
-    r"mlp\.gate\.weight": 3,  # so the last expert chosen, which rounding may swap, weighs little
+    # With larger layers, all tokens would come to pick the same experts, or a swap of two experts
+    # by rounding would change everything after it.
+    r"^(thinker|talker)\.model\..*o_proj": 0.2,
+    r"^(thinker|talker)\.model\..*down_proj": 0.15,
+    r"mlp\.gate\.weight": 2,
     r"^code2wav\.decoder\.(.*conv2|6\.conv)": 0.3,  # or the audio would clip
 }
 
