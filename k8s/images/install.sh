@@ -6,6 +6,15 @@ set -eu
 PROGRAMS="bash grep wget"
 apt-get update
 apt-get install --yes --no-install-recommends ca-certificates $PROGRAMS
+
+# On a GPU, Triton compiles a launcher for each kernel at run time, against Python's headers.
+if [ -n "${FOR_GPU:-}" ]; then
+    apt-get install --yes --no-install-recommends gcc libc6-dev
+    include=$(python3 -c 'import sysconfig; print(sysconfig.get_path("include"))')
+    version=$(python3 -c 'import sysconfig; print(sysconfig.get_python_version())')
+    [ -f "$include/Python.h" ] || apt-get install --yes --no-install-recommends "python$version-dev"
+    echo '#include <Python.h>' | gcc -fsyntax-only -I "$include" -x c -
+fi
 rm -rf /var/lib/apt/lists/*
 
 # A GPU image's own builds stay, whatever versions we pin.

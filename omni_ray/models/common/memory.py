@@ -4,8 +4,9 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from omni_ray.engines.base import EngineOptions
+from omni_ray.engines.base import MAX_BATCH, EngineOptions
 from omni_ray.engines.factory import uses_vllm
+from omni_ray.engines.torch.tuning import GRAPHED_TOKENS_BY_COPYING
 from omni_ray.models.common.quantised_size import QuantisedSize
 from omni_ray.runtime import Runtime
 from omni_ray.runtime.memory import GIB, MIB, MemoryNeeds
@@ -16,7 +17,7 @@ CHAT_TOKENS = 2048  # a typical conversation, with its reply
 PREFILL_TOKENS = 2048  # the most in one step
 BLOCK_SLACK = 256  # tokens: a pool has whole blocks, and keeps one for padding
 TORCH_GRAPHS, VLLM_GRAPHS, NCCL_BUFFERS = 400 * MIB, GIB, GIB
-TORCH_BATCH, VLLM_BATCH = 16, 128  # each engine's default
+VLLM_BATCH = 128  # its default
 # vLLM's arguments whose effect on memory we do not work out. With one, vLLM profiles its own.
 UNPLANNED_ARGS = (
     "model",
@@ -79,6 +80,12 @@ class DecoderShape:
         logits: int = 32 * batch * self.config.vocab_size
         return tokens * (12 * hidden + 4 * inner) * self.float_bytes + logits
 
+    def expert_bytes(self) -> int:
+        """The weights of the experts that one token uses in a layer."""
+        inner = self._get("moe_intermediate_size") or self._get("intermediate_size") or 0
+        experts = self._get("num_experts_per_tok") or 0
+        return int(experts * 3 * inner * self.config.hidden_size * self.float_bytes)
+
     def _get(self, name: str) -> Any:
         return getattr(self.config, name, None)
 
@@ -89,6 +96,7 @@ def decoder_memory(
     """A decoder on our own token loops. `kept` tokens of KV cache are outside its pool."""
     typical = min(typical, context)
     working = TORCH_GRAPHS + shape.activation_bytes(max_batch) + (kept and shape.cache_bytes(kept))
+    working += GRAPHED_TOKENS_BY_COPYING * shape.expert_bytes()  # on GPUs without a grouped matmul
     stream, least = shape.cache_bytes(typical), shape.cache_bytes(context + BLOCK_SLACK)
     return MemoryNeeds(weights, working, stream, f"{typical:,} tokens", least, max_batch)
 
@@ -110,7 +118,7 @@ def engine_memory(
     # These engines widen a quantised checkpoint as they load it.
     quantised = QuantisedSize(8) if precision == "int8" else None
     weights = weight_bytes(build, shape.float_bytes, quantised)
-    batch = options.max_batch or TORCH_BATCH
+    batch = options.max_batch or MAX_BATCH
     return decoder_memory(shape, weights, context, typical, batch, options.prefix_tokens)
 
 

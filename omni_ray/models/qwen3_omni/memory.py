@@ -5,7 +5,10 @@ from functools import partial
 
 from omni_ray.checkpoint import Checkpoint
 from omni_ray.engines.factory import uses_vllm
+from omni_ray.engines.torch.kv_pool import BLOCK, blocks_for
 from omni_ray.models.common.memory import (
+    BLOCK_SLACK,
+    TORCH_GRAPHS,
     DecoderShape,
     decoder_memory,
     engine_memory,
@@ -13,14 +16,15 @@ from omni_ray.models.common.memory import (
     weight_bytes,
 )
 from omni_ray.models.qwen3_omni import OmniOptions, modules
+from omni_ray.models.qwen3_omni.talker import LARGEST_CHUNK, MAX_BATCH
+from omni_ray.models.qwen3_omni.vocoder import CONVOLVED_TOGETHER, KEPT_FRAMES
 from omni_ray.runtime import Runtime
-from omni_ray.runtime.memory import GIB, MemoryNeeds
+from omni_ray.runtime.memory import GIB, MIB, MemoryNeeds
 from omni_ray.weights.formats import quantization_config
 
 TALKER_TOKENS = 1024  # the user's turns, and 40 s of speech
-TALKER_BATCH = 32
-SPEECH_FRAMES, LONGEST_SPEECH = 512, 4096  # of 80 ms
-TOWERS_WORKING = CODE2WAV_WORKING = GIB
+TOWERS_WORKING = GIB
+CODE2WAV_WORKING = TORCH_GRAPHS + CONVOLVED_TOGETHER * 200 * MIB
 
 
 def memory(checkpoint: Checkpoint, options: OmniOptions, runtime: Runtime) -> MemoryNeeds | None:
@@ -39,10 +43,16 @@ def memory(checkpoint: Checkpoint, options: OmniOptions, runtime: Runtime) -> Me
             return needs
         case "talker":
             shape = DecoderShape(config.talker_config.text_config, each)
-            weights, batch = weight_bytes(build, each), options.max_batch or TALKER_BATCH
+            weights, batch = weight_bytes(build, each), options.max_batch or MAX_BATCH
             return decoder_memory(shape, weights, options.context, TALKER_TOKENS, batch)
         case "vocoder":
-            cache = DecoderShape(config.code2wav_config, 4).cache_bytes
-            stream, least = cache(SPEECH_FRAMES), cache(LONGEST_SPEECH)
-            typical = "40 s of speech"
-            return MemoryNeeds(weight_bytes(build, 4), CODE2WAV_WORKING, stream, typical, least)
+            window = config.code2wav_config.sliding_window
+            frame = DecoderShape(config.code2wav_config, 4).cache_bytes(1)
+            return MemoryNeeds(
+                weight_bytes(build, 4),
+                CODE2WAV_WORKING,
+                frame * BLOCK * (blocks_for(window + LARGEST_CHUNK) + 1),
+                "its attention window",
+                least_cache=frame * (window + KEPT_FRAMES + BLOCK_SLACK),
+                max_batch=options.max_batch or MAX_BATCH,
+            )
