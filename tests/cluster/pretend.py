@@ -9,7 +9,9 @@ import ray
 
 from deployments import app
 from omni_ray.errors import ConfigError, StageFailed
+from omni_ray.runtime import memory
 from omni_ray.runtime.batcher import Batcher
+from omni_ray.runtime.memory import GIB, MemoryNeeds
 from tests import scripted
 from tests.e2e.probe import note, pressed, switch
 
@@ -27,6 +29,9 @@ class PretendModel:
     def gpus(self, stage):
         return 0
 
+    def check_weights(self, runtime):
+        pass
+
     def memory(self, runtime):
         return None
 
@@ -41,6 +46,17 @@ class PretendModel:
         if runtime.stage == "vocoder":
             return Vocoder(runtime)
         return scripted.Script(vars(scripted)[runtime.stage])
+
+
+class SizedModel(PretendModel):
+    """On a pretend GPU of 8 GiB, half of which holds two of its streams."""
+
+    def __setstate__(self, state):  # in the replica
+        vars(self).update(state)
+        memory.gpu_bytes = lambda: 8 * GIB
+
+    def memory(self, runtime):
+        return MemoryNeeds(weights=GIB, stream_cache=GIB, least_cache=GIB)
 
 
 class Vocoder:
@@ -74,6 +90,14 @@ class Vocoder:
             raise RuntimeError
 
 
-def build(args):
-    app.open_models = lambda settings: [PretendModel(next(iter(settings.roles.values())))]
+def _build(args, model):
+    app.open_models = lambda settings: [model(next(iter(settings.roles.values())))]
     return app.build(args)
+
+
+def build(args):
+    return _build(args, PretendModel)
+
+
+def build_sized(args):
+    return _build(args, SizedModel)

@@ -1,11 +1,13 @@
 """The shipped configs and layouts on nodes with pretend GPUs."""
 
 import json
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
 from omni_ray.stages import STAGES
 from tests.cluster.nodes import cluster
+from tests.cluster.pretend import GATED
 from tests.support import until
 
 pytestmark = pytest.mark.slow
@@ -66,3 +68,22 @@ def test_one_gpu_holds_every_stage(tmp_path):
         found = places(made, "qwen3-omni", "one-gpu")
     assert [place["visible"] for place in found.values()] == [["0", "0"]] * 4
     assert sum(place["memory"] for place in found.values()) == pytest.approx(1)
+
+
+def test_a_gateway_admits_the_streams_that_the_replicas_have_room_for(tmp_path):
+    vocoder = {"num_replicas": 2, "ray_actor_options": {"num_cpus": 0, "num_gpus": 0.5}}
+    application = {"import_path": "tests.cluster.pretend:build_sized"}
+    with cluster(tmp_path, head={"gpus": 1}) as made, ThreadPoolExecutor(4) as pool:
+        made.deploy(layout=None, application=application, stages={"vocoder": vocoder})
+        made.has(vocoder=2)
+        assert made.health()["vocoder"]["capacity"]["streams"] == 2
+        (gate := made.folder / "gate").touch()
+        (gated := made.folder / "gated.log").touch()
+        try:
+            streams = [pool.submit(made.say, str(GATED), "pcm") for _ in range(4)]
+            until(lambda: len(gated.read_text().split()) == 4)
+            refused = made.http.post("/v1/audio/speech", json={})
+        finally:
+            gate.unlink()
+        assert refused.status_code == 429 and "busy with 4 streams" in refused.text
+        assert all(stream.result() for stream in streams)
