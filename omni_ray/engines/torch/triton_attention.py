@@ -3,8 +3,6 @@
 Torch's own kernels cannot follow a block table, and FlexAttention needs torch.compile.
 """
 
-from typing import Any
-
 import torch
 import triton
 import triton.language as tl
@@ -32,14 +30,14 @@ def attend(query: Tensor, kv: Tensor, table: Tensor, scale: float, window: int) 
 
 @triton.jit  # type: ignore[untyped-decorator]
 def _kernel(
-    queries: Any,
-    keys: Any,
-    values: Any,
-    results: Any,
-    table: Any,
-    table_width: Any,
-    scale: Any,
-    window: Any,
+    queries: tl.tensor,
+    keys: tl.tensor,
+    values: tl.tensor,
+    results: tl.tensor,
+    table: tl.tensor,
+    table_width: tl.tensor,
+    scale: tl.tensor,
+    window: tl.tensor,
     KV_HEADS: tl.constexpr,
     GROUP: tl.constexpr,
     SIZE: tl.constexpr,
