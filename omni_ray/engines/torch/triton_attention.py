@@ -11,7 +11,6 @@ from torch import Tensor
 from omni_ray.engines.torch.attention import TABLE_HEADER
 from omni_ray.engines.torch.kv_pool import BLOCK
 
-TILE = 64  # queries that one program takes. Heads that share their keys count as more queries.
 NO_WINDOW = 2**30
 
 
@@ -20,10 +19,13 @@ def attend(query: Tensor, kv: Tensor, table: Tensor, scale: float, window: int) 
     result = torch.zeros_like(query)
     (tokens, heads, size), kv_heads = query.shape, kv.shape[2]
     group = heads // kv_heads
-    _kernel[triton.cdiv(tokens * group, TILE), len(table), kv_heads](
+    # A tile is the queries of one program; heads that share their keys count as more queries.
+    # In float32 there are no matrix units, and a large tile takes a minute to compile.
+    tile, stages = (16, 1) if query.dtype == torch.float32 else (64, 2)
+    _kernel[triton.cdiv(tokens * group, tile), len(table), kv_heads](
         *(query, kv[0], kv[1], result, table, table.stride(0), scale, window or NO_WINDOW),
-        *(kv_heads, group, size, max(triton.next_power_of_2(size), 16), TILE, BLOCK, TABLE_HEADER),
-        num_stages=1 if query.dtype == torch.float32 else 2,  # for shared memory
+        *(kv_heads, group, size, max(triton.next_power_of_2(size), 16), tile, BLOCK, TABLE_HEADER),
+        num_stages=stages,
     )
     return result
 
