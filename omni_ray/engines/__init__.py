@@ -4,13 +4,9 @@ There is one token loop for each owner of the sequence:
 
 - `scheduler.Scheduler`: a prompt in, tokens out, with continuous batching, on ONNX or torch.
 - `vllm.engine.VllmEngine`: the same interface, on vLLM's own scheduler and paged KV cache.
-- `torch.incremental.IncrementalDecoder`: the caller adds input between tokens, or reads hidden
-  states, as talkers do. CosyVoice3's talker and MiniCPM-o's two LMs are built on it.
-- Qwen3-Omni's `FrameGenerator` shares that module's step, but runs a second model within each.
+- `torch.incremental.StreamDecoder`: the caller adds input between tokens, or reads hidden states,
+  as talkers do. Every talker, MiniCPM-o's thinker and Qwen3-Omni's vocoder are built on it.
 
-There is one KV store for each kind of attention kernel:
-
-- `onnx.kv_cache.BatchKVCache`: one block for the batch, which fused attention writes in place.
-- `torch.packed.SequenceKVCache`: one for each request, for eager steps of any length.
-- `torch.static_shape`: a pool at a fixed address, which CUDA graphs need.
+On torch, both loops run on `torch.decoder.PagedDecoder`, over a `torch.kv_pool.KVPool`, and sample
+with `torch.sampling`. ONNX Runtime's fused attention needs a block of its own: `onnx.kv_cache`.
 """

@@ -1,7 +1,7 @@
 """Chooses and loads the engine for a decoder: vLLM, torch or ONNX Runtime."""
 
 from omni_ray.checkpoint import Checkpoint
-from omni_ray.engines.base import DecoderSpec, Engine, EngineOptions
+from omni_ray.engines.base import MAX_BATCH, DecoderSpec, Engine, EngineOptions
 from omni_ray.errors import ConfigError
 from omni_ray.runtime import Runtime
 from omni_ray.weights.formats import require_runnable
@@ -11,7 +11,7 @@ def load_engine(decoder: DecoderSpec, options: EngineOptions, runtime: Runtime) 
     """Load the engine that the options name, or the best one for this device and model."""
     # Back ends are imported late, so that a process loads only the one that it runs.
     from omni_ray.engines.onnx.decoder_graph import unsupported
-    from omni_ray.engines.scheduler import Runner, Scheduler
+    from omni_ray.engines.scheduler import DeviceRunner, Runner, Scheduler
 
     if uses_vllm(options, runtime):
         return _vllm(decoder, options, runtime)
@@ -19,7 +19,7 @@ def load_engine(decoder: DecoderSpec, options: EngineOptions, runtime: Runtime) 
     obstacle = "it runs only on the CPU" if runtime.gpus else unsupported(decoder.config)
     if options.precision not in (None, "int8", "float32"):
         obstacle = obstacle or f"it has no {options.precision}"
-    runner: Runner
+    runner: Runner | DeviceRunner
     match options.engine or ("torch" if obstacle else "onnx"):
         case "torch":
             from omni_ray.engines.torch.runner import torch_runner
@@ -31,7 +31,7 @@ def load_engine(decoder: DecoderSpec, options: EngineOptions, runtime: Runtime) 
             from omni_ray.engines.onnx.runner import OnnxRunner
 
             runner = OnnxRunner(decoder, options, runtime)
-    return Scheduler(runner, runtime, options.max_batch or 16)
+    return Scheduler(runner, runtime, options.max_batch or MAX_BATCH)
 
 
 def check_quantisation(

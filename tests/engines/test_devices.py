@@ -1,14 +1,17 @@
 """What can be shown of GPU placement without a GPU."""
 
 from dataclasses import replace
+from unittest.mock import Mock
 
 import pytest
 import torch
 
 from deployments.app import build
 from omni_ray.config import Args
-from omni_ray.errors import ConfigError
+from omni_ray.errors import ConfigError, StageFailed
+from omni_ray.in_process import LocalStage
 from omni_ray.models import load_stage, open_models
+from omni_ray.runtime.device import open_gpu
 from omni_ray.stages import Runtime
 from tests.support import ASR, LLM
 
@@ -53,3 +56,17 @@ def test_a_gpu_that_no_model_can_use_is_refused():
         load_stage(
             open_models(Args(asr={"model": ASR, "engine": "onnx"})), Runtime("encoder", 1, gpus=1)
         )
+
+
+async def test_a_lost_cuda_context_makes_the_replica_unhealthy(monkeypatch):
+    stream = Mock()
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: True)
+    monkeypatch.setattr(torch.cuda, "default_stream", lambda: stream)
+    runtime = Runtime("talker", 1, gpus=1)
+    open_gpu(replace(runtime, threads=2))  # as `load_stage` gives each model a copy
+    stage = LocalStage(runtime, {})
+    assert (await stage.health())["gpus"] == 1
+
+    stream.query.side_effect = torch.AcceleratorError("CUDA error: illegal memory access\nMore")
+    with pytest.raises(StageFailed, match=r"GPU has failed: CUDA error: illegal memory access$"):
+        await stage.health()

@@ -137,18 +137,24 @@ async def test_minicpm_o_prefills_each_unit_once_until_its_window_slides(mini, m
     assert read.count(13) >= 39 - len(slides) and sum(read) < 40 * 13 + (len(slides) + 1) * 160
 
 
-async def test_minicpm_o_takes_frames_typed_text_and_instructions(mini):
-    async def tokens(besides=None, **options):
-        reply, _ = await converse(mini, units(8, besides), None, **options)
-        return [chunk.tokens for chunk in reply]
+async def test_minicpm_o_takes_frames_typed_text_and_instructions(mini, monkeypatch):
+    seen = script(mini, monkeypatch, "<|listen|>" * 24)
 
-    usual = await tokens()
+    async def logits(besides=None, **options):
+        seen.clear()
+        await converse(mini, units(6, besides), None, **options)
+        return np.stack([row for _, row in seen])
+
+    async def changed_units(*arguments, **options):
+        gaps = np.abs(await logits(*arguments, **options) - usual).max(axis=1)
+        return np.flatnonzero(gaps > 1e-3).tolist()
+
+    usual = await logits()
     for besides in ({"frames": frames(1, 40, 60)}, {"text": "Look!"}):
-        changed = await tokens({3: besides})
-        assert changed[:3] == usual[:3] and changed[3:] != usual[3:]
-    assert await tokens(instructions="Be brief.") != usual
+        assert await changed_units({3: besides}) == [3, 4, 5]
+    assert await changed_units(instructions="Be brief.") == [0, 1, 2, 3, 4, 5]
     with pytest.raises(ContextTooLong):
-        await tokens(instructions="long " * 40)
+        await logits(instructions="long " * 40)
 
 
 @pytest.fixture(scope="module")
