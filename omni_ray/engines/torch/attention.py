@@ -56,7 +56,7 @@ def _in_order(kv: Tensor, blocks: list[int]) -> Tensor:
     """These blocks of a layer. Only a crowded pool scatters them, and then they are copied."""
     if blocks == list(range(blocks[0], blocks[0] + len(blocks))):
         return kv[:, blocks[0] * BLOCK : (blocks[-1] + 1) * BLOCK]
-    return kv.unflatten(1, (-1, BLOCK))[:, blocks].flatten(1, 2)
+    return torch.unflatten(kv, 1, (-1, BLOCK))[:, blocks].flatten(1, 2)
 
 
 def causal_attention(query: Tensor, kv: Tensor, scale: float, window: int | None) -> Tensor:

@@ -63,7 +63,7 @@ class KVPool:
 
     @property
     def free_tokens(self) -> int:
-        return np.count_nonzero(self._free) * BLOCK
+        return int(np.count_nonzero(self._free)) * BLOCK
 
     def reserve(self, cache: PagedCache, tokens: int, preempt: bool = False) -> bool:
         """Give a cache room for so many tokens in all, or return False.
@@ -74,7 +74,7 @@ class KVPool:
         self._slide(cache)
         if (missing := blocks_for(tokens - cache.first) - len(cache.blocks)) <= 0:
             return True
-        shortfall = missing - np.count_nonzero(self._free)
+        shortfall = missing - self.free_tokens // BLOCK
         if shortfall > 0 and not (preempt and self._preempt(cache, shortfall)):
             return False
         if cache not in self._holders:

@@ -99,7 +99,7 @@ def sample_on_device(logits: Tensor, exponentials: Tensor, top_k: int, top_p: fl
 
 
 def _high_bits(bits: Tensor, count: int) -> Tensor:
-    return torch.bitwise_right_shift(bits, 64 - count) & (2**count - 1)
+    return bits.bitwise_right_shift(64 - count).bitwise_and(2**count - 1)
 
 
 def _least_probability(probs: Tensor, draws: Sequence[Draw], place: Placement) -> Tensor:
@@ -120,4 +120,4 @@ def _least_probability(probs: Tensor, draws: Sequence[Draw], place: Placement) -
     mass = ranked.cumsum(dim=1, dtype=torch.float64)
     total = mass.gather(1, top_k.long() - 1).maximum(before_top_k)  # that is 1, or 0 to ignore it
     kept = ((mass < top_p * total).sum(dim=1, keepdim=True) + 1).clamp(fewest, top_k)
-    return (ranked.gather(1, kept.long() - 1) * is_filtered).maximum(min_p * ranked[:, :1])
+    return torch.maximum(ranked.gather(1, kept.long() - 1) * is_filtered, min_p * ranked[:, :1])

@@ -47,7 +47,7 @@ def _kernel(
     TILE: tl.constexpr,
     BLOCK: tl.constexpr,
     HEADER: tl.constexpr,
-):
+) -> None:
     """One tile of one sequence's queries, for one KV head, with an online softmax over blocks."""
     tile_start, kv_head = tl.program_id(0) * TILE, tl.program_id(2)
     entry = table + tl.program_id(1) * table_width
