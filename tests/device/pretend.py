@@ -12,7 +12,6 @@ from functools import partial
 from pathlib import Path
 
 import torch
-from torch.utils._pytree import tree_leaves, tree_map_only
 from torch.utils.backend_registration import _setup_privateuseone_for_python_backend
 
 _setup_privateuseone_for_python_backend("pretend")
@@ -26,6 +25,7 @@ READ_ON_HOST = {
     "unique_consecutive",
 }
 INDEXING = {"index", "index_put", "index_put_", "_index_put_impl_"}
+RESHAPE_IN_PLACE = {"resize_", "set_", "squeeze_", "unsqueeze_", "t_", "transpose_", "as_strided_"}
 FACTORIES = ("empty", "empty_strided", "zeros", "ones", "full", "scalar_tensor", "eye", "arange")
 FACTORIES += ("linspace", "logspace", "hann_window", "hamming_window", "rand", "randn")
 
@@ -97,34 +97,38 @@ def _dispatch(operator, *args, **kwargs):
     name = operator.overloadpacket.__name__
     if name in ("to", "type_as"):  # in inference mode, composite operators arrive whole
         return operator.decompose(*args, **kwargs)
-    tensors = [leaf for leaf in tree_leaves((args, kwargs)) if isinstance(leaf, torch.Tensor)]
-    ours = [tensor for tensor in tensors if isinstance(tensor, PretendTensor)]
-    target = kwargs.get("device") or DEVICE
+    if name in RESHAPE_IN_PLACE:
+        raise NotImplementedError(f"the pretend device has no {operator}")
+    tensors, target = _tensors((*args, *kwargs.values())), kwargs.get("device") or DEVICE
     if crossing := _crossing(operator, name, args, kwargs, tensors, target):
         _cross(*crossing)
-    cpu_args, cpu_kwargs = tree_map_only(torch.Tensor, _unwrapped, (args, kwargs))
-    if kwargs.get("device") and target.type == DEVICE.type:
-        cpu_kwargs["device"] = CPU
-    result = operator(*cpu_args, **cpu_kwargs)
-    if torch.Tag.inplace_view in operator.tags and name != "detach_":
-        raise NotImplementedError(f"{operator} changes a tensor's shape in place")
+    call = _on_cpu(operator, args, kwargs)
+    result, tape = call(), _thread.tape
     if target.type != DEVICE.type:
         return result
+    ours = [tensor for tensor in tensors if isinstance(tensor, PretendTensor)]
     if operator._schema.is_mutable:
-        if _thread.tape:
-            _thread.tape.add(partial(operator, *cpu_args, **cpu_kwargs), ours, [])
-        return tree_map_only(torch.Tensor, lambda t: _original(t, tensors), result)
+        if tape:
+            tape.add(call, ours, [])
+        return _mapped(result, lambda written: _original(written, tensors))
     memories = {_storage(tensor.on_cpu): tensor.memory for tensor in ours}
-    wrapped = tree_map_only(
-        torch.Tensor, lambda t: PretendTensor(t, memories.get(_storage(t))), result
-    )
+    result = _mapped(result, lambda made: PretendTensor(made, memories.get(_storage(made))))
     if name == "scalar_tensor":
-        wrapped.is_python_scalar = True
-    if _thread.tape:
-        outputs = [leaf for leaf in tree_leaves(wrapped) if isinstance(leaf, PretendTensor)]
-        if any(_storage(output.on_cpu) not in memories for output in outputs):  # not just views
-            _thread.tape.add(partial(operator, *cpu_args, **cpu_kwargs), ours, outputs)
-    return wrapped
+        result.is_python_scalar = True
+    outputs = _tensors([result]) if tape else []
+    if any(output.memory not in memories.values() for output in outputs):  # a view needs no replay
+        tape.add(call, ours, outputs)
+    return result
+
+
+def _on_cpu(operator, args, kwargs):
+    args = _mapped(args, _unwrapped)
+    kwargs = {key: _mapped(value, _unwrapped) for key, value in kwargs.items()}
+    if kwargs.get("device"):
+        kwargs["device"] = CPU
+    if operator is aten.histc.default:  # only CUDA's takes integers
+        return lambda: operator(args[0].float(), *args[1:], **kwargs).to(args[0].dtype)
+    return partial(operator, *args, **kwargs)
 
 
 def _crossing(operator, name, args, kwargs, tensors, target):
@@ -177,6 +181,18 @@ def _cross(how, blocks):
 
 def _is_plumbing(path):
     return path.name in ("pretend.py", "device.py") or "site-packages/torch/" in path.as_posix()
+
+
+def _tensors(values):
+    nested = (value if isinstance(value, list | tuple) else [value] for value in values)
+    return [item for items in nested for item in items if isinstance(item, torch.Tensor)]
+
+
+def _mapped(value, change):
+    """Torch's `tree_map` would take most of the time."""
+    if isinstance(value, list | tuple):
+        return type(value)([_mapped(item, change) for item in value])
+    return change(value) if isinstance(value, torch.Tensor) else value
 
 
 def _unwrapped(tensor):
