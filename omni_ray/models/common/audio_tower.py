@@ -32,12 +32,19 @@ class AudioTower(Encoder, ABC):
         if 2 * config.n_window != BLOCK_FRAMES:
             raise ConfigError(f"an audio tower's n_window must be 50, not {config.n_window}")
         self._bins: int = config.num_mel_bins
+        self._window_rows: int = config.n_window_infer // BLOCK_FRAMES * BLOCK_ROWS
         self._batcher = Batcher(self._encode, runtime, max_batch=8 if runtime.gpus else 2)
         self._batcher.warm_up(np.zeros(SAMPLE_RATE, np.float32))
 
     @abstractmethod
     def embed(self, mels: list[Array]) -> torch.Tensor:
         """The rows of all these `[bins, frames]` clips, one clip after another."""
+
+    def attention_windows(self, mels: list[Array]) -> torch.Tensor:
+        """The tower's `cu_seqlens`. On a GPU, each layer would wait three times to read them."""
+        size, counts = self._window_rows, [rows_for(mel.shape[1]) for mel in mels]
+        lengths = [min(size, count - start) for count in counts for start in range(0, count, size)]
+        return torch.tensor([0, *lengths]).cumsum(0, dtype=torch.int32)
 
     def encode_media(self, call: Call, media: AsyncIterator[MediaInput]) -> Stream[EncodedMedia]:
         return in_order(numbered(media, call.consumed), self._chunk, at_once=4)

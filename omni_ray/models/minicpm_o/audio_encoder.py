@@ -16,6 +16,7 @@ from omni_ray.media.mel import FFT, HOP, SAMPLE_RATE, log_mel, log_power, scaled
 from omni_ray.models.minicpm_o.layout import ROWS_PER_SECOND, MiniConfig
 from omni_ray.models.minicpm_o.weights import Projector
 from omni_ray.payload import Array
+from omni_ray.runtime.device import Placement
 
 FRAMES, STATES = 100, 50  # mel frames and encoder positions in a second
 EXTRA = 2  # frames on each side of a second, for the convolutions
@@ -74,7 +75,8 @@ class StreamingWhisper(nn.Module):
         return self.rows(self.states(stream.mel(audio, self.bins))[-STATES - 1 : -1], stream.cache)
 
     def states(self, mel: Array) -> Tensor:
-        x = torch.tensor(mel).to(self.apm.conv1.weight)
+        weight = self.apm.conv1.weight
+        x = Placement(weight.device, weight.dtype).floats(mel)
         return gelu(self.apm.conv2(gelu(self.apm.conv1(x)))).T
 
     def rows(self, x: Tensor, cache: SequenceKVCache) -> Tensor:

@@ -34,7 +34,8 @@ class AsrEncoder(AudioTower):
         padded = frames.max() + -frames.max() % BLOCK_FRAMES
         batch = np.stack([np.pad(mel, ((0, 0), (0, padded - mel.shape[1]))) for mel in mels])
         mask = self._placement.tensor(np.arange(padded) < frames[:, None])
-        hidden = self._parts.tower(self._placement.floats(batch), mask).last_hidden_state
+        features, windows = self._placement.floats(batch), self.attention_windows(mels)
+        hidden = self._parts.tower(features, mask, cu_seqlens=windows).last_hidden_state
         rows: torch.Tensor = self._parts.second(self._activation(self._parts.first(hidden)))
         return rows
 

@@ -41,7 +41,10 @@ class OmniEncoder(AudioTower):
     def embed(self, mels: list[Array]) -> torch.Tensor:
         features = self._placement.floats(np.concatenate(mels, axis=1))
         lengths = self._placement.tensor([mel.shape[1] for mel in mels])
-        rows: torch.Tensor = self._towers.audio_tower(features, lengths).last_hidden_state
+        hidden = self._towers.audio_tower(
+            features, lengths, cu_seqlens=self.attention_windows(mels)
+        )
+        rows: torch.Tensor = hidden.last_hidden_state
         return rows
 
     async def encode(self, media: Payload) -> EncodedMedia:
