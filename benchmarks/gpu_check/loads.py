@@ -95,7 +95,7 @@ class Load:
         if request.task == "transcribe":  # sampled, since greedy decoding of noise loops
             options = TranscribeOptions(language="en", temperature=1.0)
             return pipeline.transcribe(job, stream_of([audio]), options)
-        speaker = self._voice(voice, scale) if request.spoken else None
+        speaker = self.voice(voice, scale) if request.spoken else None
         if request.task == "speak" and speaker:
             said = TextInput(text=text(request.tokens, job.seed))
             return pipeline.speak(job, stream_of([said]), speaker)
@@ -105,7 +105,7 @@ class Load:
         chat = ChatOptions(conversation={"messages": [message]}, max_tokens=request.tokens)
         return pipeline.chat(job, chat, speaker, [audio] if request.seconds else [])
 
-    def _voice(self, seed: int, scale: float) -> Voice:
+    def voice(self, seed: int, scale: float = 1) -> Voice:
         if not self.clones:
             return Voice(self._pipeline.spec("speak").voices[0])
         file, seconds = io.BytesIO(), min(CLIP_SECONDS, self._request.tokens / 2)

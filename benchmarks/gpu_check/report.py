@@ -28,7 +28,9 @@ class Report:
 
 def brief(error: BaseException) -> str:
     """An error's root cause, and a line for each of its last frames."""
-    while cause := error.exceptions[0] if isinstance(error, ExceptionGroup) else error.__cause__:
+    while not isinstance(error, TimeoutError) and (
+        cause := error.exceptions[0] if isinstance(error, ExceptionGroup) else error.__cause__
+    ):
         error = cause
     frames = traceback.extract_tb(error.__traceback__)[-FRAMES:]
     lines = [f"{'/'.join(Path(f.filename).parts[-2:])}:{f.lineno}: {f.line}" for f in frames]

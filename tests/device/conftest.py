@@ -1,4 +1,4 @@
-"""`make test-device` runs this folder in its own process, as the pretend device cannot be undone."""
+"""`make test-device` runs this folder in its own process, as the pretend device changes torch."""
 
 import pytest
 

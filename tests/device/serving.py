@@ -1,4 +1,4 @@
-"""Loads a tiny family onto the pretend GPU, and watches its steps."""
+"""Loads a tiny family onto the pretend GPU, watches its steps, and says what must hold of them."""
 
 from collections import defaultdict
 from contextlib import contextmanager
@@ -6,45 +6,72 @@ from unittest import mock
 
 from benchmarks.gpu_check.families import FAMILIES
 from benchmarks.gpu_check.loads import Load
-from benchmarks.gpu_check.probes import Probes
+from benchmarks.gpu_check.probes import Probes, distance
 from benchmarks.gpu_check.stages import WRITERS, Loaded
 from omni_ray.runtime.activity import Activity
 from tests.device.pretend import CPU, blocking_copies
 
 STREAMS = 3
+# In a step of a thinker or a talker. A prefill may also detect the language, or keep its states.
+MOST_COPIES, MOST_IN_PREFILL = 2, 3
 
 
 class Served:
-    """`probes` counts what has happened since start-up, which captured `graphs`."""
+    """A family in bfloat16. Each graph is also run eagerly, to compare the two."""
 
-    def __init__(self, name, folder, probes):
-        family, options = FAMILIES[name], {"precision": "bfloat16", "max_batch": STREAMS}
-        checkpoint = WRITERS[name](folder, "tiny", CPU)
-        self.loaded, self.probes = Loaded(family, checkpoint, options, True, STREAMS), probes
+    def __init__(self, name, folder, probes, options):
+        family, options = FAMILIES[name], {"precision": "bfloat16", "max_batch": STREAMS, **options}
+        self.loaded = Loaded(family, WRITERS[name](folder, "tiny", CPU), options, True, STREAMS)
         for plan in self.loaded.plans:
             self.loaded.load(plan)
-        self.load, self.graphs = Load(self.loaded.pipeline, family.tiny), +probes.captured
-        probes.captured.clear()
-        probes.missed.clear()
+        self.pipeline, self.load = self.loaded.pipeline, Load(self.loaded.pipeline, family.tiny)
+        self.probes, self.captured_at_start = probes, +probes.captured
+        self.copies = defaultdict(list)  # the blocking ones of each step, by stage
+        probes.errors = {}
 
-    async def copies(self):
-        """Run a load. Returns the blocking copies of each step, by stage."""
-        hosts = {name: stage.host for name, stage in self.loaded.pipeline.stages.items()}
-        names = {host.runtime.activity: name for name, host in hosts.items()}
-        steps, step = defaultdict(list), Activity.step
+    @contextmanager
+    def watching(self):
+        stages = {stage.host.runtime.activity: name for name, stage in self.pipeline.stages.items()}
+        step = Activity.step
 
         @contextmanager
         def counted(activity):
             with step(activity), blocking_copies() as copies:
-                steps[names[activity]].append(copies)
+                self.copies[stages[activity]].append(copies)
                 yield
 
-        with mock.patch.object(Activity, "step", counted):
-            await self.load.run(STREAMS, ragged=True)
-        return steps
+        def uncounted(*outputs):
+            with blocking_copies():
+                return distance(*outputs)
+
+        with (
+            mock.patch.object(Activity, "step", counted),
+            mock.patch("benchmarks.gpu_check.probes.distance", uncounted),
+            self.load.capped(),
+        ):
+            yield
+
+    def assert_few_copies(self):
+        for stage in {"thinker", "talker"}.intersection(self.pipeline.stages):
+            assert any(self.copies[stage])
+            for copies in self.copies[stage]:
+                is_prefill = any(copy.endswith("Runner.prefill") for copy in copies)
+                most = MOST_IN_PREFILL if is_prefill else MOST_COPIES
+                assert len(copies) <= most, f"a step of the {stage} blocks on {copies}"
+
+    def assert_graphs_equal_eager(self):
+        assert not any(self.probes.errors.values()), f"graphs differ by {self.probes.errors}"
+
+    def assert_sound(self):
+        assert not self.probes.failed_batches
+        assert +self.probes.captured == self.captured_at_start
+        self.assert_few_copies()
+        self.assert_graphs_equal_eager()
 
 
 @contextmanager
-def serving(name, folder):
+def serving(name, folder, **options):
     with Probes().installed() as probes:
-        yield Served(name, folder, probes)
+        served = Served(name, folder, probes, options)
+        with served.watching():
+            yield served
