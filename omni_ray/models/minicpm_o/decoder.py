@@ -74,6 +74,7 @@ class MiniDecoder:
         [(_, cache)] = self._solve([step], self._place.floats(voice.mel))
         return cache
 
+    @torch.inference_mode()
     def decode(self, steps: Sequence[MiniStep]) -> list[tuple[Tensor, Utterance]]:
         """Each step's audio and next state. The overlap is held back, unless the step is last."""
         sizes = [(it.utterance.cache.voice_frames + TAIL, LONGEST_STEP) for it in steps]

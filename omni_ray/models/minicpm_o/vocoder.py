@@ -18,8 +18,8 @@ from omni_ray.models.common.speech.shapes import (
     HiftShape,
     PitchShape,
 )
-from omni_ray.models.minicpm_o import MiniOptions, decoder
-from omni_ray.models.minicpm_o.decoder import MiniDecoder, MiniStep, Utterance
+from omni_ray.models.minicpm_o import MiniOptions
+from omni_ray.models.minicpm_o.decoder import SILENCE, MiniDecoder, MiniStep, Utterance
 from omni_ray.models.minicpm_o.flow import MiniFlow
 from omni_ray.models.minicpm_o.layout import ASSETS, FLOW, MiniLayout
 from omni_ray.models.minicpm_o.messages import MiniCodes
@@ -31,7 +31,6 @@ from omni_ray.stages import Call, Runtime, Vocoder
 from omni_ray.weights.pickles import fold_weight_norms, load_tensors, read_pickle
 from omni_ray.weights.safetensors import missing_tensors
 
-SILENCE, OVERLAP = decoder.SILENCE, decoder.OVERLAP
 FEWEST = 5  # codes that are worth a step, at the start of a turn
 VOICES_KEPT = 2
 NOTHING = np.zeros(0, np.float32)

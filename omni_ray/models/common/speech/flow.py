@@ -64,13 +64,14 @@ def convolve(conv: nn.Module, x: Tensor) -> Tensor:
     cuDNN would plan anew for each length, and would round float32 to TF32.
     """
     assert isinstance(conv, nn.Conv1d) and conv.bias is not None
-    windows = x.unfold(-2, conv.kernel_size[0], 1).flatten(-2)
+    windows = x.unfold(-2, conv.kernel_size[0], 1)
     if conv.groups == 1:
-        return linear(windows, conv.weight.flatten(1), conv.bias)
-    weight = conv.weight.flatten(1).unflatten(0, (conv.groups, -1))
-    groups = windows.reshape(-1, conv.groups, weight.shape[2]).transpose(0, 1)
-    mixed: Tensor = (groups @ weight.mT).transpose(0, 1)
-    return mixed.reshape(*windows.shape[:-1], -1) + conv.bias
+        return linear(windows.flatten(-2), conv.weight.flatten(1), conv.bias)
+    # A grouped kernel is long, so its windows are large. With channels last they copy in runs.
+    weight = conv.weight.mT.flatten(1).unflatten(0, (conv.groups, -1))
+    groups = windows.unflatten(-2, (conv.groups, -1)).mT.reshape(-1, conv.groups, weight.shape[2])
+    mixed: Tensor = (groups.transpose(0, 1) @ weight.mT).transpose(0, 1)
+    return mixed.reshape(*windows.shape[:-2], -1) + conv.bias
 
 
 def padded_stack(rows: list[Tensor], count: int, length: int) -> Tensor:

@@ -25,6 +25,7 @@ from omni_ray.runtime.graphs import GraphedStep
 
 BATCH_FRAMES = 2048  # new ones, with padding. It bounds how long a batch keeps the others waiting.
 GRAPH_ROWS, GRAPH_KEYS = (1, 2, 3, 4, 6, 8, 12, 16), (512, 1024, 1536, 2048)
+MASKED = -5e4  # finite, as a kernel's first tile of keys may be all padding
 ALIGNMENT = 8  # attention would copy a mask whose rows are no multiple of this
 
 
@@ -199,7 +200,7 @@ class Solver:
         seen = seen[:, None, None]
         if block:
             seen = seen & (new // block <= new[-shape.frames :, None] // block)
-        return torch.zeros_like(seen, dtype=self._dtype).masked_fill_(~seen, -math.inf)
+        return torch.zeros_like(seen, dtype=self._dtype).masked_fill_(~seen, MASKED)
 
     def _capture(self, max_batch: int, graph_frames: Sequence[int]) -> None:
         shapes = map(PassShape._make, product(GRAPH_ROWS, graph_frames, GRAPH_KEYS))
