@@ -48,7 +48,7 @@ def ending_engines():
 @contextmanager
 def on_vllm(role, folder, metrics=None, **options):
     with ending_engines():
-        yield load_pipeline(Args(**{role: {"model": str(folder), **options, **VLLM}}), metrics)
+        yield load_pipeline(Args(**{role: {"model": str(folder), **VLLM, **options}}), metrics)
 
 
 @pytest.mark.smoke
