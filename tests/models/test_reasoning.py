@@ -5,14 +5,14 @@ import json
 import numpy as np
 import pytest
 
+from benchmarks.gpu_check.checkpoints.qwen3_omni import TEMPLATE
+from benchmarks.gpu_check.checkpoints.tokenizers import TINY_VOCABULARY, write_tokenizer
 from omni_ray.config import Args
 from omni_ray.in_process import load_pipeline
 from omni_ray.pipeline import Job, Pipeline
 from omni_ray.runtime.streams import stream_of
 from tests.scripted import Mortal, collect
 from tests.support import serving
-from tests.tiny.common import VOCABULARY, write_tokenizer
-from tests.tiny.qwen3_omni import TEMPLATE
 from tests.tiny.requests import OPTIONS, ask, sound
 from tests.weights.quantised import copy_with, read_tensors
 
@@ -23,7 +23,7 @@ HI = {"conversation": json.dumps({"messages": [{"role": "user", "content": "Hi"}
 
 
 class Reciter:
-    context, vocabulary = 1024, VOCABULARY
+    context, vocabulary = 1024, TINY_VOCABULARY
 
     def __init__(self, monkeypatch, family, tokenizer, reply):
         monkeypatch.setattr(f"omni_ray.models.{family}.thinker.load_engine", lambda *_: self)

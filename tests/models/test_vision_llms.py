@@ -6,6 +6,8 @@ import pytest
 import torch
 import transformers
 
+from benchmarks.gpu_check.checkpoints.qwen3_omni import TEMPLATE
+from benchmarks.gpu_check.checkpoints.tokenizers import TINY_VOCABULARY, write_tokenizer
 from omni_ray.checkpoint import Checkpoint
 from omni_ray.config import Args
 from omni_ray.errors import ConfigError
@@ -13,11 +15,10 @@ from omni_ray.in_process import load_pipeline
 from omni_ray.models import open_models
 from omni_ray.models.chat_llm import ChatLLM
 from tests.support import serving
-from tests.tiny.common import VOCABULARY, printable, randomise, write_tokenizer
-from tests.tiny.qwen3_omni import TEMPLATE
+from tests.tiny.common import printable, randomise
 
 TEXT = {
-    "vocab_size": VOCABULARY,
+    "vocab_size": TINY_VOCABULARY,
     "hidden_size": 64,
     "intermediate_size": 64,
     "num_hidden_layers": 2,
