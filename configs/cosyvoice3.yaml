@@ -1,4 +1,5 @@
 # CosyVoice3 on one GPU. It speaks in a voice that you send or store: see docs/voices.md.
+# `--layout one-gpu` fits the shares to your GPU, and so holds more streams.
 http_options:
   host: 127.0.0.1
   port: 8000

@@ -1,4 +1,5 @@
 # MiniCPM-o 4.5 on one GPU of 48 GB or more. Experimental: see docs/models.md.
+# `--layout one-gpu` fits the shares to your GPU, and so holds more streams.
 http_options:
   host: 127.0.0.1
   port: 8000

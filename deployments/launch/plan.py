@@ -60,12 +60,13 @@ def report(plan: ApplicationPlan, limits: Limits) -> Iterator[str]:
     elif plan.problems:
         return
     else:
-        yield f"It fits on {gpus} of {gib(card)}."
+        subject = "It" if all(stage.is_known for stage in plan.stages) else "What is known of it"
+        yield f"{subject} fits on {gpus} of {gib(card)}."
     requests, sessions = (plan.capacity.admitted(n) for n in limits.explicit)
-    line = f"Each gateway admits {requests} requests and {sessions} sessions"
+    line = f"Each gateway's limits: requests {requests}, sessions {sessions}"
     streams = plan.capacity.streams
     is_shared = streams and streams < requests + sessions and limits.explicit == (None, None)
-    yield f"{line}, and {streams} in all." if is_shared else f"{line}."
+    yield f"{line}, both together {streams}." if is_shared else f"{line}."
     for warning in plan.warnings(limits):
         yield f"Warning: {warning}"
 

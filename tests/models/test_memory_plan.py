@@ -141,6 +141,14 @@ def test_the_configs_own_budgets_win(tmp_path, monkeypatch):
         cache(kv_cache_memory_bytes=1000)
 
 
+@pytest.mark.parametrize(
+    ("key", "value"), [("gpu_memory_utilization", 90), ("kv_cache_memory_bytes", "4G")]
+)
+def test_a_budget_that_vllm_would_refuse_is_named(tmp_path, key, value):
+    with pytest.raises(ConfigError, match=f"engine_args.{key}: Input should be"):
+        llm_needs(tmp_path, engine_args={key: value})
+
+
 def test_a_family_without_the_method_is_unplanned(monkeypatch):
     monkeypatch.setattr(memory, "gpu_bytes", lambda: GIB)
     (model,) = open_models(Args(llm=LLM))

@@ -2,8 +2,11 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from typing import Any
+from typing import Annotated, Any
 
+from pydantic import ConfigDict, Field, NonNegativeInt, PositiveInt
+
+from omni_ray.config import Settings, parse
 from omni_ray.engines.base import MAX_BATCH, EngineOptions
 from omni_ray.engines.factory import uses_vllm
 from omni_ray.engines.torch.tuning import GRAPHED_TOKENS_BY_COPYING
@@ -29,6 +32,25 @@ UNPLANNED_ARGS = (
     "num_gpu_blocks_override",
     "offload_group_size",
 )
+
+
+class _VllmMemoryArgs(Settings):
+    """The `engine_args` that the plan counts."""
+
+    model_config = ConfigDict(extra="ignore")
+
+    gpu_memory_utilization: Annotated[float, Field(gt=0, le=1)] | None = None
+    kv_cache_memory_bytes: NonNegativeInt | None = None
+    cpu_offload_gb: Annotated[float, Field(ge=0, allow_inf_nan=False)] = 0
+    quantization: str | None = None
+    dtype: str | None = None
+    kv_cache_dtype: str = "auto"
+    max_model_len: int | str | None = None
+    max_num_seqs: PositiveInt | None = None
+    max_num_batched_tokens: PositiveInt | None = None
+    enforce_eager: bool | None = None
+    tensor_parallel_size: int = 1
+    pipeline_parallel_size: int = 1
 
 
 def float_bytes(precision: str | None) -> int:
@@ -130,35 +152,35 @@ def _vllm_memory(
     context: int,
     typical: int,
 ) -> MemoryNeeds | None:
-    arg = options.engine_args.get
-    if not quantization and arg("quantization"):
-        quantization = {"quant_method": arg("quantization")}
+    args = parse(_VllmMemoryArgs, options.engine_args, "engine_args")
+    if not quantization and args.quantization:
+        quantization = {"quant_method": args.quantization}
     quantised = QuantisedSize.of(quantization) if quantization else None
-    context = arg("max_model_len") or context
-    is_unsized = (quantization and not quantised) or not isinstance(context, int) or context < 1
-    if is_unsized or any(map(arg, UNPLANNED_ARGS)):
+    longest = args.max_model_len or context
+    if not isinstance(longest, int) or longest < 1:  # vLLM then takes as much as fits
         return None
-    shape = DecoderShape(config, float_bytes(arg("dtype") or options.precision))
+    if (quantization and not quantised) or any(map(options.engine_args.get, UNPLANNED_ARGS)):
+        return None
+    shape = DecoderShape(config, float_bytes(args.dtype or options.precision))
     weights = weight_bytes(build, shape.float_bytes, quantised) // (options.parallel_gpus or 1)
-    batch = arg("max_num_seqs") or options.max_batch or VLLM_BATCH
-    working = shape.activation_bytes(batch, arg("max_num_batched_tokens") or PREFILL_TOKENS)
-    working += 0 if arg("enforce_eager") else VLLM_GRAPHS
+    batch = args.max_num_seqs or options.max_batch or VLLM_BATCH
+    working = shape.activation_bytes(batch, args.max_num_batched_tokens or PREFILL_TOKENS)
+    working += 0 if args.enforce_eager else VLLM_GRAPHS
     working += NCCL_BUFFERS if options.parallel_gpus else 0
-    each = 1 if str(arg("kv_cache_dtype")).startswith("fp8") else None
+    each = 1 if args.kv_cache_dtype.startswith("fp8") else None
 
     def cache(tokens: int) -> int:
-        whole = shape.cache_bytes(tokens, each, arg("tensor_parallel_size", 1))
-        return whole // int(arg("pipeline_parallel_size", 1))
+        whole = shape.cache_bytes(tokens, each, args.tensor_parallel_size)
+        return whole // args.pipeline_parallel_size
 
-    typical = min(typical, context)
-    own_cache, own_share = arg("kv_cache_memory_bytes"), arg("gpu_memory_utilization")
+    typical = min(typical, longest)
     return MemoryNeeds(
-        max(weights - round(float(arg("cpu_offload_gb", 0)) * GIB), 0),
+        max(weights - round(args.cpu_offload_gb * GIB), 0),
         working,
         cache(typical),
         f"{typical:,} tokens",
-        cache(context + BLOCK_SLACK),
+        cache(longest + BLOCK_SLACK),
         batch,
-        own_cache=int(own_cache) if own_cache else None,
-        own_share=float(own_share) if own_share else None,
+        own_cache=args.kv_cache_memory_bytes or None,
+        own_share=args.gpu_memory_utilization,
     )

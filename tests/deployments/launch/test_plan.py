@@ -64,7 +64,7 @@ def test_the_plan_gives_each_stages_weights_cache_and_streams(qwen, capsys):
     share, _, _, cache, streams = rows["thinker"]
     assert share == "1" and int(streams) == pytest.approx(float(cache) * 1024 / 192, abs=1)
     assert "It fits on 2 GPUs of 79.6 GiB" in text
-    assert "admits 500 requests and 32 sessions.\nWarning: limits.requests let in 500" in text
+    assert "requests 500, sessions 32.\nWarning: limits.requests let in 500" in text
 
 
 def test_without_a_gpu_the_plan_says_what_is_needed(qwen, capsys, monkeypatch):
@@ -72,7 +72,7 @@ def test_without_a_gpu_the_plan_says_what_is_needed(qwen, capsys, monkeypatch):
     plan.main(qwen(), "one-gpu", None)
     assert re.search(r"It needs 1 GPU of at least 7\d\.\d GiB", capsys.readouterr().out)
     plan.main("omni", None, None)
-    assert "admits 32 requests and 32 sessions." in capsys.readouterr().out
+    assert "requests 32, sessions 32." in capsys.readouterr().out
 
 
 @pytest.mark.parametrize(
