@@ -61,6 +61,7 @@ async def test_fp8_on_onnx_equals_the_same_values_in_float32(tmp_path):
     np.testing.assert_array_equal(ours[20:30], expected[20:30])
 
 
+@pytest.mark.slow
 def test_qwen3_omni_in_fp8_says_what_the_same_values_in_float32_do(tiny_omni, tmp_path):
     def chosen(name):
         return ".layers." in name or name == "thinker.model.embed_tokens.weight"
