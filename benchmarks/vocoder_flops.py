@@ -25,9 +25,9 @@ from omni_ray.models.common.speech.shapes import (
     MEL_BINS,
     SAMPLE_RATE,
 )
-from omni_ray.models.cosyvoice3.decoder import CosyDecoder, Hop, Segment
+from omni_ray.models.cosyvoice3.decoder import CosyDecoder, Hop, SegmentState
 from omni_ray.models.cosyvoice3.flow import CosyFlow
-from omni_ray.models.minicpm_o.decoder import SILENCE, MiniDecoder, MiniStep, Utterance
+from omni_ray.models.minicpm_o.decoder import SILENCE, DecoderState, MiniDecoder, MiniStep
 from omni_ray.models.minicpm_o.flow import MiniFlow
 from omni_ray.runtime.device import Placement
 
@@ -43,7 +43,7 @@ def cosy_chunks(folder: Path, voice: FlowVoice, codes: list[int]) -> Chunks:
         flow, hift = CosyFlow(recipe.flow), Hift(recipe.hift, causal=True)
     decoder = CosyDecoder(flow, hift.to(META.place.device), META, cache_bytes=2**40)
     yield 0
-    list(decoder.prefill(segment := Segment(voice, voice.digest(), 0)))
+    list(decoder.prefill(segment := SegmentState(voice, voice.digest(), 0)))
     yield 0
     ends = (hop + LOOKAHEAD for hop in recipe.hops(len(voice.prompt)))
     hops = [(end, False) for end in takewhile(lambda end: end <= len(codes), ends)]
@@ -60,7 +60,7 @@ def mini_chunks(folder: Path, voice: FlowVoice, codes: list[int]) -> Chunks:
         flow, hift = MiniFlow(layout.flow), Hift(minicpm_o.HIFTS["full"], causal=False)
     decoder = MiniDecoder(flow, hift.to(META.place.device), META)
     yield 0
-    utterance, codes = Utterance(voice, 0, decoder.prefill(voice)), SILENCE + codes
+    utterance, codes = DecoderState(voice, 0, decoder.prefill(voice)), SILENCE + codes
     yield 0
     for start in range(0, len(codes) - LOOKAHEAD + 1, CODES_PER_SECOND):
         step = codes[start : start + CODES_PER_SECOND + LOOKAHEAD]

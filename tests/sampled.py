@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 import torch
 
-from omni_ray.engines.sampling import Choice
+from omni_ray.engines.sampling import MultiDraw
 from omni_ray.engines.torch.incremental import IncrementalDecoder
 from omni_ray.engines.torch.sampling import adjusted, probabilities
 from omni_ray.runtime.device import Placement
@@ -28,7 +28,7 @@ def intercept(monkeypatch, decide, where=lambda decoder, choice: True):
         tokens = list(real(decoder, hidden, wanted))
         for row, (logits, choice) in enumerate(zip(decoder._head(hidden), wanted, strict=True)):
             if where(decoder, choice):
-                draws = choice.draws[:1] if isinstance(choice, Choice) else [choice]
+                draws = choice.draws[:1] if isinstance(choice, MultiDraw) else [choice]
                 scores = adjusted(logits[None], draws, CPU)
                 shares = probabilities(scores, draws, CPU)[0].numpy()
                 seen = Sampled(

@@ -92,7 +92,7 @@ class Draw:
 
 
 @dataclass(frozen=True)
-class Choice:
+class MultiDraw:
     """Several draws from the same logits, for a rule that resamples. `pick` takes their tokens."""
 
     draws: Sequence[Draw]

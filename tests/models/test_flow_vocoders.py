@@ -19,7 +19,7 @@ from omni_ray.models.common.speech.hift_batch import HiftWindow
 from omni_ray.models.common.speech.messages import FlowVoice
 from omni_ray.models.common.speech.solver import BATCH_FRAMES, SolverCache
 from omni_ray.models.common.speech.stft import Stft
-from omni_ray.models.cosyvoice3.decoder import Hop, Segment
+from omni_ray.models.cosyvoice3.decoder import Hop, SegmentState
 from omni_ray.models.cosyvoice3.flow_cache import FlowCaches
 from omni_ray.models.cosyvoice3.streaming_hift import extended
 from omni_ray.models.minicpm_o.conformer import FlowCache
@@ -169,7 +169,7 @@ def test_idle_voices_are_evicted_oldest_first_and_those_in_use_are_still_found(c
 @torch.no_grad()
 def test_a_cosyvoice3_hop_costs_the_same_at_any_position_but_for_attention(cosy):
     decoder, voice = part(cosy, "vocoder")._decoder, voice_of(25)
-    segment, costs = Segment(voice, b"", 0), []
+    segment, costs = SegmentState(voice, b"", 0), []
     for codes in (28, 53, 78, 103):
         with sdpa_kernel(SDPBackend.FLASH_ATTENTION), FlopCounterMode(display=False) as counter:
             *_, [(_, segment)] = decoder.decode([Hop(segment, [1] * codes, last=False)])

@@ -14,7 +14,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from omni_ray.engines.sampling import Choice, Draw
+from omni_ray.engines.sampling import Draw, MultiDraw
 from omni_ray.engines.torch.decoder import DecoderSettings, PagedDecoder
 from omni_ray.engines.torch.kv_pool import PagedCache, rollback_on_error
 from omni_ray.engines.torch.sampling import WARM_UP_DRAWS, sample_batch
@@ -28,7 +28,7 @@ Row = TypeVar("Row")
 Wanted = TypeVar("Wanted")
 Sampled = TypeVar("Sampled")
 # A function gets the logits on the host, which costs the step one more copy.
-Choose = Draw | Choice | Callable[[Array], int]
+Choose = Draw | MultiDraw | Callable[[Array], int]
 RETRY_SECONDS = 0.02  # for a stream that finds the KV pool full
 
 
@@ -186,7 +186,7 @@ class IncrementalDecoder(StreamDecoder[Row, Choose, int]):
         self._head, self._embed = head, embed
 
     def warm_up(self, row: Row) -> None:
-        self._warm_up(row, Choice(WARM_UP_DRAWS))
+        self._warm_up(row, MultiDraw(WARM_UP_DRAWS))
 
     async def step(
         self,
@@ -204,12 +204,12 @@ class IncrementalDecoder(StreamDecoder[Row, Choose, int]):
 
     def sample(self, hidden: Tensor, wanted: Sequence[Choose]) -> Sequence[int]:
         logits = self._head(hidden)
-        choices = [Choice([each]) if isinstance(each, Draw) else each for each in wanted]
-        draws = [each.draws if isinstance(each, Choice) else () for each in choices]
+        choices = [MultiDraw([each]) if isinstance(each, Draw) else each for each in wanted]
+        draws = [each.draws if isinstance(each, MultiDraw) else () for each in choices]
         tokens = iter(self._draw(logits, draws))
         return [
             choice.pick([next(tokens) for _ in choice.draws])
-            if isinstance(choice, Choice)
+            if isinstance(choice, MultiDraw)
             else choice(as_array(logits[row]))
             for row, choice in enumerate(choices)
         ]

@@ -19,7 +19,7 @@ from omni_ray.models.cosyvoice3.streaming_hift import StreamingHift, extended
 
 
 @dataclass(frozen=True)
-class Segment:
+class SegmentState:
     """A segment's state between hops. A hop makes a new one, so a failed hop changes nothing."""
 
     voice: FlowVoice
@@ -33,7 +33,7 @@ class Segment:
 
 @dataclass(frozen=True)
 class Hop:
-    segment: Segment
+    segment: SegmentState
     codes: Sequence[int]  # all of the segment's so far
     last: bool  # attention is block-causal until the last hop, which must solve every frame again
     cached: bool = True  # whether it may use and fill caches
@@ -45,7 +45,7 @@ class Hop:
         return FRAMES_PER_CODE * (codes if self.last else codes - LOOKAHEAD)
 
 
-Decoded = tuple[Tensor, Segment]  # a hop's audio, and the state after it
+Decoded = tuple[Tensor, SegmentState]  # a hop's audio, and the state after it
 
 
 class CosyDecoder:
@@ -65,7 +65,7 @@ class CosyDecoder:
         past = sum(cache.frames for cache in self._past(hop))
         return past, hop.end - past
 
-    def prefill(self, segment: Segment) -> Iterator[None]:
+    def prefill(self, segment: SegmentState) -> Iterator[None]:
         """Cache the voice's whole blocks, which no code of a segment can change."""
         frames = Hop(segment, (), last=False).end // self._block * self._block
         if frames <= 0 or self.caches.voice(segment.key):

@@ -10,7 +10,7 @@ from torch.nn.functional import gelu, mish, normalize, pad, silu
 from omni_ray.models.common.speech.dit import (
     CacheShape,
     DitContext,
-    FusedAttention,
+    FusedQkv,
     StreamingDit,
     with_gains,
 )
@@ -29,7 +29,7 @@ POSITION_REACH, POSITION_GROUPS = 31, 16  # of the convolutional position embedd
 Rope = tuple[Tensor, Tensor]  # what multiplies each pair of features, and that pair swapped
 
 
-class CosyDitAttention(FusedAttention):
+class CosyDitAttention(FusedQkv):
     """Self-attention with RoPE."""
 
     def __init__(self, shape: CosyDitShape) -> None:

@@ -8,7 +8,7 @@ from torch import nn
 from transformers import Qwen2Config, Qwen2Model, Qwen2Tokenizer
 
 from omni_ray.checkpoint import TOKENIZER_FILES, Checkpoint
-from omni_ray.engines.sampling import Bias, Choice, Draw, key_at
+from omni_ray.engines.sampling import Bias, Draw, MultiDraw, key_at
 from omni_ray.models.cosyvoice3 import TEXT_MODEL
 from omni_ray.models.cosyvoice3.recipe import CosyLmShape, RepetitionAwareSampling
 from omni_ray.payload import Array
@@ -52,7 +52,7 @@ def read_tokenizer(checkpoint: Checkpoint) -> tuple[SafeTokenizer, int]:
 
 def code_choice(
     recent: Sequence[int], banned: Array, ras: RepetitionAwareSampling, key: int
-) -> Choice:
+) -> MultiDraw:
     """Sample with top-k and top-p. If that repeats a recent code, resample from all the others."""
     window, biases = recent[-ras.win_size :], [Bias(banned)]
     likely = Draw(key, top_k=ras.top_k, top_p=ras.top_p, top_p_before_top_k=True, biases=biases)
@@ -61,4 +61,4 @@ def code_choice(
     def pick(codes: Sequence[int]) -> int:
         return codes[0] if window.count(codes[0]) < ras.win_size * ras.tau_r else codes[1]
 
-    return Choice([likely, other], pick)
+    return MultiDraw([likely, other], pick)

@@ -15,7 +15,7 @@ from omni_ray.models.common.speech.hift import Hift
 from omni_ray.models.common.speech.messages import FlowVoice
 from omni_ray.models.common.speech.shapes import LOOKAHEAD, MEL_HOP, SAMPLE_RATE
 from omni_ray.models.cosyvoice3 import CosyOptions
-from omni_ray.models.cosyvoice3.decoder import CosyDecoder, Hop, Segment
+from omni_ray.models.cosyvoice3.decoder import CosyDecoder, Hop, SegmentState
 from omni_ray.models.cosyvoice3.flow import CosyFlow
 from omni_ray.models.cosyvoice3.flow_cache import cache_budget
 from omni_ray.models.cosyvoice3.messages import CosyCodes, CosyVocoderResume
@@ -37,7 +37,7 @@ SMALLEST_KIND = 128  # frames. Hops share a batch if they round up to the same p
 class _Stream:
     """A stream, as the batcher sees it. Nothing else refers to its caches, so it can free them."""
 
-    segment: Segment
+    segment: SegmentState
     codes: Sequence[int] = ()  # its next hop's. With none, its voice is to be prefilled.
     last: bool = False
     cached: bool = True  # until a hop runs out of memory
@@ -76,7 +76,7 @@ class CosyVocoder(Vocoder[CosyCodes]):
         budget = cache_budget(runtime, place.device)
         self._decoder = CosyDecoder(self._flow, self._hift, execution, budget)
         self._batcher = Batcher(self._run, runtime, execution.max_batch)
-        segment = Segment(FlowVoice.for_warm_up(recipe.flow.spk_embed_dim), b"", 0)
+        segment = SegmentState(FlowVoice.for_warm_up(recipe.flow.spk_embed_dim), b"", 0)
         codes = [0] * (next(recipe.hops(1)) + LOOKAHEAD)
         for last in (False, True) if place.on_gpu else (False,):
             trial = _Stream(segment, codes if place.on_gpu else codes[:10], last)
@@ -89,7 +89,7 @@ class CosyVocoder(Vocoder[CosyCodes]):
         voice, playback, stream = await call.voice(FlowVoice), PlaybackClock(), None
         resumed = call.resume_state(CosyVocoderResume)
         start = offset = resumed.segment_start if resumed else 0
-        blank = Segment(voice, voice.digest(), call.seed)
+        blank = SegmentState(voice, voice.digest(), call.seed)
         if self._prefills and not self._decoder.caches.voice(blank.key):
             await self._decode(_Stream(blank), playback.due)  # while the talker starts
         async for number, chunk in numbered(inputs, call.consumed):

@@ -37,7 +37,7 @@ class Seam(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Utterance:
+class DecoderState:
     """Its state between steps. A step makes a new one, so a failed step changes nothing."""
 
     voice: FlowVoice
@@ -47,7 +47,7 @@ class Utterance:
 
 
 class MiniStep(NamedTuple):
-    utterance: Utterance
+    utterance: DecoderState
     codes: Sequence[int]
     last: bool
 
@@ -69,13 +69,13 @@ class MiniDecoder:
 
     def prefill(self, voice: FlowVoice) -> FlowCache:
         """The cache with which each utterance in this voice starts."""
-        blank = Utterance(voice, 0, FlowCache(len(voice.mel)))
+        blank = DecoderState(voice, 0, FlowCache(len(voice.mel)))
         step = MiniStep(blank, [*voice.prompt.tolist(), *SILENCE], False)
         [(_, cache)] = self._solve([step], self._place.floats(voice.mel))
         return cache
 
     @torch.inference_mode()
-    def decode(self, steps: Sequence[MiniStep]) -> list[tuple[Tensor, Utterance]]:
+    def decode(self, steps: Sequence[MiniStep]) -> list[tuple[Tensor, DecoderState]]:
         """Each step's audio and next state. The overlap is held back, unless the step is last."""
         sizes = [(it.utterance.cache.voice_frames + TAIL, LONGEST_STEP) for it in steps]
         solved: list[tuple[Tensor, FlowCache]] = []
@@ -96,7 +96,7 @@ class MiniDecoder:
                 audio[:OVERLAP].mul_(self._fade[0]).addcmul_(before.seam.audio, self._fade[1])
             seam = Seam(mel[-OVERLAP_FRAMES:], source[-OVERLAP:], audio[-OVERLAP:])
             finished = (audio if last else audio[:-OVERLAP]).clamp(-1, 1)  # a fade can overshoot
-            results.append((finished, Utterance(before.voice, before.seed, solved[n][1], seam)))
+            results.append((finished, DecoderState(before.voice, before.seed, solved[n][1], seam)))
         return results
 
     def _solve(

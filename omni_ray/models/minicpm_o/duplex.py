@@ -6,7 +6,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from omni_ray.engines.sampling import Bias, Choice, Draw, Scale, key_at, rng_at
+from omni_ray.engines.sampling import Bias, Draw, MultiDraw, Scale, key_at, rng_at
 from omni_ray.engines.torch.incremental import DecodeContext
 from omni_ray.errors import ContextTooLong
 from omni_ray.messages import Chunk, DuplexOptions, DuplexText, Embeddings, Stream
@@ -56,7 +56,7 @@ class DuplexDecoder:
         self._turn_eos = ids["<|turn_eos|>"]
         self._terminators = [self._listen, self._chunk_eos, ids["<|chunk_tts_eos|>"]]
         favoured = Bias(self._terminators, FORCING_BIAS)
-        self._best_terminator = Choice([Draw(0, temperature=0, biases=[favoured])])
+        self._best_terminator = MultiDraw([Draw(0, temperature=0, biases=[favoured])])
 
     async def converse(
         self, call: Call, options: DuplexOptions, units: AsyncIterator[Chunk]
@@ -135,7 +135,7 @@ class DuplexDecoder:
             context.pending.append(token)
         return tokens, hidden, replace(state, recent=recent[-RECENT:])
 
-    def token_choice(self, recent: Sequence[int], seed: int) -> Choice:
+    def token_choice(self, recent: Sequence[int], seed: int) -> MultiDraw:
         """Sample a token. The unit's end is tried first, so that no filter changes its chance."""
         temperature = self._options.duplex_temperature
         unfiltered = Draw(key_at(seed, "pause", 0), 1 if temperature else 0)
@@ -155,7 +155,9 @@ class DuplexDecoder:
             scale=Scale([*others, self._turn_eos], above, below),
             biases=[Bias(self._prompts.unspoken), Bias([self._chunk_eos])],
         )
-        return Choice([unfiltered, filtered], lambda ts: ts[0 if ts[0] == self._chunk_eos else 1])
+        return MultiDraw(
+            [unfiltered, filtered], lambda ts: ts[0 if ts[0] == self._chunk_eos else 1]
+        )
 
     def _answer(
         self, unit: int, tokens: list[int], hidden: list[Array], state: TurnState

@@ -9,7 +9,7 @@ from torch.nn.functional import gelu, mish, normalize
 from omni_ray.models.common.speech.dit import (
     CacheShape,
     DitContext,
-    FusedAttention,
+    FusedQkv,
     StreamingDit,
     with_gains,
 )
@@ -19,7 +19,7 @@ from omni_ray.models.minicpm_o.conformer import Conformer, FlowCache
 from omni_ray.models.minicpm_o.layout import MiniDitShape, MiniFlowShape
 
 
-class MiniDitAttention(FusedAttention):
+class MiniDitAttention(FusedQkv):
     """Self-attention with QK norm, over the chunk and its KV cache."""
 
     def __init__(self, shape: MiniDitShape) -> None:

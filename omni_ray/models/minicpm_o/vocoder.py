@@ -19,7 +19,7 @@ from omni_ray.models.common.speech.shapes import (
     PitchShape,
 )
 from omni_ray.models.minicpm_o import MiniOptions
-from omni_ray.models.minicpm_o.decoder import SILENCE, MiniDecoder, MiniStep, Utterance
+from omni_ray.models.minicpm_o.decoder import SILENCE, DecoderState, MiniDecoder, MiniStep
 from omni_ray.models.minicpm_o.flow import MiniFlow
 from omni_ray.models.minicpm_o.layout import ASSETS, FLOW, MiniLayout
 from omni_ray.models.minicpm_o.messages import MiniCodes
@@ -39,7 +39,7 @@ NOTHING = np.zeros(0, np.float32)
 @dataclass
 class _UtteranceState:
     voice: FlowVoice
-    decoded: Utterance | None = None  # None until its voice is prefilled
+    decoded: DecoderState | None = None  # None until its voice is prefilled
     codes: list[int] = field(default_factory=lambda: list(SILENCE))  # not yet decoded
 
 
@@ -89,7 +89,7 @@ class MiniVocoder(Vocoder[MiniCodes]):
         # After a restart, the utterance is decoded again to rebuild its caches.
         async for number, chunk in numbered(inputs, call.consumed):
             if utterance is None:
-                decoded = Utterance(voice, call.seed + number, blank.decoded.cache)
+                decoded = DecoderState(voice, call.seed + number, blank.decoded.cache)
                 utterance, first = _UtteranceState(voice, decoded), number
             codes, parts = utterance.codes, [NOTHING]
             codes += chunk.codes.tolist()
@@ -129,7 +129,7 @@ class MiniVocoder(Vocoder[MiniCodes]):
         batch = [MiniStep(it.decoded, codes, last) for it, codes, last in steps if it.decoded]
         if not batch:
             [(blank, _, _)] = steps
-            blank.decoded = Utterance(blank.voice, 0, self._voice_cache(blank.voice))
+            blank.decoded = DecoderState(blank.voice, 0, self._voice_cache(blank.voice))
             return [NOTHING]
         results = self._decoder.decode(batch)
         clips = self._execution.to_host([audio for audio, _ in results])

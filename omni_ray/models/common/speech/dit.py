@@ -51,7 +51,7 @@ class DitContext:
         return convolve(conv, x)
 
 
-class FusedAttention(nn.Module):
+class FusedQkv(nn.Module):
     """Projections to queries, keys and values, stored apart and computed in one matmul."""
 
     def __init__(self, width: int, heads: int, head_size: int) -> None:
