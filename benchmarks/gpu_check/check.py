@@ -152,12 +152,20 @@ class _Check:
                     self.report.add("steps", **row)
 
     async def _compare(self, loaded: Loaded, load: Load) -> None:
-        """One load serves both: it runs each graph eagerly too, and records each stage's calls."""
+        """Record a load's calls, and replay them. All the while, graphs are run eagerly too."""
         parts, probes = self._settings.parts, self.probes
         calls = loaded.calls = {}
         errors = probes.errors = {}
         async with self._timed_part("graphs"):
             await load.run(COMPARED_STREAMS, voice=2, ragged=True)
+        if "batching" in parts:
+            async with self._timed_part("batching"):
+                with load.capped():
+                    async for stage, found in compare_stages(loaded, calls):
+                        self._batching(stage, found)
+            for decoder in probes.decoders:
+                with self.part("batching"):
+                    self._batching(model_name(decoder), compare_decoder(decoder))
         loaded.calls = probes.errors = None
         if "graphs" in parts and self._on_gpu:
             late = dict(+probes.captured)
@@ -167,15 +175,6 @@ class _Check:
             self.report.add(
                 "graphs", ok, error=errors, tolerance=GRAPH_TOLERANCE, captured_late=late
             )
-        if "batching" not in parts:
-            return
-        async with self._timed_part("batching"):
-            with load.capped():
-                async for stage, found in compare_stages(loaded, calls):
-                    self._batching(stage, found)
-        for decoder in probes.decoders:
-            with self.part("batching"):
-                self._batching(model_name(decoder), compare_decoder(decoder))
 
     def _batching(self, name: str, found: Figures) -> None:
         tolerance = BATCH_TOLERANCE[self._device.type]

@@ -40,7 +40,8 @@ def parse(arguments: list[str] | None = None) -> tuple[list[str], Settings]:
     if min(given["streams"]) < 1:
         parser.error("--streams must be 1 or more")
     families = given.pop("family")
-    return families, Settings(**given | {"options": dict(given["options"])})
+    given["options"] = dict(given["options"])
+    return families, Settings(**given)
 
 
 def _pair(argument: str) -> tuple[str, object]:

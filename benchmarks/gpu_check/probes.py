@@ -33,9 +33,10 @@ class Probes:
 
     def __init__(self) -> None:
         self.captured, self.replayed, self.missed = Counter[str](), Counter[str](), Counter[str]()
-        self.errors: dict[str, float] | None = None  # set it to run each graph eagerly too
+        self.errors: dict[str, float] | None = None  # set it to run graphs eagerly too
         self.failed_batches: list[str] = []  # tracebacks; a `Batcher` hides them by retrying
         self.decoders: list[PagedDecoder] = []
+        self._uses = Counter[object]()
 
     @contextmanager
     def installed(self) -> Iterator["Probes"]:
@@ -50,6 +51,10 @@ class Probes:
             name, has_graph = _name(graphed), _shapes(inputs) in graphed._graphs
             (self.replayed if has_graph else self.missed)[name] += 1
             if self.errors is None or not has_graph:
+                return replay(graphed, *inputs)
+            # Eager steps are slow, so only each graph's 1st, 2nd, 4th, 8th... replay is compared.
+            self._uses[key := (graphed, _shapes(inputs))] += 1
+            if self._uses[key].bit_count() > 1:
                 return replay(graphed, *inputs)
             # A step writes the same KV slots each time, so it can run twice. The graph goes
             # first, so that it cannot rely on what the eager step wrote.

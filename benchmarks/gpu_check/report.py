@@ -16,7 +16,7 @@ class Report:
         self._rows: list[dict[str, Any]] = []
         self.failed = False
 
-    def add(self, part: str, ok: bool = True, **values: Any) -> None:
+    def add(self, part: str, ok: bool = True, /, **values: Any) -> None:
         self.failed |= not ok
         self._rows.append({"part": part, "ok": ok, **values})
         shown = " ".join(f"{name}={_short(value)}" for name, value in values.items())

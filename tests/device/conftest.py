@@ -10,7 +10,6 @@ FEWER_GRAPHS = {
     "engines.torch.tuning.GRAPHED_TOKENS": 8,
     "models.common.speech.solver.GRAPH_KEYS": (512,),
     "models.common.speech.solver.GRAPH_ROWS": (1, 3),
-    "models.whisper.torch_encoder.GRAPHED_FRAMES": 512,
 }
 
 

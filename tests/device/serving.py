@@ -10,6 +10,7 @@ from benchmarks.gpu_check.probes import Probes, distance
 from benchmarks.gpu_check.stages import WRITERS, Loaded
 from omni_ray.runtime.activity import Activity
 from tests.device.pretend import CPU, blocking_copies
+from tests.support import until
 
 STREAMS = 3
 # In a step of a thinker or a talker. A prefill may also detect the language, or keep its states.
@@ -17,7 +18,7 @@ MOST_COPIES, MOST_IN_PREFILL = 2, 3
 
 
 class Served:
-    """A family in bfloat16. Each graph is also run eagerly, to compare the two."""
+    """A family in bfloat16. Its graphs are also run eagerly, to compare the two."""
 
     def __init__(self, name, folder, probes, options):
         family, options = FAMILIES[name], {"precision": "bfloat16", "max_batch": STREAMS, **options}
@@ -27,7 +28,13 @@ class Served:
         self.pipeline, self.load = self.loaded.pipeline, Load(self.loaded.pipeline, family.tiny)
         self.probes, self.captured_at_start = probes, +probes.captured
         self.copies = defaultdict(list)  # the blocking ones of each step, by stage
+        self._held = set()  # stages whose next step waits for all the streams
         probes.errors = {}
+
+    async def run_together(self):
+        """Run streams of unlike lengths. They share batches, however the threads are scheduled."""
+        self._held = {"thinker", "talker"}
+        return await self.load.run(STREAMS, ragged=True)
 
     @contextmanager
     def watching(self):
@@ -36,6 +43,9 @@ class Served:
 
         @contextmanager
         def counted(activity):
+            if stages[activity] in self._held:
+                self._held.remove(stages[activity])
+                until(lambda: activity._jobs >= STREAMS)
             with step(activity), blocking_copies() as copies:
                 self.copies[stages[activity]].append(copies)
                 yield

@@ -38,7 +38,7 @@ async def collected(chunks):
 
 
 async def test_concurrent_streams_replay_graphs_and_seldom_block(served):
-    replies = await served.load.run(STREAMS, ragged=True)
+    replies = await served.run_together()
     assert all(reply.tokens or reply.spoken for reply in replies)
     assert set(served.probes.errors) == set(served.captured_at_start) != set()
     for stage in {"thinker", "talker"}.intersection(served.pipeline.stages):

@@ -9,7 +9,7 @@ from omni_ray.engines.torch import runner
 from omni_ray.engines.torch.decoder import PagedDecoder
 from omni_ray.errors import ConfigError
 from omni_ray.runtime.device import Placement
-from tests.device.serving import STREAMS, serving
+from tests.device.serving import serving
 
 
 def plant(monkeypatch, owner, name, fault):
@@ -42,7 +42,7 @@ async def test_a_copy_to_the_host_for_each_stream(monkeypatch, tmp_path):
     with serving("llm", tmp_path) as served:
         await served.load.run(1)
         served.assert_few_copies()
-        await served.load.run(STREAMS)
+        await served.run_together()
     with pytest.raises(AssertionError, match=r"is_nonzero in .*checks_each_row"):
         served.assert_few_copies()
 

@@ -1,32 +1,16 @@
-"""Qwen3-Omni-30B-A3B-Instruct on the meta device, with the sizes that are not the defaults."""
+"""Qwen3-Omni-30B-A3B-Instruct on the meta device, with the sizes that `make gpu-check` uses."""
 
 from collections import Counter
 
 import pytest
 from transformers import Qwen3OmniMoeConfig, Qwen3OmniMoeForConditionalGeneration
 
+from benchmarks.gpu_check.checkpoints.qwen3_omni import settings
 from omni_ray.models.qwen3_omni import modules
 from omni_ray.stages import STAGES
 from omni_ray.weights.modules import skeleton, stored_parts
 
-SIZES = {
-    "thinker_config": {
-        "audio_config": {"output_dim": 2048},
-        "vision_config": {"out_hidden_size": 2048},
-        "text_config": {
-            "vocab_size": 152_064,
-            "num_hidden_layers": 48,
-            "num_attention_heads": 32,
-            "head_dim": 128,
-        },
-    },
-    "talker_config": {
-        "text_config": {"head_dim": 128, "shared_expert_intermediate_size": 768},
-        "code_predictor_config": {"num_code_groups": 16},
-        "num_code_groups": 16,
-        "spatial_merge_size": 2,
-    },
-}
+SIZES = settings("full", lambda token: 0)
 
 
 def stored(module, prefix=""):

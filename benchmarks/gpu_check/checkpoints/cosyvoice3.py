@@ -119,7 +119,7 @@ def write_configs(folder: Path, size: Size, vocabulary: int) -> Any:
     settings = {"tokenizer_class": "Qwen2Tokenizer", "added_tokens_decoder": added}
     (text / "tokenizer_config.json").write_text(json.dumps(settings))
     shared = {"vocab_size": ordinary + 300, "num_key_value_heads": 2, "tie_word_embeddings": True}
-    config = Qwen2Config(**LM[size] | shared)
+    config = Qwen2Config.from_dict(LM[size] | shared)
     config.save_pretrained(text)
     write_graphs(folder, "speech_tokenizer_v3.onnx")
     return config

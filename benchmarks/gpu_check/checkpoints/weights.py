@@ -21,6 +21,9 @@ Shapes = Mapping[str, tuple[int, ...]]
 FILE = "model.safetensors"
 TABLES = re.compile(r"(embed_tokens|embedding|emb_text|emb_code)(\.\d+)?\.weight")
 ONES = re.compile(r".*(weight|activations\d\.\d+\.alpha)")  # among vectors: norms and Snakes
+# Or an audio encoder's output would owe more to positions and averages than to its audio.
+TOWER = r"(audio_tower|^apm|^model\.encoder)\."
+TOWER_GAINS = {TOWER + r"conv.*weight": 2.5, TOWER + r".*self_attn\.out_proj": 0.2}
 LOGITS = 3.0  # their standard deviation
 
 
@@ -44,7 +47,8 @@ class RandomWeights:
             mean, deviation = float(bool(ONES.fullmatch(name))), 0.05
         elif TABLES.search(name):
             deviation = 1
-        deviation *= math.prod(gain for part, gain in self.gains.items() if re.search(part, name))
+        gains = {**TOWER_GAINS, **self.gains}
+        deviation *= math.prod(gain for part, gain in gains.items() if re.search(part, name))
         random = torch.Generator(self.device).manual_seed(zlib.crc32(name.encode()))
         tensor = torch.empty(shape, dtype=torch.bfloat16, device=self.device)
         tensor.normal_(mean, deviation, generator=random)
