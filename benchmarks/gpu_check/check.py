@@ -23,7 +23,7 @@ from benchmarks.gpu_check.probes import Probes, model_name
 from benchmarks.gpu_check.profiles import kernel_figures, step_figures
 from benchmarks.gpu_check.report import Report, brief
 from benchmarks.gpu_check.settings import Settings
-from benchmarks.gpu_check.stages import WRITERS, Loaded
+from benchmarks.gpu_check.stages import Loaded, writer
 from omni_ray.checkpoint import Checkpoint
 from omni_ray.runtime.device import Placement
 
@@ -80,7 +80,7 @@ class _Check:
         card = torch.cuda.get_device_name() if self._on_gpu else "cpu"
         versions = {"torch": torch.__version__, "transformers": transformers.__version__}
         self.report.add("start", device=card, size=settings.size, **versions)
-        checkpoint = WRITERS[self._family.name](folder, settings.size, self._device)
+        checkpoint = writer(self._family)(folder, settings.size, self._device)
         # First, since our stages' threads keep their weights for ever.
         if "transformers" in parts and self._family.name in BASELINES:
             with self.part("transformers"):

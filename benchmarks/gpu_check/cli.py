@@ -53,7 +53,9 @@ def _pair(argument: str) -> tuple[str, object]:
 
 def _check(family: str, settings: Settings, turn: Event) -> None:
     from benchmarks.gpu_check.check import check
+    from benchmarks.gpu_check.stages import writer
 
+    writer(FAMILIES[family])
     turn.wait()
     faulthandler.dump_traceback_later(settings.family_seconds, exit=True)
     passed = check(FAMILIES[family], settings)
@@ -69,7 +71,7 @@ def main() -> None:
     context: Any = multiprocessing.get_context(
         "forkserver" if settings.device == "cpu" else "spawn"
     )
-    context.set_forkserver_preload(["benchmarks.gpu_check.check"])
+    context.set_forkserver_preload(["benchmarks.gpu_check.check", "transformers.modeling_utils"])
     turns = {family: context.Event() for family in families}
     processes = {
         family: context.Process(target=_check, args=(family, settings, turn), daemon=True)

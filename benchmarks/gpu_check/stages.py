@@ -3,21 +3,14 @@
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
+from importlib import import_module
 from pathlib import Path
 from typing import Any
 from unittest import mock
 
 import torch
 
-from benchmarks.gpu_check.checkpoints import (
-    Size,
-    cosyvoice3,
-    llm,
-    minicpm_o,
-    qwen3_asr,
-    qwen3_omni,
-    whisper,
-)
+from benchmarks.gpu_check.checkpoints import Size
 from benchmarks.gpu_check.families import Family
 from omni_ray.checkpoint import Checkpoint
 from omni_ray.config import Args
@@ -34,14 +27,12 @@ from omni_ray.runtime.streams import stream_of
 from omni_ray.runtime.threads import default_threads
 from omni_ray.stages import Call, Runtime, Stage
 
-WRITERS: dict[str, Callable[[Path, Size, torch.device], Checkpoint]] = {
-    "whisper": whisper.write,
-    "qwen3-asr": qwen3_asr.write,
-    "llm": llm.write,
-    "cosyvoice3": cosyvoice3.write,
-    "qwen3-omni": qwen3_omni.write,
-    "minicpm-o": minicpm_o.write,
-}
+
+def writer(family: Family) -> Callable[[Path, Size, torch.device], Checkpoint]:
+    """Imports only this family, so that a library which lacks another does not stop it."""
+    module = import_module(f"{__package__}.checkpoints.{family.name.replace('-', '_')}")
+    write: Callable[[Path, Size, torch.device], Checkpoint] = module.write
+    return write
 
 
 class Steps:

@@ -7,7 +7,7 @@ from unittest import mock
 from benchmarks.gpu_check.families import FAMILIES
 from benchmarks.gpu_check.loads import Load
 from benchmarks.gpu_check.probes import Probes, distance
-from benchmarks.gpu_check.stages import WRITERS, Loaded
+from benchmarks.gpu_check.stages import Loaded, writer
 from omni_ray.runtime.activity import Activity
 from tests.device.pretend import CPU, blocking_copies
 from tests.support import until
@@ -22,7 +22,7 @@ class Served:
 
     def __init__(self, name, folder, probes, options):
         family, options = FAMILIES[name], {"precision": "bfloat16", "max_batch": STREAMS, **options}
-        self.loaded = Loaded(family, WRITERS[name](folder, "tiny", CPU), options, True, STREAMS)
+        self.loaded = Loaded(family, writer(family)(folder, "tiny", CPU), options, True, STREAMS)
         for plan in self.loaded.plans:
             self.loaded.load(plan)
         self.pipeline, self.load = self.loaded.pipeline, Load(self.loaded.pipeline, family.tiny)
