@@ -9,7 +9,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from omni_ray.models.common.speech.dit import DitContext, FusedAttention, StreamingDit
+from omni_ray.models.common.speech.dit import DitContext, FusedQkv, StreamingDit
 from omni_ray.models.common.speech.execution import Execution
 from omni_ray.models.common.speech.flow import (
     NOISE_FRAMES,
@@ -81,7 +81,7 @@ class Solver:
         self._modulations = modulations.to(self._dtype)
         self._dit, self._guidance, self._block = dit.to(self._dtype), guidance, block
         for module in dit.modules():
-            if isinstance(module, FusedAttention):
+            if isinstance(module, FusedQkv):
                 module.fuse()
         self._most_keys = KV_WORKSPACE_BYTES // self._bytes(self._kv_shape(1, 1))
         self._step = GraphedStep(self._graph_step, self._place.device)
