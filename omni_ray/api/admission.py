@@ -37,7 +37,8 @@ class Admission:
         self._capacity = UNPLANNED
         self._reports: dict[StageName, tuple[Capacity, int]] = {}  # with the count of replicas
         self._refresh: asyncio.Task[None] | None = None
-        self._is_first, self._due = True, 0.0
+        self._is_first = True
+        self._asked_at: float | None = None
 
     @asynccontextmanager
     async def slot(self, slots: Slots) -> AsyncIterator[None]:
@@ -60,15 +61,18 @@ class Admission:
         self._service.metrics.record(slots.gauge, slots.taken)
 
     async def _keep_fresh(self) -> None:
-        if not self._refresh or (self._refresh.done() and time.monotonic() >= self._due):
+        is_stale = time.monotonic() - (self._asked_at or 0) >= REFRESH_SECONDS
+        if not self._refresh or (self._refresh.done() and is_stale):
             self._refresh = asyncio.create_task(self._ask_stages())
         if self._is_first:
             await asyncio.wait([self._refresh], timeout=FIRST_WAIT_SECONDS)
             self._is_first = False
 
     async def _ask_stages(self) -> None:
-        self._due = time.monotonic() + REFRESH_SECONDS
-        for stage, report in (await self._service.pipeline.health()).items():
+        pipeline, since, self._asked_at = self._service.pipeline, self._asked_at, time.monotonic()
+        # A question is traffic to Serve, and would keep an idle stage from scaling to zero.
+        in_use = [stage for stage, at in pipeline.last_called.items() if since and at >= since]
+        for stage, report in (await pipeline.health(in_use if since else None)).items():
             if report["status"] == "ok":  # one that is down keeps its last figures
                 capacity = Capacity(**report["capacity"]) if "capacity" in report else UNPLANNED
                 self._reports[stage] = capacity, max(report.get("replicas", 1), 1)

@@ -2,7 +2,7 @@
 
 import asyncio
 import time
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from contextlib import aclosing
 from dataclasses import replace
 from functools import partial
@@ -54,6 +54,7 @@ class Pipeline:
         """A call fails after `timeout` seconds without progress."""
         self.specs = tuple(specs)
         self.stages = stages
+        self.last_called: dict[StageName, float] = {}  # on the monotonic clock
         self._timeout = timeout
         self._metrics = metrics or NoMetrics()
         self._quarantines = {stage: asyncio.Lock() for stage in stages}
@@ -114,10 +115,13 @@ class Pipeline:
             )
         return self._route("duplex", job, units, stages, DuplexText)
 
-    async def health(self) -> dict[StageName, dict[str, Any]]:
-        """Ask one replica of every stage."""
-        reports = await asyncio.gather(*map(_stage_health, self.stages.values()))
-        return dict(zip(self.stages, reports, strict=True))
+    async def health(
+        self, stages: Collection[StageName] | None = None
+    ) -> dict[StageName, dict[str, Any]]:
+        """Ask one replica of each of these stages, or of all."""
+        names = list(self.stages if stages is None else stages)
+        reports = await asyncio.gather(*(_stage_health(self.stages[name]) for name in names))
+        return dict(zip(names, reports, strict=True))
 
     def _with_own_talker(
         self,
@@ -184,6 +188,7 @@ class Pipeline:
         def caller(stage: StageName, inputs: Source) -> StageCaller:
             if conditioning and stage != "encoder":
                 inputs = conditioning.before(inputs, stage)
+            self.last_called[stage] = time.monotonic()
             request = Payload(options[stage], task=task, seed=job.seed, turn=job.turn)
             client, quarantine = self.stages[stage], self._quarantines[stage]
             return StageCaller(

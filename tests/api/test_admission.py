@@ -1,5 +1,6 @@
 """The limits on requests and sessions, as they follow from what the stages report."""
 
+import time
 from contextlib import AsyncExitStack, suppress
 
 import pytest
@@ -65,7 +66,18 @@ async def test_the_limits_follow_a_stage_that_scales_and_outlast_one_that_is_dow
     monkeypatch.setattr(admission, "REFRESH_SECONDS", 0)
     gate = gateway([stage := Replicas(Capacity(5))])
     for stage.count, expected in ((1, 5), (3, 15), (0, 15)):
+        gate._service.pipeline.last_called[STAGES[0]] = time.monotonic()
         await admitted(gate)  # which starts a refresh
         await gate._refresh
         assert await admitted(gate) == (expected, 0)
+        await gate._refresh
+
+
+async def test_a_stage_that_no_request_uses_is_asked_only_once(monkeypatch):
+    monkeypatch.setattr(admission, "REFRESH_SECONDS", 0)
+    gate = gateway([stage := Replicas(Capacity(5))])
+    assert await admitted(gate) == (5, 0)
+    stage.count = 3
+    for _ in range(2):
+        assert await admitted(gate) == (5, 0)
         await gate._refresh

@@ -74,6 +74,6 @@ def _vocoder(layout: MiniLayout, each: int) -> MemoryNeeds:
         speech.vocoder_weights(flow, hift, each),
         speech.WORKING + VOICES_KEPT * typical,
         typical,
-        f"a voice of {VOICE_SECONDS} s",
+        f"a shared voice of {VOICE_SECONDS} s",
         least_cache=frame * (LONGEST_PROMPT * FRAMES_PER_CODE + TAIL),
     )

@@ -110,6 +110,8 @@ def echo(pipeline):
             chats = start.request["task"] == "chat"
             return (stages.clients if chats else pipeline.stages)["thinker"].connect(start)
 
+        health = pipeline.stages["thinker"].health
+
     stages = Stages(thinker=repeat)
     with serving(
         scripted.Pipeline(pipeline.specs, {**pipeline.stages, "thinker": Either()})
