@@ -89,6 +89,7 @@ async def test_minicpm_o_prompt_and_talker_equal_the_makers(
     config = CONFIG | {"tts_config": CONFIG["tts_config"] | {"attention_type": attention}}
     (copy / "config.json").write_text(json.dumps(config))
     llm, prompts = part(pipeline := served(copy), "thinker")._llm, []
+    probabilities.clear()  # of the warm-up
     real = llm.generate
     monkeypatch.setattr(llm, "generate", lambda p, *rest: prompts.append(p) or real(p, *rest))
     image, audio = frames(1, 120, 170), audio_input(72_345)
