@@ -1,6 +1,7 @@
 """Watches what the stages do: which steps run as graphs, and which batches fail."""
 
 import math
+import sys
 from collections import Counter
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -12,7 +13,7 @@ from torch import Tensor
 
 from benchmarks.gpu_check.report import brief
 from omni_ray.engines.torch.decoder import PagedDecoder
-from omni_ray.runtime.batcher import Batcher, RunBatch
+from omni_ray.runtime import batcher
 from omni_ray.runtime.graphs import GraphedStep, Outputs, _shapes
 
 
@@ -34,14 +35,14 @@ class Probes:
     def __init__(self) -> None:
         self.captured, self.replayed, self.missed = Counter[str](), Counter[str](), Counter[str]()
         self.errors: dict[str, float] | None = None  # set it to run graphs eagerly too
-        self.failed_batches: list[str] = []  # tracebacks; a `Batcher` hides them by retrying
+        self.failed_batches: list[str] = []  # tracebacks; a retry hides them from the requests
         self.decoders: list[PagedDecoder] = []
         self._uses = Counter[object]()
 
     @contextmanager
     def installed(self) -> Iterator["Probes"]:
         capture, replay = GraphedStep.capture, GraphedStep.__call__
-        start, build = Batcher.__init__, PagedDecoder.__init__
+        build = PagedDecoder.__init__
 
         def counted_capture(graphed: GraphedStep, *examples: Tensor) -> None:
             capture(graphed, *examples)
@@ -65,16 +66,10 @@ class Probes:
             self.errors[name] = max(self.errors.get(name, 0), worst)
             return outputs
 
-        def watched_start(batcher: Any, run: RunBatch[Any, Any], *args: Any, **named: Any) -> None:
-            def watched(items: list[Any]) -> list[Any]:
-                try:
-                    return run(items)
-                except Exception as error:
-                    if len(items) > 1:
-                        self.failed_batches.append(brief(error))
-                    raise
-
-            start(batcher, watched, *args, **named)
+        def noted_retry(message: str, *arguments: Any) -> None:
+            error = sys.exception()
+            assert isinstance(error, Exception)
+            self.failed_batches.append(brief(error))
 
         def noted_build(decoder: PagedDecoder, *args: Any, **named: Any) -> None:
             build(decoder, *args, **named)
@@ -83,7 +78,7 @@ class Probes:
         with (
             mock.patch.object(PagedDecoder, "__init__", noted_build),
             mock.patch.multiple(GraphedStep, capture=counted_capture, __call__=checked_call),
-            mock.patch.object(Batcher, "__init__", watched_start),
+            mock.patch.object(batcher.logger, "warning", noted_retry),
         ):
             yield self
 

@@ -55,7 +55,16 @@ class ApplicationPlan:
 
     @property
     def gpus(self) -> float:
-        return round(sum(stage.gpus * self.replicas(stage.stage) for stage in self.stages), 4)
+        """The GPUs that its replicas take. A fraction cannot span two, so they are packed."""
+        shares = [stage.gpus for stage in self.stages for _ in range(self.replicas(stage.stage))]
+        filled: list[float] = []
+        for share in sorted((share for share in shares if 0 < share < 1), reverse=True):
+            roomy = (n for n, used in enumerate(filled) if used + share < 1 + 1e-6)
+            if (number := next(roomy, len(filled))) == len(filled):
+                filled.append(0)
+            filled[number] += share
+        total, packed = round(sum(shares), 4), len(filled) + sum(s for s in shares if s >= 1)
+        return packed if packed > math.ceil(total) else total
 
     @property
     def capacity(self) -> Capacity:

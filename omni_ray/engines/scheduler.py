@@ -14,6 +14,7 @@ from omni_ray.engines.sampling import Draw, Sampling, draw_for, sample
 from omni_ray.errors import ContextTooLong, StageFailed
 from omni_ray.payload import Array
 from omni_ray.runtime import Runtime
+from omni_ray.runtime.batcher import log_retry
 from omni_ray.runtime.metrics import BATCH_SIZE, COMPUTE_TIME, QUEUE_TIME
 from omni_ray.runtime.pacing import TokenBundler
 
@@ -202,6 +203,7 @@ class Scheduler:
                 for sequence in batch:
                     self._end(sequence, error)
                 return
+            log_retry(self._runtime, len(batch), error)
         for sequence in batch:  # not in the handler, where the traceback still holds its tensors
             self._isolating_errors(run, [sequence], False)
 

@@ -40,7 +40,8 @@ class ModelPlan:
             return UNPLANNED
         each, most = self.needs.stream_cache, self.needs.most_cache
         is_bounded = each and not (most and self.cache >= most)
-        return Capacity(max(self.cache // each, 1) if is_bounded else None, self.needs.max_batch)
+        streams = max(self.cache // each, self.needs.least_streams) if is_bounded else None
+        return Capacity(streams, self.needs.max_batch)
 
 
 @dataclass(frozen=True)

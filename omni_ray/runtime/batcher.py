@@ -1,6 +1,7 @@
 """Dynamic batching: runs a model for many requests on its own thread, earliest deadline first."""
 
 import asyncio
+import logging
 import threading
 import time
 from collections.abc import Callable, Hashable
@@ -12,9 +13,16 @@ from omni_ray.errors import StageFailed
 from omni_ray.runtime import Runtime
 from omni_ray.runtime.metrics import BATCH_SIZE, COMPUTE_TIME, QUEUE_TIME
 
+logger = logging.getLogger(__name__)
 In = TypeVar("In")
 Out = TypeVar("Out")
 RunBatch = Callable[[list[In]], list[Out]]
+
+
+def log_retry(runtime: Runtime, size: int, error: Exception) -> None:
+    """Say that a batch failed, which would otherwise show only as low throughput."""
+    kind = type(error).__name__  # its message might hold a user's text
+    logger.warning("stage=%s a batch of %d failed with %s; retrying", runtime.stage, size, kind)
 
 
 @dataclass(eq=False)
@@ -97,6 +105,7 @@ class Batcher(Generic[In, Out]):
             if len(batch) == 1:
                 batch[0].result.set_exception(error)
                 return
+            log_retry(self._runtime, len(batch), error)
         else:
             for job, result in results:
                 job.result.set_result(result)

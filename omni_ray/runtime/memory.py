@@ -21,6 +21,7 @@ class MemoryNeeds:
     # or its `gpu_memory_utilization`.
     own_cache: int | None = None
     own_share: float | None = None
+    least_streams: int = 1  # that may be admitted, if a stream can do without its cache
 
 
 def gpu_count() -> int:

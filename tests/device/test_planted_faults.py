@@ -71,3 +71,14 @@ def test_streams_that_share_kv_blocks(monkeypatch, tmp_path):
     plant(monkeypatch, PagedDecoder, "_forward", reads_the_first_streams_blocks)
     with serving("llm", tmp_path) as served:
         assert not compare_decoder(served.probes.decoders[0])["error"] < BATCH_TOLERANCE["cuda"]
+
+
+async def test_a_batch_that_works_only_when_retried_alone(monkeypatch, tmp_path):
+    def takes_one(real, self, tokens):
+        (_,) = tokens
+        return real(self, tokens)
+
+    plant(monkeypatch, runner.PackedRunner, "decode", takes_one)
+    with serving("llm", tmp_path) as served:
+        assert all(reply.tokens for reply in await served.run_together())
+    assert "too many values" in served.probes.failed_batches[0]

@@ -10,7 +10,7 @@ from omni_ray.config import Args
 from omni_ray.errors import ConfigError
 from omni_ray.models import load_stage, open_models, plan_stage
 from omni_ray.models.base import Model
-from omni_ray.models.plan import needs_of
+from omni_ray.models.plan import ModelPlan, needs_of
 from omni_ray.runtime import memory
 from omni_ray.runtime.capacity import UNPLANNED
 from omni_ray.runtime.memory import CUDA_CONTEXT, GIB
@@ -173,3 +173,14 @@ def test_every_family_knows_every_gpu_stage(tiny_asr, tiny_omni, tiny_cosy, tiny
                 bare = model.memory(runtime := Runtime(stage, 1, gpus=1))
                 assert bare.weights > 0 and (bare.stream_cache > 0 or stage == "encoder")
                 assert (needs_of(model, runtime).weights > bare.weights) == (stage == "vocoder")
+
+
+def test_a_duplex_thinker_is_planned_for_whole_windows(tiny_mini):
+    (model,) = open_models(Args(omni={"model": str(tiny_mini), "duplex_context": 5000}))
+    assert model.memory(Runtime("thinker", 1, gpus=1)).typical_stream == "5,000 tokens"
+
+
+def test_cosyvoice3s_optional_cache_does_not_turn_streams_away(tiny_cosy):
+    (model,) = open_models(Args(tts=str(tiny_cosy)))
+    needs = model.memory(Runtime("vocoder", 1, gpus=1))
+    assert ModelPlan(model, True, needs, cache=0).capacity.streams == 32

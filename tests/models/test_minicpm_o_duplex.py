@@ -14,6 +14,7 @@ from omni_ray.engines.torch.growing_cache import SequenceKVCache
 from omni_ray.engines.torch.incremental import DecodeContext
 from omni_ray.errors import ContextTooLong
 from omni_ray.messages import AudioChunk
+from omni_ray.models.minicpm_o import duplex
 from omni_ray.models.minicpm_o.audio_encoder import AudioStreamState
 from omni_ray.models.minicpm_o.vocoder import _UtteranceState
 from omni_ray.pipeline import Job, Pipeline
@@ -135,6 +136,13 @@ async def test_minicpm_o_prefills_each_unit_once_until_its_window_slides(mini, m
     assert not audio and slides[0] > 10 and len(slides) >= 3
     assert read[2 : slides[0] + 1] == [13] * (slides[0] - 1)
     assert read.count(13) >= 39 - len(slides) and sum(read) < 40 * 13 + (len(slides) + 1) * 160
+
+
+def test_minicpm_o_keeps_a_conversations_place_in_the_kv_pool_when_its_window_slides():
+    window = duplex._ContextWindow([1, 2], 0)
+    before = window.context
+    assert window.make_room(10, 8) and window.context is not before
+    assert window.context.cache.arrival == before.cache.arrival
 
 
 async def test_minicpm_o_takes_frames_typed_text_and_instructions(mini, monkeypatch):

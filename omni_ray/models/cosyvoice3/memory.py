@@ -38,5 +38,5 @@ def memory(
         speech.WORKING,
         recipe.flow.cache_bytes_per_frame(each) * speech.FRAMES_PER_SECOND * CACHED_SECONDS,
         f"{CACHED_SECONDS} s of a segment, in a shared voice",
-        least_cache=0,  # a stream that finds no room computes its earlier frames again
+        least_streams=options.max_batch,  # one that finds no room solves its earlier frames again
     )

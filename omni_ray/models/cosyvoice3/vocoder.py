@@ -21,7 +21,7 @@ from omni_ray.models.cosyvoice3.flow_cache import cache_budget
 from omni_ray.models.cosyvoice3.messages import CosyCodes, CosyVocoderResume
 from omni_ray.models.cosyvoice3.recipe import CosyRecipe
 from omni_ray.payload import Array
-from omni_ray.runtime.batcher import Batcher
+from omni_ray.runtime.batcher import Batcher, log_retry
 from omni_ray.runtime.graphs import bucket
 from omni_ray.runtime.pacing import PlaybackClock
 from omni_ray.runtime.streams import numbered
@@ -63,7 +63,7 @@ class CosyVocoder(Vocoder[CosyCodes]):
         runtime: Runtime,
         options: CosyOptions | None = None,
     ) -> None:
-        options = options or CosyOptions()
+        options, self._runtime = options or CosyOptions(), runtime
         execution = self._execution = Execution.of(
             runtime, options.vocoder_precision, options.compile, options.max_batch
         )
@@ -160,9 +160,10 @@ class CosyVocoder(Vocoder[CosyCodes]):
             else:
                 steps = first.steps = first.steps or self._steps(streams)
                 clips = next(steps)
-        except torch.OutOfMemoryError:
+        except torch.OutOfMemoryError as error:
             if not first.cached:
                 raise
+            log_retry(self._runtime, count, error)
             self._decoder.caches.evict_voices()
             for stream in streams[:count]:
                 stream.drop_caches()

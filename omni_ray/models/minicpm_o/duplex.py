@@ -8,6 +8,7 @@ import numpy as np
 
 from omni_ray.engines.sampling import Bias, Draw, MultiDraw, Scale, key_at, rng_at
 from omni_ray.engines.torch.incremental import DecodeContext
+from omni_ray.engines.torch.kv_pool import PagedCache
 from omni_ray.errors import ContextTooLong
 from omni_ray.messages import Chunk, DuplexOptions, DuplexText, Embeddings, Stream
 from omni_ray.models.minicpm_o import MiniOptions
@@ -43,7 +44,8 @@ class _ContextWindow:
             self.first_unit += 1
         # A new prefill costs more than shifting the KV cache, but a restart then gives the same.
         kept = [row for rows, output in self.units for row in (*rows, *output)]
-        self.context = DecodeContext([*self.system, *kept])
+        cache = PagedCache(arrival=self.context.cache.arrival)  # it keeps its place in the pool
+        self.context = DecodeContext([*self.system, *kept], cache)
         return True
 
 

@@ -45,7 +45,8 @@ def memory(layout: MiniLayout, options: MiniOptions, runtime: Runtime) -> Memory
             weights = weight_bytes(lambda: model, each, quantised)
             context = min(options.context, model.config.max_position_embeddings)
             shape = DecoderShape(model.config, each)
-            return decoder_memory(shape, weights, context, CHAT_TOKENS, batch)
+            typical = max(CHAT_TOKENS, options.duplex_context)  # a conversation fills its window
+            return decoder_memory(shape, weights, context, typical, batch)
         case "talker":
             talker = skeleton(partial(MiniSpeechLm, layout.config.tts_config))
             shape, weights = (

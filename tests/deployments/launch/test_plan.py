@@ -9,14 +9,17 @@ import yaml
 from cachetools import cached
 
 from deployments.launch import plan
+from deployments.launch.fit import ApplicationPlan, Hardware
 from deployments.launch.layouts import find_config
 from deployments.launch.preflight import prepare, read_config
 from omni_ray.checkpoint import Checkpoint
 from omni_ray.cli.parser import build_parser
 from omni_ray.errors import ConfigError
+from omni_ray.models.plan import StagePlan
 from omni_ray.models.qwen3_omni import Qwen3Omni
 from omni_ray.runtime import memory
 from omni_ray.runtime.memory import GIB, MIB
+from omni_ray.stages import STAGES
 from tests.deployments.launch.test_layouts import entries, gpus, own_config
 from tests.models.test_memory_plan import write_llm
 from tests.support import ASR, LLM, TTS
@@ -166,3 +169,12 @@ def test_gpu_memory_that_is_no_size_of_a_card_is_refused(text, capsys):
     with pytest.raises(SystemExit):
         build_parser().parse_args(["plan", "--gpu-memory", text])
     assert "such as 80 or 81559MiB" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize(
+    ("shares", "needed"), [((0.6, 0.6, 0.6), 3), ((0.4, 0.6, 0.6), 2), ((0.2, 0.4, 0.4), 1)]
+)
+def test_fractions_of_a_gpu_are_packed_and_not_added(shares, needed):
+    stages = [StagePlan(stage, share, ()) for stage, share in zip(STAGES, shares, strict=False)]
+    assert not ApplicationPlan([], {}, Hardware(count=needed), stages).problems
+    assert ApplicationPlan([], {}, Hardware(count=needed - 1), stages).problems
