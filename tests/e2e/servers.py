@@ -33,6 +33,7 @@ RAY_SETTINGS = {
     "RAY_raylet_report_resources_period_milliseconds": "300",
     "RAY_task_events_report_interval_ms": "0",
 }
+START_SECONDS = 540  # for a server, or a killed replica, while other tests fill the cores
 _port_claims = []
 
 
@@ -61,6 +62,9 @@ def write_config(folder, config="omni", **changes):
     for deployment in config["applications"][0].get("deployments", ()):
         deployment["ray_actor_options"].pop("num_gpus", None)
     config["applications"][0] |= changes
+    args = config["applications"][0].get("args", {})
+    limits = {"stage_seconds": START_SECONDS} | args.get("limits", {})
+    config["applications"][0]["args"] = args | {"limits": limits}
     (path := folder / "config.yaml").write_text(yaml.safe_dump(config))
     return path, port
 
@@ -122,7 +126,7 @@ def started(command, port, folder, cwd=ROOT, key="unused", **env):
         )
     server = Running(process, port, log, key)
     try:
-        until(server.healthy, 540)
+        until(server.healthy, START_SECONDS)
         yield server
     finally:
         if process.poll() is None:
