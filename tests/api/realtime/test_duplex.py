@@ -301,7 +301,9 @@ def test_minicpm_o_stops_speaking_in_a_deleted_voice(mini, name, tmp_path, monke
 def test_minicpm_o_in_the_playground(mini, api, tmp_path, monkeypatch):
     monkeypatch.setattr("secrets.randbits", lambda _: 1)
     microphone = microphone_file(api, tmp_path, 0.5, SENTENCES[0], 3)
-    with serving(mini) as server, playground(server, microphone) as page:
+    # The browser's microphone runs in real time, however slow the machine is.
+    limits = {"backlog_seconds": 600}
+    with serving(mini, limits=limits) as server, playground(server, microphone) as page:
         with page.expect_websocket(lambda socket: socket.url.endswith("?duplex=1")):
             page.get_by_label("Full duplex").check()
             page.get_by_role("button", name="Talk").click()
