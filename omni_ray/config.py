@@ -71,6 +71,7 @@ class Limits(Settings):
     speech_characters: Count = 100_000
     text_characters: Count = 1_000_000
     media_parts: Count = 64
+    choices: Count = 16
     json_depth: Annotated[Count, Field(le=128)] = 32
     requests: Count = 32
     stage_seconds: Seconds = 120

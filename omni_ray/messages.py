@@ -41,10 +41,22 @@ class ChatMessage(TypedDict):
     tool_call_id: NotRequired[str]
 
 
+class JsonFormat(TypedDict):
+    """The reply must be JSON. Without a `schema`, it may be any object."""
+
+    name: NotRequired[str]
+    description: NotRequired[str]
+    schema: NotRequired[dict[str, Any]]
+    strict: NotRequired[bool]
+
+
 class Conversation(TypedDict):
     messages: list[ChatMessage]
-    tools: NotRequired[list[dict[str, Any]]]
+    tools: NotRequired[list[dict[str, Any]]]  # in OpenAI's shape, with `strict` only if it is true
     must_call: NotRequired[str | bool]  # a tool's name, or True for any
+    single_call: NotRequired[bool]  # the reply may call only one tool
+    json_format: NotRequired[JsonFormat]
+    template_kwargs: NotRequired[dict[str, Any]]  # more variables for the chat template
 
 
 # Options: what one stage is told about a request, once.
@@ -78,6 +90,9 @@ class ChatOptions(Message):
     stop: Sequence[str] = ()
     leave_room: bool = False  # refuse a prompt that leaves the reply little of the context
     spoken: bool = False  # the model's own talker reads the reply
+    logprobs: int | None = None  # report each token's, with so many of the likeliest tokens
+    ignore_eos: bool = False
+    min_tokens: int = 0
 
 
 class DuplexOptions(Message):
@@ -209,15 +224,33 @@ class ToolInvocation(Message):
     arguments: str = "{}"  # JSON
 
 
+class TokenLogprob(Message):
+    """A token and its log probability, before temperature, penalties and constraints."""
+
+    token: bytes  # its text in UTF-8, which may be part of a character
+    logprob: float
+
+
+class SampledLogprob(TokenLogprob):
+    top: Sequence[TokenLogprob] = ()  # the likeliest tokens in its place, best first
+
+
 class ReplyChunk(Chunk):
     """The thinker's next tokens of a chat reply. `offset` counts the tokens before them."""
 
     text: str
     tokens: Sequence[int] = ()
+    logprobs: Sequence[SampledLogprob] | None = None  # when asked for
     # Only the last chunk has these.
     finish_reason: FinishReason | None = None
     prompt_tokens: int = 0
+    completion_tokens: int | None = None  # from a thinker whose offsets do not count tokens
     tool_calls: Sequence[ToolInvocation] | None = None
+
+    @property
+    def output_tokens(self) -> int:
+        """The length of the reply, for usage, if this is its last chunk."""
+        return self.offset if self.completion_tokens is None else self.completion_tokens
 
 
 class DuplexText(ReplyChunk):

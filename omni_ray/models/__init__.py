@@ -99,9 +99,12 @@ def _load(model: Model, runtime: Runtime) -> Stage:
 
 
 def _open(role: Role, config: ModelConfig) -> Model:
-    checkpoint = Checkpoint.locate(config.model, config.revision)
     families = registry.families()
     fitting = [family for family, its_role in families.items() if its_role == role]
+    for family in fitting:
+        if family.runs_elsewhere(config):
+            return family(Checkpoint(config.model, frozenset()), config, f"args.{role}")
+    checkpoint = Checkpoint.locate(config.model, config.revision)
     for family in fitting:
         if family.recognises(checkpoint):
             return family(checkpoint, config, f"args.{role}")

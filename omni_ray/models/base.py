@@ -29,6 +29,11 @@ class Model(ABC):
     def recognises(checkpoint: Checkpoint) -> bool:
         """Whether a checkpoint is of this family. Decide from its files, never its name."""
 
+    @staticmethod
+    def runs_elsewhere(config: ModelConfig) -> bool:
+        """Whether the config names another server for this family to call. It has no files then."""
+        return False
+
     @abstractmethod
     def describe(self, where: str) -> ModelSpec:
         """Check `config.options`, which stand at `where` in the config, and give the spec."""
