@@ -272,6 +272,7 @@ class ModelSpec:
     cloning: Cloning | None = None
     aliases: tuple[str, ...] = ()
     duplex: DuplexSpec = DuplexSpec()  # read only if it has that route
+    mixes_voices: bool = False  # it takes a mix of its voices, as `text.voice_mix` reads one
 
     @property
     def stages(self) -> tuple[StageName, ...]:

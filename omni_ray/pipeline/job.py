@@ -37,3 +37,4 @@ class Voice:
     words: bool = False  # whether to time each word
     sample: Sample | None = None  # for a model that clones
     instructions: str = ""
+    model: str = ""  # the name of the model that has it; if empty, the pipeline's own choice

@@ -1,6 +1,7 @@
 """`Pipeline`: chains the stage calls of each task, so that the stages of a request overlap."""
 
 import asyncio
+import copy
 import time
 from collections.abc import Callable, Collection, Mapping, Sequence
 from contextlib import aclosing
@@ -8,7 +9,7 @@ from dataclasses import replace
 from functools import partial
 from typing import Any, TypeVar
 
-from omni_ray.errors import InvalidRequest, OmniError
+from omni_ray.errors import InvalidRequest, OmniError, UnknownModel
 from omni_ray.messages import (
     AudioChunk,
     DuplexAudio,
@@ -68,6 +69,25 @@ class Pipeline:
             f"this server cannot {task}: its config has no `{ROLES[task]}` model", param
         )
 
+    def using(self, spec: ModelSpec) -> "Pipeline":
+        """A view of this pipeline in which that model does its tasks. It shares all else."""
+        view = copy.copy(self)
+        view.specs = (spec, *(other for other in self.specs if other is not spec))
+        return view
+
+    def models(self, task: Task) -> list[ModelSpec]:
+        """Every model that can do this task, the default first."""
+        return [spec for spec in self.specs if task in spec.routes]
+
+    def speaker(self, voice: Voice) -> ModelSpec:
+        """The model that speaks in this voice."""
+        if not voice.model:
+            return self.spec("speak")
+        for spec in self.models("speak"):
+            if spec.name == voice.model:
+                return spec
+        raise UnknownModel(f"there is no model '{voice.model}' that speaks", "voice")
+
     def transcribe(self, job: Job, windows: Source, options: Options) -> Stream[TranscriptChunk]:
         """Transcribe a stream of `AudioInput`, with `TranscribeOptions`."""
         stages: StageOptions = {"encoder": {}, "thinker": options}
@@ -76,12 +96,13 @@ class Pipeline:
     def speak(self, job: Job, text: Source, voice: Voice, live: bool = False) -> Stream[AudioChunk]:
         """Speak a stream of `TextInput`. `live` says that the text is still being generated."""
         stages: StageOptions = {"thinker": {}, **_speech_options(voice, live)}
-        conditioning = self._conditioning(job, voice)
+        view = self.using(self.speaker(voice))
+        conditioning = view._conditioning(job, voice)
 
         def speak(text: Source) -> Stream[AudioChunk]:
-            return self._route("speak", job, text, stages, AudioChunk, conditioning)
+            return view._route("speak", job, text, stages, AudioChunk, conditioning)
 
-        if "thinker" in self.spec("speak").routes["speak"]:
+        if "thinker" in view.spec("speak").routes["speak"]:
             return check_speech_has_audio(text, speak)
         return speak(text)
 
@@ -102,7 +123,8 @@ class Pipeline:
         reply = self._route("chat", job, inputs, stages, ReplyChunk)
         if not voice:
             return reply
-        return self._with_speech(reply, _text_of, partial(self.speak, job, voice=voice, live=True))
+        view = self.using(self.speaker(voice))
+        return view._with_speech(reply, _text_of, partial(view.speak, job, voice=voice, live=True))
 
     def converse(
         self, job: Job, units: Source, options: Options, voice: Voice | None

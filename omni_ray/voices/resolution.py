@@ -14,6 +14,7 @@ from omni_ray.messages import TranscribeOptions
 from omni_ray.pipeline import Job, Pipeline, Voice
 from omni_ray.pipeline.transcripts import collect_text, transcribe_audio
 from omni_ray.stages import ModelSpec, Sample
+from omni_ray.text.voice_mix import is_mix, mix_parts, spell_mix
 from omni_ray.voices.store import VoiceStore
 
 # What clients written for OpenAI or for speaches send. Each means "your default".
@@ -96,6 +97,11 @@ def fixed_voice(spec: ModelSpec, name: str, param: str) -> str:
     """The built-in voice that a name stands for. The store is not asked."""
     if voice := own_voice(spec, name):
         return voice
+    if spec.mixes_voices and is_mix(name):
+        parts = mix_parts(name, param)
+        if unknown := [part for part, _ in parts if not own_voice(spec, part)]:
+            raise InvalidRequest(f"'{spec.name}' has no voice '{unknown[0]}' to mix", param)
+        return spell_mix([(fixed_voice(spec, part, param), weight) for part, weight in parts])
     if spec.voices and COMMON_VOICE.fullmatch(name.lower()):
         return spec.voices[0]
     listed = "them" if spec.cloning else ", ".join(spec.voices[:10])
