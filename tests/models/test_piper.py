@@ -11,7 +11,8 @@ from omni_ray.config import Args
 from omni_ray.errors import ConfigError
 from omni_ray.in_process import load_pipeline
 from omni_ray.messages import TalkerOptions, TextInput
-from omni_ray.models.piper.messages import LatentChunk, PiperTalkerResume
+from omni_ray.models.common.clause_talker import ClauseTalkerResume
+from omni_ray.models.piper.messages import LatentChunk
 from omni_ray.payload import Payload
 from omni_ray.pipeline import Job, Pipeline, Voice
 from omni_ray.runtime.streams import stream_of
@@ -89,7 +90,7 @@ async def test_the_talker_sends_a_latent_for_each_clause_with_words(pipeline):
     first, second = map(LatentChunk.of, await collect(part(pipeline, "talker").run(call)))
     assert set(first) == {"offset", "bulk", "resume"}
     assert (first.offset, second.offset) == (0, first.bulk.latent.shape[1])
-    resume = PiperTalkerResume.of(second.resume)
+    resume = ClauseTalkerResume.of(second.resume)
     assert resume.clauses_done == 3
     assert resume.frames_done == second.offset + second.bulk.latent.shape[1]
 

@@ -1,28 +1,24 @@
 """Piper (VITS) text to speech. The talker sends the vocoder latents: see `messages.py`."""
 
 from dataclasses import dataclass
-from difflib import get_close_matches
 from pathlib import PurePosixPath
 from typing import Annotated, Any
 
 from pydantic import Field
 
 from omni_ray.checkpoint import Checkpoint
-from omni_ray.config import Name, Settings, parse
-from omni_ray.errors import ConfigError
-from omni_ray.models.base import Model
+from omni_ray.config import parse
+from omni_ray.models.common.onnx_speech import SPEECH_ROUTES, OnnxSpeechModel, VoiceOptions
 from omni_ray.runtime.memory import MemoryNeeds
-from omni_ray.stages import STAGES, ModelSpec, Runtime, Stage, StageName, Task
+from omni_ray.stages import ModelSpec, Runtime, Stage
 
 DEFAULT_VOICE = "en_US-ljspeech-medium"
 Scale = Annotated[float, Field(ge=0, le=2, strict=True)]
 
 
-class PiperOptions(Settings):
+class PiperOptions(VoiceOptions):
     """The options under `args.tts`."""
 
-    voice: Name | None = None
-    voices: tuple[Name, ...] = ()
     noise_scale: Scale | None = None
     noise_w: Scale | None = None
 
@@ -36,18 +32,10 @@ class PiperSpeaker:
     number: int
 
 
-class Piper(Model):
+class Piper(OnnxSpeechModel):
     """The smallest speaking family: a talker and a vocoder, on ONNX Runtime."""
 
-    role = "tts"
     title = "a set of Piper voices (NAME.onnx beside NAME.onnx.json)"
-
-    @property
-    def cpu_stages(self) -> tuple[StageName, ...]:  # type: ignore[override]
-        """It depends on the build of onnxruntime in the process that asks."""
-        from omni_ray.runtime.onnx_session import gpu_provider
-
-        return () if gpu_provider() else STAGES
 
     @staticmethod
     def recognises(checkpoint: Checkpoint) -> bool:
@@ -56,15 +44,14 @@ class Piper(Model):
     def describe(self, where: str) -> ModelSpec:
         options = parse(PiperOptions, self.config.options, where)
         files = _voice_files(self.checkpoint)
-        names = [name for name in (options.voice, *options.voices) if name]
+        names = options.named
         if not names:
             names = [DEFAULT_VOICE] if DEFAULT_VOICE in files else sorted(files)
         self.speakers: dict[str, PiperSpeaker] = {}
         for name in names:
             self.speakers |= self._speakers(name, files, options)
-        routes: dict[Task, tuple[StageName, ...]] = {"speak": ("talker", "vocoder")}
         voices = tuple(self.speakers)
-        return ModelSpec(self.checkpoint.name, routes, voices=voices, supports_speed=True)
+        return ModelSpec(self.checkpoint.name, SPEECH_ROUTES, voices=voices, supports_speed=True)
 
     def weight_files(self) -> list[str]:
         return sorted({speaker.file for speaker in self.speakers.values()})
@@ -89,20 +76,16 @@ class Piper(Model):
         """A voice with several speakers is also served as `voice:speaker` for each."""
         voice = name.partition(":")[0]
         if voice not in files:
-            raise self._unknown(name, list(files))
+            raise self._unknown_voice(name, files)
         config = self.checkpoint.json(f"{files[voice]}.json")
         noise = options.model_dump(include={"noise_scale", "noise_w"}, exclude_none=True)
         config["inference"] = config.get("inference", {}) | noise
         numbers = {voice: config.get("default_speaker_id", 0)}
         numbers |= {f"{voice}:{who}": n for who, n in config.get("speaker_id_map", {}).items()}
         if name not in numbers:
-            raise self._unknown(name, list(numbers))
+            raise self._unknown_voice(name, numbers)
         wanted = numbers if name == voice else [name]
         return {key: PiperSpeaker(files[voice], config, numbers[key]) for key in wanted}
-
-    def _unknown(self, name: str, known: list[str]) -> ConfigError:
-        nearest = ", ".join(get_close_matches(name, known, cutoff=0))
-        return ConfigError(f"'{self.checkpoint.name}' has no voice '{name}' (nearest: {nearest})")
 
 
 def _voice_files(checkpoint: Checkpoint) -> dict[str, str]:

@@ -16,9 +16,10 @@ from itertools import pairwise
 from pathlib import Path
 
 import onnx
-from onnx import NodeProto, TensorProto, helper
+from onnx import NodeProto, TensorProto
 
 from omni_ray.errors import ConfigError
+from omni_ray.models.common.onnx_parts import extract_part
 
 FLOAT, INT64 = TensorProto.FLOAT, TensorProto.INT64
 
@@ -104,28 +105,8 @@ class VoiceGraph:
     def _extract(
         self, kept: Mapping[str, int], cuts: Mapping[str, str], outputs: Mapping[str, str]
     ) -> bytes:
-        """A model whose inputs are `kept` and `cuts`. Both mappings give tensors new names."""
-        needed, nodes = set(outputs.values()), []
-        for node in reversed(self._nodes):
-            if needed.intersection(node.output).difference(cuts.values()):
-                needed.update(node.input)
-                nodes.append(node)
-        types = {**kept, **{f"cut.{name}": FLOAT for name in cuts}}
-        if self.has_speakers:
-            types["sid"] = INT64
-        graph = helper.make_graph(
-            [
-                *(helper.make_node("Identity", [f"cut.{new}"], [old]) for new, old in cuts.items()),
-                *reversed(nodes),
-                *(helper.make_node("Identity", [old], [f"out.{n}"]) for n, old in outputs.items()),
-            ],
-            self._name,
-            [helper.make_tensor_value_info(name, kind, None) for name, kind in types.items()],
-            [helper.make_tensor_value_info(f"out.{name}", FLOAT, None) for name in outputs],
-            [tensor for tensor in self._model.graph.initializer if tensor.name in needed],
-        )
-        versions = {"opset_imports": self._model.opset_import, "ir_version": self._model.ir_version}
-        return bytes(helper.make_model(graph, **versions).SerializeToString())
+        inputs = {**kept, "sid": INT64} if self.has_speakers else kept
+        return bytes(extract_part(self._model, inputs, cuts, outputs).SerializeToString())
 
     def _downstream(self, tensor: str) -> Iterator[NodeProto]:
         """The nodes that depend on a tensor, in running order."""

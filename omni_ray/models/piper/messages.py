@@ -1,4 +1,4 @@
-"""What Piper's talker sends its vocoder, and what each needs to resume on another replica."""
+"""What Piper's talker sends its vocoder, and what the vocoder needs to resume elsewhere."""
 
 from omni_ray.messages import TalkerChunk
 from omni_ray.payload import Array, Message
@@ -15,11 +15,6 @@ class LatentChunk(TalkerChunk):
     """
 
     bulk: ClauseLatent
-
-
-class PiperTalkerResume(Message):
-    clauses_done: int  # of the text, counting those with nothing to say
-    frames_done: int
 
 
 class PiperVocoderResume(Message):

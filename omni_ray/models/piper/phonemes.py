@@ -1,11 +1,11 @@
 """Turns words into phoneme ids, and finds which ids belong to which word."""
 
 from collections.abc import Sequence
-from difflib import SequenceMatcher
 from typing import Any
 
 from piper import PiperConfig, PiperVoice
 
+from omni_ray.models.common.word_spans import word_spans
 from omni_ray.text.spoken import SpokenWord
 
 
@@ -30,23 +30,11 @@ class Phonemiser:
         return list(self._voice.phonemes_to_ids(phonemes))
 
     def spans(self, words: Sequence[SpokenWord], phonemes: list[str]) -> list[tuple[int, int]]:
-        """Each word's first id and the one after its last.
-
-        A phrase sounds unlike its words said alone, and some merge, so the two are aligned.
-        """
-        alone = [(n, p) for n, word in enumerate(words) for p in (*self.phonemes([word]), " ")]
-        matcher = SequenceMatcher(None, [p for _, p in alone], phonemes, autojunk=False)
-        indices: list[list[int]] = [[] for _ in words]
-        for _, first, after, start, end in matcher.get_opcodes():
-            for index in range(start, end):
-                share = (index - start) * (after - first) // (end - start)
-                if phonemes[index].isalpha():
-                    indices[alone[min(first + share, len(alone) - 1)][0]].append(index)
-        spans, end = [], 0
-        for owned in indices:
-            start, end = (owned[0], owned[-1] + 1) if owned else (end, end)
-            spans.append((self._id_index(phonemes, start), self._id_index(phonemes, end)))
-        return spans
+        """Each word's first id and the one after its last."""
+        return [
+            (self._id_index(phonemes, start), self._id_index(phonemes, end))
+            for start, end in word_spans([self.phonemes([word]) for word in words], phonemes)
+        ]
 
     def _id_index(self, phonemes: list[str], index: int) -> int:
         return len(self.ids(phonemes[:index])) - 1  # less the end mark
