@@ -8,6 +8,7 @@ that question, so the command gets a home folder that has one.
 import os
 import sys
 from pathlib import Path
+from tempfile import gettempdir
 
 REAL_HOME = "OMNI_RAY_REAL_HOME"
 REAL_FOLDER = "OMNI_RAY_REAL_FOLDER"
@@ -35,10 +36,34 @@ def environment() -> dict[str, str]:
     if sys.platform == "linux":
         kept["PYTHONUSERBASE"] = str(home / ".local")
     kept.update(os.environ)
-    stand_in = Path(kept["XDG_CACHE_HOME"], "omni-ray", "home")
-    stand_in.mkdir(parents=True, exist_ok=True)
-    (stand_in / "ray_bootstrap_config.yaml").write_text("provider: {type: local}\n")
+    try:
+        stand_in = _make_home(cache_folder() / "home")
+    except OSError:  # a container's cache may be read-only
+        stand_in = _make_home(_private_temporary_folder())
     return {**kept, **QUIET, "HOME": str(stand_in)}
+
+
+def _make_home(folder: Path) -> Path:
+    folder.mkdir(parents=True, exist_ok=True)
+    (folder / "ray_bootstrap_config.yaml").write_text("provider: {type: local}\n")
+    return folder.absolute()
+
+
+def _private_temporary_folder() -> Path:
+    """The same at each start, so that none is left behind."""
+    folder = Path(gettempdir(), f"omni-ray-home-{os.getuid()}")
+    folder.mkdir(mode=0o700, exist_ok=True)
+    if folder.lstat().st_uid != os.getuid():
+        raise PermissionError(
+            f"{folder} is another user's; set OMNI_RAY_CACHE to a folder of yours"
+        )
+    return folder
+
+
+def cache_folder() -> Path:
+    if chosen := os.environ.get("OMNI_RAY_CACHE"):
+        return users_path(chosen)
+    return Path(os.environ.get("XDG_CACHE_HOME") or real_home() / ".cache", "omni-ray")
 
 
 def real_home() -> Path:

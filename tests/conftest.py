@@ -27,6 +27,20 @@ def _own_voice_store(tmp_path_factory):
         yield
 
 
+@pytest.fixture(scope="session")
+def run_folder(tmp_path_factory):
+    """A folder that this run's workers share. It is the run's own, so nothing in it is stale."""
+    folder = tmp_path_factory.getbasetemp()
+    return folder.parent if "PYTEST_XDIST_WORKER" in os.environ else folder
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _own_graph_cache(run_folder):
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("OMNI_RAY_CACHE", str(run_folder / "cache"))
+        yield
+
+
 @pytest.fixture(scope="session", autouse=True)
 def _thread_limit():
     with pytest.MonkeyPatch.context() as patch:
@@ -89,15 +103,11 @@ def tiny_seal(tmp_path_factory):
 
 
 @pytest.fixture(scope="session")
-def omni_answers(tiny_omni, tmp_path_factory):
+def omni_answers(tiny_omni, run_folder):
     """transformers' text, codes and audio for each conversation."""
     from tests.tiny.requests import CONVERSATIONS, SPEAKERS, TOKENS
 
-    # One worker computes them for all. The folder is this run's own, so they are never stale.
-    folder = tmp_path_factory.getbasetemp()
-    if "PYTEST_XDIST_WORKER" in os.environ:
-        folder = folder.parent
-    path = folder / "omni_answers.pickle"
+    path = run_folder / "omni_answers.pickle"  # one worker computes them for all
     with FileLock(path.with_suffix(".lock")):
         if not path.exists():
             answers = {

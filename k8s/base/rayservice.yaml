@@ -52,6 +52,7 @@ spec:
               securityContext: *unprivileged
               env:
                 - {name: HF_HOME, value: /data/models}
+                - {name: OMNI_RAY_CACHE, value: /data/models/omni-ray}
                 - {name: OMNI_RAY_VOICE_STORE, value: /data/voices}
                 - name: HF_TOKEN
                   valueFrom:

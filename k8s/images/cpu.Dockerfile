@@ -7,6 +7,7 @@ RUN cd /src && if [ -n "${TORCH_INDEX:-}" ]; then \
         pip install --no-cache-dir --no-deps --index-url "$TORCH_INDEX" "$(grep ^torch== constraints.txt)"; \
     fi && sh k8s/images/install.sh --constraint constraints.txt '.[watermark]'
 ENV HOME=/home/omni HF_HOME=/data/models RAY_USAGE_STATS_ENABLED=0 VLLM_NO_USAGE_STATS=1
+ENV OMNI_RAY_CACHE=/data/models/omni-ray
 # So that nodes from different images can join one cluster.
 ENV RAY_DEFAULT_PYTHON_VERSION_MATCH_LEVEL=minor
 USER 1000

@@ -55,7 +55,11 @@ class Weights:
 
     def raw(self, name: str) -> Any:
         """The tensor as it is on disk, even if it is quantised."""
-        return self._file(name).get_tensor(self.stored_name(name))
+        file, stored = self._file(name), self.stored_name(name)
+        if self._framework == "np":
+            # numpy gets a copy, and the file's pages would stay resident for as long as it is open.
+            file = self._checkpoint.open_tensors(self._shards[stored], self._framework)
+        return file.get_tensor(stored)
 
     def shape(self, name: str) -> list[int]:
         return list(self._header(name).get_shape())
@@ -99,6 +103,10 @@ class Weights:
             for name in self._shards
             if name.startswith(stored)
         ]
+
+    def files(self) -> list[str]:
+        """The files that hold the tensors of `own_names`."""
+        return sorted({self._shards[self.stored_name(name)] for name in self.own_names()})
 
     def _scales(self, name: str) -> list[str]:
         return [name + suffix for suffix in SCALES if name + suffix in self]

@@ -11,8 +11,8 @@ from omni_ray.engines.onnx.steps import FusedAttention
 from omni_ray.payload import Array
 from omni_ray.weights.safetensors import Weights
 
-# Architectures that differ only in their biases, and in whether they norm queries and keys.
-ARCHITECTURES = ("llama", "mistral", "qwen2", "qwen3")
+# Architectures that differ only in biases, norms of queries and keys, and layers without RoPE.
+ARCHITECTURES = ("llama", "mistral", "qwen2", "qwen3", "smollm3")
 
 
 def unsupported(config: Mapping[str, Any]) -> str | None:
@@ -43,6 +43,7 @@ class Shape:
     biased: frozenset[str]  # the projections that have a bias
     norms_heads: bool
     output_head: str
+    without_rope: frozenset[int] = frozenset()  # layers
 
 
 class DecoderGraph:
@@ -60,7 +61,8 @@ class DecoderGraph:
             prefix = f"model.layers.{layer}"
             normed = self._norm(residual, f"{prefix}.input_layernorm")
             qkv = self._project(normed, f"{prefix}.self_attn")
-            attended = self._attention.add_to(graph, layer, qkv, rotary)
+            rope = () if layer in self._shape.without_rope else rotary
+            attended = self._attention.add_to(graph, layer, qkv, rope)
             attended = self._linear(attended, f"{prefix}.self_attn.o_proj")
             residual = graph.op("Add", residual, attended)
             normed = self._norm(residual, f"{prefix}.post_attention_layernorm")
@@ -92,7 +94,10 @@ class DecoderGraph:
 
     def _linear(self, x: str, *names: str) -> str:
         """Several projections of one input run as one."""
-        weight, bias = np.concatenate([self._weights[f"{name}.weight"] for name in names]), None
+        parts = [self._weights.stored(f"{name}.weight") for name in names]
+        # One alone stays as it is stored: the output head is by far the largest tensor.
+        weight = parts[0] if len(parts) == 1 else np.concatenate(parts, dtype=np.float32)
+        bias = None
         if names[0].rpartition(".")[2] in self._shape.biased:
             bias = np.concatenate([self._weights[f"{name}.bias"] for name in names])
         return self._graph.linear(x, weight, bias)

@@ -1,4 +1,4 @@
-"""Writes ONNX graphs from a checkpoint's own tensors. That takes seconds, and needs no export."""
+"""Writes ONNX graphs from a checkpoint's own tensors. That needs no export."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -17,12 +17,15 @@ from omni_ray.runtime.onnx_session import open_session
 
 BLOCK = 64  # weights and activations share one scale for this many values
 FUSED = "com.microsoft"
+MODEL, WEIGHTS = "model.onnx", "weights"  # a graph's two files
+QUANTISED_AT_ONCE = 1 << 18  # values; a whole matrix in float32 could take a gigabyte
 Inputs = Mapping[str, tuple[type, Sequence[int | str]]]  # each one's type and shape
 
 
 @contextmanager
 def new_graph(int8: bool) -> Iterator["GraphBuilder"]:
-    with TemporaryDirectory(prefix="omni-ray-") as temp, Path(temp, "weights").open("wb") as data:
+    """A builder in a temporary folder. A model's graph belongs in a `CachedGraph`."""
+    with TemporaryDirectory(prefix="omni-ray-") as temp, Path(temp, WEIGHTS).open("wb") as data:
         yield GraphBuilder(int8, data)
 
 
@@ -42,13 +45,14 @@ class GraphBuilder:
         return output
 
     def linear(self, x: str, weight: Array, bias: Array | None = None) -> str:
+        """`weight` may be of any float type."""
         if self._int8:
             stored = map(self.tensor, _quantise(weight, BLOCK))
             sizes: dict[str, Any] = {"N": len(weight), "K": weight.shape[1], "block_size": BLOCK}
             # Accuracy level 4 makes the activations int8 too.
             y = self.op("MatMulNBits", x, *stored, domain=FUSED, bits=8, accuracy_level=4, **sizes)
         else:
-            y = self.op("MatMul", x, self.tensor(weight.T))
+            y = self.op("MatMul", x, self.tensor(np.asarray(weight, np.float32).T))
         return y if bias is None else self.op("Add", y, self.tensor(bias))
 
     def bulk_linear(self, x: str, weight: Array, bias: Array) -> str:
@@ -59,7 +63,7 @@ class GraphBuilder:
         peaks = self.op("ReduceMax", self.op("Abs", x), self.indices([-1]))
         peaks = self.op("Add", peaks, self.tensor(np.full(1, 1e-12, np.float32)))
         parts = [stored[:, 0].T, scales[:, 0], np.full(len(weight), 128, np.uint8)]
-        if _signed_is_exact():
+        if signed_is_exact():
             parts = [(parts[0] - 128).view(np.int8), parts[1]]
         scaled = self.op("Div", x, peaks)
         y = self.op("DynamicQuantizeMatMul", scaled, *map(self.tensor, parts), domain=FUSED)
@@ -82,26 +86,30 @@ class GraphBuilder:
         location = {"location": file, "offset": self._data.tell(), "length": array.nbytes}
         for key, value in location.items():
             tensor.external_data.add(key=key, value=str(value))
-        self._data.write(array.tobytes())
+        self._data.write(np.ascontiguousarray(array).data)
         self._tensors.append(tensor)
         return name
 
     def open(self, inputs: Inputs, outputs: Mapping[str, str], threads: int) -> InferenceSession:
-        """Save the graph and open a session. `outputs` gives float results their names."""
+        """Save the graph and open a session."""
+        return open_session(str(self.save(inputs, outputs)), threads)
+
+    def save(self, inputs: Inputs, outputs: Mapping[str, str]) -> Path:
+        """Write the graph beside its tensors. `outputs` gives float results their names."""
         info, code = helper.make_tensor_value_info, helper.np_dtype_to_tensor_dtype
         renames = [helper.make_node("Identity", [v], [k]) for k, v in outputs.items() if k != v]
         sources = [info(name, code(np.dtype(kind)), dims) for name, (kind, dims) in inputs.items()]
         results = [info(name, TensorProto.FLOAT, None) for name in outputs]
         graph = helper.make_graph(self._nodes + renames, "model", sources, results, self._tensors)
         opsets = [helper.make_opsetid("", 21), helper.make_opsetid(FUSED, 1)]
-        path = Path(self._data.name).with_name("model.onnx")
+        path = Path(self._data.name).with_name(MODEL)
         onnx.save(helper.make_model(graph, opset_imports=opsets, ir_version=10), path)
         self._data.flush()
-        return open_session(str(path), threads)
+        return path
 
 
 @cache
-def _signed_is_exact() -> bool:
+def signed_is_exact() -> bool:
     """Signed weights are the fast ones, but their products overflow on x86 without VNNI."""
     with new_graph(int8=True) as graph:
         parts: list[Array] = [np.full((64, 64), 127, np.int8), np.ones(64, np.float32)]
@@ -112,8 +120,16 @@ def _signed_is_exact() -> bool:
 
 def _quantise(weight: Array, block: int) -> tuple[Array, Array]:
     """Symmetric int8 blocks, stored around 128, and their scales."""
-    blocks = np.pad(weight, [(0, 0), (0, -weight.shape[1] % block)]).reshape(len(weight), -1, block)
-    scales = np.maximum(np.abs(blocks).max(axis=2), 1e-12) / 127
-    blocks /= scales[..., None]
-    blocks += 128.5  # the cast rounds down
-    return blocks.astype(np.uint8), scales
+    rows, width = weight.shape
+    stored = np.empty((rows, -(-width // block), block), np.uint8)
+    scales = np.empty(stored.shape[:2], np.float32)
+    step = max(1, QUANTISED_AT_ONCE // width)
+    for start in range(0, rows, step):
+        part = slice(start, start + step)
+        blocks = np.zeros(stored[part].shape, np.float32)
+        blocks.reshape(len(blocks), -1)[:, :width] = weight[part]
+        scales[part] = np.maximum(np.abs(blocks).max(axis=2), 1e-12) / 127
+        blocks /= scales[part, :, None]
+        blocks += 128.5  # the cast rounds down
+        stored[part] = blocks
+    return stored, scales

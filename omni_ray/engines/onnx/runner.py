@@ -8,8 +8,9 @@ from transformers import CONFIG_MAPPING
 from transformers.modeling_rope_utils import ROPE_INIT_FUNCTIONS
 
 from omni_ray.engines.base import DecoderSpec, EngineOptions
+from omni_ray.engines.onnx.cached_graph import CachedGraph
 from omni_ray.engines.onnx.decoder_graph import DecoderGraph, Shape
-from omni_ray.engines.onnx.graph import Inputs, new_graph
+from omni_ray.engines.onnx.graph import GraphBuilder, Inputs
 from omni_ray.engines.onnx.kv_cache import STEP, BatchKVCache
 from omni_ray.engines.onnx.steps import DecoderSession, FusedAttention
 from omni_ray.engines.prefix_cache import PrefixCache
@@ -18,6 +19,8 @@ from omni_ray.payload import Array
 from omni_ray.runtime import Runtime
 from omni_ray.weights.safetensors import Weights
 
+EMBEDDINGS = "model.embed_tokens.weight"
+
 
 class OnnxRunner:
     prefill_tokens = 128
@@ -25,20 +28,23 @@ class OnnxRunner:
     def __init__(self, decoder: DecoderSpec, options: EngineOptions, runtime: Runtime) -> None:
         config: Any = CONFIG_MAPPING[decoder.config["model_type"]].from_dict(dict(decoder.config))
         shape = _shape(config)
-        weights = Weights(decoder.checkpoint, decoder.names)
         self.context: int = min(options.context, config.max_position_embeddings)
-        self._embeddings = weights.stored("model.embed_tokens.weight")
+        self._embeddings = Weights(decoder.checkpoint, decoder.names).stored(EMBEDDINGS)
         self.vocabulary = len(self._embeddings)
         frequencies, rope_scale = _rotary(config, shape.head_size)
-        angles = np.outer(np.arange(self.context + STEP, dtype=np.float32), frequencies)
         self._cache = BatchKVCache(2 * shape.layers, shape.kv_heads, shape.head_size)
         int8 = options.precision != "float32"
         attention = FusedAttention("own", self._cache, shape.heads, even=int8)
-        with new_graph(int8) as graph:
+
+        def build(graph: GraphBuilder, weights: Weights) -> dict[str, str]:
+            angles = np.outer(np.arange(self.context + STEP, dtype=np.float32), frequencies)
             layers = DecoderGraph(graph, weights, shape, attention)
-            inputs: Inputs = {"embeddings": (np.float32, ["rows", "tokens", shape.width])}
-            outputs = {"logits": layers.logits(angles, rope_scale)}
-            self._session = DecoderSession(graph, [attention], inputs, outputs, runtime.threads)
+            return {"logits": layers.logits(angles, rope_scale)}
+
+        key = ["decoder", config.to_json_string(use_diff=False), self.context]
+        graph = CachedGraph(decoder.checkpoint, key, int8, build, decoder.names)
+        inputs: Inputs = {"embeddings": (np.float32, ["rows", "tokens", shape.width])}
+        self._session = DecoderSession(graph, [attention], inputs, {}, runtime.threads)
         self._prefix_cache = PrefixCache[Array](options.prefix_tokens)
 
     def recall(self, key: Hashable, prompt: Prompt) -> int:
@@ -78,6 +84,7 @@ def _shape(config: Any) -> Shape:
         biased |= {"q_proj", "k_proj", "v_proj", "o_proj"}
     if values.get("mlp_bias"):
         biased |= {"gate_proj", "up_proj", "down_proj"}
+    uses_rope = config.no_rope_layers if config.model_type == "smollm3" else ()
     return Shape(
         layers=config.num_hidden_layers,
         width=config.hidden_size,
@@ -88,6 +95,7 @@ def _shape(config: Any) -> Shape:
         biased=frozenset(biased),
         norms_heads=config.model_type == "qwen3",
         output_head="model.embed_tokens" if config.tie_word_embeddings else "lm_head",
+        without_rope=frozenset(layer for layer, used in enumerate(uses_rope) if not used),
     )
 
 

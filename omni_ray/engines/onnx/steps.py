@@ -5,6 +5,7 @@ from collections.abc import Hashable, Mapping, Sequence
 import numpy as np
 import onnxruntime as ort
 
+from omni_ray.engines.onnx.cached_graph import CachedGraph
 from omni_ray.engines.onnx.graph import FUSED, GraphBuilder, Inputs
 from omni_ray.engines.onnx.kv_cache import BatchKVCache
 from omni_ray.payload import Array
@@ -63,18 +64,19 @@ class DecoderSession:
 
     def __init__(
         self,
-        graph: GraphBuilder,
+        graph: GraphBuilder | CachedGraph,
         attentions: Sequence[FusedAttention],
         inputs: Inputs,
         outputs: Mapping[str, str],
         threads: int,
     ) -> None:
         self._attentions, self._cache = attentions, attentions[0].cache
-        self._results = list(outputs)
+        caches = {name: name for attention in attentions for name in attention.outputs()}
         inputs = {**inputs, "fed": (np.int32, ["rows"])}  # how many of a row's tokens are real
         for attention in attentions:
-            inputs, outputs = {**inputs, **attention.inputs()}, {**outputs, **attention.outputs()}
-        self._session = graph.open(inputs, outputs, threads)
+            inputs = {**inputs, **attention.inputs()}
+        self._session = graph.open(inputs, {**outputs, **caches}, threads)
+        self._results = [it.name for it in self._session.get_outputs() if it.name not in caches]
         self._bound: tuple[object, ort.IOBinding] | None = None
 
     def span(self, keys: Sequence[Hashable]) -> list[Hashable]:

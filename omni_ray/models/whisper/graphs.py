@@ -59,7 +59,7 @@ class WhisperLayers:
             attended = cross_attn.add_to(graph, layer, queries[-1:] * 3, bias="bias")
             x = self._mlp(op("Add", x, self._linear(attended, f"{at}.encoder_attn.out_proj")), at)
         final = self._norm(op("Gather", x, graph.indices(-1), axis=1), "layer_norm")
-        logits = graph.linear(final, self._get("embed_tokens.weight"))
+        logits = graph.linear(final, self._weights.stored(f"{self._prefix}embed_tokens.weight"))
         return {"logits": logits, "queries": op("Concat", *queries, axis=2)}
 
     def _mlp(self, x: str, at: str) -> str:

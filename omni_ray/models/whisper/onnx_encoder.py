@@ -5,7 +5,8 @@ from collections.abc import Sequence
 import numpy as np
 
 from omni_ray.checkpoint import Checkpoint
-from omni_ray.engines.onnx.graph import Inputs, new_graph
+from omni_ray.engines.onnx.cached_graph import CachedGraph
+from omni_ray.engines.onnx.graph import GraphBuilder, Inputs
 from omni_ray.media.mel import log_mel
 from omni_ray.models.whisper import WhisperOptions
 from omni_ray.models.whisper.graphs import WhisperLayers
@@ -30,9 +31,12 @@ class OnnxWindowEncoder:
             "positions": (np.int64, ["frames"]),
             "bias": (np.float32, [1, 1, "frames", "frames"]),
         }
-        with new_graph(options.precision_on(runtime) == "int8") as graph:
-            states = WhisperLayers(graph, Weights(checkpoint), config, "encoder").states()
-            self._session = graph.open(inputs, {"states": states}, runtime.threads)
+
+        def build(graph: GraphBuilder, weights: Weights) -> dict[str, str]:
+            return {"states": WhisperLayers(graph, weights, config, "encoder").states()}
+
+        graph = CachedGraph(checkpoint, "encoder", options.precision_on(runtime) == "int8", build)
+        self._session = graph.open(inputs, {}, runtime.threads)
 
     def bucket(self, audio: Array) -> int:
         return 0

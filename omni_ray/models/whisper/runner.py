@@ -5,7 +5,8 @@ from collections.abc import Hashable, Mapping, Sequence
 import numpy as np
 
 from omni_ray.checkpoint import Checkpoint
-from omni_ray.engines.onnx.graph import Inputs, new_graph
+from omni_ray.engines.onnx.cached_graph import CachedGraph
+from omni_ray.engines.onnx.graph import GraphBuilder, Inputs
 from omni_ray.engines.onnx.kv_cache import BatchKVCache
 from omni_ray.engines.onnx.steps import DecoderSession, FusedAttention
 from omni_ray.engines.prompt import Prompt
@@ -37,19 +38,24 @@ class WhisperRunner:
         longest = FRAMES + CONTEXT // 2
         self._cross_kv = BatchKVCache(2 * layers, heads, self._head_size, least=longest)
         self._passes: dict[Hashable, DecodePass] = {}
-        with new_graph(int8) as graph:
-            inputs: Inputs = {"states": (np.float32, ["frames", width])}
-            outputs = {"cross_kv": WhisperLayers(graph, weights, config, "decoder").cross_kv()}
-            self._cross_projection = graph.open(inputs, outputs, threads)
-        with new_graph(int8) as graph:
-            self_attn = FusedAttention("self", self._self_kv, heads)
-            cross_attn = FusedAttention("cross", self._cross_kv, heads)
-            inputs = {
-                "embeddings": (np.float32, ["rows", "tokens", width]),
-                "bias": (np.float32, ["rows", 1, "tokens", "frames"]),
-            }
-            outputs = WhisperLayers(graph, weights, config, "decoder").step(self_attn, cross_attn)
-            self._session = DecoderSession(graph, (self_attn, cross_attn), inputs, outputs, threads)
+        self_attn = FusedAttention("self", self._self_kv, heads)
+        cross_attn = FusedAttention("cross", self._cross_kv, heads)
+
+        def cross_kv(graph: GraphBuilder, weights: Weights) -> dict[str, str]:
+            return {"cross_kv": WhisperLayers(graph, weights, config, "decoder").cross_kv()}
+
+        def step(graph: GraphBuilder, weights: Weights) -> dict[str, str]:
+            return WhisperLayers(graph, weights, config, "decoder").step(self_attn, cross_attn)
+
+        inputs: Inputs = {"states": (np.float32, ["frames", width])}
+        graph = CachedGraph(checkpoint, "cross_kv", int8, cross_kv)
+        self._cross_projection = graph.open(inputs, {}, threads)
+        inputs = {
+            "embeddings": (np.float32, ["rows", "tokens", width]),
+            "bias": (np.float32, ["rows", 1, "tokens", "frames"]),
+        }
+        graph = CachedGraph(checkpoint, "step", int8, step)
+        self._session = DecoderSession(graph, (self_attn, cross_attn), inputs, {}, threads)
 
     def recall(self, key: Hashable, prompt: Prompt) -> int:
         return 0  # no prefix cache: every token attends to its own window's audio
