@@ -1,0 +1,94 @@
+"""The languages that espeak-ng reads, with its IPA respelt in Kokoro's phoneme set."""
+
+import re
+from collections.abc import Mapping
+
+from piper import PhonemeType, PiperConfig, PiperVoice
+
+from omni_ray.models.common.word_spans import word_spans
+from omni_ray.models.kokoro.g2p.base import Phonemes, WordSpan, with_marks
+from omni_ray.text.scripts import UNSPACED_RANGES
+from omni_ray.text.spoken import spoken_words
+
+# Kokoro has one token for each diphthong and affricate. Keys are patterns, applied in order.
+DIPHTHONGS = {"aɪ": "I", "aʊ": "W", "eɪ": "A", "ɔɪ": "Y", "oʊ": "O"}
+AFFRICATES = {"tʃ": "ʧ", "dʒ": "ʤ"}
+ENGLISH = {
+    **DIPHTHONGS,
+    **AFFRICATES,
+    "ʔˌ?n\u0329": "tᵊn",
+    "(.)\u0329": r"ᵊ\1",
+    "(?<![ˈˌiɪuʊAIOQWY])əl(?![ˈˌ])": "ᵊl",
+    "ɪʲ": "i",
+    "r": "ɹ",
+    "ɚɹ?": "əɹ",
+    r"(?<=\w)ɐ|ɐ(?=\w)": "ə",  # only the article "a" keeps it
+    "x|c\u0327": "k",
+    "ɬ": "l",
+    "ʔ": "t",
+    "ɾ": "T",
+    "[ʲ\u0303]": "",
+}
+AMERICAN = {**ENGLISH, "ɜːɹ?": "ɜɹ", "ɪə": "iə", "ː": "", "o": "ɔ", "e": "A"}
+BRITISH = {"əʊ": "Q", "eə": "ɛː", **ENGLISH, "iə": "ɪə", "æ": "a", "o": "ɔ", "e": "A"}
+RESPELLINGS: dict[str, Mapping[str, str]] = {  # by espeak's voice
+    "en-us": AMERICAN,
+    "en": BRITISH,
+    "es": {**DIPHTHONGS, **AFFRICATES},
+    "fr": {"-": ""},
+    "hi": {},
+    "it": {**DIPHTHONGS, **AFFRICATES, "ts": "ʦ", "dz": "ʣ", "ss": "S"},
+    "pt-br": {**DIPHTHONGS, **AFFRICATES},
+}
+# Espeak gives back the commoner marks itself. These it would drop.
+DROPPED_MARKS = re.compile(
+    r'((?:\.{2,}|[—…()“”«»।॥"]|(?<!\d)–|(?<=\D\s)-+(?=\s))(?: ?[.,;:!?](?!\d))*)'
+)
+# Espeak would say "Chinese letter" for each of these.
+UNREADABLE = re.compile(f"[{UNSPACED_RANGES}]+")
+
+
+class EspeakG2P:
+    """Espeak's language is global to a process, where Piper's voices may be using it too.
+
+    So every call goes through `PiperVoice`, which sets the language and reads under one lock.
+    """
+
+    def __init__(self, espeak_voice: str) -> None:
+        self._english = espeak_voice.startswith("en")
+        self._respellings = RESPELLINGS[espeak_voice]
+        config = PiperConfig(
+            num_symbols=0,
+            num_speakers=0,
+            sample_rate=0,
+            espeak_voice=espeak_voice,
+            phoneme_id_map={},
+            phoneme_type=PhonemeType.ESPEAK,
+        )
+        self._espeak = PiperVoice(session=None, config=config)
+
+    def __call__(self, clause: str) -> Phonemes:
+        words = spoken_words(clause, self._english)
+        text = self.read(" ".join(word.spoken for word in words))
+        spans = word_spans([self.read(word.spoken) for word in words], text)
+        pairs = zip(words, spans, strict=True)
+        return Phonemes(text, [WordSpan(word.written, *span) for word, span in pairs])
+
+    def read(self, text: str) -> str:
+        phonemes = ""
+        for number, part in enumerate(DROPPED_MARKS.split(UNREADABLE.sub(" ", text))):
+            if number % 2 == 0:
+                phonemes += self._respelt(part)
+            elif part.startswith('"') and phonemes.count("“") == phonemes.count("”"):
+                phonemes += "“"
+            else:
+                phonemes = with_marks(phonemes, part.replace('"', "”").replace("-", "—"))
+        return phonemes.strip()
+
+    def _respelt(self, text: str) -> str:
+        """Its phonemes, with a space after each word."""
+        sentences = self._espeak.phonemize(text.strip())
+        ipa = " ".join("".join(sentence) for sentence in sentences)
+        for pattern, replacement in self._respellings.items():
+            ipa = re.sub(pattern, replacement, ipa)
+        return "".join(f"{word} " for word in ipa.replace("c\u0327", "ç").split())

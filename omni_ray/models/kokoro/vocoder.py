@@ -1,0 +1,113 @@
+"""Kokoro's vocoder: turns each `ProsodyChunk` into audio, a long one in windows that grow."""
+
+from collections.abc import AsyncIterator
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+
+from omni_ray.messages import AudioChunk, Stream, VocoderOptions
+from omni_ray.models.kokoro.graph import KokoroGraph
+from omni_ray.models.kokoro.messages import (
+    FRAME,
+    SAMPLE_RATE,
+    ClauseProsody,
+    KokoroVocoderResume,
+    ProsodyChunk,
+)
+from omni_ray.models.kokoro.voices import STYLE_SIZE
+from omni_ray.models.kokoro.windows import window_end
+from omni_ray.payload import Array
+from omni_ray.runtime.batcher import Batcher
+from omni_ray.runtime.onnx_session import open_session
+from omni_ray.runtime.pacing import PlaybackClock
+from omni_ray.runtime.streams import numbered
+from omni_ray.stages import Call, Runtime, Vocoder
+
+CONTEXT = 3  # frames on each side of a window
+LATENT_RATE, HARMONICS_RATE = 2, 120  # values a frame
+FADE_IN = np.linspace(0, 1, FRAME, dtype=np.float32)
+START = KokoroVocoderResume(frames_done=0, overlap=np.zeros(0, np.float32))
+
+
+@dataclass
+class _Clause:
+    prosody: ClauseProsody
+    # The decoder's latent and harmonics for all of it, so that windows agree in phase.
+    decoded: list[Array] | None = None
+
+
+class KokoroVocoder(Vocoder[ProsodyChunk]):
+    """Runs StyleTTS 2's decoder and its iSTFTNet generator."""
+
+    input_type = ProsodyChunk
+
+    def __init__(self, graph_path: Path, whole_clauses: bool, runtime: Runtime) -> None:
+        self._whole_clauses = whole_clauses
+        graph, gpu = KokoroGraph(graph_path), bool(runtime.gpus)
+        self._decoder = open_session(graph.decoder(), runtime.threads, gpu)
+        self._generator = open_session(graph.generator(), runtime.threads, gpu)
+        self._batcher = Batcher[tuple[_Clause, int, int], Array](
+            lambda windows: [self._generate(*window) for window in windows], runtime
+        )
+        self._batcher.warm_up((_Clause(_blank_prosody(4)), 0, 4))
+
+    async def vocode(
+        self, call: Call, options: VocoderOptions, inputs: AsyncIterator[ProsodyChunk]
+    ) -> Stream[AudioChunk]:
+        state = call.resume_state(KokoroVocoderResume) or START
+        playback = PlaybackClock()
+        async for number, chunk in numbered(inputs, call.consumed):
+            clause, frames = _Clause(chunk.bulk), int(chunk.bulk.durations.sum())
+            while (start := state.frames_done - chunk.offset) < frames:
+                end = window_end(chunk.bulk.energy, start, state.frames_done, chunk.speed)
+                end = frames if self._whole_clauses else end
+                made = await self._batcher.submit((clause, start, end), due=playback.due)
+                audio, overlap = np.split(made, [(end - start) * FRAME])
+                if start:
+                    audio[:FRAME] = audio[:FRAME] * FADE_IN + state.overlap * (1 - FADE_IN)
+                playback.add_audio(len(audio) / SAMPLE_RATE)
+                state = KokoroVocoderResume(frames_done=chunk.offset + end, overlap=overlap)
+                yield AudioChunk(
+                    offset=(chunk.offset + start) * FRAME,
+                    audio=audio,
+                    sample_rate=SAMPLE_RATE,
+                    words=chunk.words if start == 0 else None,
+                    consumed=number + 1 if end == frames else number,
+                    resume=state,
+                )
+
+    def check_health(self) -> None:
+        self._batcher.check_health()
+
+    def _generate(self, clause: _Clause, start: int, end: int) -> Array:
+        """The audio of these frames, and of the next one if the clause has it."""
+        prosody = clause.prosody
+        if clause.decoded is None:
+            inputs = {
+                "cut.features": np.repeat(prosody.text, prosody.durations, axis=1)[None],
+                "cut.pitch": prosody.pitch[None],
+                "cut.energy": prosody.energy[None],
+                "style": prosody.style,
+            }
+            clause.decoded = self._decoder.run(None, inputs)
+        latent, harmonics = clause.decoded
+        first, last = max(start - CONTEXT, 0), end + CONTEXT
+        inputs = {
+            "cut.latent": latent[..., first * LATENT_RATE : last * LATENT_RATE],
+            "cut.harmonics": harmonics[..., first * HARMONICS_RATE : last * HARMONICS_RATE + 1],
+            "style": prosody.style,
+        }
+        audio: Array = self._generator.run(None, inputs)[0][0]
+        return audio[(start - first) * FRAME : (end + 1 - first) * FRAME]
+
+
+def _blank_prosody(frames: int) -> ClauseProsody:
+    curve = np.zeros(LATENT_RATE * frames, np.float32)
+    return ClauseProsody(
+        text=np.zeros((512, 1), np.float32),
+        durations=np.array([frames]),
+        pitch=curve,
+        energy=curve,
+        style=np.zeros((1, STYLE_SIZE), np.float32),
+    )
