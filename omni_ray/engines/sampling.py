@@ -7,11 +7,14 @@
 import zlib
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import partial
 from hashlib import blake2b
 from operator import itemgetter
 
 import numpy as np
 
+from omni_ray.engines.constraint import Constraint
+from omni_ray.engines.logprobs import LogprobRecorder
 from omni_ray.payload import Array
 
 GREEDY_BELOW = 1e-4
@@ -44,6 +47,13 @@ class Sampling:
     repetition_penalty: float = 1.0
     logit_bias: Mapping[int, float] = field(default_factory=dict)
     stop_tokens: frozenset[int] = frozenset()
+    min_tokens: int = 0
+    constraint: Constraint | None = None
+    logprobs: LogprobRecorder | None = None
+
+    def banned(self, output: Tokens) -> list[int]:
+        """The stop tokens, while the output is too short."""
+        return list(self.stop_tokens) if len(output) < self.min_tokens else []
 
     def complete(self, output: Tokens) -> bool:
         return len(output) >= self.max_tokens or (bool(output) and output[-1] in self.stop_tokens)
@@ -85,6 +95,8 @@ class Draw:
     scale: Scale | None = None
     biases: Sequence[Bias] = ()
     unlike_previous: bool = False  # it may not give the token of the batch's previous draw
+    allowed: Callable[[int], Array] | None = None  # gives a mask, for a vocabulary of this size
+    observe: Callable[[Array], None] | None = None  # gets the raw logits, at the cost of a copy
 
     @property
     def greedy(self) -> bool:
@@ -111,6 +123,9 @@ def draw_for(
         biases.append(Bias(seen, -sampling.presence_penalty - sampling.frequency_penalty * counts))
     if given := sampling.logit_bias:
         biases.append(Bias(list(given), np.array(list(given.values()))))
+    if banned := sampling.banned(output):
+        biases.append(Bias(banned))
+    constraint, logprobs = sampling.constraint, sampling.logprobs
     return Draw(
         key_at(sampling.seed, stage, len(output)),
         sampling.temperature,
@@ -119,12 +134,19 @@ def draw_for(
         sampling.min_p,
         scale=scale,
         biases=biases,
+        allowed=partial(constraint.allowed, output) if constraint else None,
+        observe=logprobs.observe if logprobs else None,
     )
 
 
 def sample(logits: Array, sampling: Sampling, prompt: Tokens, output: Tokens, stage: str) -> int:
     """Sample the token that follows `output`."""
+    if sampling.logprobs:
+        sampling.logprobs.observe(logits)
     scores = _penalise(logits.astype(np.float32), sampling, prompt, output)
+    scores[sampling.banned(output)] = -np.inf
+    if sampling.constraint:
+        scores = np.where(sampling.constraint.allowed(output, len(scores)), scores, -np.inf)
     if sampling.temperature < GREEDY_BELOW:
         return int(scores.argmax())
     weights = np.exp((scores - scores.max()) / np.float32(sampling.temperature))

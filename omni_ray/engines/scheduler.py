@@ -227,6 +227,8 @@ class Scheduler:
     def _emit(self, logits: Mapping[_Sequence, Any]) -> None:
         def sample_and_send(batch: list[_Sequence]) -> None:
             for sequence, token in zip(batch, self._sample(batch, logits), strict=True):
+                if logprobs := sequence.sampling.logprobs:
+                    logprobs.record(len(sequence.output), token)
                 sequence.output.append(token)
                 sequence.bundler.add([token])
                 if sequence.sampling.complete(sequence.output):

@@ -1,92 +1,144 @@
 """Parses a streamed reply into visible text, stop strings and tool calls."""
 
-import json
 import re
 from collections.abc import Collection, Sequence
-from dataclasses import dataclass
+from typing import Literal
 
-CALL_OPENERS = ("<tool_call>", "[TOOL_CALLS]", "<|tool_call|>", "<|python_tag|>")
+from omni_ray.messages import Conversation
+from omni_ray.text.tool_calls import (
+    ARGUMENT_KEYS,
+    OTHER_MARKUP,
+    JsonSpan,
+    find_calls,
+    resembles_call,
+)
+from omni_ray.text.tool_calls import CALL_OPENERS as CALL_OPENERS
+from omni_ray.text.tool_calls import ParsedToolCall as ParsedToolCall
+
 BETWEEN_CALLS = re.compile("|".join([r"[\s;]+", "</tool_call>", *map(re.escape, CALL_OPENERS)]))
-
-
-@dataclass(frozen=True)
-class ParsedToolCall:
-    name: str
-    arguments: str  # a JSON object
+MARKUP = (*CALL_OPENERS, *OTHER_MARKUP)
+# What may stand between a reply's text and a bare call: space, a code fence, a list's bracket.
+LEAD_IN = re.compile(r"\s*(?:`{1,3}\w{0,12}\s*)?(?:\[\s*)?\Z")
+LONGEST_LEAD_IN = 32
 
 
 class ReplyParser:
-    """An incremental parser. It holds back text that may yet be a stop string or a tool call."""
+    """An incremental parser. It holds back text that may yet be a stop string or a tool call.
 
-    def __init__(self, stops: Sequence[str] = (), tools: Collection[str] = ()) -> None:
+    With `tools` or `hides_calls`, neither tool markup nor a call in bare JSON is ever text, even if
+    it is broken or names no tool. Nor is what follows it: the model has yet to see the result.
+    """
+
+    def __init__(
+        self,
+        stops: Sequence[str] = (),
+        tools: Collection[str] = (),
+        hides_calls: bool = False,
+        expects: Literal["text", "json", "calls"] = "text",
+    ) -> None:
         self.stopped = False
+        self.may_stop = True  # stop strings count
+        self.hides_calls = hides_calls or bool(tools)
+        self.calling = expects == "calls"  # the rest of the reply is for `finish`
         self._stops = [stop for stop in stops if stop]
-        self._tools = tools
-        self._openers = CALL_OPENERS if tools else ()
-        self._held = ""
-        self._blank, self._calling = True, False
+        self._tools, self._expects = tools, expects
+        self._unstopped = ""  # text that may begin a stop string
+        self._held: list[str] = []  # text that may begin a call
+        self._json: JsonSpan | None = None  # an object in `_held` that is still open
+
+    @classmethod
+    def of(cls, conversation: Conversation, stops: Sequence[str] = ()) -> "ReplyParser":
+        """The parser of a reply to this conversation."""
+        tools = {tool["function"]["name"] for tool in conversation.get("tools") or ()}
+        if conversation.get("must_call"):
+            return cls(stops, tools, expects="calls")
+        if "json_format" in conversation:
+            return cls(stops, tools, expects="json")
+        # A model imitates earlier calls, even once it may make none.
+        return cls(stops, tools, any(each.get("tool_calls") for each in conversation["messages"]))
 
     @property
     def holding(self) -> bool:
-        return bool(self._held)
+        return bool(self._held or self._unstopped)
 
     def feed(self, text: str) -> str:
         return "".join(self._read(character) for character in text)
 
     def finish(self) -> tuple[str, list[ParsedToolCall]]:
-        """The rest of the text, and the calls. A call that does not parse stays text."""
-        held, self._held = self._held, ""
-        return self._parse(held) if self._calling else (held, [])
+        """The rest of the text, and the calls."""
+        held, self._held = "".join(self._held), []
+        calls, text = [], ""
+        if self._json and resembles_call(held, self._tools, is_cut=True):
+            self.calling = True
+        if self.calling:
+            calls = find_calls(held, self._tools)
+        else:
+            text = self._until_stop(held)
+        text, self._unstopped = text + self._unstopped, ""
+        return text, calls
 
     def _read(self, character: str) -> str:
         if self.stopped:
             return ""
-        self._held += character
-        if self._tools and self._blank and character == "{":
-            self._calling = True  # some models write a bare JSON object
-        self._blank = self._blank and character.isspace()
-        if stops := [stop for stop in self._stops if self._held.endswith(stop)]:
-            self.stopped = True
-            self._held = self._held[: -max(map(len, stops))]
+        if not self.hides_calls:
+            return self._until_stop(character)
+        self._held.append(character)
+        if self.calling:
             return ""
-        if self._calling:
+        return self._until_stop(
+            self._release_json() if self._expects == "json" else self._release()
+        )
+
+    def _release_json(self) -> str:
+        """A reply in JSON may hold anything, so only its start can make it a call."""
+        bare = (f'{{"name": "{name}", "{key}"' for name in self._tools for key in ARGUMENT_KEYS)
+        text, starts = "".join(self._held), [*MARKUP, *bare]
+        self.calling = text.lstrip() in starts
+        if any(start.startswith(text.lstrip()) for start in starts):
             return ""
-        opener = next((o for o in self._openers if self._held.endswith(o)), "")
-        self._calling = bool(opener)
-        cut = len(self._held) - len(opener) if opener else self._undecided_from()
-        # The space before a call belongs to the call.
-        shown = self._held[:cut].rstrip() if self._tools else self._held[:cut]
-        self._held = self._held[len(shown) :]
-        return shown
+        self.hides_calls, self._held = False, []
+        return text
 
-    def _undecided_from(self) -> int:
-        marks = [*self._stops, *self._openers]
-        tails = range(len(self._held))[-max(map(len, marks), default=1) :]
-        starts = (i for i in tails if any(mark.startswith(self._held[i:]) for mark in marks))
-        return next(starts, len(self._held))
+    def _release(self) -> str:
+        """Take from `_held` what can no longer be part of a call."""
+        last = self._held[-1]
+        if self._json and self._json.add(last):
+            return ""
+        text = "".join(self._held)
+        if self._json:
+            self._json, self.calling = None, resembles_call(text, self._tools)
+            if self.calling:
+                return ""
+        if markup := next((mark for mark in MARKUP if text.endswith(mark)), ""):
+            self.calling, start = True, len(text) - len(markup)
+        elif last == "{":
+            self._json, start = JsonSpan(), len(text) - 1
+        else:
+            start = _start_of_prefix(text, MARKUP)
+        if lead_in := LEAD_IN.search(text, max(start - LONGEST_LEAD_IN, 0), start):
+            start = lead_in.start()
+        self._held = list(text[start:])
+        return text[:start]
 
-    def _parse(self, text: str) -> tuple[str, list[ParsedToolCall]]:
-        calls: list[ParsedToolCall] = []
-        position = 0
-        while position < len(text):
-            if gap := BETWEEN_CALLS.match(text, position):
-                position = gap.end()
-                continue
-            try:
-                value, end = json.JSONDecoder().raw_decode(text, position)
-            except (ValueError, RecursionError):
+    def _until_stop(self, text: str) -> str:
+        """The part of the visible text that is surely before any stop string."""
+        if not self._stops:
+            return text
+        shown = []
+        for character in text:
+            self._unstopped += character
+            found = [len(stop) for stop in self._stops if self._unstopped.endswith(stop)]
+            if found and self.may_stop:
+                shown.append(self._unstopped[: -max(found)])
+                self.stopped, self._unstopped, self._held = True, "", []
                 break
-            found = [self._call(item) for item in (value if isinstance(value, list) else [value])]
-            if not all(found):
-                break
-            calls += filter(None, found)
-            position = end
-        return (text[position:], calls) if calls else (text, [])
+            start = _start_of_prefix(self._unstopped, self._stops)
+            shown.append(self._unstopped[:start])
+            self._unstopped = self._unstopped[start:]
+        return "".join(shown)
 
-    def _call(self, value: object) -> ParsedToolCall | None:
-        if not isinstance(value, dict) or not isinstance(name := value.get("name"), str):
-            return None
-        arguments = value.get("arguments", value.get("parameters", {}))
-        if not isinstance(arguments, str):
-            arguments = json.dumps(arguments, ensure_ascii=False)
-        return ParsedToolCall(name, arguments) if name in self._tools else None
+
+def _start_of_prefix(text: str, marks: Sequence[str]) -> int:
+    """Where the longest end of a text that could grow into one of these marks starts."""
+    tails = range(len(text))[-max(map(len, marks)) :]
+    return next((n for n in tails if any(mark.startswith(text[n:]) for mark in marks)), len(text))

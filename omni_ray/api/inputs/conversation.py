@@ -1,7 +1,6 @@
 """A chat request's messages and tools, as the conversation that a thinker takes."""
 
 import json
-import secrets
 from collections.abc import Sequence
 from contextlib import suppress
 from typing import Any, TypedDict
@@ -12,9 +11,17 @@ from omni_ray.api.context import RequestContext
 from omni_ray.api.inputs.attachments import Attachment, load_media, transcribe_attachments
 from omni_ray.api.inputs.body import check_length
 from omni_ray.api.schemas import chat as schemas
-from omni_ray.api.schemas.chat import ChatRequest, Tool, ToolCall
+from omni_ray.api.schemas.chat import ChatRequest, ResponseFormat, Tool, ToolCall
+from omni_ray.api.schemas.chat import new_call_id as new_call_id
 from omni_ray.errors import InvalidRequest, TooLarge
-from omni_ray.messages import ChatMessage, ContentPart, Conversation, MediaInput, MediaKind
+from omni_ray.messages import (
+    ChatMessage,
+    ContentPart,
+    Conversation,
+    JsonFormat,
+    MediaInput,
+    MediaKind,
+)
 from omni_ray.stages import ModelSpec
 
 KINDS: dict[str, MediaKind] = {
@@ -31,6 +38,7 @@ class ToolFields(TypedDict, total=False):
 
     tools: list[dict[str, Any]]
     must_call: str | bool
+    single_call: bool
 
 
 async def conversation_of(
@@ -38,15 +46,21 @@ async def conversation_of(
 ) -> tuple[Conversation, list[MediaInput]]:
     """The conversation and its media. For a text-only model, audio is transcribed into it."""
     limits = context.service.args.limits
-    tools = tool_fields(body.tools, body.tool_choice, spec)
+    tools = tool_fields(body.tools, body.tool_choice, spec, body.parallel_tool_calls)
+    conversation: Conversation = {"messages": [], **tools}
+    if body.response_format.type != "text":
+        conversation["json_format"] = _json_format(body.response_format)
+    if body.chat_template_kwargs:
+        conversation["template_kwargs"] = body.chat_template_kwargs
     if any(message.tool_calls or message.role == "tool" for message in body.messages):
         require_tools(spec, "messages")
     contents = [_pieces(context, m, f"messages[{n}]") for n, m in enumerate(body.messages)]
     pieces = [piece for content in contents for piece in content]
     calls = [call.function.arguments for message in body.messages for call in message.tool_calls]
     texts = [piece for piece in pieces if isinstance(piece, str)] + calls
-    size = sum(map(len, texts)) + (len(json.dumps(tools, ensure_ascii=False)) if tools else 0)
-    check_length(size, limits.text_characters, "messages")
+    if settings := {key: value for key, value in conversation.items() if key != "messages"}:
+        texts.append(json.dumps(settings, ensure_ascii=False))
+    check_length(sum(map(len, texts)), limits.text_characters, "messages")
     attachments = [piece for piece in pieces if isinstance(piece, Attachment)]
     if len(attachments) > limits.media_parts:
         problem = f"{len(attachments)} media parts; the limit is {limits.media_parts}"
@@ -57,11 +71,13 @@ async def conversation_of(
     elif attachments:
         transcripts = iter(await transcribe_attachments(context, attachments))
         contents = [[p if isinstance(p, str) else next(transcripts) for p in c] for c in contents]
-    messages = [_message(*pair) for pair in zip(body.messages, contents, strict=True)]
-    return {"messages": messages, **tools}, media
+    conversation["messages"] = list(map(_message, body.messages, contents))
+    return conversation, media
 
 
-def tool_fields(tools: Sequence[Tool], choice: str | Tool, spec: ModelSpec) -> ToolFields:
+def tool_fields(
+    tools: Sequence[Tool], choice: str | Tool, spec: ModelSpec, parallel: bool = True
+) -> ToolFields:
     """Check `tools` and `tool_choice`. The result is empty if no tool may be called."""
     names = [tool.function.name for tool in tools]
     must_call = choice.function.name if isinstance(choice, Tool) else choice == "required"
@@ -70,17 +86,29 @@ def tool_fields(tools: Sequence[Tool], choice: str | Tool, spec: ModelSpec) -> T
     if not names or choice == "none":
         return {}
     require_tools(spec, "tools")
-    return {"tools": [tool.model_dump() for tool in tools], "must_call": must_call}
+    dumped = [_plain_tool(tool) for tool in tools]
+    return {"tools": dumped, "must_call": must_call, "single_call": not parallel}
 
 
 def require_tools(spec: ModelSpec, param: str) -> None:
     if not spec.tools:
-        raise InvalidRequest(f"the chat template of '{spec.name}' has no place for tools", param)
+        raise InvalidRequest(f"'{spec.name}' cannot call tools", param)
 
 
-def new_call_id() -> str:
-    """A tool call's id, of nine letters and digits: Mistral's templates accept no other."""
-    return secrets.token_hex(5)[:9]
+def _plain_tool(tool: Tool) -> dict[str, Any]:
+    return tool.model_dump(exclude=None if tool.function.strict else {"function": {"strict"}})
+
+
+def _json_format(asked: ResponseFormat) -> JsonFormat:
+    if asked.type == "json_object":
+        return {}
+    if not (given := asked.json_schema):
+        problem = "a response_format of type json_schema needs its `json_schema`"
+        raise InvalidRequest(problem, "response_format.json_schema")
+    json_format = JsonFormat(name=given.name, schema=given.schema_, strict=given.strict)
+    if given.description:
+        json_format["description"] = given.description
+    return json_format
 
 
 def _pieces(

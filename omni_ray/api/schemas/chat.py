@@ -1,5 +1,6 @@
 """Bodies of /v1/chat/completions."""
 
+import secrets
 from typing import Annotated, Any, Literal
 
 from pydantic import BaseModel, Field
@@ -43,6 +44,11 @@ class ToolCall(Fields):
     function: FunctionCall
 
 
+def new_call_id() -> str:
+    """A tool call's id, of nine letters and digits: Mistral's templates accept no other."""
+    return secrets.token_hex(5)[:9]
+
+
 class EarlierAudio(Fields):
     id: str = Field("", description="The `audio.id` of an earlier reply.")
     transcript: str | None = None
@@ -66,6 +72,7 @@ class Function(Fields):
     name: ToolName
     description: str = ""
     parameters: dict[str, Any] = {"type": "object", "properties": {}}
+    strict: bool | None = Field(default=None, description="Arguments must follow the schema.")
 
 
 class Tool(Fields):
@@ -82,8 +89,16 @@ class StreamOptions(Fields):
     include_usage: bool = False
 
 
+class JsonSchemaFormat(Fields):
+    name: Short = "response"
+    description: str = ""
+    schema_: dict[str, Any] = Field({"type": "object"}, alias="schema")
+    strict: bool = False
+
+
 class ResponseFormat(Fields):
-    type: Literal["text"] = "text"
+    type: Literal["text", "json_object", "json_schema"] = "text"
+    json_schema: JsonSchemaFormat | None = None
 
 
 class ChatRequest(Fields):
@@ -110,10 +125,13 @@ class ChatRequest(Fields):
     tools: list[Tool] = []
     tool_choice: Literal["none", "auto", "required"] | Tool = "auto"
     parallel_tool_calls: bool = True
-    # These would change the answer's shape, so other values are refused, not ignored.
-    n: Literal[1] = 1
-    logprobs: Literal[False] = False
     response_format: ResponseFormat = ResponseFormat()
+    n: int = Field(1, ge=1, description="How many replies to sample.")
+    logprobs: bool = False
+    top_logprobs: int = Field(0, ge=0, le=20)
+    ignore_eos: bool = Field(False, description="Generate up to the limit of tokens.")
+    min_tokens: int = Field(0, ge=0, lt=2**31, description="The reply may not end sooner.")
+    chat_template_kwargs: dict[str, Any] = Field({}, description="Variables for the template.")
     functions: list[Any] = Field([], max_length=0, description="Use `tools`.")
 
 
@@ -132,10 +150,25 @@ class Reply(BaseModel):
     tool_calls: list[ToolCall] | None = None
 
 
+class TopLogprob(BaseModel):
+    token: str
+    logprob: float
+    bytes: list[int]
+
+
+class ContentLogprob(TopLogprob):
+    top_logprobs: list[TopLogprob]
+
+
+class ChoiceLogprobs(BaseModel):
+    content: list[ContentLogprob]
+    refusal: None = None
+
+
 class Choice(BaseModel):
     index: int = 0
     message: Reply
-    logprobs: None = None
+    logprobs: ChoiceLogprobs | None = None
     finish_reason: Literal["stop", "length", "tool_calls"]
 
 

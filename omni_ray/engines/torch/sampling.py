@@ -12,7 +12,7 @@ from torch import Tensor
 
 from omni_ray.engines.sampling import Bias, Draw, Scale, Tokens
 from omni_ray.payload import Array
-from omni_ray.runtime.device import Placement
+from omni_ray.runtime.device import Placement, as_array
 
 # SplitMix64's constants, as signed integers.
 INCREMENT = 0x9E3779B97F4A7C15 - 2**64
@@ -26,7 +26,10 @@ WARM_UP_DRAWS = (
 
 
 def sample_batch(logits: Tensor, draws: Sequence[Draw], place: Placement) -> Tensor:
-    """Sample a token from each row of `[draws, vocabulary]` logits. Nothing here blocks."""
+    """Sample a token from each row of `[draws, vocabulary]` logits. Only `observe` blocks."""
+    for row, draw in enumerate(draws):
+        if draw.observe:
+            draw.observe(as_array(logits[row]))
     scores = adjusted(logits, draws, place)
     if all(draw.greedy for draw in draws):
         return scores.argmax(dim=1)
@@ -42,7 +45,7 @@ def sample_batch(logits: Tensor, draws: Sequence[Draw], place: Placement) -> Ten
 
 
 def adjusted(logits: Tensor, draws: Sequence[Draw], place: Placement) -> Tensor:
-    """The logits in float32, with each draw's scale and biases."""
+    """The logits in float32, with each draw's scale, biases and mask."""
     scores = logits.to(torch.float32, copy=True, memory_format=torch.contiguous_format)
     flat, vocabulary = scores.view(-1), scores.shape[1]
 
@@ -68,6 +71,9 @@ def adjusted(logits: Tensor, draws: Sequence[Draw], place: Placement) -> Tensor:
     if biases := [(row, bias) for row, draw in enumerate(draws) for bias in draw.biases]:
         where, amounts = joined([(row, bias.tokens, [bias.amounts]) for row, bias in biases])
         flat.index_add_(0, where, amounts)
+    if masks := {row: draw.allowed(vocabulary) for row, draw in enumerate(draws) if draw.allowed}:
+        rows, allowed = place.tensor(list(masks)), place.tensor(np.stack(list(masks.values())))
+        scores.index_copy_(0, rows, scores[rows].masked_fill(~allowed, -np.inf))
     return scores
 
 

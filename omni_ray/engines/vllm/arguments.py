@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from vllm.config import KVTransferConfig
+from vllm.config import KVTransferConfig, StructuredOutputsConfig
 from vllm.platforms import current_platform
 
 from omni_ray.checkpoint import SHARD_INDEX, TOKENIZER_FILES, Checkpoint
@@ -50,6 +50,9 @@ def engine_arguments(
     if options.parallel_gpus:
         arguments["distributed_executor_backend"] = "mp"  # on the GPUs that Serve reserved
     arguments |= given | states
+    # Our grammars are in llguidance's dialect, which vLLM's other backends cannot read.
+    structured = given.get("structured_outputs_config", {}) | {"backend": "guidance"}
+    arguments["structured_outputs_config"] = StructuredOutputsConfig(**structured)
     compilation = arguments.get("compilation_config", {})
     if decoder.mrope and current_platform.is_cuda() and isinstance(compilation, dict):
         # Inductor would fuse the Q and K norms into M-RoPE, which changes Qwen3-Omni's speech.

@@ -6,19 +6,21 @@ import tempfile
 import threading
 import time
 import uuid
-from collections.abc import AsyncGenerator, Iterator, Sequence
+from collections.abc import AsyncGenerator, Iterator, Mapping, Sequence
 from contextlib import aclosing, contextmanager
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 from vllm import AsyncEngineArgs, SamplingParams
-from vllm.sampling_params import RequestOutputKind
+from vllm.sampling_params import RequestOutputKind, StructuredOutputsParams
 from vllm.v1.engine.async_llm import AsyncLLM
 from vllm.v1.metrics.loggers import StatLoggerBase
 
 from omni_ray.engines.base import DecoderSpec, EngineOptions
 from omni_ray.engines.channel import TokenChannel
+from omni_ray.engines.logprobs import TokenScores
 from omni_ray.engines.prompt import Prompt
 from omni_ray.engines.sampling import GREEDY_BELOW, Sampling, rng_at
 from omni_ray.engines.vllm.arguments import engine_arguments
@@ -31,6 +33,7 @@ from omni_ray.runtime.metrics import BATCH_SIZE, COMPUTE_TIME, QUEUE_TIME
 from omni_ray.runtime.pacing import TokenBundler
 
 STATES_SECONDS = 60  # after a request ends, its last step is surely over
+MOST_ALLOWED_TOKENS = 1024  # that vLLM takes in `allowed_token_ids`
 
 
 class VllmEngine:
@@ -64,6 +67,8 @@ class VllmEngine:
                 with self._working():
                     if not sampling.complete(emitted):
                         source = self._states_and_tokens if prompt.wants_states else self._tokens
+                        if sampling.constraint and emitted:
+                            source = self._resumed_in_grammar
                         async with aclosing(source(prompt, sampling, emitted)) as steps:
                             async for tokens in steps:
                                 bundler.add(tokens)
@@ -109,8 +114,14 @@ class VllmEngine:
             pass
 
     async def _tokens(
-        self, prompt: Prompt, sampling: Sampling, emitted: Sequence[int], **extra: Any
+        self,
+        prompt: Prompt,
+        sampling: Sampling,
+        emitted: Sequence[int],
+        allowed: list[int] | None = None,
+        **extra: Any,
     ) -> AsyncGenerator[list[int], None]:
+        constraint, recorder, position = sampling.constraint, sampling.logprobs, len(emitted)
         seed = rng_at(sampling.seed, self._runtime.stage, len(emitted)).integers(2**63)
         parameters = SamplingParams(
             max_tokens=sampling.max_tokens - len(emitted),
@@ -124,6 +135,10 @@ class VllmEngine:
             repetition_penalty=sampling.repetition_penalty,
             logit_bias=dict(sampling.logit_bias) or None,
             stop_token_ids=list(sampling.stop_tokens),
+            min_tokens=max(sampling.min_tokens - len(emitted), 0),
+            structured_outputs=constraint and StructuredOutputsParams(grammar=constraint.grammar),
+            allowed_token_ids=allowed,
+            logprobs=recorder and recorder.top,
             ignore_eos=True,
             detokenize=False,
             output_kind=RequestOutputKind.DELTA,
@@ -134,9 +149,42 @@ class VllmEngine:
         async with aclosing(self._llm.generate(inputs, parameters, uuid.uuid4().hex)) as outputs:
             async for output in outputs:
                 if tokens := list(output.outputs[0].token_ids):
+                    if recorder:
+                        for n, found in enumerate(output.outputs[0].logprobs):
+                            recorder.scores[position + n] = _scores(tokens[n], found, recorder.top)
+                    position += len(tokens)
                     yield tokens
                 if (reason := output.outputs[0].finish_reason) not in (None, "stop", "length"):
                     raise StageFailed(f"vLLM ended the request with '{reason}'")
+
+    async def _resumed_in_grammar(
+        self, prompt: Prompt, sampling: Sampling, emitted: Sequence[int]
+    ) -> AsyncGenerator[list[int], None]:
+        """Continue a constrained reply. vLLM can follow a grammar only from its start.
+
+        So this generates freely and checks each token. One that breaks the grammar is sampled
+        again, from those that fit.
+        """
+        constraint, output = sampling.constraint, list(emitted)
+        assert constraint
+        free = replace(sampling, constraint=None)
+        while not sampling.complete(output):
+            async with aclosing(self._tokens(prompt, free, tuple(output))) as steps:
+                async for tokens in steps:
+                    if valid := tokens[: constraint.accepts(output, tokens)]:
+                        output += valid
+                        yield valid
+                    if valid != tokens:
+                        break
+            if not sampling.complete(output):
+                # A vocabulary's first tokens are its single bytes and its commonest.
+                allowed = np.flatnonzero(constraint.allowed(output, self.vocabulary))
+                one = replace(free, max_tokens=len(output) + 1)
+                steps = self._tokens(prompt, one, output, allowed[:MOST_ALLOWED_TOKENS].tolist())
+                async with aclosing(steps):
+                    token = await anext(steps)
+                output += token
+                yield token
 
     async def _states_and_tokens(
         self, prompt: Prompt, sampling: Sampling, emitted: Sequence[int]
@@ -152,6 +200,12 @@ class VllmEngine:
                     yield tokens
         finally:  # if we were cancelled, the file may be yet to come
             self._loop.call_later(STATES_SECONDS, path.unlink, True)
+
+
+def _scores(token: int, found: Mapping[int, Any], top: int) -> TokenScores:
+    """`found` has vLLM's `Logprob` for the sampled token, and for the likeliest."""
+    ranked = sorted(((each, it.logprob) for each, it in found.items()), key=lambda pair: -pair[1])
+    return TokenScores(found[token].logprob, ranked[:top])
 
 
 def _read_states(path: Path, prompt: Prompt) -> Array:

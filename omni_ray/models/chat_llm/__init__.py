@@ -6,9 +6,13 @@ from omni_ray.engines.base import EngineOptions
 from omni_ray.engines.factory import check_quantisation
 from omni_ray.models.base import Model
 from omni_ray.models.chat_llm.decoder import is_causal_lm, is_vision_lm, text_config
-from omni_ray.models.common.templates import chat_templates, supports_tools
+from omni_ray.models.common.templates import TemplateOptions, chat_templates
 from omni_ray.runtime.memory import MemoryNeeds
 from omni_ray.stages import ModelSpec, Runtime, Stage, StageName
+
+
+class ChatLLMOptions(EngineOptions, TemplateOptions):
+    """The options under `args.llm`."""
 
 
 class ChatLLM(Model):
@@ -23,12 +27,11 @@ class ChatLLM(Model):
         return is_causal_lm(config) or is_vision_lm(config)
 
     def describe(self, where: str) -> ModelSpec:
-        self.options = parse(EngineOptions, self.config.options, where)
+        self.options = parse(ChatLLMOptions, self.config.options, where)
         if is_vision_lm(self.checkpoint.json("config.json")):
             text_config(self.checkpoint)  # refuses what has no text model of its own
-        self.templates = chat_templates(self.checkpoint)
-        tools = supports_tools(self.templates)
-        return ModelSpec(self.checkpoint.name, {"chat": ("thinker",)}, tools=tools)
+        self.templates = chat_templates(self.checkpoint, self.options.chat_template)
+        return ModelSpec(self.checkpoint.name, {"chat": ("thinker",)}, tools=True)
 
     def weight_files(self) -> list[str]:
         return self.checkpoint.safetensors()

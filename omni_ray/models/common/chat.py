@@ -3,20 +3,26 @@
 import asyncio
 from collections.abc import Collection, Sequence
 from contextlib import aclosing
-from typing import Any
-
-from tokenizers.decoders import DecodeStream
+from dataclasses import replace
 
 from omni_ray.checkpoint import Checkpoint
 from omni_ray.engines.base import Engine
+from omni_ray.engines.logprobs import LogprobRecorder, TokenScores
 from omni_ray.engines.prompt import Prompt
 from omni_ray.engines.sampling import Sampling
 from omni_ray.errors import ContextTooLong, InvalidRequest
-from omni_ray.messages import ChatOptions, ReplyChunk, Stream, ToolInvocation
+from omni_ray.messages import (
+    ChatOptions,
+    ReplyChunk,
+    SampledLogprob,
+    Stream,
+    TokenLogprob,
+    ToolInvocation,
+)
+from omni_ray.models.common.grammar import ReplyGrammars
 from omni_ray.models.common.prompt_builder import PromptBuilder, RenderedPrompt
+from omni_ray.models.common.reply_text import ReplyText, ReplyVocabulary
 from omni_ray.stages import Call
-from omni_ray.text.reasoning import THINK_MARKS, ReasoningFilter
-from omni_ray.text.reply import CALL_OPENERS, ParsedToolCall, ReplyParser
 
 # OpenAI's default of 1 makes small models ramble.
 TEMPERATURE = 0.7
@@ -30,6 +36,7 @@ class GeneratedChunk(ReplyChunk):
     shown: int  # the tokens so far whose text has all been sent
     reasoning: int = 0  # the first tokens, which are a think block and must not be spoken
     complete: bool = False  # the engine will give no more
+    scored: Sequence[SampledLogprob] | None = None  # each of `tokens`, whether it is shown or not
 
 
 class ChatGenerator:
@@ -50,12 +57,9 @@ class ChatGenerator:
         sources = (generation, config, config.get("text_config") or {})
         eos = [source.get("eos_token_id") for source in sources]
         self.stop_tokens = _flatten([*eos, *ends, prompter.tokenizer.eos_token_id])
-        self._tokenizer = prompter.tokenizer.backend_tokenizer
-        added = self._tokenizer.get_added_tokens_decoder().items()
-        special = {n for n, token in added if token.special and token.content not in CALL_OPENERS}
-        self._hidden_tokens = self.stop_tokens | special
-        marks = {*THINK_MARKS, *THINK_MARKS.values()}
-        self._think_tokens = frozenset(n for n, token in added if token.content in marks)
+        tokenizer = prompter.tokenizer.backend_tokenizer
+        self._vocabulary = ReplyVocabulary(tokenizer, self.stop_tokens)
+        self._grammars = ReplyGrammars(tokenizer, engine.vocabulary, self.stop_tokens)
 
     async def render(self, call: Call) -> RenderedPrompt:
         """Apply the chat template and tokenise, off the event loop."""
@@ -68,44 +72,73 @@ class ChatGenerator:
     ) -> Stream[GeneratedChunk]:
         """Generate the tokens that follow `call.emitted`, as text and tool calls."""
         options = ChatOptions.of(call.request)
-        emitted = [ReplyChunk.of(chunk) for chunk in call.emitted]
+        emitted = [GeneratedChunk.of(chunk) for chunk in call.emitted]
         if emitted and emitted[-1].finish_reason:
             return
         sampling = self._sampling(options, call.seed, len(prompt.tokens))
-        reply = _Detokeniser(
-            self._tokenizer, self._hidden_tokens, self._think_tokens, rendered, options.stop
-        )
+        if rendered.tools or "json_format" in options.conversation:
+            sampling = await asyncio.to_thread(self._constrained, sampling, options, rendered)
+        reply = ReplyText(self._vocabulary, rendered, options)
         for chunk in emitted:
             reply.add(chunk.tokens)
+        scored = [entry for chunk in emitted for entry in chunk.scored or ()]
+
+        def chunk_from(offset: int, text: str, shown_before: int) -> GeneratedChunk:
+            tokens = reply.tokens
+            chunk = GeneratedChunk(
+                offset=offset,
+                text=text,
+                tokens=tokens[offset:],
+                shown=reply.shown,
+                reasoning=reply.reasoning,
+                complete=sampling.complete(tokens),
+            )
+            if not (recorder := sampling.logprobs):
+                return chunk
+            for n in range(offset, len(tokens)):
+                scored.append(self._scored(tokens[n], recorder.scores.pop(n)))
+            newly_shown = range(max(shown_before, reply.reasoning), reply.shown)
+            logprobs = [scored[n] for n in newly_shown if tokens[n] not in self._vocabulary.hidden]
+            return replace(chunk, scored=scored[offset:], logprobs=logprobs)
+
         if not reply.parser.stopped:
             steps = self.engine.generate(prompt, sampling, tuple(reply.tokens))
             async with aclosing(steps):
                 async for tokens in steps:
-                    offset, text = len(reply.tokens), reply.add(tokens)
-                    yield GeneratedChunk(
-                        offset=offset,
-                        text=text,
-                        tokens=reply.tokens[offset:],
-                        shown=reply.shown,
-                        reasoning=reply.reasoning,
-                        complete=sampling.complete(reply.tokens),
-                    )
+                    offset, shown = len(reply.tokens), reply.shown
+                    yield chunk_from(offset, reply.add(tokens), shown)
                     if reply.parser.stopped:
                         break
-        rest, calls = reply.finish()
+        shown, generated = reply.shown, len(reply.tokens)
+        stopped = reply.parser.stopped or reply.tokens[-1] in sampling.stop_tokens
+        ending: list[int] = []
+        # A tool call is never completed like this, as it would be run with made-up arguments.
+        if sampling.constraint and not stopped and reply.is_in_json:
+            ending = await asyncio.to_thread(sampling.constraint.json_ending, reply.tokens)
+        rest, calls = reply.finish(ending)
         invocations = [ToolInvocation(name=it.name, arguments=it.arguments) for it in calls]
-        stopped = reply.parser.stopped or reply.tokens[-1] in self.stop_tokens
-        yield GeneratedChunk(
-            offset=len(reply.tokens),
-            text=rest,
-            tokens=(),
-            complete=sampling.complete(reply.tokens),
-            shown=reply.shown if calls or reply.parser.stopped else len(reply.tokens),
-            reasoning=reply.reasoning,
+        yield replace(
+            chunk_from(generated, rest, shown),
             tool_calls=invocations or None,
             finish_reason="tool_calls" if calls else "stop" if stopped else "length",
             prompt_tokens=len(prompt.tokens),
         )
+
+    def _constrained(
+        self, sampling: Sampling, options: ChatOptions, rendered: RenderedPrompt
+    ) -> Sampling:
+        if options.ignore_eos or options.min_tokens:
+            param = "ignore_eos" if options.ignore_eos else "min_tokens"
+            raise InvalidRequest(f"{param} cannot go with tools or JSON, which must end", param)
+        constraint = self._grammars.constraint(options.conversation, rendered)
+        return replace(sampling, constraint=constraint)
+
+    def _scored(self, token: int, scores: TokenScores) -> SampledLogprob:
+        def spelt(token: int) -> bytes:
+            return self._grammars.tokens.decode_bytes([token])
+
+        top = [TokenLogprob(token=spelt(other), logprob=logprob) for other, logprob in scores.top]
+        return SampledLogprob(token=spelt(token), logprob=scores.logprob, top=top)
 
     def _sampling(self, options: ChatOptions, seed: int, prompt_tokens: int) -> Sampling:
         context, vocabulary = self.engine.context, self.engine.vocabulary
@@ -122,50 +155,11 @@ class ChatGenerator:
             max_tokens=min(max_tokens, context - prompt_tokens),
             seed=seed,
             logit_bias=bias,
-            stop_tokens=self.stop_tokens,
+            stop_tokens=frozenset() if options.ignore_eos else self.stop_tokens,
+            min_tokens=min(options.min_tokens, context - prompt_tokens),
+            logprobs=None if options.logprobs is None else LogprobRecorder(options.logprobs),
             **{**self._defaults, **(options.sampling or {})},
         )
-
-
-class _Detokeniser:
-    def __init__(
-        self,
-        tokenizer: Any,
-        hidden: frozenset[int],
-        think_marks: frozenset[int],
-        rendered: RenderedPrompt,
-        stops: Sequence[str],
-    ) -> None:
-        self.tokens: list[int] = []
-        self.shown = self.reasoning = 0
-        self.parser = ReplyParser(stops, rendered.tools)
-        self._filter = ReasoningFilter(rendered.think_closer)
-        self.parser.feed(self._filter.feed(rendered.prefill))
-        self._tokenizer, self._hidden_tokens, self._think_marks = tokenizer, hidden, think_marks
-        self._decoder = DecodeStream(skip_special_tokens=False)
-
-    def add(self, tokens: Sequence[int]) -> str:
-        """Append tokens, up to any stop string. Returns the text that may now be shown."""
-        text = ""
-        for token in tokens:
-            self.tokens.append(token)
-            is_mark = token in self._think_marks and not self._filter.answering
-            if is_mark or token not in self._hidden_tokens:
-                piece = self._decoder.step(self._tokenizer, token) or ""
-                text += self.parser.feed(self._filter.feed(piece))
-                if self._filter.thinking or (piece and self._filter.dropped_all):
-                    self.reasoning = len(self.tokens)
-            if self.parser.stopped:
-                break
-            if not (self.parser.holding or self._filter.holding):
-                self.shown = len(self.tokens)
-        return text
-
-    def finish(self) -> tuple[str, list[ParsedToolCall]]:
-        """The rest of the text, and the tool calls."""
-        text = self.parser.feed(self._filter.finish())
-        rest, calls = self.parser.finish()
-        return text + rest, calls
 
 
 def _flatten(tokens: list[int | list[int] | None]) -> frozenset[int]:

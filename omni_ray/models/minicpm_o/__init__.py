@@ -5,11 +5,11 @@ from typing import Annotated
 from pydantic import Field, StrictBool
 
 from omni_ray.checkpoint import Checkpoint
-from omni_ray.config import Count, Settings, parse
+from omni_ray.config import Count, parse
 from omni_ray.engines.base import EngineOptions, Precision
 from omni_ray.models.base import Model
 from omni_ray.models.common.speech.shapes import VocoderPrecision, VoiceOption
-from omni_ray.models.common.templates import chat_templates, supports_tools
+from omni_ray.models.common.templates import TemplateOptions, chat_templates
 from omni_ray.models.minicpm_o.layout import DEFAULT_VOICE, ROWS_PER_SECOND, MiniLayout
 from omni_ray.runtime.memory import MemoryNeeds
 from omni_ray.stages import (
@@ -28,7 +28,7 @@ from omni_ray.weights.formats import require_runnable
 Temperature = Annotated[float, Field(ge=0, le=2, strict=True)]
 
 
-class MiniOptions(Settings):
+class MiniOptions(TemplateOptions):
     """The options of a MiniCPM-o model in a config."""
 
     voice: VoiceOption | None = None
@@ -62,7 +62,7 @@ class MiniCpmO(Model):
         checkpoint = self.checkpoint
         options = self.options = parse(MiniOptions, self.config.options, where)
         layout = self.layout = MiniLayout(checkpoint)
-        self.templates = chat_templates(checkpoint)
+        self.templates = chat_templates(checkpoint, options.chat_template)
         samples = {}
         if options.voice:
             samples["default"] = options.voice.sample(where)
@@ -85,7 +85,7 @@ class MiniCpmO(Model):
             {"transcribe": STAGES[:2], "chat": STAGES, "speak": STAGES, "duplex": STAGES},
             AudioInputSpec(16_000, 30, {"en": "english", "zh": "chinese"}),
             voices=tuple(samples),
-            tools=supports_tools(self.templates),
+            tools=True,
             multimodal=multimodal,
             cloning=Cloning(samples, reads_text=False),
             duplex=DuplexSpec(unit_seconds=1, sample_rate=16_000),

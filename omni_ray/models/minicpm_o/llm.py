@@ -73,6 +73,8 @@ class MiniLlm:
                 yield unsent
             if sampling.complete(output):
                 return
+            if sampling.logprobs:
+                sampling.logprobs.record(len(output), token)
             if token in sampling.stop_tokens:
                 yield [token]
                 return

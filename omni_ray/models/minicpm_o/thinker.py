@@ -68,8 +68,9 @@ class MiniThinker(Transcriber):
         rendered, prompt = await asyncio.to_thread(self._build_prompt, conversation, encoded)
         hidden: list[Array] = []
         if options.spoken:
-            # A tool call needs the punctuation that speech bans.
-            banned = np.zeros(0, int) if rendered.tools else self._prompts.unspoken
+            # JSON and tool calls need the punctuation that speech bans.
+            has_json = rendered.tools or "json_format" in conversation
+            banned = np.zeros(0, int) if has_json else self._prompts.unspoken
             prompt = SpokenPrompt(prompt.tokens, prompt.media, banned=banned, hidden_states=hidden)
         emitted = [GeneratedChunk.of(chunk) for chunk in call.emitted]
         output = [token for chunk in emitted for token in chunk.tokens]

@@ -11,7 +11,7 @@ from omni_ray.engines.base import EngineOptions
 from omni_ray.engines.factory import check_quantisation
 from omni_ray.messages import StageName, Task
 from omni_ray.models.base import Model
-from omni_ray.models.common.templates import chat_templates, supports_tools
+from omni_ray.models.common.templates import TemplateOptions, chat_templates
 from omni_ray.runtime.memory import MemoryNeeds
 from omni_ray.stages import STAGES, AudioInputSpec, ModelSpec, MultimodalSpec, Runtime, Stage
 
@@ -31,7 +31,7 @@ def speaks(config: Mapping[str, Any]) -> bool:
     return bool(config.get("enable_audio_output", True) and config.get("talker_config"))
 
 
-class OmniOptions(EngineOptions):
+class OmniOptions(EngineOptions, TemplateOptions):
     context: Count = 32_768
     image_pixels: Pixels = 1280 * 32 * 32
     video_pixels: Pixels = 768 * 32 * 32  # of each frame
@@ -50,7 +50,7 @@ class Qwen3Omni(Model):
 
     def describe(self, where: str) -> ModelSpec:
         options = self.options = parse(OmniOptions, self.config.options, where)
-        self.templates = chat_templates(self.checkpoint)
+        self.templates = chat_templates(self.checkpoint, options.chat_template)
         config = self.checkpoint.json("config.json")
         vision = config["thinker_config"]["vision_config"]
         patch = vision["patch_size"] * vision["spatial_merge_size"]
@@ -75,7 +75,7 @@ class Qwen3Omni(Model):
             routes,
             AudioInputSpec(16_000, 30, LANGUAGES, translates=True),
             voices=tuple(sorted(speakers, key=lambda name: (name != DEFAULT_SPEAKER, name))),
-            tools=supports_tools(self.templates),
+            tools=True,
             multimodal=multimodal,
         )
 
