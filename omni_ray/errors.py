@@ -4,6 +4,8 @@
 class OmniError(Exception):
     status = 500
     code = "internal_error"
+    retryable = True  # False tells a client that the same request would fail again
+    retry_after: int | None = None  # seconds, if the error knows how long to wait
 
     def __init__(self, message: str, param: str | None = None) -> None:
         super().__init__(message)
@@ -122,6 +124,7 @@ class GivenUp(StageLost):
 
     status = 500
     code = "request_given_up"
+    retryable = False
 
 
 class StageUnavailable(OmniError):
@@ -129,6 +132,19 @@ class StageUnavailable(OmniError):
 
     status = 503
     code = "stage_unavailable"
+
+
+class ModelNotLoaded(OmniError):
+    """A rolling update has reached the gateway, and not yet the replica that it called."""
+
+    status = 503
+    code = "model_not_loaded"
+
+
+class ModelRemoved(ModelNotLoaded):
+    """A rolling update has taken the model from a replica, and the gateway is from before."""
+
+    code = "model_removed"
 
 
 class ReferenceLost(OmniError):
@@ -141,3 +157,66 @@ class ReferenceLost(OmniError):
 class StageTimeout(OmniError):
     status = 503
     code = "stage_timeout"
+
+
+# The upstream is the server that runs a remote model.
+
+
+class UpstreamFailed(OmniError):
+    """The upstream reported an error of its own."""
+
+    status = 502
+    code = "upstream_failed"
+
+
+class UpstreamRejected(InvalidRequest):
+    """The upstream found the request at fault."""
+
+    code = "upstream_rejected"
+
+
+class UpstreamRateLimited(Overloaded):
+    code = "upstream_rate_limited"
+
+
+class UpstreamAuthFailed(UpstreamFailed):
+    """The upstream refused our key. It is no 401, since the client's own key is good."""
+
+    code = "upstream_auth_failed"
+    retryable = False
+
+
+class UpstreamNotFound(UpstreamFailed):
+    """The config's address or model is not the upstream's."""
+
+    code = "upstream_not_found"
+    retryable = False
+
+
+class UpstreamUnavailable(UpstreamFailed):
+    status = 503
+    code = "upstream_unavailable"
+
+
+class UpstreamTimeout(UpstreamFailed):
+    status = 504
+    code = "upstream_timeout"
+
+
+class UpstreamCut(UpstreamFailed):
+    """The upstream's stream ended before its reply did."""
+
+    code = "upstream_cut"
+
+
+class UpstreamBadReply(UpstreamFailed):
+    """The upstream's reply is malformed, too large, or not of the kind that was asked for."""
+
+    code = "upstream_bad_reply"
+
+
+class ReplyLost(OmniError):
+    """A replica died in mid-reply, and the upstream did not take up what had been said."""
+
+    status = 503
+    code = "reply_lost"

@@ -15,7 +15,7 @@ from omni_ray.api.admission import Admission
 from omni_ray.api.auth import Authenticator
 from omni_ray.api.context import SCOPE_KEY, RequestContext, error_body
 from omni_ray.api.service import Service
-from omni_ray.errors import ClientStalled, GivenUp
+from omni_ray.errors import ClientStalled, OmniError
 
 logger = logging.getLogger(__name__)
 REQUEST_ID = "x-request-id"
@@ -79,10 +79,17 @@ class RequestMiddleware:
             error = context.fail(cause)
             if response_started:
                 raise BrokenTransfer(f"request={request_id} {error.code}") from None
-            hints = NO_RETRY if isinstance(error, GivenUp) else ERROR_HEADERS.get(error.status)
-            response = JSONResponse(error_body(error), error.status, hints)
+            response = JSONResponse(error_body(error), error.status, _error_headers(error))
             await response(scope, receive, send_with_timeout)
         finally:
             if needs_slot:
                 outcome, seconds = context.outcome, context.elapsed
                 logger.info("request=%s stage=gateway %s %.3fs", request_id, outcome, seconds)
+
+
+def _error_headers(error: OmniError) -> dict[str, str] | None:
+    if not error.retryable:
+        return NO_RETRY
+    if error.retry_after is not None:
+        return {"retry-after": str(error.retry_after)}
+    return ERROR_HEADERS.get(error.status)
