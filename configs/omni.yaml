@@ -17,7 +17,9 @@ applications:
     args:
       asr: openai/whisper-base
       llm: HuggingFaceTB/SmolLM2-135M-Instruct
-      tts: rhasspy/piper-voices
+      tts:
+        model: rhasspy/piper-voices
+        voices: [en_US-ljspeech-medium, en_US-john-medium]
     runtime_env:
       env_vars:
         # Nothing blocks our event loops, so Serve's extra threads only add latency.

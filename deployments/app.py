@@ -1,6 +1,7 @@
 """The Serve application. A config names it as `deployments.app:build`."""
 
 import secrets
+import time
 from typing import Any
 
 from ray import serve
@@ -34,6 +35,7 @@ def build(args: dict[str, Any]) -> serve.Application:
     settings = parse(Args, args, "args")
     models = open_models(settings)
     limits, stages = settings.limits, {}
+    generation = time.time()  # Serve builds the application again for each change of `args`
     common: dict[str, Any] = DEFAULTS | {"max_constructor_retry_count": limits.start_tries}
     router: Any = {"request_router_class": "deployments.router:LiveRouter"}
     for stage in stages_of(models):
@@ -43,8 +45,8 @@ def build(args: dict[str, Any]) -> serve.Application:
             "request_router_config": RequestRouterConfig(**router),
         }
         stages[stage] = serve.deployment(StageReplica, name=stage, **options).bind(
-            stage, models, limits.step_seconds
+            stage, models, limits.step_seconds, generation
         )
     gateway = serve.deployment(Gateway, name="gateway", **common | GATEWAY)
     specs = [model.spec for model in models]
-    return gateway.bind(settings, specs, stages, secrets.token_hex(32))
+    return gateway.bind(settings, specs, stages, secrets.token_hex(32), generation)

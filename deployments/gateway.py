@@ -31,6 +31,7 @@ class Gateway:
         specs: Sequence[ModelSpec],
         stages: Mapping[StageName, DeploymentHandle[Any]],
         default_secret: str,
+        generation: float = 0,
     ) -> None:
         forward_logs()
         limits, metrics = args.limits, RayMetrics()
@@ -38,7 +39,7 @@ class Gateway:
             name: RayStageClient(name, it, limits.ping_seconds) for name, it in stages.items()
         }
         self._service = Service(
-            Pipeline(specs, clients, limits.stage_seconds, metrics),
+            Pipeline(specs, clients, limits.stage_seconds, metrics, generation),
             args,
             Signer(os.environ.get("OMNI_RAY_SECRET") or default_secret),
             os.environ.get("OMNI_RAY_API_KEYS", "").replace(",", " ").split(),

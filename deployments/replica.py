@@ -5,7 +5,7 @@ import os
 import uuid
 from collections.abc import AsyncGenerator, Sequence
 from contextlib import aclosing
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from typing import Any
 
 import ray
@@ -20,6 +20,7 @@ from omni_ray.models import load_stage, plan_stage
 from omni_ray.models.base import Model
 from omni_ray.payload import BULK, Payload, Reference
 from omni_ray.rpc.host import Host
+from omni_ray.rpc.inventory import Inventory
 from omni_ray.rpc.protocol import CallInput, CallOutput, Start
 from omni_ray.runtime.threads import default_threads
 from omni_ray.stages import Runtime, StageName
@@ -59,14 +60,18 @@ def collect(_: object, key: str) -> Payload:
 class StageReplica:
     """Loads each model's part in one stage, and runs calls on them."""
 
-    def __init__(self, stage: StageName, models: Sequence[Model], step_seconds: float) -> None:
+    def __init__(
+        self, stage: StageName, models: Sequence[Model], step_seconds: float, generation: float = 0
+    ) -> None:
         forward_logs()
         gpus = ray.get_runtime_context().get_assigned_resources().get("GPU", 0)
         _set_visible_devices(ray.get_runtime_context().get_accelerator_ids().get("GPU", ()))
         runtime = Runtime(stage, _threads(), RayMetrics(), gpus)
+        self._inventory = Inventory.of([model.spec for model in models], generation)
         with frozen_heap():
             plan = plan_stage(models, runtime)
-            self._host = Host(runtime, load_stage(models, runtime, plan), _fetch, plan.capacity)
+            parts = load_stage(models, runtime, plan)
+            self._host = Host(runtime, parts, _fetch, plan.capacity, self._inventory)
         self._actor = ray.get_runtime_context().current_actor
         self._name = serve.get_replica_context().replica_id.unique_id
         self._backlog = runtime.activity.backlog()
@@ -94,6 +99,10 @@ class StageReplica:
 
     async def check_health(self) -> None:
         self._host.health()
+
+    async def record_replica_metadata(self) -> dict[str, Any]:
+        """Serve gives this to each gateway's router."""
+        return asdict(self._inventory)
 
     async def record_autoscaling_stats(self) -> dict[str, float]:
         return {BACKLOG: self._backlog()}

@@ -1,14 +1,17 @@
 """The schema of the Serve application's `args`, and helpers to check and patch a config."""
 
 from collections.abc import Collection, Mapping
-from typing import Annotated, Any, Literal, Self, TypeVar
+from typing import Annotated, Any, Literal, NamedTuple, Self, TypeVar, get_args
 
 from pydantic import (
     BaseModel,
+    BeforeValidator,
     ConfigDict,
     Field,
     StringConstraints,
+    TypeAdapter,
     ValidationError,
+    field_validator,
     model_validator,
 )
 
@@ -29,7 +32,7 @@ class Settings(BaseModel):
 
 
 class ModelConfig(Settings):
-    """The model of one role. Keys beyond these are options, which the model's family checks."""
+    """One model of a role. Keys beyond these are options, which the model's family checks."""
 
     model_config = ConfigDict(extra="allow")
 
@@ -37,6 +40,7 @@ class ModelConfig(Settings):
     revision: Name | None = None
     threads: Annotated[Count, Field(le=1024)] | None = None
     aliases: tuple[Name, ...] = ()
+    name: Name | None = None  # what clients call it, instead of `model`
 
     @model_validator(mode="before")
     @classmethod
@@ -46,6 +50,24 @@ class ModelConfig(Settings):
     @property
     def options(self) -> dict[str, Any]:
         return dict(self.model_extra or {})
+
+
+def _one_or_several(value: Any) -> ModelConfig | tuple[ModelConfig, ...]:
+    """Validate as one shape only. A union would report each fault once for each of its members."""
+    if not isinstance(value, list | tuple):
+        return ModelConfig.model_validate(value)
+    if not value:
+        raise ValueError("the list is empty; name a model, or leave the key out")
+    return TypeAdapter(tuple[ModelConfig, ...]).validate_python(value)
+
+
+RoleConfig = Annotated[ModelConfig | tuple[ModelConfig, ...], BeforeValidator(_one_or_several)]
+
+
+class ModelEntry(NamedTuple):
+    role: Role
+    config: ModelConfig
+    where: str  # its path in the config, such as `args.llm[1]`
 
 
 class WatermarkConfig(Settings):
@@ -71,7 +93,6 @@ class Limits(Settings):
     speech_characters: Count = 100_000
     text_characters: Count = 1_000_000
     media_parts: Count = 64
-    choices: Count = 16
     json_depth: Annotated[Count, Field(le=128)] = 32
     requests: Count = 32
     stage_seconds: Seconds = 120
@@ -86,6 +107,7 @@ class Limits(Settings):
     idle_seconds: Seconds = 600
     backlog_seconds: Annotated[Seconds, Field(ge=1)] = 10
     voices: Count = 1000
+    choices: Count = 16
 
     @property
     def explicit(self) -> tuple[int | None, int | None]:
@@ -95,15 +117,22 @@ class Limits(Settings):
 
 
 class Args(Settings):
-    asr: ModelConfig | None = None
-    llm: ModelConfig | None = None
-    tts: ModelConfig | None = None
+    asr: RoleConfig | None = None
+    llm: RoleConfig | None = None
+    tts: RoleConfig | None = None
     omni: ModelConfig | None = None
     watermark: WatermarkConfig | None = None
     voice_store: Name | None = None
     limits: Limits = Limits()
     cors_origins: tuple[Name, ...] = ()
     media_hosts: tuple[Annotated[str, StringConstraints(pattern=r"^[^/\s*@]+$")], ...] = ()
+
+    @field_validator("omni", mode="before")
+    @classmethod
+    def _only_one(cls, value: Any) -> Any:
+        if isinstance(value, list | tuple):
+            raise ValueError("it takes one model; only asr, llm and tts take a list")
+        return value
 
     @model_validator(mode="after")
     def _check_roles(self) -> Self:
@@ -115,9 +144,23 @@ class Args(Settings):
 
     @property
     def roles(self) -> dict[Role, ModelConfig]:
-        named: dict[Role, ModelConfig | None]
-        named = {"asr": self.asr, "llm": self.llm, "tts": self.tts, "omni": self.omni}
-        return {role: model for role, model in named.items() if model}
+        """Each role's default model, which is its first."""
+        defaults: dict[Role, ModelConfig] = {}
+        for entry in self.entries:
+            defaults.setdefault(entry.role, entry.config)
+        return defaults
+
+    @property
+    def entries(self) -> list[ModelEntry]:
+        """Every model, role by role, in the config's order."""
+        entries = []
+        for role in get_args(Role):
+            given = getattr(self, role)
+            if isinstance(given, tuple):
+                entries += [ModelEntry(role, c, f"args.{role}[{n}]") for n, c in enumerate(given)]
+            elif given:
+                entries.append(ModelEntry(role, given, f"args.{role}"))
+        return entries
 
 
 def parse(kind: type[S], values: object, where: str) -> S:
@@ -136,7 +179,8 @@ def explain(error: ValidationError, where: str, known: list[str] | None = None) 
             problem = "unknown key"
             if known and len(fault["loc"]) == 1:
                 problem += f" (known here: {', '.join(known)})"
-        faults.append(f"{'.'.join([where, *map(str, fault['loc'])])}: {problem}")
+        path = "".join(f"[{key}]" if isinstance(key, int) else f".{key}" for key in fault["loc"])
+        faults.append(f"{where}{path}: {problem}")
     return "; ".join(faults)
 
 

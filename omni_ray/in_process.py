@@ -27,7 +27,7 @@ def load_pipeline(args: Args, metrics: Metrics | None = None) -> Pipeline:
 
 
 class LocalStage:
-    """A `StageClient` whose one replica is in this process. `models` has one entry a task."""
+    """A `StageClient` whose one replica is in this process. `models` is from `load_stage`."""
 
     def __init__(self, runtime: Runtime, models: Mapping[str, Stage]) -> None:
         self.host = Host(runtime, models, _fetch)

@@ -53,7 +53,7 @@ class Call:
     call, and yields what follows `emitted`.
     """
 
-    request: Payload  # the stage's options, with `task`, `seed` and `turn`
+    request: Payload  # the stage's options, with `task`, `model`, `seed` and `turn`
     inputs: AsyncIterator[Payload]  # starts at input number `consumed`
     emitted: Sequence[Payload] = ()  # without bulk; from the last chunk that had `consumed`
 
@@ -204,6 +204,11 @@ class Vocoder(Stage, Protocol[VocoderInput]):
         raise _unsupported(call)
 
 
+def part_key(task: str, model_id: str) -> str:
+    """The key of a model that is not its task's default, among a replica's `Stage`s."""
+    return f"{task}:{model_id}"
+
+
 def _unsupported(call: Call) -> BadPayload:
     return BadPayload(f"a stage on the model's route for '{call.task}' does not implement it")
 
@@ -273,6 +278,17 @@ class ModelSpec:
     aliases: tuple[str, ...] = ()
     duplex: DuplexSpec = DuplexSpec()  # read only if it has that route
     mixes_voices: bool = False  # it takes a mix of its voices, as `text.voice_mix` reads one
+    version: str = ""  # tells checkpoints apart that are served under one name
+
+    @property
+    def id(self) -> str:
+        """What a stage call asks for. Replicas with the same id can take over from each other."""
+        return f"{self.name}@{self.version}" if self.version else self.name
+
+    @property
+    def names(self) -> tuple[str, ...]:
+        """What a client may call it."""
+        return self.name, *self.aliases
 
     @property
     def stages(self) -> tuple[StageName, ...]:

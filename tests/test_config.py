@@ -9,7 +9,7 @@ from omni_ray import local_only
 from omni_ray.config import Args, parse
 from omni_ray.errors import ConfigError
 from omni_ray.models import open_models, stages_of
-from tests.support import ASR, LLM, TTS
+from tests.support import ASR, LLM, TTS, VOICES
 
 
 def opened(args):
@@ -47,12 +47,28 @@ def test_a_config_has_only_its_models_stages(args, stages):
         ({"asr": "not a name"}, "neither a folder nor a hub id"),
         ({"llm": ASR}, "is a Whisper model; put it under asr"),
         ({"tts": {"model": TTS, "voice": "en_US-jon-medium"}}, "nearest: en_US-jo"),
+        ({"llm": []}, "args.llm: the list is empty"),
+        ({"llm": [LLM, None]}, r"^args.llm\[1\]: [^;]*$"),
+        ({"llm": [LLM, {"model": LLM, "threads": 0}]}, r"^args.llm\[1\].threads: [^;]*$"),
+        ({"asr": [ASR, {"model": ASR, "beam": 5}]}, r"^args.asr\[1\].beam: unknown key"),
+        ({"llm": [LLM, ASR]}, r"^args.llm\[1\]: .* put it under asr"),
+        ({"tts": [TTS, TTS]}, r"^args.tts\[1\]: args.tts\[0\] is also called .* a `name`"),
+        ({"tts": [TTS, {"model": TTS, "name": "b", "aliases": [TTS]}]}, "another alias"),
+        ({"omni": [LLM]}, "args.omni: it takes one model"),
     ],
 )
 def test_a_bad_config_gives_one_line_that_names_the_cause(args, message):
     with pytest.raises(ConfigError, match=message) as caught:
         opened(args)
     assert "\n" not in caught.value.message
+
+
+def test_a_role_takes_a_list_whose_first_model_is_the_default():
+    args = Args(asr=[ASR], tts=[{"model": TTS, "name": "a", "voice": VOICES[1]}, TTS])
+    assert Args.model_validate(args.model_dump()) == args
+    assert {role: config.name for role, config in args.roles.items()} == {"asr": None, "tts": "a"}
+    served = [(model.spec.name, model.spec.voices) for model in open_models(args)]
+    assert served == [(ASR, ()), ("a", VOICES[1:]), (TTS, VOICES[:1])]
 
 
 def test_a_folder_that_holds_no_model_says_what_was_expected(tmp_path):
@@ -63,7 +79,8 @@ def test_a_folder_that_holds_no_model_says_what_was_expected(tmp_path):
 def test_the_shipped_config_is_found_by_name_and_stays_on_loopback():
     config = read_config(find_config("omni"), {"port": 0})
     assert config["http_options"] == {"host": "127.0.0.1", "port": 0}
-    assert config["applications"][0]["args"] == {"asr": ASR, "llm": LLM, "tts": TTS}
+    tts = {"model": TTS, "voices": list(VOICES)}
+    assert config["applications"][0]["args"] == {"asr": ASR, "llm": LLM, "tts": tts}
     with pytest.raises(ConfigError, match="these configs ship: cosyvoice3, gpu-cascade, "):
         find_config("missing.yaml")
 

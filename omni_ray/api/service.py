@@ -16,7 +16,7 @@ from omni_ray.stages import ModelSpec, Task
 from omni_ray.voices.resolution import VoiceResolver
 from omni_ray.voices.store import VoiceStore
 
-# What clients written for OpenAI or for speaches send. Each means "the one that you serve".
+# What clients written for OpenAI or for speaches send. Unless it is served, each means the default.
 COMMON_MODEL = re.compile(
     r"whisper-1|tts-1(-.+)?|(chat)?gpt-.+|o\d(-.+)?|default|"
     r"|[\w-]+/faster-(distil-)?whisper-.+|speaches-ai/.+"
@@ -47,17 +47,24 @@ class Service:
         return VoiceResolver(self.pipeline, self.voices, self.media_pool)
 
     def model(self, task: Task, name: str) -> ModelSpec:
-        """The model for a task, provided that a request's `model` field stands for it."""
-        spec = self.pipeline.spec(task)
-        if name not in (spec.name, *spec.aliases) and not COMMON_MODEL.fullmatch(name.strip()):
+        """The model for a task that a request's `model` field stands for."""
+        default = self.pipeline.spec(task)
+        if chosen := self.chosen(task, name):
+            return chosen
+        if not COMMON_MODEL.fullmatch(name.strip()):
             other = self.named(name)
-            raise InvalidRequest(f"'{other.name}' cannot {task}; use '{spec.name}'", "model")
-        return spec
+            able = " or ".join(f"'{spec.name}'" for spec in self.pipeline.models(task))
+            raise InvalidRequest(f"'{other.name}' cannot {task}; use {able}", "model")
+        return default
+
+    def chosen(self, task: Task, name: str) -> ModelSpec | None:
+        """The model for a task that has this very name or alias, if any."""
+        return next((spec for spec in self.pipeline.models(task) if name in spec.names), None)
 
     def named(self, name: str) -> ModelSpec:
         """The served model that has this name or alias."""
         for spec in self.pipeline.specs:
-            if name in (spec.name, *spec.aliases):
+            if name in spec.names:
                 return spec
         served = ", ".join(spec.name for spec in self.pipeline.specs)
         raise UnknownModel(f"there is no model '{name}'; this server has {served}", "model")

@@ -62,13 +62,17 @@ class Client:
         with audio.open("rb") as file, self.post(route, data=fields, files={"file": file}) as reply:
             return reply.read().decode()
 
-    def chat(self, text: str, audio: Path | None, output: Path | None, voice: str) -> Iterator[str]:
+    def chat(
+        self, text: str, audio: Path | None, output: Path | None, voice: str, model: str = ""
+    ) -> Iterator[str]:
         """Yields the reply's text as it comes."""
         content: list[dict[str, Any]] = [{"type": "text", "text": text}] if text else []
         if audio:
             clip = {"data": base64.b64encode(audio.read_bytes()).decode(), "format": "wav"}
             content.append({"type": "input_audio", "input_audio": clip})
         body: dict[str, Any] = {"messages": [{"role": "user", "content": content}], "stream": True}
+        if model:
+            body["model"] = model
         if output:
             body |= {"modalities": ["text", "audio"]}
             body |= {"audio": {"voice": voice, "format": _format_of(output)}}

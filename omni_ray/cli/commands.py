@@ -42,7 +42,7 @@ def _exec_launcher(module: str, env: dict[str, str], **arguments: Any) -> None:
 
 def run_speak(args: Namespace) -> None:
     text = sys.stdin.read() if args.text == "-" else args.text
-    names = ("voice", "speed", "ref_text", "instructions", "seed")
+    names = ("model", "voice", "speed", "ref_text", "instructions", "seed")
     fields = {name: value for name in names if (value := vars(args)[name]) is not None}
     if args.ref_audio:
         fields["ref_audio"] = base64.b64encode(args.ref_audio.read_bytes()).decode()
@@ -51,14 +51,14 @@ def run_speak(args: Namespace) -> None:
 
 
 def run_transcribe(args: Namespace) -> None:
-    fields = {"language": args.language, "response_format": args.format}
+    fields = {"model": args.model, "language": args.language, "response_format": args.format}
     print(Client(args.url).transcribe(args.file, args.translate, **fields))
 
 
 def run_chat(args: Namespace) -> None:
     if not args.text and not args.audio:
         raise OmniError("give a question as text, or as --audio FILE")
-    for text in Client(args.url).chat(args.text, args.audio, args.output, args.voice):
+    for text in Client(args.url).chat(args.text, args.audio, args.output, args.voice, args.model):
         print(text, end="", flush=True)
     print()
     if args.output:

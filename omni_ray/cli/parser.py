@@ -80,6 +80,9 @@ def build_parser() -> argparse.ArgumentParser:
     default_url = os.environ.get("OMNI_RAY_URL", "http://127.0.0.1:8000")
     client.add_argument("--url", default=default_url, help="the server (default: %(default)s)")
 
+    choosing = argparse.ArgumentParser(add_help=False, parents=[client])
+    choosing.add_argument("--model", default="", help="one that the server lists (its default)")
+
     named = argparse.ArgumentParser(add_help=False)
     named.add_argument("config", nargs="?", default="omni", help="a file, or a shipped config")
     named.add_argument("--layout", help="a file, or one-gpu, two-gpu, nodes, nvidia, rocm or mixed")
@@ -99,7 +102,7 @@ def build_parser() -> argparse.ArgumentParser:
     serve.add_argument("--port", type=int, help="instead of the config's")
     serve.set_defaults(run=commands.run_serve)
 
-    speak = add_command("speak", parents=[client], help="turn text into an audio file")
+    speak = add_command("speak", parents=[choosing], help="turn text into an audio file")
     speak.add_argument("text", help="or - to read standard input")
     speak.add_argument("-o", "--output", type=Path, default="speech.wav", help="(speech.wav)")
     speak.add_argument("--voice", default="")
@@ -110,7 +113,7 @@ def build_parser() -> argparse.ArgumentParser:
     speak.add_argument("--seed", type=int, help="the same seed gives the same audio")
     speak.set_defaults(run=commands.run_speak)
 
-    transcribe = add_command("transcribe", parents=[client], help="turn audio into text")
+    transcribe = add_command("transcribe", parents=[choosing], help="turn audio into text")
     transcribe.add_argument("file", type=Path)
     transcribe.add_argument("--language", default="", help="detected if left out")
     formats = ["text", "json", "verbose_json", "srt", "vtt"]
@@ -118,7 +121,7 @@ def build_parser() -> argparse.ArgumentParser:
     transcribe.add_argument("--translate", action="store_true", help="into English")
     transcribe.set_defaults(run=commands.run_transcribe)
 
-    chat = add_command("chat", parents=[client], help="ask a question")
+    chat = add_command("chat", parents=[choosing], help="ask a question")
     chat.add_argument("text", nargs="?", default="")
     chat.add_argument("--audio", type=Path, help="a spoken question")
     chat.add_argument("-o", "--output", type=Path, help="also save the answer as speech")

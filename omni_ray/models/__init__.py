@@ -14,7 +14,7 @@ from omni_ray.models.base import Model
 from omni_ray.models.plan import StagePlan
 from omni_ray.runtime import memory
 from omni_ray.runtime.threads import at_low_priority
-from omni_ray.stages import STAGES, Runtime, Stage, StageName
+from omni_ray.stages import STAGES, Runtime, Stage, StageName, part_key
 from omni_ray.watermark import Watermark
 
 logger = logging.getLogger(__name__)
@@ -30,15 +30,20 @@ else:
 
 
 def open_models(args: Args) -> list[Model]:
-    """Recognise each role's checkpoint and check its options. No weights are read."""
+    """Recognise each entry's checkpoint and check its options. No weights are read."""
     models = []
-    for role, config in args.roles.items():
+    owners: dict[tuple[Role, str], str] = {}  # the entry that has each name in a role
+    for role, config, where in args.entries:
         try:
-            models.append(_open(role, config))
+            model = _open(role, config, where)
         except ConfigError as error:
-            where = f"args.{role}"
             prefix = "" if error.message.startswith(where) else f"{where}: "
             raise ConfigError(prefix + error.message) from None
+        for name in model.spec.names:
+            if (owner := owners.setdefault((role, name), where)) != where:
+                remedy = "a `name` of its own" if name == model.spec.name else "another alias"
+                raise ConfigError(f"{where}: {owner} is also called '{name}'; give one {remedy}")
+        models.append(model)
     if args.watermark:
         speaking = [model for model in models if "vocoder" in model.spec.stages]
         if not speaking:
@@ -66,7 +71,10 @@ def plan_stage(models: Sequence[Model], runtime: Runtime) -> StagePlan:
 def load_stage(
     models: Sequence[Model], runtime: Runtime, plan: StagePlan | None = None
 ) -> dict[str, Stage]:
-    """Each model's part in one stage, loaded and warm, by task. `plan` is `plan_stage`'s."""
+    """Each model's part in one stage, loaded and warm. `plan` is `plan_stage`'s.
+
+    The first model for a task is under that task's name, and any other under its `part_key`.
+    """
     parts: dict[str, Stage] = {}
     for planned in (plan or plan_stage(models, runtime)).models:
         model = planned.model
@@ -87,7 +95,8 @@ def load_stage(
                 f"the {runtime.stage} cannot load '{model.checkpoint.name}': "
                 f"{type(error).__name__}: {error}"
             ) from error
-        parts.update(dict.fromkeys(model.spec.routes, part))
+        for task in model.spec.routes:
+            parts[part_key(task, model.spec.id) if task in parts else task] = part
     return parts
 
 
@@ -98,16 +107,16 @@ def _load(model: Model, runtime: Runtime) -> Stage:
     return part
 
 
-def _open(role: Role, config: ModelConfig) -> Model:
+def _open(role: Role, config: ModelConfig, where: str) -> Model:
     families = registry.families()
     fitting = [family for family, its_role in families.items() if its_role == role]
     for family in fitting:
         if family.runs_elsewhere(config):
-            return family(Checkpoint(config.model, frozenset()), config, f"args.{role}")
+            return family(Checkpoint(config.model, frozenset()), config, where)
     checkpoint = Checkpoint.locate(config.model, config.revision)
     for family in fitting:
         if family.recognises(checkpoint):
-            return family(checkpoint, config, f"args.{role}")
+            return family(checkpoint, config, where)
     for family, its_role in families.items():
         if family.recognises(checkpoint):
             raise ConfigError(f"'{config.model}' is {family.title}; put it under {its_role}")

@@ -1,5 +1,6 @@
 """`Model`, the base class of a model family."""
 
+import hashlib
 from abc import ABC, abstractmethod
 from dataclasses import replace
 from typing import ClassVar
@@ -22,7 +23,10 @@ class Model(ABC):
     def __init__(self, checkpoint: Checkpoint, config: ModelConfig, where: str) -> None:
         self.checkpoint = checkpoint
         self.config = config
-        self.spec = replace(self.describe(where), aliases=config.aliases)
+        spec = self.describe(where)
+        version = hashlib.sha256(repr((config.model, config.revision)).encode()).hexdigest()[:8]
+        name = config.name or spec.name
+        self.spec = replace(spec, name=name, aliases=config.aliases, version=version)
 
     @staticmethod
     @abstractmethod

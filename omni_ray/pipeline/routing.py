@@ -51,8 +51,13 @@ class Pipeline:
         stages: Mapping[StageName, StageClient],
         timeout: float = 120,
         metrics: Metrics | None = None,
+        generation: float = 0,
     ) -> None:
-        """A call fails after `timeout` seconds without progress."""
+        """A call fails after `timeout` seconds without progress.
+
+        The first of `specs` for a task is its default. `generation` is as in `Inventory`.
+        """
+        self._generation = float(generation)
         self.specs = tuple(specs)
         self.stages = stages
         self.last_called: dict[StageName, float] = {}  # on the monotonic clock
@@ -61,7 +66,7 @@ class Pipeline:
         self._quarantines = {stage: asyncio.Lock() for stage in stages}
 
     def spec(self, task: Task, param: str = "model") -> ModelSpec:
-        """The model that does this task. If there is none, the request's `param` is at fault."""
+        """The default model for this task. If there is none, the request's `param` is at fault."""
         for spec in self.specs:
             if task in spec.routes:
                 return spec
@@ -206,12 +211,14 @@ class Pipeline:
         conditioning: Conditioning | None = None,
     ) -> Stream[Out]:
         """Chain a call to each stage of the task's route that has an entry in `options`."""
+        spec = self.spec(task)
+        common = Payload(task=task, model=spec.id, generation=self._generation)
 
         def caller(stage: StageName, inputs: Source) -> StageCaller:
             if conditioning and stage != "encoder":
                 inputs = conditioning.before(inputs, stage)
             self.last_called[stage] = time.monotonic()
-            request = Payload(options[stage], task=task, seed=job.seed, turn=job.turn)
+            request = Payload(options[stage], **common, seed=job.seed, turn=job.turn)
             client, quarantine = self.stages[stage], self._quarantines[stage]
             return StageCaller(
                 CallTarget(
@@ -220,7 +227,7 @@ class Pipeline:
                 inputs,
             )
 
-        *earlier, last = (stage for stage in self.spec(task).routes[task] if stage in options)
+        *earlier, last = (stage for stage in spec.routes[task] if stage in options)
         for stage in earlier:
             source = _timed(caller(stage, source), Span(stage, task, 0), job, Payload)
         return _timed(caller(last, source), Span(last, task, 0), job, output_type.of)

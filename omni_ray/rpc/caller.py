@@ -13,7 +13,7 @@ from contextlib import aclosing, closing
 from dataclasses import dataclass, field
 from functools import partial
 
-from omni_ray.errors import GivenUp, ReferenceLost, StageLost
+from omni_ray.errors import GivenUp, ModelNotLoaded, ReferenceLost, StageLost
 from omni_ray.messages import Chunks, StageName
 from omni_ray.payload import BULK, Payload, Reference
 from omni_ray.rpc.protocol import Source, StageClient, Start
@@ -78,6 +78,11 @@ class StageCaller:
                             await turn.aclose()
                         yield chunk
                 return
+            except ModelNotLoaded as refusal:
+                # An earlier stage's refusal has had its wait.
+                if refusal is self._source_error:
+                    raise
+                await retries.wait_for_model(refusal)
             except (StageLost, ReferenceLost) as error:
                 if error is self._source_error or isinstance(error, GivenUp):
                     raise

@@ -10,11 +10,12 @@ from typing import Any
 
 from omni_ray.errors import OmniError, StageFailed
 from omni_ray.payload import Payload
+from omni_ray.rpc.inventory import Inventory
 from omni_ray.rpc.mailbox import Fetch, Mailbox
 from omni_ray.rpc.protocol import Ack, CallInput, CallOutput, Start
 from omni_ray.runtime.capacity import UNPLANNED, Capacity
 from omni_ray.runtime.streams import background, take
-from omni_ray.stages import Call, Runtime, Stage
+from omni_ray.stages import Call, Runtime, Stage, part_key
 
 logger = logging.getLogger(__name__)
 Outbox = asyncio.Queue[CallOutput | Exception | None]
@@ -29,8 +30,13 @@ class Host:
         models: Mapping[str, Stage],
         fetch: Fetch,
         capacity: Capacity = UNPLANNED,
+        inventory: Inventory | None = None,
     ) -> None:
-        """`models` has one entry a task. `fetch` opens a reference or raises ReferenceLost."""
+        """`models` is from `load_stage`. `fetch` opens a reference or raises ReferenceLost.
+
+        `inventory` is for a replica whose gateways may have another config.
+        """
+        self._inventory = inventory
         self.runtime = runtime
         self._models = models
         self._fetch = fetch
@@ -75,9 +81,16 @@ class Host:
         report = {"calls": len(self._mailboxes), "threads": runtime.threads, "gpus": runtime.gpus}
         return {**report, **self._planned}
 
+    def _model_for(self, request: Payload) -> Stage:
+        if self._inventory:
+            self._inventory.check(request)
+        task = request.need("task", str)
+        key = part_key(task, request.option("model", str, ""))
+        return self._models[key if key in self._models else task]
+
     async def _produce(self, start: Start, mailbox: Mailbox, outbox: Outbox) -> None:
         request = start.request
-        model = self._models[request.need("task", str)]
+        model = self._model_for(request)
         async with (
             aclosing(mailbox.inputs()) as inputs,
             aclosing(model.run(Call(request, inputs, start.emitted))) as chunks,

@@ -1,16 +1,27 @@
 """The retry policy of a stage call. A request that kills each replica must not take them all."""
 
 import asyncio
+import time
 from collections.abc import AsyncIterator
 from contextlib import AsyncExitStack, asynccontextmanager, suppress
 from dataclasses import dataclass
 
-from omni_ray.errors import GivenUp, ReferenceLost, StageLost, StageSilent
+from omni_ray.errors import (
+    GivenUp,
+    ModelNotLoaded,
+    ModelRemoved,
+    ReferenceLost,
+    StageLost,
+    StageSilent,
+)
 from omni_ray.rpc.sender import InputSender
 
 IN_A_ROW = 3  # with no output between them
 IN_ALL = 4
 FORGIVEN_SECONDS = 30  # a replica that served it for so long did not die of it
+# Between calls that a replica refuses for lack of their model. The pause grows with the wait.
+SHORTEST_PAUSE, LONGEST_PAUSE = 0.02, 1
+REMOVED_SECONDS = 0.5  # of asking for an old replica that still has a removed model
 
 
 @dataclass
@@ -43,6 +54,7 @@ class RetryPolicy:
     def __init__(self, quarantine: asyncio.Lock, timeout: float) -> None:
         self._quarantine, self._timeout = quarantine, timeout
         self._deaths, self._lost_tensors = RetryBudget(), RetryBudget()
+        self._refused_at: float | None = None  # the first of the refusals in a row
 
     @asynccontextmanager
     async def quarantined(self) -> AsyncIterator[AsyncExitStack]:
@@ -59,10 +71,19 @@ class RetryPolicy:
 
     def count(self, error: StageLost | ReferenceLost, progressed: bool, seconds: float) -> None:
         """Count an attempt that failed after so many seconds. Raises GivenUp if it was the last."""
+        self._refused_at = None
         budget = self._deaths if isinstance(error, StageLost) else self._lost_tensors
         budget.add(progressed, seconds)
         if budget.too_many:
             raise GivenUp(f"{error.message}, {budget.in_all} times for this request") from None
+
+    async def wait_for_model(self, refusal: ModelNotLoaded) -> None:
+        """Pause after a replica has refused the call. Raises the refusal once time is up."""
+        self._refused_at = self._refused_at or time.monotonic()
+        waited = time.monotonic() - self._refused_at
+        if waited >= (REMOVED_SECONDS if isinstance(refusal, ModelRemoved) else self._timeout):
+            raise refusal
+        await asyncio.sleep(min(SHORTEST_PAUSE + waited / 4, LONGEST_PAUSE))
 
 
 def mark_lost_tensors(error: StageLost | ReferenceLost, sender: InputSender) -> None:

@@ -22,7 +22,11 @@ spec:
       args:
         asr: openai/whisper-base
         llm: HuggingFaceTB/SmolLM2-135M-Instruct
-        tts: rhasspy/piper-voices
+        tts:
+          model: rhasspy/piper-voices
+          voices:
+          - en_US-ljspeech-medium
+          - en_US-john-medium
         limits:
           start_tries: 3
       runtime_env:

@@ -39,8 +39,9 @@ export async function openSocket(duplex, onEvent, onClose) {
   return socket;
 }
 
-export async function transcribe(file) {
+export async function transcribe(file, model) {
   const body = new FormData();
+  body.append("model", model);
   body.append("file", file);
   const response = await call("v1/audio/transcriptions", { method: "POST", body });
   const entries = (response.headers.get("server-timing") ?? "").split(", ");

@@ -11,6 +11,8 @@ let opening = false;
 
 const conversation = new Conversation({
   voice: () => $("voice").value,
+  asr: () => $("asr").value,
+  llm: () => $("llm").value,
   duplex: () => $("duplex").checked,
   listening: () => Boolean(closeMicrophone),
   status,
@@ -46,13 +48,21 @@ function action(work) {
   };
 }
 
+// Fills a menu, which shows only if there is a choice.
+function offer(id, choices) {
+  $(id).replaceChildren(...choices.map((choice) => new Option(choice.id, choice.id)));
+  $(id).parentElement.hidden = choices.length < 2;
+}
+
 async function discover() {
   const { data: models } = await (await call("v1/models")).json();
   const { voices } = await (await call("v1/audio/voices")).json();
   const tasks = models.flatMap((model) => model.tasks);
   $("models").textContent = models.map((model) => model.id).join(" · ");
-  $("voice").replaceChildren(...voices.map((voice) => new Option(voice.name, voice.id)));
-  $("voices").hidden = voices.length < 2;
+  const able = (task) => models.filter((model) => model.tasks.includes(task));
+  offer("asr", able("transcribe"));
+  offer("llm", able("chat"));
+  offer("voice", voices);
   $("mode").hidden = !tasks.includes("duplex");
   $("duplex").checked = false;
   for (const button of document.querySelectorAll("[data-needs]")) {
@@ -112,7 +122,7 @@ async function upload(files) {
   for (const file of [...files]) {
     const card = new Card("file", file.name);
     try {
-      const { text, timeline } = await transcribe(file);
+      const { text, timeline } = await transcribe(file, $("asr").value);
       card.add(text).end(text ? "" : "No words were heard.").draw(timeline);
     } catch (error) {
       card.end(error.message, true);
@@ -128,7 +138,8 @@ $("text").onkeydown = (event) => {
   if (event.key === "Enter" && $("ask").disabled) $("read").click();
 };
 $("stop").onclick = () => conversation.stop();
-$("voice").onchange = () => ($("duplex").checked ? startAfresh() : conversation.chooseVoice());
+$("voice").onchange = () => ($("duplex").checked ? startAfresh() : conversation.sendChoices());
+$("asr").onchange = $("llm").onchange = () => conversation.sendChoices();
 $("duplex").onchange = () => {
   $("read").disabled = $("duplex").checked;
   startAfresh();

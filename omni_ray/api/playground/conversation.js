@@ -20,8 +20,8 @@ export class Conversation {
   #turns = new Map(); // the user's cards, by item id
   #replies = new Map(); // by response id
 
-  // `page` has `voice()`, `duplex()`, `listening()`, `status(text)`, `problem(error)`,
-  // `refused(text)` and `closed()`.
+  // `page` has `voice()`, `asr()`, `llm()`, `duplex()`, `listening()`, `status(text)`,
+  // `problem(error)`, `refused(text)` and `closed()`.
   constructor(page) {
     this.#page = page;
   }
@@ -36,7 +36,7 @@ export class Conversation {
       this.#opening = null;
       throw error;
     }
-    this.chooseVoice();
+    this.sendChoices();
     if (fresh && this.#duplex) {
       // Only for the user's transcripts.
       this.send("session.update", { session: { audio: { input: { turn_detection: { type: "server_vad" } } } } });
@@ -65,9 +65,13 @@ export class Conversation {
     if (this.#socket?.readyState === WebSocket.OPEN) this.#socket.send(JSON.stringify({ type, ...fields }));
   }
 
-  chooseVoice() {
-    const voice = this.#page.voice();
-    if (voice) this.send("session.update", { session: { audio: { output: { voice } } } });
+  sendChoices() {
+    const [voice, asr, llm] = [this.#page.voice(), this.#page.asr(), this.#page.llm()];
+    const session = { audio: {} };
+    if (llm) session.model = llm;
+    if (asr) session.audio.input = { transcription: { model: asr } };
+    if (voice) session.audio.output = { voice };
+    this.send("session.update", { session });
   }
 
   ask(text) {

@@ -26,6 +26,7 @@ Out = TypeVar("Out", bound=Chunk)
 class TranscribeRequest:
     clip: bytes  # 16-bit, at the VAD's rate
     options: messages.TranscribeOptions
+    model: ModelSpec | None = None  # or the default
 
 
 @dataclass(frozen=True)
@@ -35,6 +36,7 @@ class ReplyRequest:
     options: messages.ChatOptions
     clips: tuple[bytes, ...]  # for a multimodal model
     voice: Voice | None
+    model: ModelSpec | None = None  # or the default
 
 
 @dataclass(frozen=True)
@@ -81,11 +83,14 @@ ResponseJob = PipelineJob[ReplyChunk | AudioChunk]
 async def start_job(request: JobRequest, service: Service, job: Job) -> Stream[Chunk]:
     """Resolve a request's voice, and return its stream from the pipeline."""
     pipeline, pool = service.pipeline, service.media_pool
+    if isinstance(request, TranscribeRequest | ReplyRequest) and request.model:
+        pipeline = pipeline.using(request.model)
     if isinstance(request, TranscribeRequest):
         audio = await asyncio.to_thread(unpack, request.clip)
         return transcribe_audio(pipeline, job, audio, SAMPLE_RATE, request.options, pool)
     if voice := request.voice:
         voice = await service.voice_resolver.resolve(job, voice, VOICE)
+        voice = replace(voice, words=pipeline.speaker(voice).times_spoken_words)
         request = replace(request, voice=voice)
     if isinstance(request, DuplexRequest):
         return _converse(request, service, job)
@@ -95,7 +100,7 @@ async def start_job(request: JobRequest, service: Service, job: Job) -> Stream[C
         spec = pipeline.spec("chat")
         media = await asyncio.to_thread(_chat_media, request, spec) if request.clips else []
         chunks = pipeline.chat(job, request.options, voice, media)
-    if voice and voice.speed != 1 and not pipeline.spec("speak").supports_speed:
+    if voice and voice.speed != 1 and not pipeline.speaker(voice).supports_speed:
         return at_speed(chunks, voice.speed)
     return chunks
 

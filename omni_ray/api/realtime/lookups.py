@@ -12,7 +12,7 @@ from omni_ray.api.schemas import events
 from omni_ray.api.schemas.chat import Url
 from omni_ray.api.service import Service
 from omni_ray.errors import InvalidRequest, OmniError
-from omni_ray.voices.resolution import COMMON_VOICE
+from omni_ray.voices.choice import COMMON_VOICE
 
 
 async def run_async_checks(

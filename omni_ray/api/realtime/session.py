@@ -24,7 +24,7 @@ from omni_ray.errors import InvalidRequest, OmniError
 
 # The settings that one response may have for itself.
 OVERRIDES = (
-    *("instructions", "output_modalities", "audio", "max_output_tokens"),
+    *("model", "instructions", "output_modalities", "audio", "max_output_tokens"),
     *("tools", "tool_choice", "parallel_tool_calls"),
 )
 

@@ -18,7 +18,8 @@ from omni_ray.errors import InvalidRequest
 from omni_ray.media.raw import RATES
 from omni_ray.messages import TranscribeOptions
 from omni_ray.pipeline import Voice
-from omni_ray.voices.resolution import DEFAULT, fixed_voice
+from omni_ray.stages import ModelSpec, Task
+from omni_ray.voices.choice import DEFAULT, VoiceChoice
 
 INSTRUCTIONS = "You are a voice assistant. Answer in one or two short sentences, in plain words."
 VOICE = "audio.output.voice"
@@ -44,6 +45,7 @@ class SessionSettings:
                 raise InvalidRequest(f"{old} is from the beta protocol; use {new}", old)
         client = validated(schemas.SessionFields, _merge({}, values))
         self.client_values = client.model_dump(exclude_unset=True)
+        self._named = client.model  # unlike `fields.model`, never a default of ours
         merged = _merge(self._defaults(client), self.client_values)
         self.fields = validated(schemas.SessionFields, merged)
         self.transcription_only = self.fields.type == "transcription"
@@ -57,13 +59,19 @@ class SessionSettings:
         # Naming a model that can only speak asks for speech with no LLM.
         self.tts_only = not self._names_chat_model(self.fields.model) or "chat" not in self._tasks
         self.can_reply = not (self.transcription_only or self.tts_only)
-        self.transcribe_options = self._transcribe_options()
+        self.llm = self._model("chat") if "chat" in self._tasks else None
+        self.asr, self.transcribe_options = self._transcription()
         self.voice = self._voice() if self.spoken and not self.transcription_only else None
         self.tools = self._tools() if self.can_reply else ToolFields()
         if duplex:
             self._check_duplex()
         self.size = len(json.dumps(self.client_values, ensure_ascii=False))
         check_length(self.size, service.args.limits.text_characters, "instructions")
+
+    @property
+    def multimodal(self) -> bool:
+        """Whether the chat model takes audio itself."""
+        return bool(self.llm and self.llm.multimodal)
 
     def updated(self, changes: Mapping[str, Any]) -> "SessionSettings":
         return SessionSettings(self._service, _merge(self.client_values, changes), self.duplex)
@@ -80,20 +88,24 @@ class SessionSettings:
         unset = {"max_output_tokens": "inf", "tracing": None}
         return {"id": session_id, "object": "realtime.session"} | unset | values
 
+    def _model(self, task: Task) -> ModelSpec:
+        """The one that the session's `model` names, if that does this task, or else the default."""
+        return self._service.chosen(task, self._named) or self._service.pipeline.spec(task)
+
     def _defaults(self, client: schemas.SessionFields) -> dict[str, Any]:
         pipeline, tasks = self._service.pipeline, self._tasks
         default_kind = "transcription" if tasks == {"transcribe"} else "realtime"
         kind = self.client_values.get("type", default_kind)
         audio_input: dict[str, Any] = dict.fromkeys(NULLABLE)
         if "transcribe" in tasks:
-            audio_input = {"transcription": {"model": pipeline.spec("transcribe").name}}
+            audio_input = {"transcription": {"model": self._model("transcribe").name}}
             named = client.audio.input.transcription
             model = (named and named.model) or client.model
             if kind == "transcription" and model in WITHOUT_VAD:
                 audio_input["turn_detection"] = None
         if self.duplex:
             audio_input["turn_detection"] = None
-        voices = (*pipeline.spec("speak").voices, DEFAULT) if "speak" in tasks else ("",)
+        voices = (*self._model("speak").voices, DEFAULT) if "speak" in tasks else ("",)
         models = [pipeline.spec(t).name for t in ("chat", "speak", "transcribe") if t in tasks]
         return {
             "type": kind,
@@ -118,34 +130,41 @@ class SessionSettings:
             detection.create_response = detection.interrupt_response = False
 
     def _names_chat_model(self, name: str) -> bool:
+        if self._service.chosen("chat", name):
+            return True
+        if self._service.chosen("speak", name):
+            return False
         if COMMON_MODEL.fullmatch(name.strip()):
             return not name.startswith("tts-") and not name.endswith("-tts")
-        routes = self._service.named(name).routes
-        return "chat" in routes or "speak" not in routes
+        self._service.named(name)  # an ASR model, unless this raises
+        return True
 
-    def _transcribe_options(self) -> TranscribeOptions:
+    def _transcription(self) -> tuple[ModelSpec | None, TranscribeOptions]:
         if "transcribe" not in self._tasks:
-            return TranscribeOptions()
+            return None, TranscribeOptions()
         fields = self.input.transcription or schemas.InputTranscription()
         with param_prefix("audio.input.transcription"):
-            audio_input = self._service.model("transcribe", fields.model or "").audio_input
-            assert audio_input
+            name = fields.model or self._model("transcribe").name
+            spec = self._service.model("transcribe", name)
+            assert spec.audio_input
             options = TranscriptionOptions.model_validate(fields.model_dump())
-            return thinker_options(options, audio_input, "transcribe")
+            return spec, thinker_options(options, spec.audio_input, "transcribe")
 
     def _voice(self) -> Voice:
-        spec = self._service.pipeline.spec("speak", "output_modalities")
-        name = self.output.voice
-        if not spec.cloning:  # otherwise `lookups` asks the store, and so does each response
-            name = fixed_voice(spec, name, VOICE)
-        return Voice(name, self.output.speed, words=spec.times_spoken_words)
+        pipeline = self._service.pipeline
+        pipeline.spec("speak", "output_modalities")
+        chosen = self._service.chosen("speak", self._named)
+        voice = Voice(self.output.voice, self.output.speed, model=chosen.name if chosen else "")
+        choice = VoiceChoice(pipeline, voice, VOICE)
+        # `lookups` asks the store, and so does each response.
+        return voice if choice.may_be_cloned else choice.built_in()
 
     def _tools(self) -> ToolFields:
         choice: str | Tool | schemas.ChosenTool = self.fields.tool_choice
         if isinstance(choice, schemas.ChosenTool):
             choice = Tool(function=Function(name=choice.name))
         tools = [Tool(function=Function(**tool.model_dump())) for tool in self.fields.tools]
-        return tool_fields(tools, choice, self._service.pipeline.spec("chat"))
+        return tool_fields(tools, choice, self._model("chat"), self.fields.parallel_tool_calls)
 
 
 def format_json(form: schemas.RealtimeAudioFormat) -> dict[str, Any]:

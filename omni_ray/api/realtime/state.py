@@ -16,8 +16,3 @@ class SessionState:
     outbox: Outbox
     history: History
     clock: Callable[[], float]
-
-    @property
-    def multimodal(self) -> bool:
-        """Whether the chat model takes audio itself."""
-        return any(spec.multimodal for spec in self.service.pipeline.specs)

@@ -27,7 +27,7 @@ async def health(request: Request) -> JSONResponse:
 
 @router.get("/v1/models")
 async def list_models(request: Request) -> dict[str, Any]:
-    """The chat model is first, since some clients take the first that they see."""
+    """Each task's default is before its others. Chat is first, as some clients take the first."""
     specs = sorted(_specs(request), key=lambda spec: "chat" not in spec.routes)
     return {"object": "list", "data": [_described(spec) for spec in specs]}
 
@@ -36,9 +36,10 @@ async def list_models(request: Request) -> dict[str, Any]:
 async def retrieve_model(request: Request, name: str) -> dict[str, Any]:
     """OpenAI's names give the model that answers to them."""
     service = RequestContext.of(request).service
-    for spec in service.pipeline.specs:
-        if name and COMMON_MODEL.fullmatch(name) and _task_of(name) in spec.routes:
-            return _described(spec)
+    is_served = any(name in spec.names for spec in service.pipeline.specs)
+    able = service.pipeline.models(_task_of(name))
+    if name and able and not is_served and COMMON_MODEL.fullmatch(name):
+        return _described(able[0])
     return _described(service.named(name))
 
 

@@ -4,6 +4,7 @@ import asyncio
 import base64
 import re
 from contextlib import aclosing
+from dataclasses import replace
 from typing import IO, Any
 
 from fastapi import APIRouter, Request, Response
@@ -27,7 +28,7 @@ from omni_ray.pipeline import Voice
 from omni_ray.runtime.streams import stream_of
 from omni_ray.stages import ModelSpec, Sample
 from omni_ray.text.marks import WordMark
-from omni_ray.voices.resolution import require_cloning
+from omni_ray.voices.choice import cloning_model
 
 router = APIRouter()
 AUDIO_TOKENS_PER_SECOND = 50
@@ -44,16 +45,21 @@ async def create_speech(request: Request) -> Response:
     service = context.service
     limit = service.args.limits.speech_characters
     body = await read_json(request, SpeechRequest, limit, MOST_BYTES)
-    spec = service.model("speak", body.model)
+    service.model("speak", body.model)  # it must exist, though the voice may pick another
     check_length(len(body.input), limit, "input")
     check_rate(body.response_format, body.sample_rate)
     if not body.input:
         raise InvalidRequest("input is empty", "input")
+    voice = await _voice(context, body)
+    spec = service.pipeline.speaker(voice)
     if body.word_timestamps and not spec.times_spoken_words:
         raise InvalidRequest(f"'{spec.name}' cannot time its words", "word_timestamps")
     if body.word_timestamps and not body.wants_events:
         raise InvalidRequest("word_timestamps needs `stream_format: sse`", "word_timestamps")
-    voice = await _voice(context, body, spec)
+    if spec.cloning:
+        check_length(len(voice.instructions), LONGEST_INSTRUCTIONS, "instructions")
+    if voice.sample:
+        voice = replace(voice, sample=await _with_text(context, body, voice.sample, spec))
     text = stream_of([TextInput(text=body.input)])
     chunks = service.pipeline.speak(context.job(body.seed), text, voice)
     if body.speed != 1 and not spec.supports_speed:
@@ -71,26 +77,28 @@ async def create_speech(request: Request) -> Response:
     return ByteStreamResponse(_buffered(audio, file) if file else audio, content_type)
 
 
-async def _voice(context: RequestContext, body: SpeechRequest, spec: ModelSpec) -> Voice:
-    """The voice that the request names, or brings as `ref_audio`."""
-    resolver, instructions = context.service.voice_resolver, body.instructions.strip()
-    sample: Sample | None
-    if spec.cloning:
-        check_length(len(instructions), LONGEST_INSTRUCTIONS, "instructions")
+async def _voice(context: RequestContext, body: SpeechRequest) -> Voice:
+    """The voice that the request names, or brings as `ref_audio`, with the model that speaks it."""
+    service = context.service
+    chosen = service.chosen("speak", body.model)
+    voice = Voice("", body.speed, body.word_timestamps, instructions=body.instructions.strip())
     if reference := body.ref_audio:
-        require_cloning(spec, "ref_audio")
+        spec = cloning_model([chosen] if chosen else service.pipeline.models("speak"), "ref_audio")
         source = Url(url=reference) if SCHEME.match(reference) else InlineAudio(data=reference)
-        name, sample = "", Sample(await read_clip(context, source, "ref_audio"))
-    else:
-        param = "speaker" if body.speaker else "voice"
-        name, sample = await resolver.lookup(body.speaker or body.voice, param)
-    if sample and body.cross_lingual:
-        sample = Sample(sample.clip)
-    elif sample and (text := body.ref_text.strip()):
-        sample = Sample(sample.clip, text)
-    elif sample:
-        sample = await resolver.with_transcript(context.job(), sample)
-    return Voice(name, body.speed, body.word_timestamps, sample, instructions)
+        sample = Sample(await read_clip(context, source, "ref_audio"))
+        return replace(voice, sample=sample, model=spec.name)
+    voice = replace(voice, name=body.speaker or body.voice, model=chosen.name if chosen else "")
+    return await service.voice_resolver.find(voice, "speaker" if body.speaker else "voice")
+
+
+async def _with_text(
+    context: RequestContext, body: SpeechRequest, sample: Sample, spec: ModelSpec
+) -> Sample:
+    if body.cross_lingual:
+        return Sample(sample.clip)
+    if text := body.ref_text.strip():
+        return Sample(sample.clip, text)
+    return await context.service.voice_resolver.with_transcript(context.job(), sample, spec)
 
 
 async def _encoded(chunks: Stream[AudioChunk], output: AudioOutputStream) -> Stream[bytes]:

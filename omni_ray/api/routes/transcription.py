@@ -49,7 +49,8 @@ async def _transcribe(request: Request, task: TranscriptionTask) -> Response:
     service = context.service
     service.pipeline.spec("transcribe")  # refuse before the upload is read
     body, audio = await _read_body(request)
-    audio_input = service.model("transcribe", body.model).audio_input
+    spec = service.model("transcribe", body.model)
+    audio_input = spec.audio_input
     assert audio_input
     options = thinker_options(body, audio_input, task)
     check_length(len(options.prompt), service.args.limits.text_characters, "prompt")
@@ -57,7 +58,7 @@ async def _transcribe(request: Request, task: TranscriptionTask) -> Response:
     recording = await MediaLoader(context).recording(audio, param, audio_input)
     job = context.job()
     audio_windows = windows_of(recording, audio_input, service.media_pool)
-    chunks = service.pipeline.transcribe(job, audio_windows, options)
+    chunks = service.pipeline.using(spec).transcribe(job, audio_windows, options)
     await context.resources.enter_async_context(aclosing(chunks))
     finished = partial(context.record_real_time_factor, "transcription", recording.seconds)
     if body.stream:

@@ -16,7 +16,7 @@ from omni_ray.api.schemas.speech import VoiceFields, VoiceForm
 from omni_ray.errors import InvalidRequest, VoiceExists
 from omni_ray.media.samples import MOST_BYTES
 from omni_ray.stages import Sample
-from omni_ray.voices.resolution import DEFAULT, own_voice, require_cloning
+from omni_ray.voices.choice import DEFAULT, cloning_model, own_voice
 from omni_ray.voices.store import StoredVoice, check_name
 
 router = APIRouter()
@@ -24,14 +24,24 @@ router = APIRouter()
 
 @router.get("/v1/audio/voices")
 async def list_voices(request: Request) -> dict[str, Any]:
-    """`voices` are those that can speak, the default first."""
+    """`voices` are those that can speak, the default first, each with its model."""
     service = RequestContext.of(request).service
-    specs, stored = service.pipeline.specs, await asyncio.to_thread(service.voices.voices)
-    names = [voice for spec in specs for voice in spec.voices]
-    if any(spec.cloning for spec in specs):
-        names += sorted((voice.name for voice in stored), key=lambda name: name.lower() != DEFAULT)
+    speakers = service.pipeline.models("speak")
+    stored = await asyncio.to_thread(service.voices.voices)
+    owned = [(spec, name) for spec in speakers for name in spec.voices]
+    if cloner := next((spec for spec in speakers if spec.cloning), None):
+        names = sorted((voice.name for voice in stored), key=lambda name: name.lower() != DEFAULT)
+        owned += [(cloner, name) for name in names if not own_voice(cloner, name)]
+    voices, taken = [], set()
+    for spec, name in owned:
+        # Alone, such a name would pick another model.
+        is_shadowed = name.lower() in taken or (name.lower() == DEFAULT and spec is not speakers[0])
+        unique = f"{spec.name}/{name}" if is_shadowed else name
+        voices.append({"id": unique, "name": unique, "model": spec.name})
+        taken.add(name.lower())
+    order = [spec.name for spec in speakers]
     return {
-        "voices": [{"id": name, "name": name} for name in dict.fromkeys(names)],
+        "voices": sorted(voices, key=lambda voice: order.index(voice["model"])),
         "uploaded_voices": [voice.model_dump() for voice in stored],
     }
 
@@ -42,14 +52,15 @@ async def create_voice(request: Request) -> dict[str, Any]:
     context = RequestContext.of(request)
     service = context.service
     Authenticator(service).check_origin(request.headers)
-    spec = service.pipeline.spec("speak")
-    require_cloning(spec, "model")
+    service.pipeline.spec("speak")
+    speakers = service.pipeline.models("speak")
+    cloning_model(speakers, "model")
     if not request.headers.get("content-type", "").lower().startswith("multipart/form-data"):
         raise InvalidRequest("send the voice as multipart/form-data")
     form = await read_form(request, MOST_BYTES)
     body = form_fields(form, VoiceFields)
     name = check_name(body.name.strip())
-    if own_voice(spec, name):
+    if any(own_voice(spec, name) for spec in speakers):
         raise VoiceExists(f"'{name}' is one of the model's own voices", "name")
     if not isinstance(file := form.get("audio_sample"), UploadFile):
         raise InvalidRequest("audio_sample must be a file", "audio_sample")

@@ -35,7 +35,7 @@ def parse_item(
             with param_prefix(f"content[{number}]"):
                 item.parts.append(_part(content, item.role, settings, service))
     else:
-        require_tools(service.pipeline.spec("chat", "type"), "type")
+        require_tools(settings.llm or service.pipeline.spec("chat", "type"), "type")
         item.role, item.name = fields.type, fields.name
         item.call_id = fields.call_id or new_call_id()
         calls = {other.call_id for other in earlier if other.role == "function_call"}
@@ -76,7 +76,7 @@ def check_audio(entries: Sequence[ClientItem], settings: SessionSettings, servic
 
 
 def start_transcribing(clip: bytes, settings: SessionSettings) -> InputAudioPart:
-    job = TranscriptionJob(TranscribeRequest(clip, settings.transcribe_options))
+    job = TranscriptionJob(TranscribeRequest(clip, settings.transcribe_options, settings.asr))
     return InputAudioPart(clip=clip, transcription=job)
 
 

@@ -67,7 +67,7 @@ def build_reply_request(
         max_tokens=settings.fields.max_output_tokens,
         leave_room=can_evict and len(_evictable(items, settings)) > 1,
     )
-    return ReplyRequest(options, tuple(clips), settings.voice)
+    return ReplyRequest(options, tuple(clips), settings.voice, settings.llm)
 
 
 def items_to_evict(items: Sequence[Item], settings: SessionSettings) -> list[Item]:

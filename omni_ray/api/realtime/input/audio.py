@@ -105,11 +105,15 @@ class AudioInputStream:
 
     def on_settings_changed(self) -> None:
         """Stop detection if it is off, or discard a speculative transcript with stale options."""
-        options, turn = self._state.settings.transcribe_options, self.turn
+        settings, turn = self._state.settings, self.turn
         request = turn.transcription.request if turn and turn.transcription else None
-        if not self._state.settings.input.turn_detection:
+        wanted = settings.asr, settings.transcribe_options
+        is_stale = (
+            isinstance(request, TranscribeRequest) and (request.model, request.options) != wanted
+        )
+        if not settings.input.turn_detection:
             self._reset_detection()
-        elif turn and isinstance(request, TranscribeRequest) and request.options != options:
+        elif turn and is_stale:
             turn.item = turn.transcription = None
 
     @property

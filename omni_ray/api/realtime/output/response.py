@@ -190,7 +190,7 @@ class Response:
         spans = [*self.request.spans, *(self.job.spans if self.job else ())]
         response = self._to_json(status) | {
             "status_details": {"type": status, **details} if details else None,
-            "usage": _usage(last.prompt_tokens, last.offset + len(last.tokens)),
+            "usage": _usage(last.prompt_tokens, last.output_tokens + len(last.tokens)),
             "timeline": timeline(spans, self.request.started_at, self._state.clock()),
         }
         self._state.outbox.send("response.done", response=response)

@@ -126,7 +126,9 @@ class ResponseScheduler:
     def _has_speech(self, items: Sequence[Item]) -> bool | None:
         """Whether the turns hold more than noise, or None while their transcripts are pending."""
         parts = [part for item in items for part in item.audio_parts]
-        if any(self._state.multimodal or part.current_text or part.error for part in parts):
+        if any(
+            self._state.settings.multimodal or part.current_text or part.error for part in parts
+        ):
             return True
         return None if any(part.pending for part in parts) else False
 
@@ -179,7 +181,7 @@ class ResponseScheduler:
     def _job_request(self, request: ResponseRequest) -> JobRequest | None:
         if request.text_to_read is not None:
             return ReadAloudRequest(request.text_to_read, request.settings.voice)
-        multimodal, can_evict = self._state.multimodal, not request.own_input
+        multimodal, can_evict = request.settings.multimodal, not request.own_input
         return prompt.build_reply_request(request.items, request.settings, multimodal, can_evict)
 
     def _job_for(self, request: JobRequest) -> ResponseJob:
@@ -191,7 +193,7 @@ class ResponseScheduler:
 
     def _transcription_error(self, request: ResponseRequest) -> OmniError | None:
         """The last item's failed transcription, if the reply needs it: it would be a guess."""
-        if self._state.multimodal or request.text_to_read is not None:
+        if request.settings.multimodal or request.text_to_read is not None:
             return None
         parts = [part for item in request.items[-1:] for part in item.audio_parts]
         errors = (part.transcription.error if part.transcription else part.error for part in parts)
