@@ -13,9 +13,15 @@ class ClauseProsody(Message):
 
     text: Array  # [512, tokens]; each token's features last for its duration
     durations: Array  # [tokens], in whole frames
-    pitch: Array  # [2 * frames], in hertz
-    energy: Array  # [2 * frames]
+    pitch: Array  # in hertz, twice for each frame
+    energy: Array  # twice for each frame
     style: Array  # [1, 256]
+    skipped: int  # silent frames at the start, which the decoder needs but which are not played
+
+    @property
+    def frames(self) -> int:
+        """Those that are played."""
+        return int(self.durations.sum()) - self.skipped
 
 
 class ProsodyChunk(TalkerChunk):

@@ -22,8 +22,9 @@ from omni_ray.text.voice_mix import Mix, parse_mix
 
 EDGE = "$"  # the token before and after an input
 # These are in frames, at a speed of 1.
-# The model opens with up to half a second of silence, which costs as much to make as speech.
-LONGEST_OPENING = 7
+# The model opens with up to half a second of silence, which costs as much to make as speech. So we
+# keep only this much. Shortening its token instead would make the model drop the first sound.
+OPENING = 7
 SOUND_LEADS = 3  # a sound is heard this long before its token's frames
 LONGEST_SOUND = 8  # the rest of a token's duration is the pause after it
 
@@ -66,16 +67,22 @@ class KokoroTalker(ClauseTalker):
         style = self._styles.style(mix, len(pieces[0]))
         aligned = np.repeat(hidden, np.diff(edges), axis=1)[None]
         pitch, energy = self._prosody.run(None, {"cut.hidden": aligned, "style": style})
+        skipped = max(edges[1] - round(OPENING / min(speed, 1)), 0)
         words = None
         if job.options.words:
             is_phoneme = [flag for piece in pieces for flag in (False, *[True] * len(piece), False)]
             starts = (np.cumsum(durations) - durations)[is_phoneme]
             ends = starts + np.minimum(durations[is_phoneme], LONGEST_SOUND)
-            words = list(_word_times(job, phonemes.words, starts, ends))
+            words = list(_word_times(phonemes.words, starts, ends, job.offset - skipped, speed))
         prosody = ClauseProsody(
-            text=features, durations=np.diff(edges), pitch=pitch[0], energy=energy[0], style=style
+            text=features,
+            durations=np.diff(edges),
+            pitch=pitch[0],
+            energy=energy[0],
+            style=style,
+            skipped=skipped,
         )
-        resume = job.resume_after(edges[-1])
+        resume = job.resume_after(prosody.frames)
         return ProsodyChunk(
             offset=job.offset, speed=speed, bulk=prosody, words=words, resume=resume
         )
@@ -96,7 +103,6 @@ class KokoroTalker(ClauseTalker):
             "speed": np.ones(1, np.float32),
         }
         (durations,), (hidden,), (features,) = self._text.run(None, inputs)
-        durations[0] = min(durations[0], LONGEST_OPENING)
         return durations.astype(int), hidden.T, features
 
 
@@ -113,12 +119,12 @@ def cut_to_fit(phonemes: str) -> Iterator[str]:
 
 
 def _word_times(
-    job: ClauseJob, words: Sequence[WordSpan], starts: Array, ends: Array
+    words: Sequence[WordSpan], starts: Array, ends: Array, origin: int, speed: float
 ) -> Iterator[WordTime]:
-    """`starts` and `ends` are each phoneme's frames in the clause, at a speed of 1."""
+    """`starts` and `ends` are each phoneme's frames from the stream's `origin`, at speed 1."""
 
     def seconds(frame: int) -> float:
-        return (job.offset + max(frame - SOUND_LEADS, 0) / job.options.speed) * FRAME_SECONDS
+        return (origin + max(frame - SOUND_LEADS, 0) / speed) * FRAME_SECONDS
 
     for written, first, after in words:
         if any(map(str.isalnum, written)):

@@ -58,9 +58,10 @@ class KokoroVocoder(Vocoder[ProsodyChunk]):
         state = call.resume_state(KokoroVocoderResume) or START
         playback = PlaybackClock()
         async for number, chunk in numbered(inputs, call.consumed):
-            clause, frames = _Clause(chunk.bulk), int(chunk.bulk.durations.sum())
+            clause, frames = _Clause(chunk.bulk), chunk.bulk.frames
+            energy = chunk.bulk.energy[chunk.bulk.skipped * LATENT_RATE :]
             while (start := state.frames_done - chunk.offset) < frames:
-                end = window_end(chunk.bulk.energy, start, state.frames_done, chunk.speed)
+                end = window_end(energy, start, state.frames_done, chunk.speed)
                 end = frames if self._whole_clauses else end
                 made = await self._batcher.submit((clause, start, end), due=playback.due)
                 audio, overlap = np.split(made, [(end - start) * FRAME])
@@ -92,6 +93,7 @@ class KokoroVocoder(Vocoder[ProsodyChunk]):
             }
             clause.decoded = self._decoder.run(None, inputs)
         latent, harmonics = clause.decoded
+        start, end = start + prosody.skipped, end + prosody.skipped
         first, last = max(start - CONTEXT, 0), end + CONTEXT
         inputs = {
             "cut.latent": latent[..., first * LATENT_RATE : last * LATENT_RATE],
@@ -110,4 +112,5 @@ def _blank_prosody(frames: int) -> ClauseProsody:
         pitch=curve,
         energy=curve,
         style=np.zeros((1, STYLE_SIZE), np.float32),
+        skipped=0,
     )

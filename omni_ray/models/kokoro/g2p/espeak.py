@@ -31,14 +31,32 @@ ENGLISH = {
 }
 AMERICAN = {**ENGLISH, "ɜːɹ?": "ɜɹ", "ɪə": "iə", "ː": "", "o": "ɔ", "e": "A"}
 BRITISH = {"əʊ": "Q", "eə": "ɛː", **ENGLISH, "iə": "ɪə", "æ": "a", "o": "ɔ", "e": "A"}
+# Kokoro learnt the next languages from espeak-ng 1.52, and Piper's newer one writes some sounds
+# otherwise. These restore the older spellings.
+NO_GLIDE = {"ʲ": ""}
+ROMANCE = {**NO_GLIDE, **DIPHTHONGS, **AFFRICATES}
+ITALIAN = {**ROMANCE, "ts": "ʦ", "dz": "ʣ", "ss": "S", "(?<!r)ɾ": "r"}
+PORTUGUESE = {
+    "oʊ": "ow",
+    **{old: new for old, new in ROMANCE.items() if old != "oʊ"},
+    "ɐ(?!\u0303)": "æ",
+    "(?<=o\u0303)ɪ\u0303": "j",
+    r"(?<![aeiouɛ\u0303ˈˌ])ɪ(?=[sz]?\b)": "y",
+    "e\u0303(?=[mnŋ])": "A",
+    r"(?<=A)m\b": "ŋ",
+    r"(?<=[\u0303A])n(?![ˈˌaeiouæɐɛɔʊy])": "ŋ",
+    "(?<=[io])\u0303(?=[mnŋ])": "",
+    r"(?<=[bdfkptvɡ])ɾ|ɾ\b": "r",
+    "ɾ(?=[bdfklmnpstvzɡʃʒʧʤ])": "ɾə",
+}
 RESPELLINGS: dict[str, Mapping[str, str]] = {  # by espeak's voice
     "en-us": AMERICAN,
     "en": BRITISH,
-    "es": {**DIPHTHONGS, **AFFRICATES},
-    "fr": {"-": ""},
-    "hi": {},
-    "it": {**DIPHTHONGS, **AFFRICATES, "ts": "ʦ", "dz": "ʣ", "ss": "S"},
-    "pt-br": {**DIPHTHONGS, **AFFRICATES},
+    "es": ROMANCE,
+    "fr": {**NO_GLIDE, "-": ""},
+    "hi": NO_GLIDE,
+    "it": ITALIAN,
+    "pt-br": PORTUGUESE,
 }
 # Espeak gives back the commoner marks itself. These it would drop.
 DROPPED_MARKS = re.compile(

@@ -40,8 +40,10 @@ class JapaneseG2P:
             written = text[slice(*morpheme["char_span"])]
             sounds = "".join(PHONES.get(phone, phone) for phone in morpheme["phonemes"])
             is_number = morpheme["pos_group1"] == "数"
-            # A number is one word, and a doubled consonant cannot end one.
-            if words and sounds and ((is_number and in_number) or words[-1][1].endswith("ʔ")):
+            # A number is one word, and so is a verb with its endings.
+            joins = (is_number and in_number) or morpheme["pos"] == "助動詞"
+            before = words[-1][1] if words else ""
+            if before and sounds and (joins or before.endswith("ʔ")):
                 earlier = words.pop()
                 written, sounds = earlier[0] + written, earlier[1] + sounds
             words.append((written, sounds))
