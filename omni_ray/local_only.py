@@ -22,6 +22,8 @@ QUIET = {
     "ORT_DISABLE_TELEMETRY": "1",
     "DO_NOT_TRACK": "1",
 }
+# Ray would start a worker for each core, which no replica can use: each has a `runtime_env`.
+NO_IDLE_WORKERS = {"RAY_enable_worker_prestart": "0", "RAY_prestart_worker_first_driver": "0"}
 
 
 def environment() -> dict[str, str]:
@@ -40,7 +42,7 @@ def environment() -> dict[str, str]:
         stand_in = _make_home(cache_folder() / "home")
     except OSError:  # a container's cache may be read-only
         stand_in = _make_home(_private_temporary_folder())
-    return {**kept, **QUIET, "HOME": str(stand_in)}
+    return {**NO_IDLE_WORKERS, **kept, **QUIET, "HOME": str(stand_in)}
 
 
 def _make_home(folder: Path) -> Path:

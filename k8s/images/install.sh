@@ -21,7 +21,9 @@ rm -rf /var/lib/apt/lists/*
 python3 -m pip install --no-cache-dir uv
 python3 -m pip list --format=freeze | grep -iE '^(torch|torchvision|torchaudio|triton|vllm)==' \
     > /tmp/kept.txt || true
-python3 -m uv pip install --system --break-system-packages --no-cache --override /tmp/kept.txt "$@"
+# The server's user cannot save bytecode there, so each process would compile its imports anew.
+python3 -m uv pip install --system --break-system-packages --no-cache --compile-bytecode \
+    --override /tmp/kept.txt "$@"
 
 # Torch's compiler wants a user with a name.
 getent passwd 1000 || useradd --uid 1000 --no-create-home omni

@@ -15,6 +15,7 @@ from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from tempfile import TemporaryDirectory, gettempdir
+from typing import Any
 
 from filelock import BaseFileLock, FileLock
 from pydantic import BaseModel
@@ -75,6 +76,16 @@ def cached_folder(key: object, sources: Iterable[Path], write: Write) -> Iterato
                 entry = Path(stack.enter_context(_temporary_folder()))
                 write(entry)
         yield entry
+
+
+def cached_json(key: object, sources: Iterable[Path], compute: Callable[[], object]) -> Any:
+    """`cached_folder` for one JSON value, such as an answer that needs a slow import."""
+
+    def write(folder: Path) -> None:
+        (folder / "value.json").write_text(json.dumps(compute()))
+
+    with cached_folder(key, sources, write) as folder:
+        return json.loads((folder / "value.json").read_text())
 
 
 def _stamp(path: Path) -> list[int]:

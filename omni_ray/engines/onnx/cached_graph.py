@@ -8,7 +8,7 @@ import numpy as np
 import onnx
 from onnxruntime import InferenceSession
 
-from omni_ray.checkpoint import Checkpoint
+from omni_ray.checkpoint import SHARD_INDEX, Checkpoint
 from omni_ray.engines.onnx.graph import MODEL, WEIGHTS, GraphBuilder, Inputs, signed_is_exact
 from omni_ray.runtime.disk_cache import cached_folder
 from omni_ray.runtime.onnx_session import open_session
@@ -39,7 +39,8 @@ class CachedGraph:
                 graph = GraphBuilder(self.int8, data)
                 graph.save(inputs, {**self.build(graph, weights), **outputs})
 
-        files = ["config.json", *Weights(self.checkpoint, self.names).files()]
+        files = Weights(self.checkpoint, self.names).files()
+        files += self.checkpoint.files & {"config.json", SHARD_INDEX}
         precision = [self.int8, self.int8 and signed_is_exact()]
         libraries = [np.__version__, onnx.__version__]
         key = [self.key, dict(self.names), precision, repr(inputs), dict(outputs), libraries]

@@ -1,11 +1,11 @@
 """The scheduler's `Runner` on ONNX Runtime, for common decoders on the CPU."""
 
+import json
 from collections.abc import Hashable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
-from transformers import CONFIG_MAPPING
-from transformers.modeling_rope_utils import ROPE_INIT_FUNCTIONS
+import transformers
 
 from omni_ray.engines.base import DecoderSpec, EngineOptions
 from omni_ray.engines.onnx.cached_graph import CachedGraph
@@ -17,6 +17,7 @@ from omni_ray.engines.prefix_cache import PrefixCache
 from omni_ray.engines.prompt import Prompt
 from omni_ray.payload import Array
 from omni_ray.runtime import Runtime
+from omni_ray.runtime.disk_cache import cached_json
 from omni_ray.weights.safetensors import Weights
 
 EMBEDDINGS = "model.embed_tokens.weight"
@@ -26,22 +27,22 @@ class OnnxRunner:
     prefill_tokens = 128
 
     def __init__(self, decoder: DecoderSpec, options: EngineOptions, runtime: Runtime) -> None:
-        config: Any = CONFIG_MAPPING[decoder.config["model_type"]].from_dict(dict(decoder.config))
+        config = _with_defaults(decoder)
         shape = _shape(config)
-        self.context: int = min(options.context, config.max_position_embeddings)
+        self.context: int = min(options.context, config["max_position_embeddings"])
         self._embeddings = Weights(decoder.checkpoint, decoder.names).stored(EMBEDDINGS)
         self.vocabulary = len(self._embeddings)
-        frequencies, rope_scale = _rotary(config, shape.head_size)
         self._cache = BatchKVCache(2 * shape.layers, shape.kv_heads, shape.head_size)
         int8 = options.precision != "float32"
         attention = FusedAttention("own", self._cache, shape.heads, even=int8)
 
         def build(graph: GraphBuilder, weights: Weights) -> dict[str, str]:
+            frequencies, rope_scale = _rotary(decoder, shape.head_size)
             angles = np.outer(np.arange(self.context + STEP, dtype=np.float32), frequencies)
             layers = DecoderGraph(graph, weights, shape, attention)
             return {"logits": layers.logits(angles, rope_scale)}
 
-        key = ["decoder", config.to_json_string(use_diff=False), self.context]
+        key = ["decoder", config, self.context, transformers.__version__]
         graph = CachedGraph(decoder.checkpoint, key, int8, build, decoder.names)
         inputs: Inputs = {"embeddings": (np.float32, ["rows", "tokens", shape.width])}
         self._session = DecoderSession(graph, [attention], inputs, {}, runtime.threads)
@@ -77,29 +78,49 @@ class OnnxRunner:
         return np.asarray(self._embeddings[np.array(tokens)], np.float32)
 
 
-def _shape(config: Any) -> Shape:
-    values = config.to_dict()
-    biased = {"q_proj", "k_proj", "v_proj"} if config.model_type == "qwen2" else set()
-    if values.get("attention_bias"):
+def _transformers_config(decoder: DecoderSpec) -> Any:
+    """This imports torch, which takes seconds, so a start from the cache does without it."""
+    from transformers import CONFIG_MAPPING
+
+    return CONFIG_MAPPING[decoder.config["model_type"]].from_dict(dict(decoder.config))
+
+
+def _with_defaults(decoder: DecoderSpec) -> dict[str, Any]:
+    """The decoder's config, with what its config.json leaves out."""
+    config: dict[str, Any] = cached_json(
+        ["decoder config", repr(decoder.config), transformers.__version__],
+        [decoder.checkpoint.path("config.json")],
+        lambda: json.loads(_transformers_config(decoder).to_json_string(use_diff=False)),
+    )
+    return config
+
+
+def _shape(config: Mapping[str, Any]) -> Shape:
+    kind = config["model_type"]
+    biased = {"q_proj", "k_proj", "v_proj"} if kind == "qwen2" else set()
+    if config.get("attention_bias"):
         biased |= {"q_proj", "k_proj", "v_proj", "o_proj"}
-    if values.get("mlp_bias"):
+    if config.get("mlp_bias"):
         biased |= {"gate_proj", "up_proj", "down_proj"}
-    uses_rope = config.no_rope_layers if config.model_type == "smollm3" else ()
+    uses_rope = config["no_rope_layers"] if kind == "smollm3" else ()
     return Shape(
-        layers=config.num_hidden_layers,
-        width=config.hidden_size,
-        heads=config.num_attention_heads,
-        kv_heads=config.num_key_value_heads,
-        head_size=values.get("head_dim") or config.hidden_size // config.num_attention_heads,
-        epsilon=config.rms_norm_eps,
+        layers=config["num_hidden_layers"],
+        width=config["hidden_size"],
+        heads=config["num_attention_heads"],
+        kv_heads=config["num_key_value_heads"],
+        head_size=config.get("head_dim") or config["hidden_size"] // config["num_attention_heads"],
+        epsilon=config["rms_norm_eps"],
         biased=frozenset(biased),
-        norms_heads=config.model_type == "qwen3",
-        output_head="model.embed_tokens" if config.tie_word_embeddings else "lm_head",
+        norms_heads=kind == "qwen3",
+        output_head="model.embed_tokens" if config["tie_word_embeddings"] else "lm_head",
         without_rope=frozenset(layer for layer, used in enumerate(uses_rope) if not used),
     )
 
 
-def _rotary(config: Any, head_size: int) -> tuple[Array, float]:
+def _rotary(decoder: DecoderSpec, head_size: int) -> tuple[Array, float]:
+    from transformers.modeling_rope_utils import ROPE_INIT_FUNCTIONS
+
+    config = _transformers_config(decoder)
     rope = config.rope_parameters
     if rope["rope_type"] == "default":
         steps = np.arange(0, head_size, 2, dtype=np.float32) / head_size
