@@ -6,7 +6,9 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 
 import pytest
+import yaml
 
+from deployments.launch.layouts import find_config, load
 from omni_ray.stages import STAGES
 from tests.api.realtime.caller import calling
 from tests.cluster.nodes import cluster
@@ -20,12 +22,16 @@ OLD, NEW = {"model": "1"}, {"model": "2", **LOADING}
 
 
 def deploy(made, stage_options, *entries, wait=True):
-    args = {"asr": None, "llm": list(entries), "limits": {"ping_seconds": 30}}
+    args = {"llm": list(entries), "limits": {"ping_seconds": 30}}
     args["tts"] = [entry | {"voices": [f"voice{entry['model']}"]} for entry in entries]
+    config = load(find_config("omni"))
+    config["applications"][0]["args"] = args
+    (path := made.folder / "serve.yaml").write_text(yaml.safe_dump(config))
     made.deploy(
+        path,
         layout=None,
         wait=wait,
-        application={"import_path": "tests.cluster.updating:build", "args": args},
+        application={"import_path": "tests.cluster.updating:build"},
         stages={stage: dict(stage_options) for stage in STAGES[1:]},
     )
 
@@ -65,7 +71,7 @@ def constantly(request):
     "spare", [{"max_surge_percent": 100}, {"num_replicas": 2}], ids=["surge", "two replicas"]
 )
 def test_a_model_is_added_made_the_default_and_the_old_one_removed(tmp_path, spare):
-    with cluster(tmp_path) as made:
+    with cluster(tmp_path, HF_HUB_OFFLINE="1") as made:
         deploy(made, spare, OLD)
 
         def by_default():

@@ -275,3 +275,23 @@ def test_memory_is_bounded_and_system_messages_stay(count, size, kept):
     machine.respond()
     assert machine.prompt == [("user", "\n".join(["x" * size] * kept))]
     assert "Rules." in machine.reply_job.request.options.conversation["messages"][0]["content"]
+
+
+@pytest.mark.parametrize(("counted", "usage"), [(None, 7), (0, 0), (40, 40)])
+def test_usage_follows_a_thinker_that_counts_its_own_tokens(counted, usage):
+    machine = Machine()
+    machine.write("Hi")
+    machine.respond()
+    *_, done = machine.deliver(machine.reply_job, ending(completion_tokens=counted), end=True)
+    assert done["response"]["usage"]["output_tokens"] == usage
+
+
+@pytest.mark.parametrize("parallel", [True, False])
+def test_strict_and_parallel_tool_calls_reach_the_thinker(parallel):
+    machine = Machine()
+    session = machine.update(tools=[{"type": "function", "name": "f", "strict": True}])
+    assert session["tools"][0]["strict"] is True
+    machine.respond(parallel_tool_calls=parallel)
+    conversation = machine.reply_job.request.options.conversation
+    assert conversation["tools"][0]["function"]["strict"] is True
+    assert conversation["single_call"] is not parallel

@@ -12,6 +12,7 @@ from deployments.launch import plan
 from deployments.launch.fit import ApplicationPlan, Hardware
 from deployments.launch.layouts import find_config
 from deployments.launch.preflight import prepare, read_config
+from deployments.launch.show import rendered
 from omni_ray.checkpoint import Checkpoint
 from omni_ray.cli.parser import build_parser
 from omni_ray.errors import ConfigError
@@ -68,6 +69,18 @@ def test_the_plan_gives_each_stages_weights_cache_and_streams(qwen, capsys):
     assert share == "1" and int(streams) == pytest.approx(float(cache) * 1024 / 192, abs=1)
     assert "It fits on 2 GPUs of 79.6 GiB" in text
     assert "requests 500, sessions 32.\nWarning: limits.requests let in 500" in text
+
+
+def test_every_model_of_a_list_is_planned_and_placed(tmp_path, capsys):
+    folder = write_llm(tmp_path / "llm")
+    path = str(own_config(tmp_path, llm=[{"model": folder, "name": name} for name in "ab"]))
+    plan.main(path, "one-gpu", H100)
+    rows = [line.split()[:3] for line in capsys.readouterr().out.splitlines()[1:3]]
+    assert rows == [["thinker", "a", "0.5"], ["thinker", "b", "0.5"]]
+    with pytest.raises(ConfigError, match="the thinker needs"):  # one of them would fit
+        plan.main(path, "one-gpu", 24 * GIB)
+    (application,) = yaml.safe_load(rendered(path, "nodes"))["applications"]
+    assert [entry["name"] for entry in application["args"]["llm"]] == ["a", "b"]
 
 
 def test_without_a_gpu_the_plan_says_what_is_needed(qwen, capsys, monkeypatch):

@@ -8,7 +8,7 @@ from omni_ray.api.realtime.jobs import ReplyRequest
 from omni_ray.api.realtime.settings import SessionSettings
 from omni_ray.api.schemas.chat import FunctionCall, ToolCall
 from omni_ray.api.schemas.session import Retention
-from omni_ray.messages import ChatMessage, ChatOptions, ContentPart
+from omni_ray.messages import ChatMessage, ChatOptions, ContentPart, Conversation
 
 # Evicting much at once keeps the prompt's start, and so its prefix cache, for many turns.
 KEPT_SHARE, MOST_KEPT = 0.5, 0.8
@@ -62,8 +62,10 @@ def build_reply_request(
     for message, parts in zip(messages, contents, strict=True):
         has_audio = any(part["type"] == "audio" for part in parts)
         message["content"] = parts if has_audio else "\n".join(part["text"] for part in parts)
+    conversation = Conversation(messages=messages)
+    conversation.update(settings.tools)
     options = ChatOptions(
-        conversation={"messages": messages, **settings.tools},
+        conversation=conversation,
         max_tokens=settings.fields.max_output_tokens,
         leave_room=can_evict and len(_evictable(items, settings)) > 1,
     )
