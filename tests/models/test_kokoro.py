@@ -154,9 +154,9 @@ async def test_prosody_does_not_depend_on_how_the_text_arrives(kokoro):
 @pytest.mark.parametrize("speed", [0.25, 1.3, 4])
 async def test_speed_scales_the_length_and_the_word_times(kokoro, speed):
     (usual,), (paced,) = [await talk(kokoro, ["Good morning."], speed=s) for s in (1, speed)]
-    assert paced.bulk.durations.sum() == round(usual.bulk.durations.sum() / speed)
+    assert paced.bulk.durations[1:].sum() == round(usual.bulk.durations[1:].sum() / speed)
     usual_time, paced_time = (each.words[-1].end - each.words[0].start for each in (usual, paced))
-    assert paced_time == pytest.approx(usual_time / speed)
+    assert paced_time == pytest.approx(usual_time / speed, abs=FRAME_SECONDS)
 
 
 async def test_a_mix_is_the_weighted_mean_in_its_first_voices_language(kokoro):

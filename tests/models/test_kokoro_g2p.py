@@ -17,6 +17,7 @@ from tests.support import TTS
 EXAMPLES = [
     ("a", "A little bird found the button.", "ɐ lˈɪTᵊl bˈɜɹd fˈWnd ðə bˈʌtᵊn."),
     ("a", 'He said: "Wait—why?" (really)...', "hi sˈɛd: “wˈAt— wˈI?” (ɹˈiəli)…"),
+    ("a", "I delete boxes.", "ˌI dəlˈit bˈɑksᵻz."),
     ("b", "Go there, Joy!", "ɡˌQ ðˈɛː, ʤˈY!"),
     ("e", "Hay mucha nieve y hace frío.", "ˈI mˈuʧa njˈeβe i ˈaθe fɾˈio."),
     ("f", "Bonjour, « oui » !", "bɔ̃ʒˈuʁ, “wˈi”!"),

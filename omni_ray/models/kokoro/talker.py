@@ -21,12 +21,13 @@ from omni_ray.stages import Runtime
 from omni_ray.text.voice_mix import Mix, parse_mix
 
 EDGE = "$"  # the token before and after an input
-# These are in frames, at a speed of 1.
+# These are in frames.
 # The model opens with up to half a second of silence, which costs as much to make as speech. So we
 # keep only this much. Shortening its token instead would make the model drop the first sound.
 OPENING = 7
 SOUND_LEADS = 3  # a sound is heard this long before its token's frames
-LONGEST_SOUND = 8  # the rest of a token's duration is the pause after it
+LONGEST_SOUND = 8  # at a speed of 1; the rest of a token's duration is the pause after it
+AUDIBLE = 2.0  # energy above a clause's least, on the model's log scale
 
 
 class KokoroTalker(ClauseTalker):
@@ -63,17 +64,20 @@ class KokoroTalker(ClauseTalker):
         pieces = list(cut_to_fit(phonemes.text))
         encoded = zip(*(self._encode(piece, mix) for piece in pieces), strict=True)
         durations, hidden, features = (np.concatenate(each, axis=-1) for each in encoded)
-        edges = frame_edges(durations, speed)
+        # The opening keeps its length at any speed, or the model may start to speak within it.
+        opening = durations[0]
+        edges = np.append(0, opening + frame_edges(durations[1:], speed))
         style = self._styles.style(mix, len(pieces[0]))
         aligned = np.repeat(hidden, np.diff(edges), axis=1)[None]
         pitch, energy = self._prosody.run(None, {"cut.hidden": aligned, "style": style})
-        skipped = max(edges[1] - round(OPENING / min(speed, 1)), 0)
+        skipped = _silent_frames(energy[0], opening)
         words = None
         if job.options.words:
             is_phoneme = [flag for piece in pieces for flag in (False, *[True] * len(piece), False)]
-            starts = (np.cumsum(durations) - durations)[is_phoneme]
-            ends = starts + np.minimum(durations[is_phoneme], LONGEST_SOUND)
-            words = list(_word_times(phonemes.words, starts, ends, job.offset - skipped, speed))
+            starts = edges[:-1][is_phoneme] - SOUND_LEADS
+            ends = starts + np.minimum(np.diff(edges)[is_phoneme], LONGEST_SOUND / speed)
+            spans = (job.offset + np.maximum(np.array([starts, ends]) - skipped, 0)) * FRAME_SECONDS
+            words = list(_word_times(phonemes.words, *spans))
         prosody = ClauseProsody(
             text=features,
             durations=np.diff(edges),
@@ -118,16 +122,15 @@ def cut_to_fit(phonemes: str) -> Iterator[str]:
     yield phonemes
 
 
-def _word_times(
-    words: Sequence[WordSpan], starts: Array, ends: Array, origin: int, speed: float
-) -> Iterator[WordTime]:
-    """`starts` and `ends` are each phoneme's frames from the stream's `origin`, at speed 1."""
+def _silent_frames(energy: Array, opening: int) -> int:
+    """How much of a clause's opening can be left out. `energy` has two values a frame."""
+    first_sound = int(np.argmax(energy > energy.min() + AUDIBLE)) // 2
+    return max(min(opening - OPENING, first_sound - 1), 0)
 
-    def seconds(frame: int) -> float:
-        return (origin + max(frame - SOUND_LEADS, 0) / speed) * FRAME_SECONDS
 
+def _word_times(words: Sequence[WordSpan], starts: Array, ends: Array) -> Iterator[WordTime]:
+    """`starts` and `ends` are each phoneme's, in seconds."""
     for written, first, after in words:
         if any(map(str.isalnum, written)):
-            end = ends[after - 1] if after else 0
-            start = starts[first] if first < after else end
-            yield WordTime(word=written, start=seconds(start), end=seconds(end))
+            end = ends[after - 1] if after else starts[0]
+            yield WordTime(word=written, start=starts[first] if first < after else end, end=end)

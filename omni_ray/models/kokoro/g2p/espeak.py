@@ -28,6 +28,8 @@ ENGLISH = {
     "ʔ": "t",
     "ɾ": "T",
     "[ʲ\u0303]": "",
+    r"ᵻ(?![dz]\b)": "ə",
+    r"\bI(?=[dlmv]?\b)": "ˌI",  # without any stress, the model may not say it
 }
 AMERICAN = {**ENGLISH, "ɜːɹ?": "ɜɹ", "ɪə": "iə", "ː": "", "o": "ɔ", "e": "A"}
 BRITISH = {"əʊ": "Q", "eə": "ɛː", **ENGLISH, "iə": "ɪə", "æ": "a", "o": "ɔ", "e": "A"}
