@@ -11,7 +11,7 @@ from omni_ray.payload import Array
 # A verbose error quotes the whole grammar and the reply so far.
 LIMITS = LLParserLimits(verbose_errors=False)
 # In order, what brings JSON nearest to its end: closers, then the shortest values.
-ENDINGS = '}]",n0@.a'
+ENDINGS = '}]",@n1'
 LONGEST_ENDING = 4096  # tokens
 
 
@@ -46,15 +46,17 @@ class Constraint:
         It does not use the matcher of the engine, which may not have finished with that.
         """
         rest = Constraint(self.grammar, self._tokenizer, self._param)
-        brace, bracket, quote, *others = (self._tokenizer.greedy_tokenize(c)[0] for c in ENDINGS)
+        endings = [self._tokenizer.greedy_tokenize(character)[0] for character in ENDINGS]
+        closers, letter = endings[:2], endings[ENDINGS.index("n")]
         tokens = list(output)
         while len(tokens) < len(output) + LONGEST_ENDING:
             allowed = rest.allowed(tokens, self._tokenizer.vocab_size)
             if rest._matcher.is_accepting():
                 return tokens[len(output) :]
-            in_string = allowed[brace] and allowed[bracket]
-            choices = [quote, *others] if in_string else [brace, bracket, quote, *others]
-            tokens.append(next((it for it in choices if allowed[it]), int(allowed.argmax())))
+            # A bracket that a letter may follow is inside a string, and closes nothing.
+            useless = [it for it in closers if rest.accepts(tokens, [it, letter]) == 2]
+            useful = (it for it in endings if allowed[it] and it not in useless)
+            tokens.append(next(useful, int(allowed.argmax())))
         return []
 
     def _follow(self, output: Sequence[int]) -> None:

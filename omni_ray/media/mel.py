@@ -4,7 +4,6 @@ from functools import cache
 
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
-from transformers.audio_utils import mel_filter_bank
 
 from omni_ray.payload import Array
 
@@ -39,5 +38,13 @@ def scaled(logs: Array, peak: float) -> Array:
 
 @cache
 def mel_filters(bins: int) -> Array:
-    filters = mel_filter_bank(FFT // 2 + 1, bins, 0, 8000, SAMPLE_RATE, "slaney", "slaney")
+    """Slaney's triangular filters, `[frequencies, bins]`. transformers takes a second to import."""
+    # The scale is linear up to 1 kHz, which is 15 mels, and logarithmic above.
+    nyquist, step = SAMPLE_RATE / 2, np.log(6.4) / 27
+    mels = np.linspace(0, 15 + np.log(nyquist / 1000) / step, bins + 2)
+    edges = np.where(mels < 15, mels * 1000 / 15, 1000 * np.exp((mels - 15) * step))
+    low, centre, high = edges[:-2], edges[1:-1], edges[2:]
+    hertz = np.linspace(0, nyquist, FFT // 2 + 1)[:, None]
+    heights = np.minimum((hertz - low) / (centre - low), (high - hertz) / (high - centre))
+    filters: Array = np.maximum(heights, 0) * 2 / (high - low)
     return filters.astype(np.float32)

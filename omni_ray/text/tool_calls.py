@@ -75,7 +75,10 @@ def find_calls(text: str, tools: Collection[str]) -> list[ParsedToolCall]:
 
 def _calls_in(value: object, tools: Collection[str]) -> Iterator[ParsedToolCall]:
     if isinstance(value, dict) and isinstance(name := value.get("name"), str):
-        arguments = next((value[key] for key in reversed(value) if key in ARGUMENT_KEYS), {})
+        # The last one counts, as it is the one that a grammar has checked.
+        arguments: object = next(
+            (value[key] for key in reversed(value) if key in ARGUMENT_KEYS), {}
+        )
         if not isinstance(arguments, str):
             arguments = json.dumps(arguments, ensure_ascii=False)
         if name in tools:

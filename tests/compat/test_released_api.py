@@ -37,6 +37,9 @@ def test_the_public_api_keeps_its_signatures(name):
         for it in inspect.signature(resolve_name(name)).parameters.values()
     ]
     released = SIGNATURES[name]
+    if released and released[-1].startswith("**"):  # it stays last, so new keywords precede it
+        assert spelt.pop() == released[-1]
+        released = released[:-1]
     assert spelt[: len(released)] == released
     assert all(added.endswith("=") for added in spelt[len(released) :])
 

@@ -78,6 +78,9 @@ async def every_sampling_option(served):
     chats = (served.pipeline.chat(Job(seed=n), options) for n in range(STREAMS))
     for reply in await asyncio.gather(*map(collected, chats)):
         assert [token for chunk in reply for token in chunk.tokens] == [40] * 3
+    in_json = options.conversation | {"json_format": {"schema": {"const": 7}}}
+    chat = served.pipeline.chat(Job(seed=0), ChatOptions(conversation=in_json))
+    assert "".join(chunk.text for chunk in await collected(chat)) == "7"
 
 
 async def pictures(served):

@@ -1,6 +1,8 @@
 import json
 
 import pytest
+import torch
+from transformers import AutoModelForCausalLM, AutoTokenizer
 
 from omni_ray.config import Args
 from omni_ray.errors import ConfigError
@@ -26,7 +28,7 @@ What is the weather in Rome?<|im_end|>
 <|im_end|>
 {% endfor %}<|im_start|>assistant
 """
-CITY = {"type": "object", "properties": {"city": {"type": "string", "default": None}}}
+CITY = {"type": "object", "properties": {"city": {"enum": ["Oslo", "Paris"], "default": None}}}
 TOOLS = [{"type": "function", "function": {"name": "weather", "parameters": CITY}}]
 QUESTION = "What is the weather in Paris?"
 
@@ -34,9 +36,10 @@ QUESTION = "What is the weather in Paris?"
 @pytest.fixture(scope="module")
 def with_tools(tmp_path_factory):
     """Real weights. The template's example is enough for them to write a call."""
-    linked_copy(LLM, folder := tmp_path_factory.mktemp("tools"))
-    (folder / "chat_template.jinja").write_text(TEMPLATE)
-    return load_pipeline(Args(llm={"model": str(folder), "precision": "float32"}))
+    (file := tmp_path_factory.mktemp("tools") / "tools.jinja").write_text(TEMPLATE)
+    return load_pipeline(
+        Args(llm={"model": LLM, "chat_template": str(file), "precision": "float32"})
+    )
 
 
 @pytest.fixture(scope="module")
@@ -66,16 +69,9 @@ def test_a_tool_call_and_its_result(server, choice):
 def test_a_function_call_on_the_realtime_socket(server):
     with calling(server) as call:
         call.update(tools=[{"type": "function", **TOOLS[0]["function"]}], instructions="")
-        for _ in range(20):  # the socket has no temperature, and this model is unsure
-            call.ask(
-                QUESTION, tool_choice={"type": "function", "name": "weather"}, max_output_tokens=30
-            )
-            item = call.reply().done["output"][-1]
-            if item["type"] == "function_call":
-                break
-            for item_id in list(call.order):
-                call.sdk.conversation.item.delete(item_id=item_id)
-        assert item["name"] == "weather" and json.loads(item["arguments"])
+        call.ask(QUESTION, tool_choice={"type": "function", "name": "weather"})
+        (item,) = call.reply().done["output"]
+        assert item["name"] == "weather" and isinstance(json.loads(item["arguments"]), dict)
         output = {
             "type": "function_call_output",
             "call_id": item["call_id"],
@@ -118,6 +114,17 @@ async def test_a_reply_resumes_with_its_held_text(with_tools):
     ]
     assert replies[0] == replies[1]
     assert len(replies[0]) > 40
+
+
+def test_logprobs_are_those_of_transformers(server):
+    prompt = AutoTokenizer.from_pretrained(LLM).apply_chat_template(
+        [{"role": "user", "content": QUESTION}], chat_template=TEMPLATE, return_tensors="pt"
+    )
+    with torch.inference_mode():
+        logits = AutoModelForCausalLM.from_pretrained(LLM, dtype="float32")(**prompt).logits
+    (choice,) = server.ask(QUESTION, max_tokens=1, logprobs=True, top_logprobs=5).choices
+    ours = [each.logprob for each in choice.logprobs.content[0].top_logprobs]
+    assert ours == pytest.approx(logits[0, -1].log_softmax(0).topk(5).values.tolist(), abs=1e-3)
 
 
 def test_a_base_model_is_refused(tmp_path):

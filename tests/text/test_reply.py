@@ -25,23 +25,58 @@ def test_a_reply_ends_before_its_first_stop_string(parts, stops):
     assert read(parts, stops=stops) == (text[: min(found)[1]] if found else text, [])
 
 
-@given(st.lists(st.sampled_from(["<tool_call>", "<", "{", "}", "[", "x", " ", '"', "[]"])))
+PIECES = ["<", "{", "}", "[", "]", "x", " ", '"', "'", "\\", "`", "\n", '{"city": 1}', "<tool"]
+
+
+@given(st.lists(st.sampled_from(PIECES)))
 def test_text_that_is_no_call_is_never_lost(parts):
+    parts = [*parts, "."]  # a reply that ends in `{"` may have been cut in a call
     assert read(parts, tools={"weather"}) == ("".join(parts), [])
 
 
-@pytest.mark.parametrize(
-    ("reply", "text", "count"),
-    [
-        (f"Wait. <tool_call>\n{CALL}\n</tool_call>\n<tool_call>{CALL}</tool_call>", "Wait.", 2),
-        (f"[TOOL_CALLS] [{CALL}, {CALL}]", "", 2),
-        (CALL.replace("arguments", "parameters"), "", 1),
-    ],
-)
-def test_tool_calls_in_each_dialect(reply, text, count):
+DIALECTS = [
+    (f"<tool_call>\n{CALL}\n</tool_call>\n<tool_call>{CALL}</tool_call>", 2),
+    (f"<tool_call>[{CALL}]</tool_call> Your order has been found.", 1),
+    (f"[TOOL_CALLS] [{CALL}, {CALL}]", 2),
+    (CALL.replace("arguments", "parameters"), 1),
+    (f"[{CALL}, {CALL}]", 2),
+    (f"```json\n{json.dumps(json.loads(CALL), indent=2)}\n```\nIt is sunny.", 1),
+    (f'{{"type": "function", "function": {CALL}}}', 1),
+]
+BROKEN = [
+    "<tool_call>weather(city='Oslo')</tool_call>",
+    "{'name': 'weather', 'arguments': {'city': 'Oslo'}}",
+    CALL.replace("weather", "invented"),
+    "<function=weather><parameter=city>Oslo</parameter></function>",
+    '<tool_response>{"sky": "clear"}</tool_response>',
+]
+
+
+@pytest.mark.parametrize("text", ["", "One moment.", 'It is {"a": [1]} or {so}.'])
+@pytest.mark.parametrize(("calls", "count"), DIALECTS + [(it, 0) for it in BROKEN])
+def test_calls_in_each_dialect_are_never_text(text, calls, count):
+    reply = f"{text} {calls}"
     assert read(reply, tools={"weather"}) == (text, [PARSED] * count)
-    assert read(reply, tools={"other"}) == (reply, [])
+    assert read(reply, hides_calls=True) == (text, [])
+    assert read(reply, tools={"weather"}, expects="calls") == ("", [PARSED] * count)
     assert read(reply) == (reply, [])
+
+
+@pytest.mark.parametrize("opener", ["<tool_call>", ""])
+def test_a_call_that_is_cut_anywhere_is_neither_text_nor_a_call(opener):
+    for end in range(1, len(CALL)):
+        assert read(f"Wait. {opener}{CALL[:end]}", tools={"weather"}) == ("Wait.", [])
+
+
+def test_a_stop_string_does_not_cut_a_call():
+    assert read(f"Wait.{CALL}", stops=["Oslo", ".!"], tools={"weather"}) == ("Wait.", [PARSED])
+
+
+def test_a_reply_in_json_is_a_call_only_if_it_begins_as_one():
+    answer = '{"name": "weather", "tags": ["<tool_call>"], "parameters": {}}'
+    assert read(answer, tools={"weather"}, expects="json") == (answer, [])
+    for call in (CALL, f"<tool_call>{CALL}"):
+        assert read(call, tools={"weather"}, expects="json") == ("", [PARSED])
 
 
 @pytest.mark.parametrize(

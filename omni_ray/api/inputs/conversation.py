@@ -47,7 +47,8 @@ async def conversation_of(
     """The conversation and its media. For a text-only model, audio is transcribed into it."""
     limits = context.service.args.limits
     tools = tool_fields(body.tools, body.tool_choice, spec, body.parallel_tool_calls)
-    conversation: Conversation = {"messages": [], **tools}
+    conversation = Conversation(messages=[])
+    conversation.update(tools)
     if body.response_format.type != "text":
         conversation["json_format"] = _json_format(body.response_format)
     if body.chat_template_kwargs:

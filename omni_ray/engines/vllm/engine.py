@@ -191,7 +191,7 @@ class VllmEngine:
     ) -> AsyncGenerator[list[int], None]:
         """`_tokens`, which also sets `prompt.states`. vLLM writes them before the first token."""
         path = Path(self._scratch.name, f"{uuid.uuid4().hex}.npy")
-        extra = {"kv_transfer_params": {STATES_PATH: str(path)}}
+        extra: dict[str, Any] = {"kv_transfer_params": {STATES_PATH: str(path)}}
         try:
             async with aclosing(self._tokens(prompt, sampling, emitted, **extra)) as steps:
                 async for tokens in steps:

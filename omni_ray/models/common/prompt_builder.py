@@ -7,10 +7,9 @@ from dataclasses import dataclass
 from typing import Any
 
 from jinja2 import TemplateError
-from transformers import AutoTokenizer
 from transformers.utils.chat_template_utils import render_jinja_template
 
-from omni_ray.checkpoint import TOKENIZER_FILES, Checkpoint
+from omni_ray.checkpoint import Checkpoint
 from omni_ray.errors import ConfigError, InvalidRequest
 from omni_ray.messages import ChatMessage, Conversation
 from omni_ray.models.common import tool_prompt
@@ -18,6 +17,7 @@ from omni_ray.models.common.templates import reads_variable
 from omni_ray.text.reasoning import unclosed_block
 from omni_ray.text.tokens import SafeTokenizer
 from omni_ray.text.tool_calls import CALL_OPENERS
+from omni_ray.weights.tokenizer import load_tokenizer
 
 TEMPLATE_ERRORS = (TemplateError, TypeError, ValueError, ArithmeticError)
 # What follows each dialect's opener, up to its first call.
@@ -41,11 +41,10 @@ class PromptBuilder:
         self,
         checkpoint: Checkpoint,
         templates: Mapping[str, str],
-        kind: Any = AutoTokenizer,
+        kind: Any = None,
         **switches: bool,
     ) -> None:
-        folder = checkpoint.gather(TOKENIZER_FILES)
-        self.tokenizer: Any = kind.from_pretrained(folder, trust_remote_code=False)
+        self.tokenizer: Any = load_tokenizer(checkpoint, kind)
         self.safe = SafeTokenizer(self.tokenizer.backend_tokenizer)
         self._templates, self._switches = templates, switches
         functions = (self.tokenizer.apply_chat_template, render_jinja_template)

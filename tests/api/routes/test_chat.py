@@ -57,6 +57,56 @@ def test_sampling_fields_reach_the_model(api):
     assert content(api.ask("Hi", logit_bias={"17": 100}, max_tokens=3)) == "!!!"
 
 
+def test_n_choices_are_those_of_successive_seeds(api):
+    options = {"temperature": 1, "max_tokens": 6}
+    alone = [api.ask("Tell a story.", seed=seed, **options) for seed in (5, 6, 7)]
+    together = api.ask("Tell a story.", seed=5, n=3, **options)
+    assert [(c.index, c.message.content) for c in together.choices] == [
+        *enumerate(map(content, alone))
+    ]
+    usage = (together.usage.prompt_tokens, together.usage.completion_tokens)
+    assert usage == (alone[0].usage.prompt_tokens, 18)
+    streamed, ends = [""] * 3, []
+    for event in api.ask("Tell a story.", seed=5, n=3, stream=True, **options):
+        (choice,) = event.choices
+        streamed[choice.index] += choice.delta.content or ""
+        ends += [choice.index] if choice.finish_reason else []
+    assert (streamed, sorted(ends)) == (list(map(content, alone)), [0, 1, 2])
+
+
+def test_each_spoken_choice_has_its_own_audio(api):
+    choices = api.ask("Tell a story.", n=2, temperature=1, max_tokens=4, **SPOKEN).choices
+    first, second = (choice.message.audio for choice in choices)
+    assert first.transcript != second.transcript and first.data != second.data
+
+
+def test_logprobs_spell_the_content(api):
+    options = {"logprobs": True, "top_logprobs": 3, "max_tokens": 16}
+    (choice,) = api.ask("Say hello with an emoji 😀", **options).choices
+    tokens = choice.logprobs.content
+    spelt = b"".join(bytes(token.bytes) for token in tokens)
+    assert spelt.decode(errors="ignore") == choice.message.content  # it may end in mid-character
+    for token in tokens:
+        top = [each.logprob for each in token.top_logprobs]
+        assert (len(top), top[0], top) == (3, token.logprob, sorted(top, reverse=True))
+    events = api.ask("Say hello with an emoji 😀", stream=True, **options)
+    parts = [event.choices[0].logprobs for event in events]
+    assert [token for part in parts if part for token in part.content] == tokens
+
+
+def test_ignore_eos_and_min_tokens_lengthen_a_reply(api):
+    def length(max_tokens=30, **extra):
+        completion = api.ask(QUESTION, max_tokens=max_tokens, extra_body=extra)
+        assert "<|" not in content(completion)
+        return completion.usage.completion_tokens, completion.choices[0].finish_reason
+
+    natural, reason = length(logit_bias={"2": 8})  # its end token
+    assert natural < 12 and reason == "stop"
+    assert length(logit_bias={"2": 8}, ignore_eos=True, max_tokens=14) == (14, "length")
+    assert length(logit_bias={"2": 100}, min_tokens=5) == (6, "stop")
+    assert length(stop=" ", min_tokens=3) == (4, "stop")
+
+
 def test_earlier_turns_count(api):
     history = [
         {"role": "developer", "content": "You are helpful."},
@@ -169,11 +219,16 @@ def user(*parts):
         (user({"type": "text", "text": "word " * 9000}), "messages"),
         ({"modalities": ["image"]}, "modalities[0]"),
         ({"modalities": ["audio"], "voice": "nobody"}, "voice"),
-        ({"tools": [{"type": "function", "function": {"name": "f"}}]}, "tools"),
         ({"logit_bias": {"99999999": 1}}, "logit_bias"),
         ({"temperature": 3}, "temperature"),
-        ({"n": 2}, "n"),
-        ({"response_format": {"type": "json_object"}}, "response_format.type"),
+        ({"n": 17}, "n"),
+        ({"top_logprobs": 2}, "top_logprobs"),
+        ({"min_tokens": 9, "max_tokens": 8}, "min_tokens"),
+        ({"ignore_eos": True, "response_format": {"type": "json_object"}}, "ignore_eos"),
+        ({"response_format": {"type": "yaml"}}, "response_format.type"),
+        ({"response_format": {"type": "json_schema"}}, "response_format.json_schema"),
+        ({"chat_template_kwargs": {"chat_template": "{{ 1 }}"}}, "chat_template_kwargs"),
+        ({"chat_template_kwargs": {"messages": []}}, "chat_template_kwargs"),
     ],
 )
 @pytest.mark.parametrize("stream", [False, True])

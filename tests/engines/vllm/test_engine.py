@@ -15,6 +15,14 @@ from omni_ray.runtime.metrics import BATCH_SIZE
 from omni_ray.runtime.streams import stream_of
 from tests.e2e.servers import serve_run
 from tests.scripted import collect
+from tests.structured import (
+    ORDER,
+    TOOLS,
+    check_constraints,
+    check_logprobs_and_length,
+    check_resuming,
+    in_schema,
+)
 from tests.support import LLM, Recorder, error_of, serving, until
 from tests.tiny.requests import CONVERSATIONS, OPTIONS, TOKENS, ask, assert_same, sound
 
@@ -61,8 +69,19 @@ def test_smollm2_through_the_server(tmp_path):
         ]
         a, b, c = (story.choices[0].message.content for story in stories)
         assert a == b != c
+        order = server.ask("Hi", response_format=in_schema(ORDER), max_tokens=1).choices[0].message
+        assert json.loads(order.content).keys() == ORDER["properties"].keys()
         long = {"messages": [{"role": "user", "content": "word " * 1100}]}
         assert error_of(server.http.post("/v1/chat/completions", json=long)) == (400, "messages")
+
+
+async def test_json_tools_and_logprobs():
+    with on_vllm("llm", LLM) as pipeline, serving(pipeline) as server:
+        check_constraints(server, seeds=4)
+        check_logprobs_and_length(server)
+        await check_resuming(pipeline)
+        free = server.ask("What is the capital of France?", tools=TOOLS, max_tokens=8)
+        assert free.choices[0].message.content
 
 
 async def test_a_cancelled_request_is_aborted_and_a_dead_engine_fails_the_health_check():
