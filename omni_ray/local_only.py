@@ -39,7 +39,8 @@ def environment() -> dict[str, str]:
         kept["PYTHONUSERBASE"] = str(home / ".local")
     kept.update(os.environ)
     try:
-        stand_in = _make_home(cache_folder() / "home")
+        # Not in OMNI_RAY_CACHE, which may be shared: Ray keeps its token in its home.
+        stand_in = _make_home(Path(kept["XDG_CACHE_HOME"], "omni-ray", "home"))
     except OSError:  # a container's cache may be read-only
         stand_in = _make_home(_private_temporary_folder())
     return {**NO_IDLE_WORKERS, **kept, **QUIET, "HOME": str(stand_in)}
@@ -48,7 +49,7 @@ def environment() -> dict[str, str]:
 def _make_home(folder: Path) -> Path:
     folder.mkdir(parents=True, exist_ok=True)
     (folder / "ray_bootstrap_config.yaml").write_text("provider: {type: local}\n")
-    return folder.absolute()
+    return folder
 
 
 def _private_temporary_folder() -> Path:
@@ -57,7 +58,7 @@ def _private_temporary_folder() -> Path:
     folder.mkdir(mode=0o700, exist_ok=True)
     if folder.lstat().st_uid != os.getuid():
         raise PermissionError(
-            f"{folder} is another user's; set OMNI_RAY_CACHE to a folder of yours"
+            f"{folder} is another user's; set XDG_CACHE_HOME to a folder of yours"
         )
     return folder
 

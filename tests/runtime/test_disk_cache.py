@@ -150,7 +150,8 @@ def test_a_cache_that_cannot_be_written_still_serves_what_it_has(shouter):
 
 
 def test_a_server_needs_no_cache_folder_at_all(shouter, tmp_path, monkeypatch):
-    monkeypatch.setenv("OMNI_RAY_CACHE", str(shouter.source / "under a file"))
+    monkeypatch.delenv("OMNI_RAY_CACHE")
+    monkeypatch.setenv("XDG_CACHE_HOME", str(shouter.source / "under a file"))
     abandoned = tmp_path / "temp" / "omni-ray-uncached-abandoned"
     abandoned.mkdir()
     os.utime(abandoned, (0, 0))
