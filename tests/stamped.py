@@ -3,6 +3,7 @@
 import asyncio
 import time
 from contextlib import contextmanager
+from pathlib import Path
 from unittest import mock
 
 import numpy as np
@@ -15,7 +16,7 @@ from tests.scripted import Script
 
 
 class Stamped(Model):
-    """Its options are fields of its spec, but for `load_seconds`."""
+    """Its options are fields of its spec, but for `clones`, and `gate`: a file to wait on."""
 
     title = "a stamped model"
 
@@ -29,7 +30,7 @@ class Stamped(Model):
 
     def describe(self, where):
         fields = self.usual | self.config.options
-        self.stamp, self.load_seconds = int(self.config.model), fields.pop("load_seconds", 0)
+        self.stamp, self.gate = int(self.config.model), fields.pop("gate", None)
         if fields.pop("clones", False):
             fields["cloning"] = Cloning({}, reads_text=True)
             fields["routes"] = {"speak": ("encoder", "talker", "vocoder")}
@@ -39,7 +40,8 @@ class Stamped(Model):
         return []
 
     def load(self, runtime):
-        time.sleep(self.load_seconds)
+        while self.gate and Path(self.gate).exists():
+            time.sleep(0.1)
         return Script(getattr(self, runtime.stage))
 
 

@@ -9,19 +9,17 @@ import pytest
 import yaml
 
 from deployments.launch.layouts import find_config, load
-from omni_ray.stages import STAGES
 from tests.api.realtime.caller import calling
 from tests.cluster.nodes import cluster
 from tests.stamped import number_in
 from tests.support import until
 
 pytestmark = pytest.mark.slow
-# Longer than a gateway takes to start, so that a new one meets old replicas.
-LOADING = {"load_seconds": 8}
-OLD, NEW = {"model": "1"}, {"model": "2", **LOADING}
+SURGE = {"max_surge_percent": 100}
+SPARES = {"thinker": {"num_replicas": 2}, "talker": SURGE, "vocoder": SURGE}  # both ways
 
 
-def deploy(made, stage_options, *entries, wait=True):
+def deploy(made, *entries, wait=True):
     args = {"llm": list(entries), "limits": {"ping_seconds": 30}}
     args["tts"] = [entry | {"voices": [f"voice{entry['model']}"]} for entry in entries]
     config = load(find_config("omni"))
@@ -32,7 +30,7 @@ def deploy(made, stage_options, *entries, wait=True):
         layout=None,
         wait=wait,
         application={"import_path": "tests.cluster.updating:build"},
-        stages={stage: dict(stage_options) for stage in STAGES[1:]},
+        stages=SPARES,
     )
 
 
@@ -67,35 +65,40 @@ def constantly(request):
     print(dict(results))
 
 
-@pytest.mark.parametrize(
-    "spare", [{"max_surge_percent": 100}, {"num_replicas": 2}], ids=["surge", "two replicas"]
-)
-def test_a_model_is_added_made_the_default_and_the_old_one_removed(tmp_path, spare):
+def test_a_model_is_added_made_the_default_and_the_old_one_removed(tmp_path):
+    gate = tmp_path / "gate"
+    old, new = {"model": "1"}, {"model": "2", "gate": str(gate)}
     with cluster(tmp_path, HF_HUB_OFFLINE="1") as made:
-        deploy(made, spare, OLD)
+        deploy(made, old)
 
         def by_default():
             counts = made.replicas()
-            assert all(counts.values()), counts  # so no request waits for a model to load
+            assert all(counts[stage] for stage in SPARES), counts  # so nothing waits for a load
             return ask(made)
 
         with constantly(by_default) as results:
-            deploy(made, spare, OLD, NEW, wait=False)
+            gate.touch()  # so that the new gateway meets old replicas
+            deploy(made, old, new, wait=False)
             until(lambda: "llm-2" in made.http.get("/v1/models").text, 300)
             with constantly(lambda: ask(made, "llm-2", "voice2")) as early:
+                until(lambda: "model_not_loaded" in made.log("serve/replica_*thinker*"))
+                served = results.total()
+                until(lambda: results.total() > served + 10)
+                assert not early
+                gate.unlink()
                 made.deployed()
         assert set(results) == {"111", 110} and set(early) == {"222", 220}
-        assert "model_not_loaded" in made.log("serve/replica_*thinker*")
 
         with constantly(by_default) as results:
-            deploy(made, spare, NEW, OLD)
+            deploy(made, new, old)
         assert set(results) == {"111", 110, "222", 220}
 
         with constantly(by_default) as results:
             with calling(made) as call, calling(made, model="llm-1") as stale:
-                old_replicas = {pid for stage in STAGES for pid in made.pids(stage)}
-                deploy(made, spare, NEW, wait=False)
-                until(lambda: not any(old_replicas & {*made.pids(s)} for s in STAGES), 300)
+                old_replicas = {pid for stage in SPARES for pid in made.pids(stage)}
+                deploy(made, new, wait=False)
+                until(lambda: not any(old_replicas & {*made.pids(s)} for s in SPARES), 300)
+                # Both sessions are still on the old gateway.
                 call.ask("Hi")
                 reply = call.reply()
                 assert (reply.text, number_in(reply.audio)) == ("222", 220)
