@@ -12,6 +12,7 @@ INSTALLED := .venv/installed
 DEV := .venv/dev-installed
 VLLM := .venv-vllm
 CLIENTS := .venv-clients
+LLAMA := .venv-llama
 PARITY := .venv-parity
 TOOLS := .tools
 WITH_VLLM := VLLM_CPU_KVCACHE_SPACE=1 $(VLLM)/bin/python -m omni_ray.local_only pytest tests/engines/vllm
@@ -60,8 +61,8 @@ test-vllm: $(VLLM)/installed
 test-device: $(DEV)
 	OMP_NUM_THREADS=1 $(BIN)/pytest tests/device
 
-test-clients: $(DEV) $(CLIENTS)/installed
-	$(BIN)/pytest -m slow tests/e2e/test_clients.py
+test-clients: $(DEV) $(CLIENTS)/installed $(LLAMA)/installed
+	$(BIN)/pytest -m slow tests/e2e/test_clients.py tests/e2e/test_llama_server.py
 
 # COSYVOICE_REPO and MINICPM_O_REPO name checkouts of the makers' code, for the whole chains.
 test-parity: $(DEV) $(PARITY)/installed
@@ -133,6 +134,10 @@ $(VLLM)/installed: pyproject.toml
 $(CLIENTS)/installed: tests/clients/requirements.txt
 	$(PYTHON) -m venv $(CLIENTS)
 	$(CLIENTS)/bin/pip install --requirement $<
+	touch $@
+
+$(LLAMA)/installed:
+	micromamba create --yes --quiet --prefix $(CURDIR)/$(LLAMA) --channel conda-forge 'llama.cpp=9222=cpu*'
 	touch $@
 
 # Only torchaudio's Python is used. Its library needs CUDA.

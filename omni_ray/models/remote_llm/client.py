@@ -21,7 +21,7 @@ from omni_ray.models.remote_llm.secret import ApiKey
 
 logger = logging.getLogger(__name__)
 LARGEST_EVENT = 2**20  # bytes; also of a body that is not a stream
-LAST_SECONDS = 1  # for the usage and the stream's end, once the reply is whole
+LAST_SECONDS = 2  # for the usage and the stream's end, once the reply is whole
 # Admission is the gateway's job. A connection outlasts a caller's turn, to spare a TLS handshake.
 POOL = httpx2.Limits(max_connections=None, max_keepalive_connections=64, keepalive_expiry=60)
 Reader = Callable[[UpstreamEvent], bool]  # takes an event, and says whether it wants more

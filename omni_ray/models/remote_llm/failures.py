@@ -23,6 +23,8 @@ CONTEXT_ERROR = re.compile(
     r"|`inputs`.{0,40} must (be <=|have less than)|reduce the length of the (messages|input)",
     re.IGNORECASE,
 )
+# Some APIs say so with a 400.
+KEY_ERROR = re.compile(r"(incorrect|invalid) api.key|api.key (is )?(not |in)valid", re.IGNORECASE)
 # For an error in a stream, whose status was 200.
 STATUS_OF_NAME = {
     "rate_limit": 429,
@@ -80,9 +82,10 @@ class UpstreamFailure:
         usual = (errors.UpstreamFailed, "failed")
         if 300 <= self.status < 400:  # never followed, since the prompt would go along
             usual = (errors.UpstreamNotFound, "redirects; give its final address as `base_url`")
-        kind, problem = ERROR_OF_STATUS.get(self.status, usual)
+        status = 401 if KEY_ERROR.search(self.message) else self.status
+        kind, problem = ERROR_OF_STATUS.get(status, usual)
         param = None
-        if self.status in (400, 413, 422, 500) and CONTEXT_ERROR.search(self.text):
+        if status in (400, 413, 422, 500) and CONTEXT_ERROR.search(self.text):
             kind, problem, param = errors.ContextTooLong, "has too short a context", "messages"
         message = f"the remote LLM {problem} (status {self.status})"
         # These speak of the operator's account, and often show both ends of the key.

@@ -28,7 +28,19 @@ from tests.models.remote_llm.asking import (
     text_of,
 )
 from tests.support import events, serving, until
-from tests.upstream import CUT, DONE, HANG, Plain, calls, delta, ending, pieces, refuses, says
+from tests.upstream import (
+    CUT,
+    DONE,
+    HANG,
+    Plain,
+    calls,
+    delta,
+    ending,
+    pieces,
+    refuses,
+    says,
+    scripted_upstream,
+)
 
 CHAT = "/v1/chat/completions"
 PAGE = {"content-type": "text/html"}
@@ -39,6 +51,7 @@ PAGE = {"content-type": "text/html"}
     [
         (refuses(400, "Roles must alternate."), 400, "upstream_rejected"),
         (refuses(401, "Bad key."), 502, "upstream_auth_failed"),
+        (refuses(400, "API key not valid."), 502, "upstream_auth_failed"),
         (refuses(403, "Not in your region."), 502, "upstream_auth_failed"),
         (Plain(404, "404 page not found"), 502, "upstream_not_found"),
         (Plain(307, "", {"location": "/v2/chat/completions"}), 502, "upstream_not_found"),
@@ -144,11 +157,11 @@ def test_an_error_survives_pickling_as_between_replicas(upstream):
     [HANG, [HANG], [*pieces("One"), HANG], [b": ping\n\n", delta(content=""), 0.02] * 9999],
     ids=["no headers", "no token", "no more tokens", "only signs of life"],
 )
-def test_an_upstream_that_sends_no_token_times_out(upstream, answer):
-    upstream.script(answer)
-    with pytest.raises(errors.UpstreamTimeout, match=r"no token for 0\.2 s"):
-        reply_of(remote_pipeline(upstream, timeout_seconds=0.2))
-    until(lambda: not upstream.hanging)
+def test_an_upstream_that_sends_no_token_times_out(answer):
+    with scripted_upstream(answer) as slow:  # its own, as a request may reach it after the timeout
+        with pytest.raises(errors.UpstreamTimeout, match=r"no token for 0\.2 s"):
+            reply_of(remote_pipeline(slow, timeout_seconds=0.2))
+        until(lambda: not slow.hanging)
 
 
 def test_a_connection_that_closes_unanswered_is_tried_once_more(upstream):

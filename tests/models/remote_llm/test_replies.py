@@ -235,5 +235,5 @@ def test_realtime_evicts_turns_until_the_upstream_accepts(server, upstream):
             caller.ask(question, **TEXT_ONLY)
             reply = caller.reply()
             assert (reply.text, reply.done["status"]) == ("Yes.", "completed")
-    assert [len(body["messages"]) for body in upstream.requests] == [2, 4, 6, 2]  # with instructions
+    assert [len(body["messages"]) for body in upstream.requests] == [2, 4, 6, 2]
     assert (reply.done["usage"]["input_tokens"], reply.done["usage"]["output_tokens"]) == (11, 7)
