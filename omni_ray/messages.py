@@ -22,6 +22,7 @@ FinishReason = Literal["stop", "length", "tool_calls"]
 T = TypeVar("T")
 Stream = AsyncGenerator[T, None]
 Chunks = Stream[Payload]
+REPLY_SHARE = 4  # `ChatOptions.leave_room` keeps a quarter of the context free
 
 
 # A conversation, in the dicts that a Hugging Face chat template takes.

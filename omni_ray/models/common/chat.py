@@ -12,6 +12,7 @@ from omni_ray.engines.prompt import Prompt
 from omni_ray.engines.sampling import Sampling
 from omni_ray.errors import ContextTooLong, InvalidRequest
 from omni_ray.messages import (
+    REPLY_SHARE,
     ChatOptions,
     ReplyChunk,
     SampledLogprob,
@@ -26,7 +27,6 @@ from omni_ray.stages import Call
 
 # OpenAI's default of 1 makes small models ramble.
 TEMPERATURE = 0.7
-REPLY_SHARE = 4  # `leave_room` keeps a quarter of the context free
 MODEL_DEFAULTS = ("temperature", "top_p", "top_k", "min_p", "repetition_penalty")
 
 

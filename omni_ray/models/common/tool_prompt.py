@@ -4,25 +4,28 @@ The markup is the Hermes dialect, which more open models have seen than any othe
 """
 
 import json
-from collections.abc import Sequence
+from collections.abc import Iterable, Mapping, Sequence
+from itertools import groupby
 from typing import Any
 
 from omni_ray.messages import ChatMessage, ContentPart, JsonFormat
 from omni_ray.text.tool_calls import CALL_CLOSER, CALL_OPENERS
 
 OPENER = CALL_OPENERS[0]
-TOOLS = f"""\
-You have access to these tools:
-<tools>{{tools}}</tools>
-
-When you need a tool to answer, call it. Reply with only the call, in this format:
-{OPENER}[{{{{"name": "tool_name", "arguments": {{{{"argument": "value"}}}}}}}}]{CALL_CLOSER}
-Its result will come in <tool_response> tags. Never make up a result.
-When you have the result, or need no tool, answer in plain words."""
+EXAMPLE = {"name": "tool_name", "arguments": {"argument": "value"}}
+# Without it, a small model repeats its call, or says that it cannot look things up.
+AFTER_RESULTS = "Now answer from this result in plain words, unless you need another tool."
 
 
 def tool_instructions(tools: Sequence[dict[str, Any]]) -> str:
-    return TOOLS.format(tools=_json(tools))
+    lines = (
+        f"You can call these tools:\n{_json([tool['function'] for tool in tools])}\n",
+        "If the user asks for something that a tool does, and has given its arguments, "
+        "reply with only the call:",
+        _calls_text([EXAMPLE]),
+        "For greetings, other questions and missing arguments, just talk to the user normally.",
+    )
+    return "\n".join(lines)
 
 
 def json_instructions(json_format: JsonFormat) -> str:
@@ -46,25 +49,35 @@ def with_instructions(messages: Sequence[ChatMessage], text: str, role: str) -> 
 def with_calls_as_text(messages: Sequence[ChatMessage]) -> list[ChatMessage]:
     """Calls become the assistant's text, and their results the user's."""
     plain: list[ChatMessage] = []
-    follows_result = False
-    for message in messages:
-        is_result = message["role"] == "tool"
-        if is_result:
-            lines = ("<tool_response>", message["content"], "</tool_response>")
-            message = _joined(*(ChatMessage(role="user", content=it) for it in lines), gap="\n")
-        elif calls := message.get("tool_calls"):
-            text = ChatMessage(role=message["role"], content=_calls_text(calls))
-            message = _joined(message, text, gap="\n")
+    follows_results = False
+    for are_results, group in groupby(messages, lambda message: message["role"] == "tool"):
+        turns = [_results_turn(group)] if are_results else list(map(_with_calls_text, group))
         # Many templates want the roles to alternate.
-        if (is_result or follows_result) and plain and plain[-1]["role"] == message["role"]:
-            message = _joined(plain.pop(), message, gap="\n")
-        plain.append(message)
-        follows_result = is_result
+        if follows_results and turns[0]["role"] == "user":
+            turns[0] = _joined(plain.pop(), turns[0])
+        plain += turns
+        follows_results = are_results
     return plain
 
 
-def _calls_text(calls: Sequence[dict[str, Any]]) -> str:
-    return f"{OPENER}{_json([call['function'] for call in calls])}{CALL_CLOSER}"
+def _results_turn(results: Iterable[ChatMessage]) -> ChatMessage:
+    lines = [
+        it for each in results for it in ("<tool_response>", each["content"], "</tool_response>")
+    ]
+    return _joined(
+        *(ChatMessage(role="user", content=it) for it in [*lines, AFTER_RESULTS]), gap="\n"
+    )
+
+
+def _with_calls_text(message: ChatMessage) -> ChatMessage:
+    if not (calls := message.get("tool_calls")):
+        return message
+    text = _calls_text([call["function"] for call in calls])
+    return _joined(message, ChatMessage(role=message["role"], content=text), gap="\n")
+
+
+def _calls_text(calls: Sequence[Mapping[str, Any]]) -> str:
+    return f"{OPENER}{_json(calls)}{CALL_CLOSER}"
 
 
 def _joined(*messages: ChatMessage, gap: str = "\n\n") -> ChatMessage:

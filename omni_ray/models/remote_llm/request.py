@@ -6,7 +6,7 @@ from collections.abc import Collection
 from typing import Any
 
 from omni_ray.errors import ContextTooLong
-from omni_ray.messages import ChatMessage, ChatOptions, Conversation, JsonFormat
+from omni_ray.messages import REPLY_SHARE, ChatMessage, ChatOptions, Conversation, JsonFormat
 from omni_ray.models.remote_llm.options import RemoteOptions
 
 Body = dict[str, Any]
@@ -19,7 +19,6 @@ ADAPTABLE = re.compile(
     r"|max_completion_tokens)\b"
 )
 BYTES_A_TOKEN = 3  # fewer than most text has, so that an estimate errs high
-REPLY_SHARE = 4  # `leave_room` keeps a quarter of the context free
 
 
 def request_body(model: str, options: ChatOptions, seed: int, remote: RemoteOptions) -> Body:
