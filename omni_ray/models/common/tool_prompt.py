@@ -51,7 +51,9 @@ def with_calls_as_text(messages: Sequence[ChatMessage]) -> list[ChatMessage]:
     plain: list[ChatMessage] = []
     follows_results = False
     for are_results, group in groupby(messages, lambda message: message["role"] == "tool"):
-        turns = [_results_turn(group)] if are_results else list(map(_with_calls_text, group))
+        turns = list(map(_with_calls_text, group))
+        if are_results:
+            turns = [_results_turn(turns)]
         # Many templates want the roles to alternate.
         if follows_results and turns[0]["role"] == "user":
             turns[0] = _joined(plain.pop(), turns[0])
