@@ -17,11 +17,13 @@ from omni_ray.models.whisper.words import best_path
 from omni_ray.runtime.device import Placement
 
 seeds = st.integers(0, 2**32)
+lengths = st.integers(1, FRAMES * FRAME_SAMPLES)
+sink_lists = st.lists(st.integers(0, FRAMES - 1), max_size=120, unique=True)
 
 
-@given(st.integers(1, FRAMES * FRAME_SAMPLES))
-def test_sampled_padding_keeps_all_the_audio_and_weighs_a_whole_window(samples):
-    frames, audible = layout(samples, sampled=True), -(-samples // FRAME_SAMPLES)
+@given(lengths, sink_lists)
+def test_sampled_padding_keeps_all_the_audio_and_weighs_a_whole_window(samples, sinks):
+    frames, audible = layout(samples, sampled=True, sinks=sinks), -(-samples // FRAME_SAMPLES)
     assert (
         frames.positions[:audible].tolist()
         == frames.sources[:audible].tolist()
@@ -31,8 +33,15 @@ def test_sampled_padding_keeps_all_the_audio_and_weighs_a_whole_window(samples):
     assert frames.positions[-1] == FRAMES - 1
     assert not frames.bias[:audible].any()
     assert np.exp(frames.bias).sum() == pytest.approx(FRAMES, abs=0.01)
-    assert len(frames.positions) < audible + 120
+    assert len(frames.positions) < audible + 125 + min(len(sinks), 32)
     assert len(layout(samples, sampled=False).positions) == FRAMES
+
+
+@given(lengths, sink_lists)
+def test_sinks_weigh_what_they_do_in_a_full_window(samples, sinks):
+    frames = layout(samples, sampled=True, sinks=sinks)
+    weights = np.exp(frames.bias[np.isin(frames.positions, sinks)])
+    assert weights.sum() == pytest.approx(len(sinks), abs=0.01)
 
 
 @given(st.integers(1, 12), st.integers(1, 30), seeds)

@@ -1,5 +1,6 @@
 """Whisper: its audio encoder in the encoder stage, and its decoder in the thinker."""
 
+from importlib.metadata import version
 from typing import Literal, Self
 
 from pydantic import StrictBool, model_validator
@@ -8,6 +9,7 @@ from omni_ray.checkpoint import Checkpoint
 from omni_ray.config import Count, Settings, parse
 from omni_ray.engines.base import Precision
 from omni_ray.models.base import Model
+from omni_ray.runtime.disk_cache import cached_json
 from omni_ray.runtime.memory import MemoryNeeds
 from omni_ray.stages import STAGES, AudioInputSpec, ModelSpec, Runtime, Stage, StageName
 from omni_ray.weights.formats import require_runnable
@@ -76,14 +78,13 @@ class Whisper(Model):
         return checkpoint.optional_json("config.json").get("model_type") == "whisper"
 
     def describe(self, where: str) -> ModelSpec:
-        from transformers.models.whisper.tokenization_whisper import LANGUAGES
-
         self.options = parse(WhisperOptions, self.config.options, where)
         config = self.checkpoint.json("config.json")
         # The vocabulary's size tells the three generations apart: English, 99 and 100.
         extra = config.get("vocab_size", 0) - 51_865
         count = 99 + extra if extra >= 0 else 1
-        languages = dict(list(LANGUAGES.items())[:count])
+        known = cached_json(["whisper languages", version("transformers")], [], _languages)
+        languages = dict(known[:count])
         turbo = (config.get("encoder_layers"), config.get("decoder_layers")) == TURBO_LAYERS
         translates = count > 1 and not turbo
         audio_input = AudioInputSpec(
@@ -111,3 +112,10 @@ class Whisper(Model):
 
         assert self.spec.audio_input
         return WhisperThinker(self.checkpoint, self.options, self.spec.audio_input, runtime)
+
+
+def _languages() -> list[tuple[str, str]]:
+    """Codes and names, in the order of their tokens. The import takes a second."""
+    from transformers.models.whisper.tokenization_whisper import LANGUAGES
+
+    return list(LANGUAGES.items())

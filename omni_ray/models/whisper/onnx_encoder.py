@@ -11,7 +11,8 @@ from omni_ray.media.mel import log_mel
 from omni_ray.models.whisper import WhisperOptions
 from omni_ray.models.whisper.graphs import WhisperLayers
 from omni_ray.models.whisper.messages import EncoderStates
-from omni_ray.models.whisper.padding import FRAME_SAMPLES, layout
+from omni_ray.models.whisper.padding import FRAME_SAMPLES, FrameLayout
+from omni_ray.models.whisper.sinks import frame_layouts
 from omni_ray.payload import Array
 from omni_ray.runtime import Runtime
 from omni_ray.weights.safetensors import Weights
@@ -24,7 +25,7 @@ class OnnxWindowEncoder:
 
     def __init__(self, checkpoint: Checkpoint, options: WhisperOptions, runtime: Runtime) -> None:
         config = checkpoint.json("config.json")
-        self._bins, self._sampled = config["num_mel_bins"], options.padding == "sampled"
+        self._bins = config["num_mel_bins"]
         inputs: Inputs = {
             "mel": (np.float32, [1, self._bins, "steps"]),
             "sources": (np.int64, ["frames"]),
@@ -37,6 +38,7 @@ class OnnxWindowEncoder:
 
         graph = CachedGraph(checkpoint, "encoder", options.precision_on(runtime) == "int8", build)
         self._session = graph.open(inputs, {}, runtime.threads)
+        self._layout = frame_layouts(checkpoint, options, runtime, self._states)
 
     def bucket(self, audio: Array) -> int:
         return 0
@@ -45,11 +47,15 @@ class OnnxWindowEncoder:
         return [self._encode(clip) for clip in clips]
 
     def _encode(self, audio: Array) -> EncoderStates:
-        frames = layout(len(audio), self._sampled)
+        frames = self._layout(len(audio))
+        return EncoderStates(states=self._states(audio, frames), bias=frames.bias)
+
+    def _states(self, audio: Array, frames: FrameLayout) -> Array:
         inputs = {
             "mel": log_mel(audio, self._bins, frames.convolved * FRAME_SAMPLES)[None],
             "sources": frames.sources,
             "positions": frames.positions,
             "bias": np.tile(frames.bias, (1, 1, len(frames.bias), 1)),
         }
-        return EncoderStates(states=self._session.run(None, inputs)[0][0], bias=frames.bias)
+        states: Array = self._session.run(None, inputs)[0][0]
+        return states

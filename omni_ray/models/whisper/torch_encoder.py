@@ -10,7 +10,8 @@ from omni_ray.checkpoint import Checkpoint
 from omni_ray.media.mel import FFT, HANN, HOP, mel_filters
 from omni_ray.models.whisper import WhisperOptions
 from omni_ray.models.whisper.messages import EncoderStates
-from omni_ray.models.whisper.padding import FRAME_BUCKETS, FRAME_SAMPLES, FrameLayout, layout
+from omni_ray.models.whisper.padding import FRAME_BUCKETS, FRAME_SAMPLES, FrameLayout
+from omni_ray.models.whisper.sinks import frame_layouts
 from omni_ray.models.whisper.torch_layers import WhisperEncoderModule
 from omni_ray.payload import Array
 from omni_ray.runtime import Runtime
@@ -29,7 +30,6 @@ class TorchWindowEncoder:
     def __init__(self, checkpoint: Checkpoint, options: WhisperOptions, runtime: Runtime) -> None:
         config = checkpoint.json("config.json")
         self._place = place = Placement.of(runtime, options.precision_on(runtime))
-        self._sampled = options.padding == "sampled"
         self.max_batch = min(options.max_batch_on(runtime), GPU_BATCH) if place.on_gpu else 1
         self._module = load_module(
             lambda: WhisperEncoderModule(config), checkpoint, {"": "model.encoder."}, place
@@ -39,16 +39,22 @@ class TorchWindowEncoder:
         self._basis = place.tensor(np.hstack([basis.real, basis.imag]).astype(np.float32))
         self._filters = place.tensor(mel_filters(config["num_mel_bins"]))
         self._step = GraphedStep(self._forward, place.device)
+        self._layout = frame_layouts(
+            checkpoint, options, runtime, lambda clip, row: self._encode([clip], [row])[0].states
+        )
         if options.compiles_on(runtime):
             self._capture()
 
     def bucket(self, audio: Array) -> int:
-        frames = len(layout(len(audio), self._sampled).positions)
-        return next(size for size in FRAME_BUCKETS if size >= frames)
+        return _bucket(self._layout(len(audio)))
 
     def encode(self, clips: Sequence[Array]) -> list[EncoderStates]:
-        layouts = [layout(len(clip), self._sampled) for clip in clips]
-        (states,) = self._step(*self._inputs(clips, layouts, max(map(self.bucket, clips))))
+        return self._encode(clips, [self._layout(len(clip)) for clip in clips])
+
+    def _encode(
+        self, clips: Sequence[Array], layouts: Sequence[FrameLayout]
+    ) -> list[EncoderStates]:
+        (states,) = self._step(*self._inputs(clips, layouts, max(map(_bucket, layouts))))
         return [
             EncoderStates(states=row[: len(frames.bias)], bias=frames.bias)
             for row, frames in zip(states.cpu().numpy(), layouts, strict=True)
@@ -56,7 +62,7 @@ class TorchWindowEncoder:
 
     def _capture(self) -> None:
         silence = np.zeros(FRAME_SAMPLES, np.float32)
-        frames = layout(len(silence), self._sampled)
+        frames = self._layout(len(silence))
         for size in (size for size in reversed(FRAME_BUCKETS) if size >= len(frames.bias)):
             for rows in range(min(GRAPHED_FRAMES // size, self.max_batch), 0, -1):
                 self._step.capture(*self._inputs([silence] * rows, [frames] * rows, size))
@@ -90,3 +96,7 @@ class TorchWindowEncoder:
         beyond = (torch.arange(logs.shape[1], device=logs.device) >= steps[:, None])[..., None]
         peak = logs.masked_fill(beyond, -10).amax(dim=(1, 2), keepdim=True)
         return ((logs.maximum(peak - 8) + 4) / 4).masked_fill(beyond, 0)
+
+
+def _bucket(frames: FrameLayout) -> int:
+    return next(size for size in FRAME_BUCKETS if size >= len(frames.positions))

@@ -3,12 +3,12 @@
 from collections.abc import Iterable
 
 import numpy as np
-from transformers import AutoTokenizer
 
-from omni_ray.checkpoint import TOKENIZER_FILES, Checkpoint
+from omni_ray.checkpoint import Checkpoint
 from omni_ray.errors import ConfigError
 from omni_ray.models.whisper.sizes import CONTEXT
 from omni_ray.text.tokens import SafeTokenizer
+from omni_ray.weights.tokenizer import load_tokenizer
 
 PROMPT_TOKENS = CONTEXT // 2 - 5
 
@@ -17,8 +17,7 @@ class Vocabulary:
     """Token ids. Text comes before `end`, and timestamps from `first_time` on."""
 
     def __init__(self, checkpoint: Checkpoint, languages: Iterable[str]) -> None:
-        folder = checkpoint.gather(TOKENIZER_FILES)
-        self.tokenizer = AutoTokenizer.from_pretrained(folder).backend_tokenizer
+        self.tokenizer = load_tokenizer(checkpoint).backend_tokenizer
         self._safe = SafeTokenizer(self.tokenizer)
         self.languages = {code: self._token(code) for code in languages}
         self.end, self.start = self._token("endoftext"), self._token("startoftranscript")
