@@ -14,7 +14,7 @@ from tests.cluster.nodes import cluster
 from tests.stamped import number_in
 from tests.support import until
 
-pytestmark = pytest.mark.slow
+pytestmark = [pytest.mark.slow, pytest.mark.timeout(1500)]  # it deploys four times
 SURGE = {"max_surge_percent": 100}
 SPARES = {"thinker": {"num_replicas": 2}, "talker": SURGE, "vocoder": SURGE}  # both ways
 

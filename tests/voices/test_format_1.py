@@ -56,7 +56,7 @@ def test_it_is_listed_and_its_clip_and_text_reach_the_talker(folder):
     stages = scripted.Stages(spec=spec, encoder=encoder, talker=talker, vocoder=vocoder)
     with serving(stages.pipeline, voice_store=folder) as server:
         assert server.http.get("/v1/audio/voices").json() == {
-            "voices": [{"id": "Tone", "name": "Tone"}],
+            "voices": [{"id": "Tone", "name": "Tone", "model": "scripted"}],
             "uploaded_voices": [METADATA],
         }
         assert len(server.say("1", "pcm", voice="Tone")) == 4800

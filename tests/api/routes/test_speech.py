@@ -137,7 +137,8 @@ def test_nothing_to_say_is_a_moment_of_silence(api, text, format):
 
 def test_voices(api):
     listed = api.http.get("/v1/audio/voices").json()
-    assert listed == {"voices": [{"id": v, "name": v} for v in VOICES], "uploaded_voices": []}
+    voices = [{"id": voice, "name": voice, "model": TTS} for voice in VOICES]
+    assert listed == {"voices": voices, "uploaded_voices": []}
     assert api.http.get("/v1/audio/models").json() == {"models": [{"id": TTS}]}
     first, second = (api.say(SENTENCES[0], voice=voice) for voice in VOICES)
     assert pitch(samples(second)[0]) < 0.8 * pitch(samples(first)[0])

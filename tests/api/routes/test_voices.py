@@ -49,7 +49,7 @@ def test_cosyvoice3_stores_lists_and_deletes_a_voice(server, cosy, tmp_path):
         made["success"] and made["voice"].items() >= {"consent": "form 17", "name": "Anna"}.items()
     )
     assert server.http.get(VOICES).json() == {
-        "voices": [{"id": "Anna", "name": "Anna"}],
+        "voices": [{"id": "Anna", "name": "Anna", "model": cosy.spec("speak").name}],
         "uploaded_voices": [made["voice"]],
     }
     audio = server.say("Hi.", **cloning(ANNA))
