@@ -1,8 +1,10 @@
 """Whisper's encoder on ONNX Runtime, for a CPU."""
 
 from collections.abc import Sequence
+from functools import partial
 
 import numpy as np
+from onnxruntime import RunOptions
 
 from omni_ray.checkpoint import Checkpoint
 from omni_ray.engines.onnx.cached_graph import CachedGraph
@@ -38,7 +40,10 @@ class OnnxWindowEncoder:
 
         graph = CachedGraph(checkpoint, "encoder", options.precision_on(runtime) == "int8", build)
         self._session = graph.open(inputs, {}, runtime.threads)
-        self._layout = frame_layouts(checkpoint, options, runtime, self._states)
+        frugal = RunOptions()  # gives back the memory of the full window that finds the sinks
+        frugal.add_run_config_entry("memory.enable_memory_arena_shrinkage", "cpu:0")
+        encode = partial(self._states, run=frugal)
+        self._layout = frame_layouts(checkpoint, options, runtime, encode)
 
     def bucket(self, audio: Array) -> int:
         return 0
@@ -50,12 +55,12 @@ class OnnxWindowEncoder:
         frames = self._layout(len(audio))
         return EncoderStates(states=self._states(audio, frames), bias=frames.bias)
 
-    def _states(self, audio: Array, frames: FrameLayout) -> Array:
+    def _states(self, audio: Array, frames: FrameLayout, run: RunOptions | None = None) -> Array:
         inputs = {
             "mel": log_mel(audio, self._bins, frames.convolved * FRAME_SAMPLES)[None],
             "sources": frames.sources,
             "positions": frames.positions,
             "bias": np.tile(frames.bias, (1, 1, len(frames.bias), 1)),
         }
-        states: Array = self._session.run(None, inputs)[0][0]
+        states: Array = self._session.run(None, inputs, run)[0][0]
         return states

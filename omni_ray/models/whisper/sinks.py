@@ -40,4 +40,4 @@ def find_sinks(encode: Encode) -> list[int]:
     noise = np.random.default_rng(0).normal(0, 0.05, SAMPLE_RATE // 2).astype(np.float32)
     states = encode(noise, layout(len(noise), sampled=False))
     norms = np.linalg.norm(states.astype(np.float32), axis=1)
-    return np.flatnonzero(norms < SINK_NORM * np.median(norms)).tolist()
+    return [int(frame) for frame in np.flatnonzero(norms < SINK_NORM * np.median(norms))]
