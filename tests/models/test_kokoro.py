@@ -8,6 +8,7 @@ import pytest
 
 from omni_ray.checkpoint import Checkpoint
 from omni_ray.config import Args, WatermarkConfig
+from omni_ray.errors import InvalidRequest
 from omni_ray.in_process import load_pipeline
 from omni_ray.messages import TalkerOptions, TextInput
 from omni_ray.models import open_models
@@ -118,7 +119,7 @@ def test_whisper_hears_the_text_when_its_word_times_say(api, spoken):
 
 def test_speech_starts_at_once_and_lies_within_its_words(spoken):
     audio = joined(spoken)
-    loud = np.flatnonzero(np.abs(audio) > 0.03) / SAMPLE_RATE
+    loud = np.flatnonzero(np.abs(audio) > 0.01) / SAMPLE_RATE  # the last "n" fades through 0.03
     assert np.abs(audio[:FRAME]).max() < 0.005
     assert loud[0] < 0.2
     words = [word for chunk in spoken for word in chunk.words or ()]
@@ -149,6 +150,12 @@ async def test_prosody_does_not_depend_on_how_the_text_arrives(kokoro):
     assert [chunk.offset for chunk in whole] == [0, whole[0].bulk.frames]
     for one, other in zip(whole, letters, strict=True):
         assert np.array_equal(one.bulk.pitch, other.bulk.pitch)
+
+
+async def test_a_script_that_the_voice_cannot_read_is_refused_at_the_start_and_then_skipped(kokoro):
+    with pytest.raises(InvalidRequest, match="'af_heart' cannot read the script"):
+        await talk(kokoro, ["你好。"])
+    assert len(await talk(kokoro, ["Hi. 你好。"])) == 1
 
 
 @pytest.mark.parametrize("speed", [0.25, 1.3, 4])

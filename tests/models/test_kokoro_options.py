@@ -1,6 +1,7 @@
 """Kokoro's files and options, and the parts of it that need no weights."""
 
 import sys
+from itertools import pairwise
 
 import numpy as np
 import pytest
@@ -15,7 +16,12 @@ from omni_ray.models import open_models
 from omni_ray.models.kokoro import g2p
 from omni_ray.models.kokoro.talker import cut_to_fit
 from omni_ray.models.kokoro.voices import MOST_TOKENS
-from omni_ray.models.kokoro.windows import LONGEST_WINDOW, SHORTEST_WINDOW, window_end
+from omni_ray.models.kokoro.windows import (
+    LONGEST_WINDOW,
+    SHORTEST_WINDOW,
+    generator_frames,
+    window_end,
+)
 from tests.kokoro import FILES, kokoro_folder
 from tests.support import TTS
 
@@ -126,3 +132,9 @@ def test_windows_cover_a_clause_and_none_is_short_or_huge(frames, offset, speed)
     assert edges[-1] == frames
     assert min(np.diff(edges)) >= min(frames, SHORTEST_WINDOW / min(speed, 1))
     assert max(np.diff(edges)) < 2 * LONGEST_WINDOW
+    for start, end in pairwise(edges):
+        run = generator_frames(start, end, frames, 0)
+        assert run[run.index(start) :][: end + 1 - start] == list(
+            range(start, min(end + 1, frames))
+        )
+        assert 0 <= min(run) <= max(run) < frames

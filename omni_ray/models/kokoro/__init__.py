@@ -15,7 +15,7 @@ from omni_ray.stages import ModelSpec, Runtime, Stage
 from omni_ray.text.voice_mix import parse_mix
 
 DEFAULT_VOICE = "af_heart"
-# The float32 graph's parts. The working memory is that of a long clause.
+# The float32 graph's parts. The working memory is an estimate for a long clause.
 TALKER_MEMORY = MemoryNeeds(weights=108 * MIB, working=256 * MIB)
 VOCODER_MEMORY = MemoryNeeds(weights=204 * MIB, working=512 * MIB)
 WHOLE_CLAUSE_MEMORY = MemoryNeeds(VOCODER_MEMORY.weights, working=1536 * MIB)

@@ -18,6 +18,7 @@ from omni_ray.models.kokoro.voices import MOST_TOKENS, VoiceStyles
 from omni_ray.payload import Array
 from omni_ray.runtime.onnx_session import open_session
 from omni_ray.stages import Runtime
+from omni_ray.text.clauses import readable
 from omni_ray.text.voice_mix import Mix, parse_mix
 
 EDGE = "$"  # the token before and after an input
@@ -60,6 +61,10 @@ class KokoroTalker(ClauseTalker):
         mix, speed = parse_mix(job.options.voice), job.options.speed
         phonemes = self._known(g2p_for(mix[0][0])(job.text))
         if not any(map(str.isalpha, phonemes.text)):
+            # Once speech has begun, a foreign phrase is skipped, to save the rest.
+            if not job.offset and any(map(str.isalpha, readable(job.text))):
+                problem = f"'{job.options.voice}' cannot read the script that the text begins in"
+                raise InvalidRequest(f"{problem}; choose a voice of the text's language", "voice")
             return None
         pieces = list(cut_to_fit(phonemes.text))
         encoded = zip(*(self._encode(piece, mix) for piece in pieces), strict=True)

@@ -16,7 +16,7 @@ from omni_ray.models.kokoro.messages import (
     ProsodyChunk,
 )
 from omni_ray.models.kokoro.voices import STYLE_SIZE
-from omni_ray.models.kokoro.windows import window_end
+from omni_ray.models.kokoro.windows import generator_frames, window_end
 from omni_ray.payload import Array
 from omni_ray.runtime.batcher import Batcher
 from omni_ray.runtime.onnx_session import open_session
@@ -24,7 +24,6 @@ from omni_ray.runtime.pacing import PlaybackClock
 from omni_ray.runtime.streams import numbered
 from omni_ray.stages import Call, Runtime, Vocoder
 
-CONTEXT = 3  # frames on each side of a window
 LATENT_RATE, HARMONICS_RATE = 2, 120  # values a frame
 FADE_IN = np.linspace(0, 1, FRAME, dtype=np.float32)
 START = KokoroVocoderResume(frames_done=0, overlap=np.zeros(0, np.float32))
@@ -94,14 +93,23 @@ class KokoroVocoder(Vocoder[ProsodyChunk]):
             clause.decoded = self._decoder.run(None, inputs)
         latent, harmonics = clause.decoded
         start, end = start + prosody.skipped, end + prosody.skipped
-        first, last = max(start - CONTEXT, 0), end + CONTEXT
+        frames = generator_frames(start, end, int(prosody.durations.sum()), prosody.skipped)
         inputs = {
-            "cut.latent": latent[..., first * LATENT_RATE : last * LATENT_RATE],
-            "cut.harmonics": harmonics[..., first * HARMONICS_RATE : last * HARMONICS_RATE + 1],
+            "cut.latent": _gather(latent, frames, LATENT_RATE),
+            "cut.harmonics": _gather(harmonics, frames, HARMONICS_RATE),
             "style": prosody.style,
         }
         audio: Array = self._generator.run(None, inputs)[0][0]
-        return audio[(start - first) * FRAME : (end + 1 - first) * FRAME]
+        return audio[frames.index(start) * FRAME :][: (end + 1 - start) * FRAME]
+
+
+def _gather(signal: Array, frames: list[int], rate: int) -> Array:
+    """These frames of a signal. An STFT has one more value, at its end, and so does the result."""
+    indices = (np.array(frames)[:, None] * rate + np.arange(rate)).ravel()
+    if signal.shape[-1] % rate:
+        indices = np.append(indices, indices[-1] + 1)
+    gathered: Array = signal.take(indices, axis=-1)
+    return gathered
 
 
 def _blank_prosody(frames: int) -> ClauseProsody:

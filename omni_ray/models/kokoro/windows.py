@@ -11,6 +11,8 @@ from omni_ray.payload import Array
 # In frames of 25 ms.
 FIRST_WINDOW, SHORTEST_WINDOW, LONGEST_WINDOW = 80, 60, 320
 SEAM_SEARCH = 8  # on each side of a window's planned end
+CONTEXT = 3  # on each side of a window
+CLOSING_SILENCE, EXCERPTS, EXCERPT = 10, 4, 4
 
 
 def window_end(energy: Array, start: int, frames_done: int, speed: float) -> int:
@@ -24,3 +26,18 @@ def window_end(energy: Array, start: int, frames_done: int, speed: float) -> int
         return frames
     first, last = start + size - SEAM_SEARCH, start + size + SEAM_SEARCH
     return first + int(np.argmin(energy[2 * first : 2 * last])) // 2  # a quiet seam is unheard
+
+
+def generator_frames(start: int, end: int, frames: int, opening: int) -> list[int]:
+    """The frames to run for a window, in order. `opening` is where the clause's first one starts.
+
+    A few from elsewhere make its statistics more like the whole's, which halves its error. The last
+    window has all of the closing silence, so it borrows speech, and the others borrow that silence.
+    """
+    own = list(range(max(start - CONTEXT, 0), min(end + CONTEXT, frames)))
+    if end < frames:
+        return own + list(range(frames - CLOSING_SILENCE, frames))
+    if start > opening:
+        firsts = np.linspace(opening, start, EXCERPTS + 2, dtype=int)[1:-1]
+        return [first + step for first in firsts for step in range(EXCERPT)] + own
+    return own
