@@ -3,6 +3,7 @@
 import unicodedata
 
 import jiwer
+import pyopenjtalk
 import pytest
 
 from omni_ray.config import Args
@@ -69,7 +70,9 @@ def server():
         yield it
 
 
-def letters(text):
+def letters(text, language):
+    if language == "ja":  # one reading has many spellings
+        text = pyopenjtalk.g2p(text, kana=True)
     return "".join(each for each in text.lower() if unicodedata.category(each)[0] in "LMN")
 
 
@@ -78,7 +81,7 @@ def test_whisper_hears_each_language(server, voice, language):
     text = " ".join(TEXTS[voice, language])
     audio = server.say(text, voice=voice)
     heard = server.hear(audio, language=language, prompt=PROMPTS.get(language, "")).text
-    errors = jiwer.cer(letters(text), letters(heard))
+    errors = jiwer.cer(letters(text, language), letters(heard, language))
     print(f"{voice}: {errors:.1%} of characters are wrong in {heard}")
     assert errors <= MOST_ERRORS.get(language, 0.05)
 
