@@ -1,6 +1,7 @@
 """Builds a chat request from items, and picks the items to evict when the context is full."""
 
 from collections.abc import Sequence
+from typing import cast
 
 from omni_ray.api.inputs.conversation import plain_call
 from omni_ray.api.realtime.conversation.items import InputAudioPart, Item
@@ -62,8 +63,7 @@ def build_reply_request(
     for message, parts in zip(messages, contents, strict=True):
         has_audio = any(part["type"] == "audio" for part in parts)
         message["content"] = parts if has_audio else "\n".join(part["text"] for part in parts)
-    conversation = Conversation(messages=messages)
-    conversation.update(settings.tools)
+    conversation = cast(Conversation, {"messages": messages, **settings.tools})
     options = ChatOptions(
         conversation=conversation,
         max_tokens=settings.fields.max_output_tokens,
