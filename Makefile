@@ -24,8 +24,8 @@ CPU_TORCH := $(shell grep ^torch== constraints.txt)+cpu
 unexport PYTHONDONTWRITEBYTECODE
 
 .PHONY: serve test test-main test-smoke test-fast lint test-install test-vllm test-device
-.PHONY: test-clients test-parity test-cluster soak test-k8s k8s
-.PHONY: accuracy bench bench-serving bench-engines gpu-check lock
+.PHONY: test-clients test-quality test-parity test-cluster soak test-k8s k8s
+.PHONY: accuracy bench bench-serving bench-engines bench-start gpu-check lock
 
 serve: $(INSTALLED)
 	@exec $(BIN)/omni-ray serve $(CONFIG)
@@ -64,6 +64,10 @@ test-device: $(DEV)
 test-clients: $(DEV) $(CLIENTS)/installed $(LLAMA)/installed
 	$(BIN)/pytest -m slow tests/e2e/test_clients.py tests/e2e/test_llama_server.py
 
+# The docs' agent on quality.yaml's real weights, which are 8 GB. Then each of Kokoro's languages.
+test-quality: $(DEV)
+	$(BIN)/pytest -m slow tests/e2e/test_quality.py tests/models/test_kokoro_languages.py
+
 # COSYVOICE_REPO and MINICPM_O_REPO name checkouts of the makers' code, for the whole chains.
 test-parity: $(DEV) $(PARITY)/installed
 	$(BIN)/pytest -m slow -s -rs tests/parity
@@ -86,6 +90,9 @@ accuracy bench: $(DEV)
 
 bench-serving bench-engines: bench-%: $(DEV)
 	$(BIN)/python -m benchmarks.$*
+
+bench-start: $(DEV)
+	$(BIN)/python -m benchmarks.start $(CONFIG)
 
 # FAMILY= names one or more; DEVICE=cpu SIZE=tiny needs no GPU; ARGS=--help lists the rest.
 # With PYTHON= on the command line, it uses that interpreter as it is, and installs nothing.

@@ -129,6 +129,17 @@ class Mortal:
                 yield message
 
 
+class Either:
+    """A thinker whose chats go to one stage, and whose other tasks go to another."""
+
+    def __init__(self, chat, otherwise):
+        self._chat, self._otherwise = chat, otherwise
+        self.health, self.check = otherwise.health, otherwise.check
+
+    def connect(self, start):
+        return (self._chat if start.request["task"] == "chat" else self._otherwise).connect(start)
+
+
 async def settle():
     """Lets every task that can run do so. Scripts use no threads or clocks."""
     for _ in range(3000):

@@ -12,6 +12,7 @@ import pytest
 from tests.api.realtime.caller import calling
 from tests.clients.llama import TOOL_TEMPLATE, llama_server
 from tests.e2e.servers import BIN, started, write_config
+from tests.order_agent import check_order_agent
 from tests.support import ASR, LLM, TTS, until
 from tests.upstream import refuses, scripted_upstream
 
@@ -228,6 +229,19 @@ def test_a_reply_is_continued_when_the_thinker_is_killed(server):
     said, rest = story_with_a_kill(server, "continued", **LONG, **usage)
     assert len(text_of(rest)) > len(said) and said not in text_of(rest)
     assert rest[-1].usage.completion_tokens == LONG["max_tokens"]
+
+
+@pytest.mark.timeout(1800)
+def test_the_order_agent_in_the_docs(tmp_path):
+    with llama_server(
+        "HuggingFaceTB/SmolLM2-1.7B-Instruct", tmp_path, template=TOOL_TEMPLATE
+    ) as url:
+        llm = {"base_url": url, "model": "smol", "extra_body": {"temperature": 0}}
+        llm["timeout_seconds"] = 300  # conda-forge's build uses no AVX
+        args = {"asr": ASR, "llm": llm, "tts": {"model": TTS, "noise_scale": 0, "noise_w": 0}}
+        path, port = write_config(tmp_path, args=args)
+        with started([BIN / "omni-ray", "serve", path], port, tmp_path) as server:
+            check_order_agent(server)
 
 
 def test_a_missing_key_stops_the_start_with_one_message(tmp_path, upstream):

@@ -3,7 +3,7 @@
 import json
 from collections.abc import Sequence
 from contextlib import suppress
-from typing import Any, TypedDict
+from typing import Any, TypedDict, cast
 
 import pydantic_core
 
@@ -12,7 +12,6 @@ from omni_ray.api.inputs.attachments import Attachment, load_media, transcribe_a
 from omni_ray.api.inputs.body import check_length
 from omni_ray.api.schemas import chat as schemas
 from omni_ray.api.schemas.chat import ChatRequest, ResponseFormat, Tool, ToolCall
-from omni_ray.api.schemas.chat import new_call_id as new_call_id
 from omni_ray.errors import InvalidRequest, TooLarge
 from omni_ray.messages import (
     ChatMessage,
@@ -47,8 +46,7 @@ async def conversation_of(
     """The conversation and its media. For a text-only model, audio is transcribed into it."""
     limits = context.service.args.limits
     tools = tool_fields(body.tools, body.tool_choice, spec, body.parallel_tool_calls)
-    conversation = Conversation(messages=[])
-    conversation.update(tools)
+    conversation = cast(Conversation, {"messages": [], **tools})
     if body.response_format.type != "text":
         conversation["json_format"] = _json_format(body.response_format)
     if body.chat_template_kwargs:

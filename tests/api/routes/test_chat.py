@@ -155,17 +155,9 @@ def echo(pipeline):
         yield {"offset": 0, "text": call.request["conversation"]}
         yield {"offset": 1, "text": "", "finish_reason": "stop", "prompt_tokens": 1}
 
-    class Either:
-        def connect(self, start):
-            chats = start.request["task"] == "chat"
-            return (stages.clients if chats else pipeline.stages)["thinker"].connect(start)
-
-        health = pipeline.stages["thinker"].health
-
-    stages = Stages(thinker=repeat)
-    with serving(
-        scripted.Pipeline(pipeline.specs, {**pipeline.stages, "thinker": Either()})
-    ) as server:
+    thinker = scripted.Either(Stages(thinker=repeat).clients["thinker"], pipeline.stages["thinker"])
+    stages = {**pipeline.stages, "thinker": thinker}
+    with serving(scripted.Pipeline(pipeline.specs, stages)) as server:
         yield lambda *args, **options: json.loads(content(server.ask(*args, **options)))["messages"]
 
 

@@ -3,13 +3,14 @@
 from collections.abc import Sequence
 
 from omni_ray.api.inputs.body import check_length
-from omni_ray.api.inputs.conversation import new_call_id, require_tools
+from omni_ray.api.inputs.conversation import require_tools
 from omni_ray.api.realtime.conversation import items
 from omni_ray.api.realtime.conversation.items import InputAudioPart, Item, ItemPart, Role
 from omni_ray.api.realtime.jobs import TranscribeRequest, TranscriptionJob
 from omni_ray.api.realtime.settings import SessionSettings
 from omni_ray.api.realtime.state import SessionState
 from omni_ray.api.realtime.wire import new_id, param_prefix
+from omni_ray.api.schemas.chat import new_call_id
 from omni_ray.api.schemas.events import ClientItem, Content
 from omni_ray.api.service import Service
 from omni_ray.errors import InvalidRequest, TooLarge

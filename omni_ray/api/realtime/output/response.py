@@ -6,7 +6,6 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from omni_ray.api.context import error_body
-from omni_ray.api.inputs.conversation import new_call_id
 from omni_ray.api.outputs.timeline import timeline
 from omni_ray.api.realtime.conversation.items import Item, ItemPart, OutputAudioPart
 from omni_ray.api.realtime.jobs import ResponseJob
@@ -14,6 +13,7 @@ from omni_ray.api.realtime.output.playhead import Playhead
 from omni_ray.api.realtime.settings import SessionSettings, format_json
 from omni_ray.api.realtime.state import SessionState
 from omni_ray.api.realtime.wire import new_id
+from omni_ray.api.schemas.chat import new_call_id
 from omni_ray.errors import OmniError
 from omni_ray.media.raw import RATES, pack
 from omni_ray.media.resample import Resampler
