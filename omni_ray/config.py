@@ -175,6 +175,7 @@ def explain(error: ValidationError, where: str, known: list[str] | None = None) 
     faults = []
     for fault in error.errors():
         problem = fault["msg"].removeprefix("Value error, ").partition(" or instance of")[0]
+        problem = problem.replace("a valid tuple", "a list")
         if fault["type"] == "extra_forbidden":
             problem = "unknown key"
             if known and len(fault["loc"]) == 1:

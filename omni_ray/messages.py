@@ -56,6 +56,7 @@ class Conversation(TypedDict):
     tools: NotRequired[list[dict[str, Any]]]  # in OpenAI's shape, with `strict` only if it is true
     must_call: NotRequired[str | bool]  # a tool's name, or True for any
     single_call: NotRequired[bool]  # the reply may call only one tool
+    barred_tools: NotRequired[list[str]]  # the names of tools that `tool_choice: none` rules out
     json_format: NotRequired[JsonFormat]
     template_kwargs: NotRequired[dict[str, Any]]  # more variables for the chat template
 

@@ -1,5 +1,7 @@
 """Constrained decoding: llguidance says which tokens a grammar allows next."""
 
+import string
+from collections import Counter
 from collections.abc import Sequence
 
 import numpy as np
@@ -10,8 +12,8 @@ from omni_ray.payload import Array
 
 # A verbose error quotes the whole grammar and the reply so far.
 LIMITS = LLParserLimits(verbose_errors=False)
-# In order, what brings JSON nearest to its end: closers, then the shortest values.
-ENDINGS = '}]",@n1'
+CLOSERS = '}]",'  # in order, what brings JSON nearest to its end
+FILLERS = "n1@-.:" + string.ascii_letters + string.digits + " _/+"  # for what must have a value
 LONGEST_ENDING = 4096  # tokens
 
 
@@ -46,17 +48,28 @@ class Constraint:
         It does not use the matcher of the engine, which may not have finished with that.
         """
         rest = Constraint(self.grammar, self._tokenizer, self._param)
-        endings = [self._tokenizer.greedy_tokenize(character)[0] for character in ENDINGS]
-        closers, letter = endings[:2], endings[ENDINGS.index("n")]
-        tokens = list(output)
+        closers, fillers = (
+            [self._tokenizer.greedy_tokenize(character)[0] for character in characters]
+            for characters in (CLOSERS, FILLERS)
+        )
+        tokens, used = list(output), Counter[int]()
         while len(tokens) < len(output) + LONGEST_ENDING:
             allowed = rest.allowed(tokens, self._tokenizer.vocab_size)
             if rest._matcher.is_accepting():
                 return tokens[len(output) :]
             # A bracket that a letter may follow is inside a string, and closes nothing.
-            useless = [it for it in closers if rest.accepts(tokens, [it, letter]) == 2]
-            useful = (it for it in endings if allowed[it] and it not in useless)
-            tokens.append(next(useful, int(allowed.argmax())))
+            useless = [it for it in closers[:2] if rest.accepts(tokens, [it, fillers[0]]) == 2]
+            if useful := [
+                it for it in closers if allowed[it] and it not in useless and not used[it]
+            ]:
+                token = useful[0]
+            else:  # taking turns finds the way out of a pattern's loop
+                possible = [it for it in fillers if allowed[it]] or [int(allowed.argmax())]
+                token = min(possible, key=used.__getitem__)
+            tokens.append(token)
+            used[token] += 1
+            if token in closers[:3]:
+                used.clear()
         return []
 
     def _follow(self, output: Sequence[int]) -> None:
@@ -68,4 +81,6 @@ class Constraint:
     def _check(self) -> None:
         if self._matcher.is_error():
             reason = self._matcher.get_error().splitlines()[0]
+            if "NoExtension" in reason:
+                reason = "nothing fits its schema"
             raise InvalidRequest(f"{self._param} cannot be enforced: {reason}", self._param)

@@ -113,6 +113,11 @@ def _open(role: Role, config: ModelConfig, where: str) -> Model:
     for family in fitting:
         if family.runs_elsewhere(config):
             return family(Checkpoint(config.model, frozenset()), config, where)
+    for family, its_role in families.items():
+        if family.runs_elsewhere(config):
+            raise ConfigError(f"{family.title} can only go under {its_role}")
+    if "://" in config.model:
+        raise ConfigError("`model` is a hub id or a folder; an LLM server's address is `base_url`")
     checkpoint = Checkpoint.locate(config.model, config.revision)
     for family in fitting:
         if family.recognises(checkpoint):

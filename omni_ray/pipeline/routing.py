@@ -260,11 +260,9 @@ def _states_of(chunk: ReplyChunk) -> Payload | None:
 
 
 def _speech_options(voice: Voice, live: bool = False) -> StageOptions:
-    talker = TalkerOptions(voice=voice.name, speed=voice.speed, words=voice.words)
+    talker = TalkerOptions(voice=voice.name, speed=voice.speed, words=voice.words, live=live)
     if voice.sample:
-        talker = replace(
-            talker, ref_text=voice.sample.text, instructions=voice.instructions, live=live
-        )
+        talker = replace(talker, ref_text=voice.sample.text, instructions=voice.instructions)
     return {"talker": talker, "vocoder": VocoderOptions(voice=voice.name)}
 
 

@@ -1,11 +1,19 @@
 """Removes the reasoning that a model writes in a think block, before its answer."""
 
+from collections.abc import Mapping
+
 # Each opening mark and its closing mark: Qwen and DeepSeek, Mistral, Gemma 4, and Seed.
 THINK_MARKS = {
     "<think>": "</think>",
     "[THINK]": "[/THINK]",
     "<|channel>": "<channel|>",
     "<seed:think>": "</seed:think>",
+}
+# Hosted models' habits, and gpt-oss's channels from a server that does not parse them.
+MORE_THINK_MARKS = THINK_MARKS | {
+    "<thinking>": "</thinking>",
+    "<thought>": "</thought>",
+    "<|channel|>analysis": "final<|message|>",
 }
 
 
@@ -21,7 +29,8 @@ class ReasoningFilter:
     `closer` is the mark that ends a block that the prompt has opened.
     """
 
-    def __init__(self, closer: str = "") -> None:
+    def __init__(self, closer: str = "", marks: Mapping[str, str] = THINK_MARKS) -> None:
+        self._marks = marks
         self._reasoned = bool(closer)
         self.answering = False
         self._closer, self._held = closer, ""
@@ -60,9 +69,9 @@ class ReasoningFilter:
         start = self._held.lstrip()
         if self._reasoned:
             self._held = start  # the space after a block belongs to the block
-        if start in THINK_MARKS:
-            self._reasoned, self._closer, self._held = True, THINK_MARKS[start], ""
-        elif not any(mark.startswith(start) for mark in THINK_MARKS):
+        if start in self._marks:
+            self._reasoned, self._closer, self._held = True, self._marks[start], ""
+        elif not any(mark.startswith(start) for mark in self._marks):
             self.answering = True
             return self.finish()
         return ""

@@ -27,6 +27,7 @@ class ReplyParser:
 
     With `tools` or `hides_calls`, neither tool markup nor a call in bare JSON is ever text, even if
     it is broken or names no tool. Nor is what follows it: the model has yet to see the result.
+    `barred` are tools that the model may know of, and may not call.
     """
 
     def __init__(
@@ -35,13 +36,17 @@ class ReplyParser:
         tools: Collection[str] = (),
         hides_calls: bool = False,
         expects: Literal["text", "json", "calls"] = "text",
+        barred: Collection[str] = (),
     ) -> None:
         self.stopped = False
         self.may_stop = True  # stop strings count
-        self.hides_calls = hides_calls or bool(tools)
+        self.hides_calls = hides_calls or bool(tools or barred)
         self.calling = expects == "calls"  # the rest of the reply is for `finish`
         self._stops = [stop for stop in stops if stop]
         self._tools, self._expects = tools, expects
+        self._names = {*tools, *barred}
+        # Some models begin their reply with a call in Python's syntax.
+        self._first_markup = tuple(f"{name}(" for name in self._names)
         self._unstopped = ""  # text that may begin a stop string
         self._held: list[str] = []  # text that may begin a call
         self._json: JsonSpan | None = None  # an object in `_held` that is still open
@@ -54,8 +59,8 @@ class ReplyParser:
             return cls(stops, tools, expects="calls")
         if "json_format" in conversation:
             return cls(stops, tools, expects="json")
-        # A model imitates earlier calls, even once it may make none.
-        return cls(stops, tools, any(each.get("tool_calls") for each in conversation["messages"]))
+        barred = conversation.get("barred_tools", ())
+        return cls(stops, tools, has_calls(conversation), barred=barred)
 
     @property
     def holding(self) -> bool:
@@ -68,7 +73,7 @@ class ReplyParser:
         """The rest of the text, and the calls."""
         held, self._held = "".join(self._held), []
         calls, text = [], ""
-        if self._json and resembles_call(held, self._tools, is_cut=True):
+        if self._json and resembles_call(held, self._names, is_cut=True):
             self.calling = True
         if self.calling:
             calls = find_calls(held, self._tools)
@@ -106,17 +111,20 @@ class ReplyParser:
             return ""
         text = "".join(self._held)
         if self._json:
-            self._json, self.calling = None, resembles_call(text, self._tools)
+            self._json, self.calling = None, resembles_call(text, self._names)
             if self.calling:
                 return ""
-        if markup := next((mark for mark in MARKUP if text.endswith(mark)), ""):
+        marks = (*MARKUP, *self._first_markup)
+        if markup := next((mark for mark in marks if text.endswith(mark)), ""):
             self.calling, start = True, len(text) - len(markup)
         elif last == "{":
             self._json, start = JsonSpan(), len(text) - 1
         else:
-            start = _start_of_prefix(text, MARKUP)
+            start = _start_of_prefix(text, marks)
         if lead_in := LEAD_IN.search(text, max(start - LONGEST_LEAD_IN, 0), start):
             start = lead_in.start()
+        if start:
+            self._first_markup = ()
         self._held = list(text[start:])
         return text[:start]
 
@@ -136,6 +144,11 @@ class ReplyParser:
             shown.append(self._unstopped[:start])
             self._unstopped = self._unstopped[start:]
         return "".join(shown)
+
+
+def has_calls(conversation: Conversation) -> bool:
+    """A model imitates earlier calls, even once it may make none."""
+    return any(message.get("tool_calls") for message in conversation["messages"])
 
 
 def _start_of_prefix(text: str, marks: Sequence[str]) -> int:

@@ -12,9 +12,11 @@ OTHER_MARKUP = (
     *(CALL_CLOSER, "<tool_calls>", "<|tool_call>", "<｜tool▁call", "<tools>", "<tool_response>"),
     *("<function=", "<function_call", "<functioncall>", "```tool_c"),
 )
-ARGUMENT_KEYS = ("arguments", "parameters")
-NAME = re.compile(r"""["'](?:name|function|tool)["']\s*:\s*["']([^"']*)(["']?)""")
+NAME_KEYS = ("name", "tool_name", "tool", "function", "action")
+ARGUMENT_KEYS = ("arguments", "parameters", "args", "input", "action_input")
+NAME = re.compile(rf"""["'](?:{"|".join(NAME_KEYS)})["']\s*:\s*["']([^"']*)(["']?)""")
 ARGUMENTS = re.compile(r"""["'](?:arguments|parameters)["']\s*:""")
+FIRST_KEY = re.compile(r"""\{\s*["']([^"']*)["']\s*:\s*(\{?)""")
 OBJECT_START = re.compile(r'\{\s*"')
 MOST_FAULTS = 64  # objects that do not parse, each of which may cost a pass over the text
 
@@ -53,6 +55,8 @@ def resembles_call(text: str, tools: Collection[str], is_cut: bool = False) -> b
     names = [(found[1], bool(found[2])) for found in NAME.finditer(text)]
     if any(name in tools for name, _ in names) or (names and ARGUMENTS.search(text)):
         return True
+    if (first := FIRST_KEY.search(text)) and first[1] in tools and first[2]:
+        return True
     if not is_cut:
         return False
     if names:
@@ -69,20 +73,37 @@ def find_calls(text: str, tools: Collection[str]) -> list[ParsedToolCall]:
             value, position = json.JSONDecoder().raw_decode(text, start.start())
             calls += _calls_in(value, tools)
         except (ValueError, RecursionError):
-            position, faults = start.end(), faults + 1
+            position, faults = _after_fault(text, start.start()), faults + 1
     return calls
 
 
+def _after_fault(text: str, start: int) -> int:
+    """Where to look next. A broken wrapper may hold a call, but a broken call's arguments not."""
+    first = FIRST_KEY.match(text, start)
+    if first and first[2] and first[1] not in ARGUMENT_KEYS:
+        return start + 1
+    span = JsonSpan()
+    return next((n for n in range(start + 1, len(text)) if not span.add(text[n])), len(text))
+
+
 def _calls_in(value: object, tools: Collection[str]) -> Iterator[ParsedToolCall]:
-    if isinstance(value, dict) and isinstance(name := value.get("name"), str):
-        # The last one counts, as it is the one that a grammar has checked.
-        arguments: object = next(
-            (value[key] for key in reversed(value) if key in ARGUMENT_KEYS), {}
-        )
-        if not isinstance(arguments, str):
-            arguments = json.dumps(arguments, ensure_ascii=False)
-        if name in tools:
-            yield ParsedToolCall(name, arguments)
-    elif isinstance(value, dict | list):  # such as OpenAI's {"function": {"name": ...}}
-        for item in value.values() if isinstance(value, dict) else value:
+    if isinstance(value, list):
+        for item in value:
             yield from _calls_in(item, tools)
+    elif isinstance(value, dict):
+        keys = [key for key in NAME_KEYS if isinstance(value.get(key), str)]
+        if key := next((key for key in keys if value[key] in tools), None):
+            yield ParsedToolCall(value[key], _arguments(value, key))
+        elif "name" not in keys:  # such as OpenAI's {"function": {"name": ...}}
+            yield from _calls_in([v for k, v in value.items() if k not in ARGUMENT_KEYS], tools)
+
+
+def _arguments(call: dict[str, object], name_key: str) -> str:
+    """Raises ValueError unless they are an object. Some models put them beside the name."""
+    beside = {key: value for key, value in call.items() if key not in (name_key, "type", "id")}
+    # The last one counts, as it is the one that a grammar has checked.
+    given = next((call[key] for key in reversed(call) if key in ARGUMENT_KEYS), beside)
+    if not isinstance(arguments := json.loads(given) if isinstance(given, str) else given, dict):
+        raise ValueError("the arguments are not an object")
+    text = json.dumps(arguments, ensure_ascii=False, allow_nan=False)
+    return text.encode(errors="backslashreplace").decode()  # half a surrogate pair stays escaped

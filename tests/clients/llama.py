@@ -19,15 +19,20 @@ PROGRAM = os.environ.get("LLAMA_SERVER", ROOT / ".venv-llama/bin/llama-server")
 Q8 = gguf.GGMLQuantizationType.Q8_0
 # llama.cpp drops the tools of a template that has no place for them, as SmolLM2's has not.
 TOOL_TEMPLATE = """\
-{%- if tools %}<|im_start|>system
-You can call these functions:
-{% for tool in tools %}{{ tool | tojson }}
-{% endfor %}To call one, answer only:
+{%- set system = messages[0].content if messages[0].role == "system" else "" %}
+{%- if system or tools %}<|im_start|>system
+{{ system }}{% if tools %}
+
+You can call these tools:
+{{ tools | map(attribute="function") | list | tojson }}
+
+If the user asks for something that a tool does, reply with only the call:
 <tool_call>
-{"name": <its name>, "arguments": <a JSON object>}
-</tool_call><|im_end|>
+{"name": "tool_name", "arguments": {"argument": "value"}}
+</tool_call>{% endif %}<|im_end|>
 {% endif %}
-{%- for message in messages %}<|im_start|>{{ message.role }}
+{%- for message in messages if message.role != "system" %}<|im_start|>
+{{- "user\\nAnswer from this result:" if message.role == "tool" else message.role }}
 {{ message.content or "" }}
 {%- for call in message.tool_calls or [] %}<tool_call>
 {"name": "{{ call.function.name }}", "arguments": {{ call.function.arguments | tojson }}}

@@ -153,8 +153,10 @@ async def test_prosody_does_not_depend_on_how_the_text_arrives(kokoro):
 
 
 async def test_a_script_that_the_voice_cannot_read_is_refused_at_the_start_and_then_skipped(kokoro):
-    with pytest.raises(InvalidRequest, match="'af_heart' cannot read the script"):
-        await talk(kokoro, ["你好。"])
+    for text in ("你好。", "مرحبا", "Привет", "שלום", "Καλημέρα", "नमस्ते"):
+        with pytest.raises(InvalidRequest, match="'af_heart' cannot read the script"):
+            await talk(kokoro, [text])
+    assert len(await talk(kokoro, ["你好。２０"], live=True)) == 1
     assert len(await talk(kokoro, ["Hi. 你好。"])) == 1
 
 

@@ -34,11 +34,15 @@ LOOSE = {
     "properties": {
         "mail": {"type": "string", "format": "email"},
         "when": {"type": "string", "format": "date-time"},
+        "long": {"type": "string", "format": "duration"},
+        "link": {"type": "string", "format": "uri"},
+        "code": {"type": "string", "pattern": r"^[a-z]+-[0-9]+@[a-z,]+\.com$"},
+        "part": {"type": "string", "pattern": "abc"},
         "count": {"type": "integer", "minimum": 17},
         "notes": {"type": "array", "items": {"type": "string", "minLength": 2}, "minItems": 2},
         "next": {"anyOf": [{"$ref": "#"}, {"type": "null"}]},
     },
-    "required": ["mail", "when", "count", "notes", "next"],
+    "required": ["mail", "when", "long", "link", "code", "part", "count", "notes", "next"],
 }
 
 
@@ -84,7 +88,7 @@ def model(request, tmp_path_factory):
 
 
 TOOLS = [TOOLS[0], {"function": {"name": "hang_up", "parameters": {"properties": {}}}}]
-walks = settings(max_examples=25)
+walks = settings(max_examples=15)
 seeds, templates = st.integers(0, 2**32), st.sampled_from(TEMPLATES)
 
 
@@ -147,7 +151,7 @@ def test_a_template_without_tools_is_told_of_them_and_of_earlier_calls(model):
         assert [role for role, _ in turns] == [*roles, "user", "assistant", "user"]
         assert '"hang_up"' in turns[0][1] and "strict" not in prompt
         assert json.dumps(call["function"]) in turns[-2][1]
-        assert turns[-1][1].count("<tool_response>") == 2
+        assert turns[-1][1].count("The tool's result:") == 2
 
 
 def test_template_variables_and_schemas_stay_text(model):

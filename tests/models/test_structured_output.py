@@ -9,6 +9,7 @@ from omni_ray.config import Args
 from omni_ray.in_process import load_pipeline
 from tests.structured import (
     QUESTION,
+    TOOLS,
     check_constraints,
     check_logprobs_and_length,
     check_resuming,
@@ -60,8 +61,21 @@ def test_a_schema_that_cannot_be_enforced_names_its_keyword(api, schema, keyword
         assert caught.value.param == param
 
 
-def test_a_tool_that_is_not_strict_is_never_refused(api):
-    parameters = {"properties": {"a": {"type": "string", "pattern": "(?=a)"}}, "required": ["a"]}
-    tool = {"function": {"name": "f", "parameters": parameters}}
-    (choice,) = api.ask("Hi", tools=[tool], tool_choice=tool, max_tokens=60).choices
-    assert isinstance(json.loads(choice.message.tool_calls[0].function.arguments), dict)
+def test_a_tool_that_is_not_strict_loses_only_what_cannot_be_enforced(api):
+    code = {"type": "string", "pattern": "(?=a)", "maxLength": 3}
+    tool = {"function": {"name": "f", "parameters": {"properties": {"a": code}, "required": ["a"]}}}
+    (choice,) = api.ask("Hi", tools=[tool], tool_choice=tool).choices
+    assert list(json.loads(choice.message.tool_calls[0].function.arguments)) == ["a"]
+
+
+@pytest.mark.parametrize("choice", ["auto", "none"])
+def test_a_tools_result_gets_an_answer(api, choice):
+    call = {"id": "1", "function": {"name": "look_up", "arguments": '{"order_id": "B123"}'}}
+    messages = [
+        {"role": "user", "content": QUESTION},
+        {"role": "assistant", "tool_calls": [call]},
+        {"role": "tool", "tool_call_id": "1", "content": "It arrives on Friday."},
+    ]
+    options = {"tools": TOOLS[1:], "tool_choice": choice, "n": 4, "seed": 10, "max_tokens": 24}
+    for each in api.openai.chat.completions.create(model="", messages=messages, **options).choices:
+        assert each.message.content or (choice == "auto" and each.message.tool_calls)

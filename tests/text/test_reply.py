@@ -42,8 +42,15 @@ DIALECTS = [
     (f"[{CALL}, {CALL}]", 2),
     (f"```json\n{json.dumps(json.loads(CALL), indent=2)}\n```\nIt is sunny.", 1),
     (f'{{"type": "function", "function": {CALL}}}', 1),
+    (CALL.replace('"name"', '"tool_name"').replace("arguments", "args"), 1),
+    (CALL.replace('"name"', '"action"').replace("arguments", "action_input"), 1),
+    (CALL.replace('"arguments": {', "")[:-1], 1),
 ]
 BROKEN = [
+    '<tool_call>{"name": "other", "arguments": {"via": {"name": "weather"}, "number": 5',
+    '{"name": "weather", "arguments": {"degrees": 1e999}}',
+    '{"name": "weather", "arguments": "Oslo"}',
+    '{"weather": {"city": "Oslo"}}',
     "<tool_call>weather(city='Oslo')</tool_call>",
     "{'name': 'weather', 'arguments': {'city': 'Oslo'}}",
     CALL.replace("weather", "invented"),
@@ -57,7 +64,7 @@ BROKEN = [
 def test_calls_in_each_dialect_are_never_text(text, calls, count):
     reply = f"{text} {calls}"
     assert read(reply, tools={"weather"}) == (text, [PARSED] * count)
-    assert read(reply, hides_calls=True) == (text, [])
+    assert read(reply, barred={"weather"}) == (text, [])
     assert read(reply, tools={"weather"}, expects="calls") == ("", [PARSED] * count)
     assert read(reply) == (reply, [])
 
@@ -66,6 +73,16 @@ def test_calls_in_each_dialect_are_never_text(text, calls, count):
 def test_a_call_that_is_cut_anywhere_is_neither_text_nor_a_call(opener):
     for end in range(1, len(CALL)):
         assert read(f"Wait. {opener}{CALL[:end]}", tools={"weather"}) == ("Wait.", [])
+
+
+def test_a_call_in_pythons_syntax_is_hidden_only_where_the_reply_begins():
+    assert read("[weather(city='Oslo')]", tools={"weather"}) == ("", [])
+    assert read("The weather(ish) is fine", tools={"weather"})[0] == "The weather(ish) is fine"
+
+
+def test_arguments_can_always_be_sent_as_utf_8():
+    _, (call,) = read(r'{"name": "weather", "arguments": {"s": "\ud83d é"}}', tools={"weather"})
+    assert json.loads(call.arguments.encode()) == {"s": "\ud83d é"}
 
 
 def test_a_stop_string_does_not_cut_a_call():

@@ -38,6 +38,7 @@ class ToolFields(TypedDict, total=False):
     tools: list[dict[str, Any]]
     must_call: str | bool
     single_call: bool
+    barred_tools: list[str]
 
 
 async def conversation_of(
@@ -77,13 +78,13 @@ async def conversation_of(
 def tool_fields(
     tools: Sequence[Tool], choice: str | Tool, spec: ModelSpec, parallel: bool = True
 ) -> ToolFields:
-    """Check `tools` and `tool_choice`. The result is empty if no tool may be called."""
+    """Check `tools` and `tool_choice`. The result has no `tools` if none may be called."""
     names = [tool.function.name for tool in tools]
     must_call = choice.function.name if isinstance(choice, Tool) else choice == "required"
     if (must_call and not names) or (isinstance(must_call, str) and must_call not in names):
         raise InvalidRequest("tool_choice asks for a tool that is not in tools", "tool_choice")
     if not names or choice == "none":
-        return {}
+        return {"barred_tools": names} if names else {}
     require_tools(spec, "tools")
     dumped = [_plain_tool(tool) for tool in tools]
     return {"tools": dumped, "must_call": must_call, "single_call": not parallel}

@@ -120,7 +120,7 @@ class SessionSettings:
             raise InvalidRequest("no served model can listen while it speaks", "duplex")
         changed = {
             "type": self.transcription_only,
-            "tools": self.tools,
+            "tools": self.tools.get("tools"),
             "max_output_tokens": self.fields.max_output_tokens,
             "audio.output.speed": self.output.speed != 1,
         }

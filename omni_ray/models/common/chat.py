@@ -24,6 +24,7 @@ from omni_ray.models.common.grammar import ReplyGrammars
 from omni_ray.models.common.prompt_builder import PromptBuilder, RenderedPrompt
 from omni_ray.models.common.reply_text import ReplyText, ReplyVocabulary
 from omni_ray.stages import Call
+from omni_ray.text.reply import has_calls
 
 # OpenAI's default of 1 makes small models ramble.
 TEMPERATURE = 0.7
@@ -76,8 +77,10 @@ class ChatGenerator:
         if emitted and emitted[-1].finish_reason:
             return
         sampling = self._sampling(options, call.seed, len(prompt.tokens))
-        if rendered.tools or "json_format" in options.conversation:
-            sampling = await asyncio.to_thread(self._constrained, sampling, options, rendered)
+        if _needs_grammar(options):
+            make = self._grammars.constraint
+            constraint = await asyncio.to_thread(make, options.conversation, rendered)
+            sampling = replace(sampling, constraint=constraint)
         reply = ReplyText(self._vocabulary, rendered, options)
         for chunk in emitted:
             reply.add(chunk.tokens)
@@ -124,15 +127,6 @@ class ChatGenerator:
             prompt_tokens=len(prompt.tokens),
         )
 
-    def _constrained(
-        self, sampling: Sampling, options: ChatOptions, rendered: RenderedPrompt
-    ) -> Sampling:
-        if options.ignore_eos or options.min_tokens:
-            param = "ignore_eos" if options.ignore_eos else "min_tokens"
-            raise InvalidRequest(f"{param} cannot go with tools or JSON, which must end", param)
-        constraint = self._grammars.constraint(options.conversation, rendered)
-        return replace(sampling, constraint=constraint)
-
     def _scored(self, token: int, scores: TokenScores) -> SampledLogprob:
         def spelt(token: int) -> bytes:
             return self._grammars.tokens.decode_bytes([token])
@@ -160,6 +154,17 @@ class ChatGenerator:
             logprobs=None if options.logprobs is None else LogprobRecorder(options.logprobs),
             **{**self._defaults, **(options.sampling or {})},
         )
+
+
+def _needs_grammar(options: ChatOptions) -> bool:
+    conversation = options.conversation
+    is_structured = bool(conversation.get("tools")) or "json_format" in conversation
+    if not (options.ignore_eos or options.min_tokens):
+        return is_structured or has_calls(conversation)
+    if is_structured:
+        param = "ignore_eos" if options.ignore_eos else "min_tokens"
+        raise InvalidRequest(f"{param} cannot go with tools or JSON, which must end", param)
+    return False
 
 
 def _flatten(tokens: list[int | list[int] | None]) -> frozenset[int]:

@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Collection, Mapping
+from contextlib import suppress
 from functools import cached_property
 from typing import Any
 
@@ -11,10 +12,10 @@ from tokenizers import Tokenizer
 from omni_ray.engines.constraint import Constraint
 from omni_ray.errors import InvalidRequest
 from omni_ray.messages import Conversation
-from omni_ray.models.common.json_schema import ANY_OBJECT, schema_rule
+from omni_ray.models.common.json_schema import ANY_OBJECT, schema_rule, without_patterns
 from omni_ray.models.common.prompt_builder import RenderedPrompt
 from omni_ray.text.reasoning import THINK_MARKS
-from omni_ray.text.tool_calls import CALL_CLOSER, CALL_OPENERS
+from omni_ray.text.tool_calls import CALL_CLOSER, CALL_OPENERS, NAME_KEYS
 
 MOST_CALLS = 16  # in one reply; a small model would repeat a call for ever
 ANYTHING = "/(?s:.*)/"
@@ -33,11 +34,9 @@ class ReplyGrammars:
         """llguidance's view of the tokenizer. It takes up to a second, so it waits for a use."""
         return LLTokenizer(self._tokenizer.to_str(), self._vocabulary, self._stop_tokens)
 
-    def constraint(self, conversation: Conversation, rendered: RenderedPrompt) -> Constraint | None:
-        """None for a reply that is plain text."""
+    def constraint(self, conversation: Conversation, rendered: RenderedPrompt) -> Constraint:
+        """Without tools or JSON, the reply is any text that does not begin as markup does."""
         tools, json_format = conversation.get("tools") or [], conversation.get("json_format")
-        if not tools and json_format is None:
-            return None
         must_call = conversation.get("must_call")
         names = [tool["function"]["name"] for tool in tools]
         rules: Rules = {"GAP": r"/\s{1,2}/", "TEXT": "/(?s:.+)/"}
@@ -54,8 +53,10 @@ class ReplyGrammars:
             rules["reply"] = "named_call more_calls"
         elif json_format is not None:
             rules["reply"] = "answer | (opener list_start)? call more_calls" if tools else "answer"
-        else:
+        elif tools:
             rules |= self._text_or_calls(names)
+        else:
+            rules["reply"] = r"/\s{0,2}[^<\s](?s:.*)/"
         rules |= self._thinking(rendered)
         # Named here, since vLLM knows only one of a model's stop tokens.
         stops = " | ".join(f"<[{token}]>" for token in self._stop_tokens)
@@ -89,7 +90,7 @@ class ReplyGrammars:
             rules |= self._up_to(f"opened_{number}", opener)
             replies.append(f"opened_{number} list_start call more_calls")
         for number, name in enumerate(names):
-            key = r'/"name"\s*:\s*/'
+            key = rf'/"({"|".join(NAME_KEYS)})"\s*:\s*/'
             rules[f"bare_{number}[lazy]"] = f"{ANYTHING} {key} {_literal(json.dumps(name))}"
             replies.append(f'bare_{number} "," arguments_{number} more_calls')
         return rules | {"reply": " | ".join(replies)}
@@ -125,11 +126,13 @@ def _arguments_rule(function: Mapping[str, Any], param: str) -> str:
     if schema.get("properties") == {}:  # a tool that takes nothing
         schema = {"additionalProperties": False} | schema
     if function.get("strict"):
+        if schema["type"] != "object":
+            raise InvalidRequest(f"the `type` of {param} must be object", param)
         return schema_rule(schema, param)
-    try:
-        return schema_rule(schema, param, lenient=True)
-    except InvalidRequest:
-        return schema_rule(ANY_OBJECT, param)
+    for attempt in (schema, without_patterns(schema)):
+        with suppress(InvalidRequest):
+            return schema_rule(attempt | ANY_OBJECT, param, lenient=True)
+    return schema_rule(ANY_OBJECT, param)
 
 
 def _literal(text: str) -> str:

@@ -41,6 +41,15 @@ def schema_rule(schema: Mapping[str, Any], param: str, lenient: bool = False) ->
     return rule
 
 
+def without_patterns(schema: Mapping[str, Any]) -> dict[str, Any]:
+    """A `pattern` that llguidance cannot compile fails its whole schema, even if `lenient`."""
+
+    def kept(node: dict[str, Any]) -> dict[str, Any]:
+        return {k: v for k, v in node.items() if not (k == "pattern" and isinstance(v, str))}
+
+    return dict(json.loads(json.dumps(schema), object_hook=kept))
+
+
 def _reason(problem: str) -> str:
     """llguidance's message, without its place in our grammar."""
     reason = problem.splitlines()[0].rpartition("JSON schema: ")[2][:500]

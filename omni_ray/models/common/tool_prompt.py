@@ -1,6 +1,6 @@
 """Writes into the messages what a chat template has no place for: tools, calls and JSON formats.
 
-The markup is the Hermes dialect, which more open models have seen than any other.
+A call's markup is the Hermes dialect, which more open models have seen than any other.
 """
 
 import json
@@ -13,6 +13,7 @@ from omni_ray.text.tool_calls import CALL_CLOSER, CALL_OPENERS
 
 OPENER = CALL_OPENERS[0]
 EXAMPLE = {"name": "tool_name", "arguments": {"argument": "value"}}
+RESULT = "The tool's result:"
 # Without it, a small model repeats its call, or says that it cannot look things up.
 AFTER_RESULTS = "Now answer from this result in plain words, unless you need another tool."
 
@@ -63,12 +64,10 @@ def with_calls_as_text(messages: Sequence[ChatMessage]) -> list[ChatMessage]:
 
 
 def _results_turn(results: Iterable[ChatMessage]) -> ChatMessage:
-    lines = [
-        it for each in results for it in ("<tool_response>", each["content"], "</tool_response>")
-    ]
-    return _joined(
-        *(ChatMessage(role="user", content=it) for it in [*lines, AFTER_RESULTS]), gap="\n"
-    )
+    """In plain words, since a small model would copy any tags into its answer."""
+    lines = [line for result in results for line in (RESULT, result["content"])]
+    turns = (ChatMessage(role="user", content=line) for line in [*lines, AFTER_RESULTS])
+    return _joined(*turns, gap="\n")
 
 
 def _with_calls_text(message: ChatMessage) -> ChatMessage:

@@ -61,8 +61,8 @@ class KokoroTalker(ClauseTalker):
         mix, speed = parse_mix(job.options.voice), job.options.speed
         phonemes = self._known(g2p_for(mix[0][0])(job.text))
         if not any(map(str.isalpha, phonemes.text)):
-            # Once speech has begun, a foreign phrase is skipped, to save the rest.
-            if not job.offset and any(map(str.isalpha, readable(job.text))):
+            # Once speech has begun, or in an LLM's reply, a foreign phrase is skipped.
+            if not (job.offset or job.options.live) and any(map(str.isalpha, readable(job.text))):
                 problem = f"'{job.options.voice}' cannot read the script that the text begins in"
                 raise InvalidRequest(f"{problem}; choose a voice of the text's language", "voice")
             return None

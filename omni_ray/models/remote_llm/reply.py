@@ -17,7 +17,7 @@ from omni_ray.models.remote_llm.options import RemoteOptions
 from omni_ray.models.remote_llm.resume import ContinuationFilter, ReplayFilter, reply_lost
 from omni_ray.models.remote_llm.secret import MASK, ApiKey, KeyFilter
 from omni_ray.models.remote_llm.tool_calls import CallAssembler, is_json_object
-from omni_ray.text.reasoning import ReasoningFilter
+from omni_ray.text.reasoning import MORE_THINK_MARKS, ReasoningFilter
 from omni_ray.text.reply import ParsedToolCall, ReplyParser
 
 LONGEST_REPLY = 1_000_000  # characters, with one more for each delta and log probability
@@ -45,7 +45,8 @@ class RemoteReply:
         self.continues = may_continue and bool(self.said.strip())
         self.tokens = self._earlier_tokens = self._offset if self.continues else 0
         self._continuation = ContinuationFilter(self.said) if self.continues else None
-        self._reasoning = ReasoningFilter("" if self.continues else remote.reasoning_end or "")
+        closer = "" if self.continues else remote.reasoning_end or ""
+        self._reasoning = ReasoningFilter(closer, MORE_THINK_MARKS)
         self._key = KeyFilter(key)
         self._parser = ReplyParser.of(conversation, options.stop)
         self._replay = ReplayFilter(self.said)
@@ -179,6 +180,8 @@ class RemoteReply:
             return
         if conversation.get("must_call"):
             raise UpstreamBadReply("the remote LLM called no tool, though tool_choice needs one")
+        if self._parser.calling and not self._answer:  # or the caller would get silence
+            raise UpstreamBadReply("the remote LLM wrote only a tool call that cannot be made")
         if "json_format" in conversation and not (options.stop or _is_json("".join(self._answer))):
             raise UpstreamBadReply("the remote LLM's reply is not the JSON that was asked for")
 

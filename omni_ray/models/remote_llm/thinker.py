@@ -58,7 +58,7 @@ class RemoteThinker(Thinker):
                 sent_at = time.monotonic()
                 yield reply.next_chunk()
                 await asyncio.wait([reading], timeout=BUNDLE_SECONDS)
-            if reading.exception() and reply.has_text:
+            if reply.has_text:  # it goes out, even if the reply then fails
                 yield reply.next_chunk()
             await reading
         finally:

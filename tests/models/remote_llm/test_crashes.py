@@ -137,6 +137,7 @@ def tokens_of(chunks):
 @settings(max_examples=150)
 @given(WORDS, WORDS, WORDS, st.integers(0, 24))
 def test_a_replay_gives_exactly_the_second_reply_or_stops(shared, first, second, lifetime):
+    shared = [SAID, *shared]  # a reply of nothing but a broken call is an error
     emitted = attempt([], shared + first, dies_after=lifetime)
     said, expected = text_of(emitted), attempt([], shared + second)
     if text_of(expected).startswith(said):
@@ -152,7 +153,7 @@ def test_a_replay_gives_exactly_the_second_reply_or_stops(shared, first, second,
 @settings(max_examples=100)
 @given(WORDS, st.lists(st.integers(0, 12), max_size=3))
 def test_replays_repeat_no_log_probability(words, lifetimes):
-    emitted = []
+    words, emitted = [SAID, *words], []
     for lifetime in [*lifetimes, None]:
         attempt(emitted, words, dies_after=lifetime)
     assert tokens_of(emitted) == tokens_of(attempt([], words))

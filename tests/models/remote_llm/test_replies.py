@@ -237,3 +237,38 @@ def test_realtime_evicts_turns_until_the_upstream_accepts(server, upstream):
             assert (reply.text, reply.done["status"]) == ("Yes.", "completed")
     assert [len(body["messages"]) for body in upstream.requests] == [2, 4, 6, 2]
     assert (reply.done["usage"]["input_tokens"], reply.done["usage"]["output_tokens"]) == (11, 7)
+
+
+def test_a_call_that_cannot_be_read_is_an_error_and_not_silence(server, upstream):
+    upstream.script(says('<function=look_up>{"order": "A1"}</function>'))
+    body = {"messages": [{"role": "user", "content": "Hi"}], "tools": TOOLS}
+    response = server.http.post("/v1/chat/completions", json=body)
+    assert response.json()["error"]["code"] == "upstream_bad_reply"
+
+
+@pytest.mark.parametrize(
+    "reasoning",
+    ["<thinking>a</thinking>", "<|channel|>analysis<|message|>a<|channel|>final<|message|>"],
+)
+def test_hosted_models_think_blocks_are_hidden(server, upstream, reasoning):
+    upstream.script(says(f"{reasoning}Hello"))
+    assert server.ask("Hi").choices[0].message.content == "Hello"
+
+
+def test_each_call_is_followed_by_its_result_though_the_caller_cuts_in(server, upstream):
+    upstream.script(calls("look_up", order="A1"), says("Wait."), says("It has shipped."))
+    with calling(server) as call:
+        call.update(tools=[{"type": "function", **TOOLS[0]["function"]}], instructions="")
+        call.ask("Where is A1?")
+        (item,) = call.reply().done["output"]
+        call.ask("Hello?")
+        call.reply()
+        result = {"type": "function_call_output", "call_id": item["call_id"], "output": "Shipped"}
+        call.sdk.conversation.item.create(item=result)
+        call.sdk.response.create()
+        call.reply()
+    waiting, answered = (request["messages"] for request in upstream.requests[1:])
+    assert [message["role"] for message in waiting] == ["user", "assistant", "tool", "user"]
+    assert [message["role"] for message in answered] == ["user", "assistant", "tool"]
+    assert answered[1]["tool_calls"][0]["id"] == answered[2]["tool_call_id"]
+    assert answered[2]["content"] == "Shipped"

@@ -15,6 +15,7 @@ from omni_ray.messages import ChatMessage, ChatOptions, ContentPart, Conversatio
 KEPT_SHARE, MOST_KEPT = 0.5, 0.8
 LETTERS_A_SECOND, LETTERS_A_MESSAGE = 50, 20  # that cost as many tokens
 SHORT = 100  # letters; if no more than this overflows, the context is at fault
+NO_RESULT_YET = "The result has not come yet."
 
 
 def build_reply_request(
@@ -27,7 +28,8 @@ def build_reply_request(
     messages: list[ChatMessage] = []
     contents: list[list[ContentPart]] = []  # of each message
     clips: list[bytes] = []
-    call_ids: set[str] = set()
+    calls = {item.call_id: item for item in items if item.role == "function_call"}
+    results = {item.call_id: item for item in items if item.role == "function_call_output"}
 
     def add(role: str, *parts: ContentPart) -> ChatMessage:
         # Barge-in leaves two turns of one role together, which many templates refuse.
@@ -37,18 +39,21 @@ def build_reply_request(
         contents[-1] += parts
         return messages[-1]
 
+    def add_call(item: Item, result: str) -> None:
+        # Hosted APIs refuse a call that its result does not follow, as when the caller cuts in.
+        function = FunctionCall(name=item.name, arguments=item.current_text)
+        add("assistant")["tool_calls"] = [plain_call(ToolCall(id=item.call_id, function=function))]
+        add("tool", ContentPart(type="text", text=result))["tool_call_id"] = item.call_id
+
     if settings.fields.instructions:
         add("system", ContentPart(type="text", text=settings.fields.instructions))
     for item in items:
         if item.role == "function_call":
-            call_ids.add(item.call_id)
-            function = FunctionCall(name=item.name, arguments=item.current_text)
-            call = plain_call(ToolCall(id=item.call_id, function=function))
-            add("assistant").setdefault("tool_calls", []).append(call)
+            if item.call_id not in results:
+                add_call(item, NO_RESULT_YET)
         elif item.role == "function_call_output":
-            if item.call_id in call_ids:
-                output = add("tool", ContentPart(type="text", text=item.current_text))
-                output["tool_call_id"] = item.call_id
+            if item.call_id in calls and item is results[item.call_id]:
+                add_call(calls[item.call_id], item.current_text)
         else:
             for part in item.parts:
                 if isinstance(part, InputAudioPart) and multimodal and part.clip:

@@ -1,13 +1,13 @@
 """The languages that espeak-ng reads, with its IPA respelt in Kokoro's phoneme set."""
 
 import re
+import unicodedata
 from collections.abc import Mapping
 
 from piper import PhonemeType, PiperConfig, PiperVoice
 
 from omni_ray.models.common.word_spans import word_spans
 from omni_ray.models.kokoro.g2p.base import Phonemes, WordSpan, with_marks
-from omni_ray.text.scripts import UNSPACED_RANGES
 from omni_ray.text.spoken import spoken_words
 
 # Kokoro has one token for each diphthong and affricate. Keys are patterns, applied in order.
@@ -64,8 +64,10 @@ RESPELLINGS: dict[str, Mapping[str, str]] = {  # by espeak's voice
 DROPPED_MARKS = re.compile(
     r'((?:\.{2,}|[—…()“”«»।॥"]|(?<!\d)–|(?<=\D\s)-+(?=\s))(?: ?[.,;:!?](?!\d))*)'
 )
-# Espeak would say "Chinese letter" for each of these.
-UNREADABLE = re.compile(f"[{UNSPACED_RANGES}]+")
+# Espeak would name each letter of another script. Single Greek letters it reads as people do.
+SCRIPTS = {"hi": "DEVANAGARI"}  # that a voice reads beside Latin
+ANY_SCRIPT = ("COMBINING", "GREEK", "MICRO", "OHM", "FEMININE ORDINAL", "MASCULINE ORDINAL")
+GREEK_WORD = re.compile("[\u0370-\u03ff\u1f00-\u1fff]{3,}")
 
 
 class EspeakG2P:
@@ -76,6 +78,7 @@ class EspeakG2P:
 
     def __init__(self, espeak_voice: str) -> None:
         self._english = espeak_voice.startswith("en")
+        self._scripts = ("LATIN", SCRIPTS.get(espeak_voice, "LATIN"))
         self._respellings = RESPELLINGS[espeak_voice]
         config = PiperConfig(
             num_symbols=0,
@@ -96,7 +99,7 @@ class EspeakG2P:
 
     def read(self, text: str) -> str:
         phonemes = ""
-        for number, part in enumerate(DROPPED_MARKS.split(UNREADABLE.sub(" ", text))):
+        for number, part in enumerate(DROPPED_MARKS.split(self._readable(text))):
             if number % 2 == 0:
                 phonemes += self._respelt(part)
             elif part.startswith('"') and phonemes.count("“") == phonemes.count("”"):
@@ -104,6 +107,17 @@ class EspeakG2P:
             else:
                 phonemes = with_marks(phonemes, part.replace('"', "”").replace("-", "—"))
         return phonemes.strip()
+
+    def _readable(self, text: str) -> str:
+        def kept(character: str) -> str:
+            name = unicodedata.name(character, "")
+            if name.startswith("FULLWIDTH"):
+                return unicodedata.normalize("NFKC", character)
+            is_letter = unicodedata.category(character) in ("Lu", "Ll", "Lo", "Mn", "Mc")
+            is_own = name.startswith((*self._scripts, *ANY_SCRIPT))
+            return " " if is_letter and not is_own else character
+
+        return "".join(map(kept, GREEK_WORD.sub(" ", text)))
 
     def _respelt(self, text: str) -> str:
         """Its phonemes, with a space after each word."""
