@@ -31,9 +31,13 @@ If the user asks for something that a tool does, reply with only the call:
 {"name": "tool_name", "arguments": {"argument": "value"}}
 </tool_call>{% endif %}<|im_end|>
 {% endif %}
-{%- for message in messages if message.role != "system" %}<|im_start|>
-{{- "user\\nAnswer from this result:" if message.role == "tool" else message.role }}
+{%- for message in messages if message.role != "system" %}
+{%- if message.role == "tool" %}<|im_start|>user
+The tool's result: {{ message.content }}
+Tell me what it says, in plain words.
+{%- else %}<|im_start|>{{ message.role }}
 {{ message.content or "" }}
+{%- endif %}
 {%- for call in message.tool_calls or [] %}<tool_call>
 {"name": "{{ call.function.name }}", "arguments": {{ call.function.arguments | tojson }}}
 </tool_call>
