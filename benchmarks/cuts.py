@@ -51,7 +51,8 @@ def short_cuts(recordings: Sequence[Clip], count: int, half: int) -> list[Clip]:
 
 def asr_pipeline(**options: str) -> Pipeline:
     """On one thread, so that CPU time includes no spin waits."""
-    return load_pipeline(Args.model_validate({"asr": {**options, "threads": 1}}))
+    limits = {"stage_seconds": 3600}  # a busy machine takes minutes over a large model's window
+    return load_pipeline(Args.model_validate({"asr": {**options, "threads": 1}, "limits": limits}))
 
 
 async def transcribed(pipeline: Pipeline, audio: Array, words: bool = False) -> TranscriptChunk:

@@ -141,6 +141,7 @@ def _running(notes: list[str]) -> bool:
 def _stop() -> None:
     for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
         signal.signal(number, signal.SIG_IGN)
+    logging.disable()  # or Ray's reports of the actors that we end could follow our own message
     started = psutil.Process().children(recursive=True)
     with redirect_stdout(io.StringIO()), redirect_stderr(io.StringIO()):
         ray.shutdown()
