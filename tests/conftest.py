@@ -11,6 +11,7 @@ from omni_ray.config import Args
 from omni_ray.in_process import load_pipeline
 from tests.support import ASR, LLM, THREADS, TTS, VOICES, Recorder, serving
 
+pytest.register_assert_rewrite("tests.structured", "tests.order_agent")
 pytest_plugins = ["tests.scheduling"]
 
 # Idle OpenMP threads would spin on cores that other tests need. Torch reads this on import.

@@ -58,7 +58,9 @@ def check_logprobs_and_length(server):
     greedy, forced = first(), first(temperature=2, logit_bias={"20": 100})
     top = [each.logprob for each in greedy.top_logprobs]
     np.testing.assert_allclose([each.logprob for each in forced.top_logprobs], top, atol=1e-3)
-    assert forced.logprob < greedy.logprob == top[0] and np.exp(top).sum() < 1.0001
+    # MiniCPM-o's random weights favour a token that its chat bans.
+    best = next(each for each in greedy.top_logprobs if not each.token.startswith("<|chunk_"))
+    assert forced.logprob < greedy.logprob == best.logprob and np.exp(top).sum() < 1.0001
     for extra in ({"ignore_eos": True}, {"min_tokens": 20}):
         assert server.ask("Hi", max_tokens=20, extra_body=extra).usage.completion_tokens == 20
 

@@ -52,7 +52,7 @@ async def test_a_stage_gets_only_what_it_needs():
     await collect(stages.pipeline.chat(Job(), {"conversation": "private"}, VOICE))
     common = {"task", "model", "generation", "seed", "turn"}
     assert set(stages["thinker"].calls[0].request) == common | {"conversation"}
-    assert set(stages["talker"].calls[0].request) == common | {"voice", "speed", "words"}
+    assert set(stages["talker"].calls[0].request) == common | {"voice", "speed", "words", "live"}
     assert set(stages["vocoder"].calls[0].request) == common | {"voice"}
     assert not stages["encoder"].calls
 
