@@ -6,6 +6,7 @@ import jsonschema
 import numpy as np
 
 from omni_ray.messages import ChatOptions, SamplingOptions
+from omni_ray.models.minicpm_o.prompts import DUPLEX_ONLY
 from omni_ray.pipeline import Job, Pipeline
 from tests.scripted import Mortal, collect
 
@@ -58,8 +59,8 @@ def check_logprobs_and_length(server):
     greedy, forced = first(), first(temperature=2, logit_bias={"20": 100})
     top = [each.logprob for each in greedy.top_logprobs]
     np.testing.assert_allclose([each.logprob for each in forced.top_logprobs], top, atol=1e-3)
-    # MiniCPM-o's random weights favour a token that its chat bans.
-    best = next(each for each in greedy.top_logprobs if not each.token.startswith("<|chunk_"))
+    # MiniCPM-o's random weights favour tokens that its chat bans.
+    best = next(each for each in greedy.top_logprobs if each.token not in DUPLEX_ONLY)
     assert forced.logprob < greedy.logprob == best.logprob and np.exp(top).sum() < 1.0001
     for extra in ({"ignore_eos": True}, {"min_tokens": 20}):
         assert server.ask("Hi", max_tokens=20, extra_body=extra).usage.completion_tokens == 20
