@@ -23,6 +23,7 @@ T = TypeVar("T")
 Stream = AsyncGenerator[T, None]
 Chunks = Stream[Payload]
 REPLY_SHARE = 4  # `ChatOptions.leave_room` keeps a quarter of the context free
+LEAST_LOGPROB = -9999.0  # OpenAI's stand-in for minus infinity, which JSON lacks
 
 
 # A conversation, in the dicts that a Hugging Face chat template takes.
@@ -59,6 +60,11 @@ class Conversation(TypedDict):
     barred_tools: NotRequired[list[str]]  # the names of tools that `tool_choice: none` rules out
     json_format: NotRequired[JsonFormat]
     template_kwargs: NotRequired[dict[str, Any]]  # more variables for the chat template
+
+
+def tool_names(conversation: Conversation) -> list[str]:
+    """The tools that a reply may call, in the request's order."""
+    return [tool["function"]["name"] for tool in conversation.get("tools") or ()]
 
 
 # Options: what one stage is told about a request, once.

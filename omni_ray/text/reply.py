@@ -4,7 +4,7 @@ import re
 from collections.abc import Collection, Sequence
 from typing import Literal
 
-from omni_ray.messages import Conversation
+from omni_ray.messages import Conversation, tool_names
 from omni_ray.text.tool_calls import (
     ARGUMENT_KEYS,
     OTHER_MARKUP,
@@ -54,7 +54,7 @@ class ReplyParser:
     @classmethod
     def of(cls, conversation: Conversation, stops: Sequence[str] = ()) -> "ReplyParser":
         """The parser of a reply to this conversation."""
-        tools = {tool["function"]["name"] for tool in conversation.get("tools") or ()}
+        tools = set(tool_names(conversation))
         if conversation.get("must_call"):
             return cls(stops, tools, expects="calls")
         if "json_format" in conversation:

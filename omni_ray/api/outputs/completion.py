@@ -17,11 +17,17 @@ from omni_ray.api.outputs.streaming import Events
 from omni_ray.api.schemas import chat as schemas
 from omni_ray.api.schemas.chat import ChatCompletion, ChatRequest, Reply, ReplyAudio, Usage
 from omni_ray.media.encode import FormatName
-from omni_ray.messages import AudioChunk, ReplyChunk, SampledLogprob, Stream, TokenLogprob
+from omni_ray.messages import (
+    LEAST_LOGPROB,
+    AudioChunk,
+    ReplyChunk,
+    SampledLogprob,
+    Stream,
+    TokenLogprob,
+)
 from omni_ray.runtime.streams import merge
 
 AUDIO_ID_SECONDS = 7 * 24 * 3600
-LEAST_LOGPROB = -9999.0  # OpenAI's stand-in for minus infinity, which JSON lacks
 ReplyStream = Stream[ReplyChunk | AudioChunk]
 
 

@@ -112,7 +112,7 @@ class ChatGenerator:
                     yield chunk_from(offset, reply.add(tokens), shown)
                     if reply.parser.stopped:
                         break
-        shown, generated = reply.shown, len(reply.tokens)
+        shown = reply.shown
         stopped = reply.parser.stopped or reply.tokens[-1] in sampling.stop_tokens
         ending: list[int] = []
         # A tool call is never completed like this, as it would be run with made-up arguments.
@@ -121,7 +121,7 @@ class ChatGenerator:
         rest, calls = reply.finish(ending)
         invocations = [ToolInvocation(name=it.name, arguments=it.arguments) for it in calls]
         yield replace(
-            chunk_from(generated, rest, shown),
+            chunk_from(len(reply.tokens), rest, shown),
             tool_calls=invocations or None,
             finish_reason="tool_calls" if calls else "stop" if stopped else "length",
             prompt_tokens=len(prompt.tokens),

@@ -11,7 +11,7 @@ from tokenizers import Tokenizer
 
 from omni_ray.engines.constraint import Constraint
 from omni_ray.errors import InvalidRequest
-from omni_ray.messages import Conversation
+from omni_ray.messages import Conversation, tool_names
 from omni_ray.models.common.json_schema import ANY_OBJECT, schema_rule, without_patterns
 from omni_ray.models.common.prompt_builder import RenderedPrompt
 from omni_ray.text.reasoning import THINK_MARKS
@@ -38,7 +38,7 @@ class ReplyGrammars:
         """Without tools or JSON, the reply is any text that does not begin as markup does."""
         tools, json_format = conversation.get("tools") or [], conversation.get("json_format")
         must_call = conversation.get("must_call")
-        names = [tool["function"]["name"] for tool in tools]
+        names = tool_names(conversation)
         rules: Rules = {"GAP": r"/\s{1,2}/", "TEXT": "/(?s:.+)/"}
         if tools:
             only_one = conversation.get("single_call") or isinstance(must_call, str)

@@ -11,7 +11,7 @@ from transformers.utils.chat_template_utils import render_jinja_template
 
 from omni_ray.checkpoint import Checkpoint
 from omni_ray.errors import ConfigError, InvalidRequest
-from omni_ray.messages import ChatMessage, Conversation
+from omni_ray.messages import ChatMessage, Conversation, tool_names
 from omni_ray.models.common import tool_prompt
 from omni_ray.models.common.templates import reads_variable
 from omni_ray.text.reasoning import unclosed_block
@@ -67,7 +67,7 @@ class PromptBuilder:
         So does one in JSON, unless the request turns thinking on.
         """
         values: Any = json.loads(conversation) if isinstance(conversation, str) else conversation
-        tools = frozenset(tool["function"]["name"] for tool in values.get("tools") or ())
+        tools = frozenset(tool_names(values))
         template = self._templates.get("tool_use" if tools else "default")
         template = template or self._templates["default"]
         variables = values.get("template_kwargs", {})

@@ -5,9 +5,8 @@ from typing import Annotated, Any
 
 from pydantic import AliasChoices, BaseModel, Field, field_validator, model_validator
 
-from omni_ray.messages import SampledLogprob, TokenLogprob
+from omni_ray.messages import LEAST_LOGPROB, SampledLogprob, TokenLogprob
 
-LEAST_LOGPROB = -9999.0  # OpenAI's value for an impossible token, as JSON has no infinity
 Tokens = Annotated[int, Field(ge=0)]
 
 

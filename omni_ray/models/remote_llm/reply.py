@@ -11,6 +11,7 @@ from omni_ray.messages import (
     ReplyChunk,
     SampledLogprob,
     ToolInvocation,
+    tool_names,
 )
 from omni_ray.models.remote_llm.events import UpstreamChoice, UpstreamEvent, UpstreamUsage
 from omni_ray.models.remote_llm.options import RemoteOptions
@@ -153,7 +154,7 @@ class RemoteReply:
     ) -> list[ToolInvocation]:
         """The calls that the upstream streamed, or else those that it left in the text."""
         conversation = self._options.conversation
-        names = {tool["function"]["name"] for tool in conversation.get("tools") or ()}
+        names = set(tool_names(conversation))
         if isinstance(named := conversation.get("must_call"), str):
             names = {named}
         found = [(call.name, call.arguments) for call in self._calls.calls or written]
