@@ -18,6 +18,7 @@ from pydantic import (
 from omni_ray.errors import ConfigError
 
 Role = Literal["asr", "llm", "tts", "omni"]
+BargeIn = Literal["words", "voice"]  # what it takes to interrupt a Realtime answer
 Name = Annotated[str, StringConstraints(strip_whitespace=True, min_length=1)]
 # Strict, or YAML's `yes` would pass for 1.
 Count = Annotated[int, Field(gt=0, strict=True)]
@@ -123,6 +124,8 @@ class Args(Settings):
     omni: ModelConfig | None = None
     watermark: WatermarkConfig | None = None
     voice_store: Name | None = None
+    barge_in: BargeIn = "words"
+    captions: Annotated[bool, Field(strict=True)] = True
     limits: Limits = Limits()
     cors_origins: tuple[Name, ...] = ()
     media_hosts: tuple[Annotated[str, StringConstraints(pattern=r"^[^/\s*@]+$")], ...] = ()

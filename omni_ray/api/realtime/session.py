@@ -25,7 +25,7 @@ from omni_ray.errors import InvalidRequest, OmniError
 # The settings that one response may have for itself.
 OVERRIDES = (
     *("model", "instructions", "output_modalities", "audio", "max_output_tokens"),
-    *("tools", "tool_choice", "parallel_tool_calls"),
+    *("tools", "tool_choice", "parallel_tool_calls", "read_aloud"),
 )
 
 

@@ -6,6 +6,7 @@ from pydantic import BaseModel, Field
 
 from omni_ray.api.schemas import Fields, ModelName, Short, VoiceName, shorthand
 from omni_ray.api.schemas.chat import Function, Tokens, ToolName
+from omni_ray.config import BargeIn
 from omni_ray.media.raw import RawFormat
 
 Milliseconds = Annotated[int, Field(ge=0, le=10_000)]
@@ -26,6 +27,7 @@ class TurnDetection(Fields):
     interrupt_response: bool = True
     eagerness: Literal["low", "medium", "high", "auto"] | None = None
     idle_timeout_ms: int | None = None
+    barge_in: BargeIn | None = None  # ours; None follows the config
 
 
 class InputTranscription(Fields):
