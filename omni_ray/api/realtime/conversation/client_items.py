@@ -6,6 +6,7 @@ from omni_ray.api.inputs.body import check_length
 from omni_ray.api.inputs.conversation import require_tools
 from omni_ray.api.realtime.conversation import items
 from omni_ray.api.realtime.conversation.items import InputAudioPart, Item, ItemPart, Role
+from omni_ray.api.realtime.input.context import SpeechContext
 from omni_ray.api.realtime.jobs import TranscribeRequest, TranscriptionJob
 from omni_ray.api.realtime.settings import SessionSettings
 from omni_ray.api.realtime.state import SessionState
@@ -76,8 +77,12 @@ def check_audio(entries: Sequence[ClientItem], settings: SessionSettings, servic
         raise TooLarge(f"an event's audio is limited to {most}")
 
 
-def start_transcribing(clip: bytes, settings: SessionSettings) -> InputAudioPart:
-    job = TranscriptionJob(TranscribeRequest(clip, settings.transcribe_options, settings.asr))
+def start_transcribing(
+    clip: bytes, settings: SessionSettings, context: SpeechContext | None = None
+) -> InputAudioPart:
+    """A part whose job transcribes the clip. With a `context`, it is the call's next turn."""
+    options = (context or SpeechContext()).options(settings.transcribe_options)
+    job = TranscriptionJob(TranscribeRequest(clip, options, settings.asr))
     return InputAudioPart(clip=clip, transcription=job)
 
 
