@@ -24,6 +24,7 @@ from omni_ray.voices.choice import DEFAULT, VoiceChoice
 INSTRUCTIONS = "You are a voice assistant. Answer in one or two short sentences, in plain words."
 VOICE = "audio.output.voice"
 NULLABLE = ("turn_detection", "transcription")  # null turns these off, and resets any other field
+SHORTEST_IDLE_MS = 1000
 # Clients that name these models commit the audio themselves.
 WITHOUT_VAD = ("gpt-realtime-whisper", "gpt-live-transcribe")
 # Ignored like other unknown fields, these would turn a call into noise.
@@ -65,6 +66,8 @@ class SessionSettings:
         self.tools = self._tools() if self.can_reply else ToolFields()
         if duplex:
             self._check_duplex()
+        if self.input.turn_detection:
+            self._resolve_detection(self.input.turn_detection)
         self.size = len(json.dumps(self.client_values, ensure_ascii=False))
         check_length(self.size, service.args.limits.text_characters, "instructions")
 
@@ -128,6 +131,15 @@ class SessionSettings:
             raise InvalidRequest(f"in duplex, {param} must stay at its default", param)
         if detection := self.input.turn_detection:  # it only reports turns
             detection.create_response = detection.interrupt_response = False
+
+    def _resolve_detection(self, detection: schemas.TurnDetection) -> None:
+        """Give each field the value that takes effect, or None, so that the echo is true."""
+        detection.barge_in = detection.barge_in or self._service.args.barge_in
+        semantic = detection.type == "semantic_vad"
+        detection.eagerness = (detection.eagerness or "auto") if semantic else None
+        timeout = detection.idle_timeout_ms or 0
+        prompts = timeout > 0 and not (self.transcription_only or self.duplex)
+        detection.idle_timeout_ms = max(timeout, SHORTEST_IDLE_MS) if prompts else None
 
     def _names_chat_model(self, name: str) -> bool:
         if self._service.chosen("chat", name):

@@ -93,6 +93,7 @@ class SessionFields(Fields):
     max_output_tokens: Annotated[Tokens | None, _INF_AS_NONE] = None
     truncation: Literal["auto", "disabled"] | Retention = "auto"
     tracing: Literal["auto"] | Tracing | None = None
+    read_aloud: bool | None = None  # ours; None leaves it to the model's name and the instructions
 
 
 class Expiry(Fields):

@@ -1,5 +1,7 @@
 """The input audio buffer. Positions count samples at the VAD's rate, from the session's start."""
 
+from collections.abc import Callable
+
 from omni_ray.media.raw import RATES, RawFormat, bytes_a_second, pack, unpack
 from omni_ray.media.resample import Resampler
 from omni_ray.media.vad import SAMPLE_RATE
@@ -34,13 +36,15 @@ class InputAudioBuffer:
             self._unread.clear()  # half a sample at most
         self._unread += data
 
-    def read(self, seconds: float) -> Array:
-        """Decode and resample up to so much of what was put. Keep it, and return it too."""
+    def read(self, seconds: float, clean: Callable[[Array], Array] | None = None) -> Array:
+        """Decode, resample and `clean` up to so much of what was put. Keep it, and return it."""
         rate = RATES[self._format]
         size = self._width * min(len(self._unread) // self._width, int(seconds * rate))
         audio = unpack(bytes(self._unread[:size]), self._format)
         del self._unread[:size]
         audio = self._resampler.feed(audio, rate)
+        if clean:
+            audio = clean(audio)
         self._pcm += pack(audio)
         return audio
 
