@@ -83,6 +83,19 @@ class WatermarkConfig(Settings):
         return {"method": value} if isinstance(value, str) else value
 
 
+class TurnDetectorConfig(Settings):
+    """A Smart Turn v3 checkpoint, which `semantic_vad` then consults."""
+
+    model: Name
+    revision: Name | None = None
+    file: Name = "smart-turn-v3.2-cpu.onnx"
+
+    @model_validator(mode="before")
+    @classmethod
+    def _from_name(cls, value: Any) -> Any:
+        return {"model": value} if isinstance(value, str) else value
+
+
 class Limits(Settings):
     """Size limits and timeouts, each for one request or session.
 
@@ -124,6 +137,7 @@ class Args(Settings):
     omni: ModelConfig | None = None
     watermark: WatermarkConfig | None = None
     voice_store: Name | None = None
+    turn_detector: TurnDetectorConfig | None = None
     barge_in: BargeIn = "words"
     captions: Annotated[bool, Field(strict=True)] = True
     limits: Limits = Limits()
@@ -143,6 +157,8 @@ class Args(Settings):
             raise ValueError("name at least one model, under asr, llm, tts or omni")
         if self.omni and len(self.roles) > 1:
             raise ValueError("omni fills every role, so leave out asr, llm and tts")
+        if self.turn_detector and not (self.asr or self.omni):
+            raise ValueError("turn_detector needs a model that listens, under asr or omni")
         return self
 
     @property

@@ -227,6 +227,12 @@ class TranscriptChunk(Chunk):
     no_speech: float = 0.0  # a probability
 
 
+class TurnEndChunk(Chunk):
+    """The turn detector's verdict on a pause. The gateway makes it, so no stage sees one."""
+
+    probability: float  # that the speaker has finished
+
+
 class ToolInvocation(Message):
     name: str
     arguments: str = "{}"  # JSON
