@@ -23,6 +23,7 @@ from deployments.launch.layouts import IMPORT_PATHS, apply_layout, load, without
 from deployments.placement import matches
 from omni_ray.config import Args, explain, parse
 from omni_ray.errors import ConfigError
+from omni_ray.media.smart_turn import SmartTurn
 from omni_ray.models import open_models, stages_of
 from omni_ray.models.base import Model
 from omni_ray.runtime import memory
@@ -95,6 +96,8 @@ def prepare(config: dict[str, Any], here: bool = True, card: int | None = None) 
             _check_fit(application, args, models, here, card)
         if here:
             VoiceStore(args.voice_store)
+            if args.turn_detector:
+                SmartTurn(args.turn_detector)
             for model in models:
                 for file in model.weight_files():
                     model.checkpoint.path(file)
