@@ -38,6 +38,7 @@ class RealtimeConnection:
         self._inbox_bytes = 0
         self._tasks: dict[AnyJob, asyncio.Task[None]] = {}
         self._job_numbers = count()
+        self._timer: asyncio.TimerHandle | None = None
         self._changed = asyncio.Event()
         self._last_active = time.monotonic()
         self._fatal_error: asyncio.Future[None] = asyncio.Future()
@@ -49,6 +50,7 @@ class RealtimeConnection:
         try:
             done, _ = await asyncio.wait(loops, return_when=asyncio.FIRST_COMPLETED)
         finally:
+            self._set_timer(None)
             await stop(*loops, *self._tasks.values())
         try:
             done.pop().result()
@@ -109,7 +111,15 @@ class RealtimeConnection:
             if job not in self._tasks:
                 task = self._tasks[job] = asyncio.create_task(self._run(job))
                 task.add_done_callback(self._remove_task)
+        self._set_timer(self._session.wake_at)
         self._notify()
+
+    def _set_timer(self, wake_at: float | None) -> None:
+        if self._timer:
+            self._timer.cancel()
+        if wake_at is not None:
+            delay = wake_at - time.monotonic()
+            self._timer = asyncio.get_running_loop().call_later(delay, self._advance)
 
     async def _run(self, job: AnyJob) -> None:
         number, service = next(self._job_numbers), self._context.service

@@ -55,19 +55,23 @@ class Session:
 
     @property
     def jobs(self) -> list[AnyJob]:
-        turn = self._input.turn
-        speculative = turn.transcription if turn else None
-        jobs = (*self._transcripts.jobs, speculative, *self._responses.jobs)
-        return [job for job in jobs if job and not job.done]
+        return [job for job in (*self._input.jobs, *self._responses.jobs) if not job.done]
+
+    @property
+    def wake_at(self) -> float | None:
+        """When, on its clock, the driver must call `advance` even if nothing else has happened."""
+        return self._input.wake_at
 
     @property
     def ready(self) -> bool:
         """Whether it can take more input. This is the backpressure on a client that runs ahead."""
-        return not (self.outbox or self._transcripts.full or self._responses.full)
+        return not (
+            self.outbox or self._input.held or self._transcripts.full or self._responses.full
+        )
 
     @property
     def has_audio(self) -> bool:
-        """Whether some of a long append is left. `process_audio` takes a second at a time."""
+        """Whether some of a long append is left. `process_audio` takes a step at a time."""
         return self._input.buffer.has_unread
 
     def receive(self, event: wire.ParsedEvent) -> None:
@@ -86,8 +90,9 @@ class Session:
 
     def advance(self) -> None:
         """Turn the jobs' new results into events, and decide which jobs come next."""
-        self._transcripts.advance()
+        self._input.advance()
         self._responses.advance(self._input.turn)
+        self._input.check_idle()
 
     def _handle(self, event: wire.ParsedEvent) -> None:
         state = self._state
@@ -98,9 +103,9 @@ class Session:
                 with param_prefix("session"):
                     settings = state.settings.updated(event.session)
                     self._responses.check_update(settings)
-                state.settings = settings
+                old, state.settings = state.settings, settings
                 self.outbox.send("session.updated", session=settings.to_json(self.id))
-                self._input.on_settings_changed()
+                self._input.on_settings_changed(old)
             case events.Append():
                 self._input.append(event.audio)
             case events.Commit():

@@ -69,6 +69,7 @@ class OutputAudioPart(ItemPart):
     marks: list[WordMark] = field(default_factory=list)
     complete: bool = False  # the audio says all of the text
     truncated_at: float = math.inf  # by the client
+    cut_at: float = math.inf  # where playback stopped, by the client's word or our estimate
     _played_text: str | None = None
 
     @property
@@ -77,15 +78,18 @@ class OutputAudioPart(ItemPart):
 
     def cut(self, seconds: float) -> None:
         """Truncate `current_text` to what the first so many seconds of audio say."""
-        seconds = min(seconds, self.seconds, self.truncated_at)
+        self.cut_at = min(seconds, self.seconds, self.truncated_at)
+        self._played_text = self.text_at(self.cut_at)
+
+    def text_at(self, seconds: float) -> str:
+        """What the first so many seconds of audio say."""
         if self.complete and seconds >= self.seconds - 0.001:
-            self._played_text = None
-        elif self.marks:
-            self._played_text = heard_by_marks(self.text, self.marks, seconds)
-        else:
-            # The text of an unfinished reply is ahead of its audio.
-            expected = 0 if self.complete else usual_duration(self.text, self.speed)
-            self._played_text = heard_in_proportion(self.text, seconds, max(self.seconds, expected))
+            return self.text
+        if self.marks:
+            return heard_by_marks(self.text, self.marks, seconds)
+        # The text of an unfinished reply is ahead of its audio.
+        expected = 0 if self.complete else usual_duration(self.text, self.speed)
+        return heard_in_proportion(self.text, seconds, max(self.seconds, expected))
 
 
 @dataclass(eq=False)

@@ -9,7 +9,7 @@ import numpy as np
 
 from omni_ray.api.inputs.body import check_length
 from omni_ray.api.realtime.conversation.items import ImagePart, Item
-from omni_ray.api.realtime.input.audio import Turn
+from omni_ray.api.realtime.input.user_turn import Turn
 from omni_ray.api.realtime.jobs import AnyJob, DuplexRequest, PipelineJob
 from omni_ray.api.realtime.output.duplex_stream import DuplexAssembler, ReplyEnd, ReplyOutput
 from omni_ray.api.realtime.output.response import Response, ResponseRequest
@@ -97,7 +97,7 @@ class DuplexScheduler(ResponseScheduler):
     def on_commit(self, turn: Turn, create_response: bool) -> None:
         """Do nothing: the model has had the turn's audio already."""
 
-    def barge_in(self) -> None:
+    def barge_in(self, turn: Turn | None = None) -> None:
         """Do nothing: the model itself decides whether to yield to an interruption."""
 
     def silence(self, user_speaking: bool) -> None:

@@ -3,20 +3,34 @@
 from collections.abc import Callable
 
 from omni_ray.api.realtime.conversation.items import OutputAudioPart
+from omni_ray.api.realtime.input.cleaning import AudioCleaner
+from omni_ray.payload import Array
 
 
 class Playhead:
     """Assumes a player that plays audio in the order sent, as soon as it can."""
 
-    def __init__(self, clock: Callable[[], float]) -> None:
+    def __init__(self, clock: Callable[[], float], cleaner: AudioCleaner) -> None:
         self._clock = clock
+        self._cleaner = cleaner  # it needs what is played, to cancel its echo
         self._ends: dict[OutputAudioPart, float] = {}
 
-    def add(self, part: OutputAudioPart, seconds: float) -> None:
-        now = self._clock()
+    @property
+    def ends_at(self) -> float:
+        """When the player runs out of audio. That may be in the past."""
+        return max(self._ends.values(), default=0)
+
+    def unplayed(self, part: OutputAudioPart) -> float:
+        """The seconds until all of this part that was sent has played."""
+        return max(self._ends.get(part, 0) - self._clock(), 0)
+
+    def add(self, part: OutputAudioPart, audio: Array, rate: int) -> None:
+        now, seconds = self._clock(), len(audio) / rate
         self._ends = {other: end for other, end in self._ends.items() if end > now}
-        self._ends[part] = max(self._ends.values(), default=now) + seconds
+        starts_at = max(self.ends_at, now)
+        self._ends[part] = starts_at + seconds
         part.seconds += seconds
+        self._cleaner.on_playback(audio, rate, starts_at)
 
     def stop(self, part: OutputAudioPart | None = None) -> None:
         """Truncate one reply, or all, to what has played."""
@@ -24,3 +38,5 @@ class Playhead:
         for playing in [other for other in self._ends if part in (None, other)]:
             if (unplayed := self._ends.pop(playing) - now) > 0:
                 playing.cut(max(playing.seconds - unplayed, 0))
+                if self.ends_at <= now:
+                    self._cleaner.on_playback_stopped()

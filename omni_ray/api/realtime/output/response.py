@@ -2,7 +2,7 @@
 
 import base64
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from omni_ray.api.context import error_body
@@ -10,6 +10,7 @@ from omni_ray.api.outputs.timeline import timeline
 from omni_ray.api.realtime.conversation.items import Item, ItemPart, OutputAudioPart
 from omni_ray.api.realtime.jobs import ResponseJob
 from omni_ray.api.realtime.output.playhead import Playhead
+from omni_ray.api.realtime.output.resume import SentAudio, resume_point
 from omni_ray.api.realtime.settings import SessionSettings, format_json
 from omni_ray.api.realtime.state import SessionState
 from omni_ray.api.realtime.wire import new_id
@@ -17,7 +18,7 @@ from omni_ray.api.schemas.chat import new_call_id
 from omni_ray.errors import OmniError
 from omni_ray.media.raw import RATES, pack
 from omni_ray.media.resample import Resampler
-from omni_ray.messages import AudioChunk, ReplyChunk
+from omni_ray.messages import AudioChunk, ReplyChunk, WordTime
 from omni_ray.payload import Array
 from omni_ray.pipeline import Span
 from omni_ray.runtime.metrics import FIRST_AUDIO
@@ -36,6 +37,7 @@ class ResponseRequest:
     spans: Sequence[Span] = ()  # of the turn that it answers
     turns: Sequence[Item] = ()  # that VAD wanted answered
     to_evict: list[Item] = field(default_factory=list)
+    resumes_at: float | None = None  # in its job's audio, if it goes on with an interrupted answer
 
     @property
     def lane(self) -> str:
@@ -63,15 +65,21 @@ class Response:
         self._playhead = playhead
         self._format = self._settings.output.format.type
         self._resampler = Resampler(RATES[self._format])
-        self._audio = OutputAudioPart(speed=self._settings.output.speed)
-        self._part = self._audio if self._settings.spoken else ItemPart()
+        self.audio = OutputAudioPart(speed=self._settings.output.speed)
+        self._part = self.audio if self._settings.spoken else ItemPart()
         self._last_text = ReplyChunk(offset=0, text="")
         self._marks_sent = 0
+        self._sent = SentAudio()
         state.outbox.send("response.created", response=self._to_json("in_progress"))
 
     def add(self, chunk: ReplyChunk | AudioChunk) -> None:
         if isinstance(chunk, AudioChunk):
-            self._audio.marks += [WordMark(w.word, w.start, w.end) for w in chunk.words or ()]
+            skipped, words = self.request.resumes_at or 0, chunk.words or ()
+            self.audio.marks += [
+                WordMark(w.word, w.start - skipped, w.end - skipped) for w in words
+            ]
+            if not (self.request.out_of_band or self._settings.duplex):
+                self._sent.add(chunk)
             self._send_audio(self._resampler.feed(chunk.audio, chunk.sample_rate))
             return
         self._last_text = chunk
@@ -83,7 +91,7 @@ class Response:
 
     def finish(self) -> None:
         self._send_audio(self._resampler.flush())
-        self._audio.complete = True
+        self.audio.complete = True
         calls = self._last_text.tool_calls or ()
         cut_short = self._last_text.finish_reason == "length"
         if not calls:
@@ -98,31 +106,52 @@ class Response:
 
     def cancel(self, reason: str) -> None:
         self._abort("cancelled", reason=reason)
-        self._playhead.stop(self._audio)
+        self._playhead.stop(self.audio)
 
     def fail(self, error: OmniError) -> None:
         self._abort("failed", **error_body(error))
 
+    def resumed(self) -> "Response | None":
+        """A new response that says what was not heard of this one, if there is any such thing."""
+        job, part, state = self.job, self.audio, self._state
+        text, start = part.text[len(part.current_text) :].lstrip(), resume_point(part)
+        skipped = self.request.resumes_at or 0
+        unheard = (mark for mark in part.marks if mark.start >= start)
+        words = [
+            WordTime(word=m.word, start=m.start + skipped, end=m.end + skipped) for m in unheard
+        ]
+        audio = self._sent.since(start, words)
+        if not job or audio is None or (part.complete and not text):
+            return None
+        # A response that ended has reported its tool calls and its usage.
+        last = ReplyChunk(offset=0, text="") if part.complete else self._last_text
+        job.chunks[:0] = [replace(last, text=text), *audio]
+        items, now = state.history.in_context, state.clock()
+        request = ResponseRequest(self._settings, items, now, resumes_at=skipped + start)
+        response = Response(request, state, self._playhead)
+        response.job = job
+        return response
+
     def _abort(self, status: str, **details: Any) -> None:
         self._close_message(complete=False)
         self._send_done(status, **details)
-        self._audio.cut(self._audio.seconds)  # the text was ahead of the audio
+        self.audio.cut(self.audio.seconds)  # the text was ahead of the audio
 
     def _send_audio(self, audio: Array) -> None:
         rate = RATES[self._format]
         for start in range(0, len(audio), rate):  # some clients refuse large messages
             self._open_message()
-            if not self._audio.seconds:
+            if not self.audio.seconds and self.request.resumes_at is None:
                 waited = self._state.clock() - self.request.started_at
                 self._state.service.metrics.record(FIRST_AUDIO, waited, endpoint="realtime")
             piece = audio[start : start + rate]
-            self._playhead.add(self._audio, len(piece) / rate)
+            self._playhead.add(self.audio, piece, rate)
             extra = self._duplex_fields(len(piece), rate) if self._settings.duplex else {}
             delta = base64.b64encode(pack(piece, self._format)).decode()
             self._send("output_audio.delta", delta=delta, **extra)
 
     def _duplex_fields(self, samples: int, rate: int) -> dict[str, Any]:
-        marks = [mark.shown for mark in self._audio.marks[self._marks_sent :]]
+        marks = [mark.shown for mark in self.audio.marks[self._marks_sent :]]
         self._marks_sent += len(marks)
         return {"sample_rate": rate, "duration_ms": round(1000 * samples / rate), "marks": marks}
 

@@ -1,11 +1,14 @@
 """Schedules responses in half duplex: turn-taking, barge-in, cancellation and speculation."""
 
+import math
 from collections.abc import Callable, Sequence
 
 from omni_ray.api.realtime.conversation import prompt
-from omni_ray.api.realtime.conversation.items import Item
-from omni_ray.api.realtime.input.audio import Turn
+from omni_ray.api.realtime.conversation.items import Item, ItemPart
+from omni_ray.api.realtime.input.overlap import PlayingAnswer
+from omni_ray.api.realtime.input.user_turn import Turn
 from omni_ray.api.realtime.jobs import AnyJob, JobRequest, ReadAloudRequest, ResponseJob
+from omni_ray.api.realtime.output.interruption import Interruption, playing_answer
 from omni_ray.api.realtime.output.playhead import Playhead
 from omni_ray.api.realtime.output.response import Response, ResponseRequest
 from omni_ray.api.realtime.settings import SessionSettings
@@ -15,26 +18,46 @@ from omni_ray.errors import ContextTooLong, OmniError
 from omni_ray.payload import Array
 
 MOST_OPEN, MOST_BYTES = 256, 2**25
+REACTION_SECONDS = 1  # within which a client's `response.cancel` only follows our `speech_started`
+IDLE_PROMPT = "(The user has been silent. Ask them whether they are still there.)"
 
 
 class ResponseScheduler:
     def __init__(self, state: SessionState) -> None:
-        self.playhead = Playhead(state.clock)
+        self.playhead = Playhead(state.clock, state.cleaner)
         self._state = state
         self._open: list[Response] = []
         self._speculative: ResponseJob | None = None  # answers a turn that has only paused
         self._latest_turn: Turn | None = None  # since the last answer
         self._unanswered: list[Item] = []  # turns that VAD wants answered
+        self._playing: list[Response] = []  # that have ended, with audio still to play
+        self._interruption: Interruption | None = None  # until its transcript confirms it
+        self._barged_in_at = -math.inf
 
     @property
     def jobs(self) -> list[AnyJob]:
-        jobs = (self._speculative, *(response.job for response in self._open))
+        parked = self._interruption.jobs if self._interruption else []
+        jobs = (self._speculative, *parked, *(response.job for response in self._open))
         return [job for job in jobs if job]
 
     @property
     def full(self) -> bool:
         size = sum(response.size for response in self._open)
         return len(self._open) >= MOST_OPEN or size > MOST_BYTES
+
+    @property
+    def playing_answer(self) -> PlayingAnswer | None:
+        """The answer that has the floor: it plays, waits for its next audio, or may yet resume."""
+        if audible := self._audible:
+            return playing_answer(audible[0], self.playhead)
+        return self._interruption.answer if self._interruption else None
+
+    @property
+    def quiet_from(self) -> float | None:
+        """When the last answer has played, or None while one is being made or is due."""
+        if self._replying or self._audible_open or self._unanswered or self._interruption:
+            return None
+        return self.playhead.ends_at
 
     def on_audio(self, audio: Array) -> None:
         """Take the input audio as it comes. Only a duplex model needs it."""
@@ -52,14 +75,17 @@ class ResponseScheduler:
 
     def on_delete(self, item: Item) -> None:
         self.cancel(lambda response: item in response.output)
+        self._playing = [response for response in self._playing if item not in response.output]
+        if self._interruption and any(item in cut.output for cut in self._interruption.responses):
+            self._interruption = None
         for request in (response.request for response in self._open):
             request.items = [other for other in request.items if other is not item]
 
     def silence(self, user_speaking: bool) -> None:
         """Stop a reply that is still playing, or has yet to begin, for `response.cancel`."""
         self.playhead.stop()
-        if not user_speaking:
-            self._unanswered = []
+        if not user_speaking and self._state.clock() > self._barged_in_at + REACTION_SECONDS:
+            self._unanswered, self._interruption = [], None
 
     def create(self, request: ResponseRequest) -> None:
         if not request.out_of_band and request.text_to_read is None:
@@ -72,16 +98,28 @@ class ResponseScheduler:
                     request.started_at = turn.silent_from
             request.turns, self._unanswered = self._unanswered, []
             self._latest_turn = None
+        if request.lane != "aside":
+            self._interruption = None
         self._open.append(Response(request, self._state, self.playhead))
 
-    def barge_in(self) -> None:
+    def barge_in(self, turn: Turn | None = None) -> None:
         """Cancel the responses, and cut them to what has played."""
+        resumable = [response for response in self._audible if not response.request.out_of_band]
+        if self._interruption:
+            resumable = self._interruption.responses
+        answer, self._interruption = self.playing_answer, None
+        if turn and turn.overlap and answer and resumable:
+            self._interruption, self._barged_in_at = (
+                Interruption(turn, answer, resumable),
+                self._state.clock(),
+            )
         # Only out-of-band text goes on, since it talks over no one.
         cancelled = self.cancel(lambda response: response.request.lane != "aside", "turn_detected")
         self.playhead.stop()
         for response in cancelled:
             # If none of it was heard, its turns still need an answer: this may only be a cough.
-            if not any(item.current_text for item in response.output):
+            is_parked = self._interruption and response in self._interruption.responses
+            if not (is_parked or any(item.current_text for item in response.output)):
                 self._unanswered[:0] = response.request.turns
 
     def cancel(
@@ -98,20 +136,53 @@ class ResponseScheduler:
         state = self._state
         self._step_lanes()
         self._unanswered = [item for item in self._unanswered if item in state.history.items]
-        if self._unanswered and not turn and not self._replying:
-            has_speech = self._has_speech(self._unanswered)
-            if has_speech and state.settings.can_reply:
-                items = state.history.in_context
-                self.create(ResponseRequest(state.settings, items, state.clock()))
-            elif has_speech is not None:  # a cough
-                self._unanswered = []
-            self._step_lanes()
-        request = self._speculative_request(turn.item) if turn and turn.item else None
+        if self._interruption:
+            self._settle(self._interruption, user_speaking=bool(turn))
+        if self._unanswered and not (turn or self._replying or self._interruption):
+            self._answer_turns()
+        paused_turn = turn.item if turn and not self._interruption else None
+        request = self._speculative_request(paused_turn) if paused_turn else None
         self._speculative = self._job_for(request) if request else None
+        self._playing = [one for one in self._playing if self.playhead.unplayed(one.audio)]
 
     @property
     def _replying(self) -> bool:
         return any(not response.request.out_of_band for response in self._open)
+
+    @property
+    def _audible_open(self) -> list[Response]:
+        return [response for response in self._open if response.audio.seconds]
+
+    @property
+    def _audible(self) -> list[Response]:
+        """The responses that have begun to play and have not finished, in order."""
+        ended = [response for response in self._playing if self.playhead.unplayed(response.audio)]
+        return ended + self._audible_open
+
+    def _settle(self, interruption: Interruption, user_speaking: bool) -> None:
+        """Forget the answers that a real barge-in cut. Resume them after a false one."""
+        turn, detection = interruption.turn, self._state.settings.input.turn_detection
+        was_cleared = not user_speaking and turn.item not in self._state.history.items
+        if turn.interrupts or was_cleared or not (detection and detection.create_response):
+            self._interruption = None
+        elif turn.interrupts is False and not user_speaking:
+            self._interruption = None
+            self._unanswered = [item for item in self._unanswered if item is not turn.item]
+            self._open += filter(None, (cut.resumed() for cut in interruption.responses))
+            self._step_lanes()
+
+    def _answer_turns(self) -> None:
+        state, latest = self._state, self._latest_turn
+        has_speech, items = self._has_speech(self._unanswered), state.history.in_context
+        if latest and latest.timed_out and latest.item and not latest.item.current_text:
+            if latest.draft and latest.draft.pending:
+                return
+            has_speech, items = True, [*items, Item("user", [ItemPart(IDLE_PROMPT)])]
+        if has_speech and state.settings.can_reply:
+            self.create(ResponseRequest(state.settings, items, state.clock()))
+        elif has_speech is not None:  # a cough
+            self._unanswered = []
+        self._step_lanes()
 
     def _speculative_request(self, paused_turn: Item) -> JobRequest | None:
         """The reply that would be due if the turn ended at this pause."""
@@ -139,6 +210,7 @@ class ResponseScheduler:
                 busy_lanes.add(response.request.lane)
             else:
                 self._open.remove(response)
+                self._playing.append(response)
 
     def _step(self, response: Response) -> bool:
         """Start a response's job, or send its new chunks. Return whether the response has ended."""

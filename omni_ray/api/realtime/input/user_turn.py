@@ -1,0 +1,54 @@
+"""A user's turn, from the first sound of it to its commit."""
+
+from dataclasses import dataclass, field
+
+from omni_ray.api.realtime.conversation.items import InputAudioPart, Item
+from omni_ray.api.realtime.input.end_of_turn import EndOfTurn
+from omni_ray.api.realtime.input.overlap import Overlap
+from omni_ray.api.realtime.input.pause import Pause
+from omni_ray.api.realtime.jobs import AnyJob, TranscriptionJob
+from omni_ray.api.realtime.wire import new_id
+from omni_ray.pipeline import Span
+
+
+@dataclass(eq=False)
+class Turn:
+    """A user's turn. Its item is made at a pause, so that jobs start before the turn is over."""
+
+    id: str = field(default_factory=lambda: new_id("item"))
+    item: Item | None = None
+    transcription: TranscriptionJob | None = None
+    silent_from: float = 0.0
+    ended_at: float = 0.0
+    announced: bool = False  # `speech_started` has been sent
+    overlap: Overlap | None = None  # if it began during an answer
+    pause: Pause | None = None
+    end_of_turn: EndOfTurn | None = None  # weighs the pause, under `semantic_vad`
+    timed_out: bool = False  # it is the silence that `idle_timeout_ms` commits
+
+    @property
+    def draft(self) -> InputAudioPart | None:
+        """What was said up to the pause."""
+        return self.item.audio_parts[0] if self.item else None
+
+    @property
+    def jobs(self) -> list[AnyJob]:
+        jobs = [self.transcription, self.overlap and self.overlap.probe]
+        return [job for job in jobs if job] + (self.end_of_turn.jobs if self.end_of_turn else [])
+
+    @property
+    def interrupts(self) -> bool | None:
+        """Whether all of it bears out its barge-in, or None until there is a transcript."""
+        job = self.transcription
+        if not (job and job.done):
+            return None
+        return not self.overlap or self.overlap.interrupts(job, finished=True)
+
+    @property
+    def spans(self) -> list[Span]:
+        spans = self.transcription.spans if self.transcription else []
+        vad_wait = Span("vad", "listen", self.silent_from, self.ended_at, self.ended_at)
+        return [vad_wait, *spans] if self.ended_at > self.silent_from else list(spans)
+
+    def discard_draft(self) -> None:
+        self.item = self.transcription = self.end_of_turn = None
