@@ -11,12 +11,11 @@ from omni_ray.errors import OmniError
 from omni_ray.media.raw import RATES, RawFormat, pack, unpack
 from omni_ray.media.resample import resampled
 from omni_ray.media.vad import SAMPLE_RATE
-from omni_ray.messages import EncodedMedia
-from omni_ray.payload import Array
+from omni_ray.payload import Array, Payload
 from omni_ray.pipeline.transcripts import joined_text
 from omni_ray.text.marks import WordMark, heard_by_marks, heard_in_proportion, usual_duration
 
-KEPT_SECONDS = 120  # of the user's latest audio; transcripts stand in for the rest
+KEPT_SECONDS = 120  # at most, of the user's latest audio; transcripts stand in for the rest
 Role = Literal["system", "user", "assistant", "function_call", "function_call_output"]
 
 
@@ -38,7 +37,7 @@ class InputAudioPart(ItemPart):
     clip: bytes = b""
     transcription: TranscriptionJob | None = None  # until its transcript has been announced
     error: OmniError | None = None
-    encoded: dict[str, EncodedMedia] = field(default_factory=dict)  # the clip's, by model id
+    encoded: dict[str, Payload] = field(default_factory=dict)  # the encoder's output, by model id
 
     @property
     def seconds(self) -> float:
