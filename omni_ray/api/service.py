@@ -9,6 +9,7 @@ from functools import cached_property
 from omni_ray.api.signing import Signer
 from omni_ray.config import Args
 from omni_ray.errors import InvalidRequest, UnknownModel
+from omni_ray.media.smart_turn import SmartTurn
 from omni_ray.pipeline import Pipeline
 from omni_ray.runtime.metrics import Metrics, NoMetrics
 from omni_ray.runtime.threads import default_threads
@@ -45,6 +46,10 @@ class Service:
     @cached_property
     def voice_resolver(self) -> VoiceResolver:
         return VoiceResolver(self.pipeline, self.voices, self.media_pool)
+
+    @cached_property
+    def smart_turn(self) -> SmartTurn | None:
+        return SmartTurn(self.args.turn_detector) if self.args.turn_detector else None
 
     def model(self, task: Task, name: str) -> ModelSpec:
         """The model for a task that a request's `model` field stands for."""
