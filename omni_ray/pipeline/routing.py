@@ -7,11 +7,12 @@ from collections.abc import Callable, Collection, Mapping, Sequence
 from contextlib import aclosing
 from dataclasses import replace
 from functools import partial
-from typing import Any, TypeVar
+from typing import Any, TypeVar, cast
 
 from omni_ray.errors import InvalidRequest, OmniError, UnknownModel
 from omni_ray.messages import (
     AudioChunk,
+    Chunks,
     DuplexAudio,
     DuplexText,
     ReplyChunk,
@@ -26,6 +27,7 @@ from omni_ray.messages import (
 from omni_ray.payload import Message, Payload
 from omni_ray.pipeline.conditioning import Conditioning
 from omni_ray.pipeline.empty_audio import check_reply_has_audio, check_speech_has_audio
+from omni_ray.pipeline.encoder_cache import CachedMedia, encode_missing, load_media
 from omni_ray.pipeline.job import Job, Span, Voice
 from omni_ray.rpc.caller import CallTarget, StageCaller
 from omni_ray.rpc.protocol import Source, StageClient
@@ -61,6 +63,8 @@ class Pipeline:
         self.specs = tuple(specs)
         self.stages = stages
         self.last_called: dict[StageName, float] = {}  # on the monotonic clock
+        # The stage calls that have had input and given no output yet, by the span's `id`.
+        self.waiting: dict[int, Span] = {}
         self._timeout = timeout
         self._metrics = metrics or NoMetrics()
         self._quarantines = {stage: asyncio.Lock() for stage in stages}
@@ -112,15 +116,19 @@ class Pipeline:
         return speak(text)
 
     def chat(
-        self, job: Job, options: Options, voice: Voice | None = None, media: Sequence[Options] = ()
+        self,
+        job: Job,
+        options: Options,
+        voice: Voice | None = None,
+        media: Sequence[Options] | Sequence[CachedMedia] = (),
     ) -> Stream[ReplyChunk | AudioChunk]:
         """Generate a reply, with `ChatOptions`. With a voice, its audio comes between its text.
 
-        `media` is each `MediaInput` of a multimodal model's conversation, in order.
+        `media` is each `MediaInput` of a multimodal model's conversation, in order. As
+        `CachedMedia`, each is encoded only in the first turn that has it.
         """
-        stages: dict[StageName, Options] = {"encoder": {}} if media else {}
-        stages["thinker"] = options
-        inputs = stream_of(media)
+        stages: StageOptions = {"thinker": options}
+        inputs = self._thinker_inputs(job, media)
         if voice and "talker" in self.spec("chat").routes["chat"]:
             return check_reply_has_audio(
                 self._with_own_talker("chat", job, inputs, stages, voice, ReplyChunk, AudioChunk)
@@ -149,6 +157,19 @@ class Pipeline:
         names = list(self.stages if stages is None else stages)
         reports = await asyncio.gather(*(_stage_health(self.stages[name]) for name in names))
         return dict(zip(names, reports, strict=True))
+
+    def _thinker_inputs(self, job: Job, media: Sequence[Options] | Sequence[CachedMedia]) -> Source:
+        """A chat's media, through the encoder if the model has one."""
+
+        def encode(inputs: Source) -> Chunks:
+            return self._route("chat", job, inputs, {"encoder": {}}, Message)
+
+        spec = self.spec("chat")
+        has_encoder = "encoder" in spec.routes["chat"]
+        if cached := [each for each in media if isinstance(each, CachedMedia)]:
+            return encode_missing(cached, spec.id, encode) if has_encoder else load_media(cached)
+        inputs = stream_of(cast(Sequence[Options], media))
+        return encode(inputs) if media and has_encoder else inputs
 
     def _with_own_talker(
         self,
@@ -229,23 +250,30 @@ class Pipeline:
 
         *earlier, last = (stage for stage in spec.routes[task] if stage in options)
         for stage in earlier:
-            source = _timed(caller(stage, source), Span(stage, task, 0), job, Payload)
-        return _timed(caller(last, source), Span(last, task, 0), job, output_type.of)
+            source = _timed(caller(stage, source), Span(stage, task, 0), job, self.waiting, Payload)
+        return _timed(caller(last, source), Span(last, task, 0), job, self.waiting, output_type.of)
 
 
 async def _timed(
-    caller: StageCaller, span: Span, job: Job, parse: Callable[[Payload], T]
+    caller: StageCaller,
+    span: Span,
+    job: Job,
+    waiting: dict[int, Span],
+    parse: Callable[[Payload], T],
 ) -> Stream[T]:
     def begin() -> None:
         span.start = time.monotonic()
         job.spans.append(span)
+        waiting[id(span)] = span
 
     try:
         async with aclosing(caller.chunks(begin)) as chunks:
             async for chunk in chunks:
+                waiting.pop(id(span), None)
                 span.first = span.first or time.monotonic()
                 yield parse(chunk)
     finally:
+        waiting.pop(id(span), None)
         span.end = time.monotonic()
 
 

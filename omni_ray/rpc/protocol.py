@@ -13,13 +13,14 @@ import numpy as np
 from omni_ray.payload import BULK, Payload
 
 WINDOW = 64
+REUSED = "reused"  # marks an input whose bulk the gateway holds anyway, so waiting frees nothing
 Source = AsyncGenerator[Mapping[str, Any], None]  # a call's inputs: messages, or plain mappings
 
 
 def weight(chunk: Payload) -> int:
     """A chunk's share of the window. Four with audio or large tensors fill it, or 64 without."""
     size = sum(value.nbytes for value in chunk.values() if isinstance(value, np.ndarray))
-    heavy = BULK in chunk or "audio" in chunk or size > 2**16
+    heavy = (BULK in chunk and REUSED not in chunk) or "audio" in chunk or size > 2**16
     return WINDOW // 4 if heavy else 1
 
 

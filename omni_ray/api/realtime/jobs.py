@@ -3,6 +3,8 @@
 import asyncio
 from contextlib import aclosing
 from dataclasses import dataclass, field, replace
+from functools import partial
+from itertools import zip_longest
 from typing import Any, Generic, TypeVar
 
 from omni_ray import messages
@@ -14,7 +16,8 @@ from omni_ray.media.raw import unpack
 from omni_ray.media.resample import resampled
 from omni_ray.media.vad import SAMPLE_RATE
 from omni_ray.messages import AudioChunk, AudioInput, Chunk, ReplyChunk, Stream
-from omni_ray.pipeline import Job, Span, Voice
+from omni_ray.payload import Payload
+from omni_ray.pipeline import CachedMedia, Job, Span, Voice
 from omni_ray.pipeline.transcripts import transcribe_audio
 from omni_ray.runtime.streams import stream_of, until_none
 from omni_ray.stages import ModelSpec
@@ -30,6 +33,13 @@ class TranscribeRequest:
 
 
 @dataclass(frozen=True)
+class TurnEndRequest:
+    """Asks the config's `turn_detector` whether the speaker has finished."""
+
+    clip: bytes  # 16-bit, at the VAD's rate
+
+
+@dataclass(frozen=True)
 class ReplyRequest:
     """A chat request. It compares by value: a speculative job is reused for an equal one."""
 
@@ -37,6 +47,7 @@ class ReplyRequest:
     clips: tuple[bytes, ...]  # for a multimodal model
     voice: Voice | None
     model: ModelSpec | None = None  # or the default
+    encoded: tuple[dict[str, Payload], ...] = field(default=(), compare=False)  # of each clip
 
 
 @dataclass(frozen=True)
@@ -52,7 +63,7 @@ class DuplexRequest:
     units: asyncio.Queue[messages.DuplexInput | None]
 
 
-JobRequest = TranscribeRequest | ReplyRequest | ReadAloudRequest | DuplexRequest
+JobRequest = TranscribeRequest | TurnEndRequest | ReplyRequest | ReadAloudRequest | DuplexRequest
 
 
 @dataclass(eq=False)
@@ -77,6 +88,7 @@ class PipelineJob(Generic[Out]):
 
 AnyJob = PipelineJob[Any]
 TranscriptionJob = PipelineJob[messages.TranscriptChunk]
+TurnEndJob = PipelineJob[messages.TurnEndChunk]
 ResponseJob = PipelineJob[ReplyChunk | AudioChunk]
 
 
@@ -88,6 +100,11 @@ async def start_job(request: JobRequest, service: Service, job: Job) -> Stream[C
     if isinstance(request, TranscribeRequest):
         audio = await asyncio.to_thread(unpack, request.clip)
         return transcribe_audio(pipeline, job, audio, SAMPLE_RATE, request.options, pool)
+    if isinstance(request, TurnEndRequest):
+        assert service.smart_turn
+        detect, audio = service.smart_turn.probability, unpack(request.clip)
+        probability = await asyncio.to_thread(detect, audio)  # not behind a long file's decoding
+        return stream_of([messages.TurnEndChunk(offset=0, probability=probability)])
     if voice := request.voice:
         voice = await service.voice_resolver.resolve(job, voice, VOICE)
         voice = replace(voice, words=pipeline.speaker(voice).times_spoken_words)
@@ -97,18 +114,23 @@ async def start_job(request: JobRequest, service: Service, job: Job) -> Stream[C
     if isinstance(request, ReadAloudRequest):
         chunks = _read_aloud(request, service, job)
     else:
-        spec = pipeline.spec("chat")
-        media = await asyncio.to_thread(_chat_media, request, spec) if request.clips else []
+        media = _chat_media(request, pipeline.spec("chat"))
         chunks = pipeline.chat(job, request.options, voice, media)
     if voice and voice.speed != 1 and not pipeline.speaker(voice).supports_speed:
         return at_speed(chunks, voice.speed)
     return chunks
 
 
-def _chat_media(request: ReplyRequest, spec: ModelSpec) -> list[AudioInput]:
+def _chat_media(request: ReplyRequest, spec: ModelSpec) -> list[CachedMedia]:
     rate = spec.audio_input.sample_rate if spec.audio_input else SAMPLE_RATE
-    clips = (resampled(unpack(clip), SAMPLE_RATE, rate) for clip in request.clips)
-    return [AudioInput(audio=clip, sample_rate=rate) for clip in clips]
+
+    def load(clip: bytes) -> AudioInput:
+        return AudioInput(audio=resampled(unpack(clip), SAMPLE_RATE, rate), sample_rate=rate)
+
+    pairs = zip_longest(request.clips, request.encoded)
+    return [
+        CachedMedia(partial(load, clip), {} if known is None else known) for clip, known in pairs
+    ]
 
 
 async def _converse(request: DuplexRequest, service: Service, job: Job) -> Stream[Chunk]:

@@ -4,6 +4,11 @@ from omni_ray.api.realtime.conversation.items import KEPT_SECONDS, Item
 from omni_ray.api.realtime.wire import Outbox, RealtimeError, new_id
 
 MOST_ITEMS = 1000
+# Whatever is dropped changes the prompt, and all that follows it is prefilled again. So much goes
+# at once: items down to this share of their limits, and audio down to `LEAST_SECONDS`.
+TRIMMED_SHARE = 0.75
+LEAST_SECONDS = KEPT_SECONDS / 2
+TURN_SECONDS = 15  # of room for the user's next turn
 
 
 class History:
@@ -25,7 +30,9 @@ class History:
 
     def add(self, item: Item, index: int | None = None) -> None:
         self.items.insert(len(self.items) if index is None else index, item)
-        self._trim(item)
+        self._drop_items(item)
+        # Best as a reply begins. At a commit, it would outdate the turn's speculative reply.
+        self._release_audio(KEPT_SECONDS - (TURN_SECONDS if item.role == "assistant" else 0))
 
     def previous_id(self, item: Item) -> str | None:
         index = self.items.index(item)
@@ -36,18 +43,28 @@ class History:
             fields = {"previous_item_id": self.previous_id(item), "item": item.to_json()}
             self._outbox.send(f"conversation.item.{step}", **fields)
 
-    def _trim(self, newest: Item) -> None:
-        """Drop the oldest items first, and system messages last. Then release old audio."""
-        size = sum(item.characters for item in self.items)
+    def _drop_items(self, newest: Item) -> None:
+        """Drop the oldest items first, and system messages last, to stay within the limits."""
+        size, share = sum(item.characters for item in self.items), 1.0
         for item in sorted(self.items, key=lambda item: item.role == "system"):
-            if size <= self._max_characters and len(self.items) <= MOST_ITEMS:
+            if item.role == "system":
+                share = 1.0
+            if size <= share * self._max_characters and len(self.items) <= share * MOST_ITEMS:
                 break
             if item is not newest:
                 self.items.remove(item)
                 size -= item.characters
-        seconds = 0.0
-        for part in reversed([part for item in self.items for part in item.audio_parts]):
-            is_latest = not seconds
-            seconds += part.seconds
-            if seconds > KEPT_SECONDS and not is_latest and not part.transcription:
-                part.clip = b""
+                if not item.evicted:  # the prompt's start has changed anyway
+                    share = TRIMMED_SHARE
+
+    def _release_audio(self, most_seconds: float) -> None:
+        """If there is more audio than this, keep only the clips that cover `LEAST_SECONDS`."""
+        parts = [part for item in self.items for part in item.audio_parts if part.clip]
+        if sum(part.seconds for part in parts) <= most_seconds:
+            return
+        later = 0.0  # seconds
+        for part in reversed(parts):
+            is_old = later >= LEAST_SECONDS or (later and later + part.seconds > KEPT_SECONDS)
+            later += part.seconds
+            if is_old and not part.transcription:
+                part.clip, part.encoded = b"", {}

@@ -27,7 +27,7 @@ def build_reply_request(
     """
     messages: list[ChatMessage] = []
     contents: list[list[ContentPart]] = []  # of each message
-    clips: list[bytes] = []
+    heard: list[InputAudioPart] = []
     calls = {item.call_id: item for item in items if item.role == "function_call"}
     results = {item.call_id: item for item in items if item.role == "function_call_output"}
 
@@ -57,7 +57,7 @@ def build_reply_request(
         else:
             for part in item.parts:
                 if isinstance(part, InputAudioPart) and multimodal and part.clip:
-                    clips.append(part.clip)
+                    heard.append(part)
                     add(item.role, ContentPart(type="audio"))
                 elif isinstance(part, InputAudioPart) and part.pending:
                     return None
@@ -74,7 +74,8 @@ def build_reply_request(
         max_tokens=settings.fields.max_output_tokens,
         leave_room=can_evict and len(_evictable(items, settings)) > 1,
     )
-    return ReplyRequest(options, tuple(clips), settings.voice, settings.llm)
+    clips, encoded = tuple(part.clip for part in heard), tuple(part.encoded for part in heard)
+    return ReplyRequest(options, clips, settings.voice, settings.llm, encoded)
 
 
 def items_to_evict(items: Sequence[Item], settings: SessionSettings) -> list[Item]:
