@@ -11,6 +11,7 @@ from typing import Any
 
 from omni_ray import __version__
 from omni_ray.cli import commands
+from omni_ray.cli.bench.callers.trial import Behaviour
 
 # A card that is sold as 80 GB has 80 GiB, of which its driver keeps about 1%.
 AS_SOLD = 0.99 * 2**30
@@ -68,6 +69,15 @@ def _bench_options(bench: argparse.ArgumentParser) -> None:
     option("--extra", "more fields for every request", {}, type=_json_object, metavar="JSON")
     about = "seconds of silence that fail a request"
     option("--timeout", about, 120, type=_within(float, 1, 86_400))
+    names = ["all", "none", *map(str, Behaviour)]
+    about = f"scripted realtime callers: {', '.join(names)} (all, if realtime is the only task)"
+    option("--behaviours", about, None, nargs="+", choices=names, metavar="NAME")
+    option("--trials", "calls for each behaviour", 4, type=_within(int, 1, 1000))
+    about = "for realtime (semantic_vad for the behaviours, else the server's default)"
+    option("--turn-detection", about, None, choices=["server_vad", "semantic_vad"])
+    about = "for realtime, both ways: 24 kHz PCM, or 8 kHz G.711"
+    option("--audio-format", about, "pcm", choices=["pcm", "pcmu", "pcma"])
+    option("--noise", "a sound to play over the answer (barking)", None, type=Path, metavar="FILE")
     bench.set_defaults(run=commands.run_bench, judge=True)
 
 

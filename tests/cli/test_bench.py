@@ -82,6 +82,12 @@ def test_every_task_against_our_own_server(api, tmp_path, capsys):
     assert (tmp_path / "results.png").read_bytes().startswith(b"\x89PNG")
 
 
+@pytest.mark.parametrize("option", [("--behaviours", "echo"), ("--noise", "dog.wav")])
+def test_a_callers_option_without_its_task_is_refused(other, tmp_path, option):
+    with pytest.raises(SystemExit, match=f"{option[0]} needs"):
+        bench(other, tmp_path, "--tasks", "speech", *option)
+
+
 def test_another_server(other, tmp_path):
     rows = bench(other, tmp_path, "--audio", clips(tmp_path), "--no-judge")
     assert (rows["speech"]["gaps"], rows["speech"]["wer"]) == (1, None)

@@ -4,11 +4,12 @@ import math
 import sys
 import time
 from argparse import Namespace
-from collections.abc import Sequence
+from collections import Counter
+from collections.abc import Iterator, Sequence
 from functools import partial
 from itertools import cycle, islice
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 from urllib.parse import urlsplit
 
 from tqdm import tqdm
@@ -16,12 +17,16 @@ from tqdm import tqdm
 from omni_ray import __version__
 from omni_ray.cli import reference_models
 from omni_ray.cli.bench import material, report
+from omni_ray.cli.bench.callers.run import Callers
+from omni_ray.cli.bench.callers.scores import Score, score
+from omni_ray.cli.bench.callers.sounds import Sounds, read_noise
+from omni_ray.cli.bench.callers.trial import Behaviour
 from omni_ray.cli.bench.live import live_call
 from omni_ray.cli.bench.load import LoadRun, Row, attempt, run_clients, summarise
 from omni_ray.cli.bench.requests import Requests
 from omni_ray.cli.client import Client
 from omni_ray.errors import OmniError
-from omni_ray.media.raw import unpack
+from omni_ray.media.raw import RawFormat, unpack
 
 USUAL_MODELS = {"speak": "tts-1", "transcribe": "whisper-1", "chat": "gpt-audio"}
 REQUESTS_A_CLIENT, FEWEST_REQUESTS = 4, 16
@@ -31,6 +36,8 @@ JUDGED = 16  # replies in each row, as transcribing takes time
 def bench(args: Namespace) -> None:
     client = Client(args.url, args.timeout)
     clips = material.read_folder(args.audio) if args.audio else None
+    behaviours, noise = _behaviours(args), read_noise(args.noise) if args.noise else None
+    form = cast(RawFormat, f"audio/{args.audio_format}")
     named = {"speak": args.speech_model, "transcribe": args.transcription_model}
     named["chat"] = args.chat_model
     listed = client.models()
@@ -41,9 +48,11 @@ def bench(args: Namespace) -> None:
     settings = {"version": __version__, "models": models, **{k: vars(args)[k] for k in kept}}
     host = urlsplit(args.url).netloc.rpartition("@")[2]  # without any password
     settings |= {"server": host, "audio": args.audio and str(args.audio)}
+    settings |= {"audio_format": args.audio_format, "turn_detection": args.turn_detection}
+    call = partial(live_call, requests, form=form, turn_detection=args.turn_detection)
     rows: list[Row] = []
     for task in dict.fromkeys(args.tasks):
-        send = partial(live_call, requests) if task == "realtime" else getattr(requests, task)
+        send = call if task == "realtime" else getattr(requests, task)
         try:
             items = _items(task, clips, args.requests or FEWEST_REQUESTS)
             problem = attempt(send, items[0]).error  # it also warms the server up
@@ -67,7 +76,39 @@ def bench(args: Namespace) -> None:
                 print(f"{times} failed: {problem}", file=sys.stderr)
     if not rows:
         raise OmniError("the server did none of the tasks")
+    if behaviours and any(row.task == "realtime" for row in rows):
+        detection = args.turn_detection or "semantic_vad"
+        settings |= {"callers_turn_detection": detection, "noise": args.noise and str(args.noise)}
+        callers, scores = Callers(requests, Sounds(clips, noise), form, detection), []
+        for result in _score_callers(callers, behaviours, args.trials):
+            scores.append(result)
+            report.write(folder, rows, settings, scores)
+        if scores:
+            print(f"\n{report.callers_table(scores)}")
     print(f"Wrote results.md, results.json and results.png in {folder}", file=sys.stderr)
+
+
+def _behaviours(args: Namespace) -> list[Behaviour]:
+    """The callers take minutes, so by default they run only if `realtime` is the one task."""
+    names = args.behaviours or ["all" if set(args.tasks) == {"realtime"} else "none"]
+    chosen = [behaviour for behaviour in Behaviour if behaviour in names or "all" in names]
+    if chosen and "realtime" not in args.tasks:
+        raise OmniError("--behaviours needs `realtime` among the --tasks")
+    if args.noise and Behaviour.NOISE not in chosen:
+        raise OmniError("--noise needs `noise` among the --behaviours")
+    return chosen
+
+
+def _score_callers(callers: Callers, behaviours: list[Behaviour], count: int) -> Iterator[Score]:
+    for behaviour in behaviours:
+        try:
+            trials = list(tqdm(callers.trials(behaviour, count), behaviour, count, leave=False))
+        except OmniError as error:
+            print(f"Skipping {behaviour}: {error.message}", file=sys.stderr)
+            continue
+        for problem, times in Counter(trial.error for trial in trials if trial.error).items():
+            print(f"{times} failed: {problem}", file=sys.stderr)
+        yield score(behaviour, trials)
 
 
 def _model_for(task: str, listed: Sequence[dict[str, Any]]) -> str:

@@ -8,12 +8,15 @@ from typing import Any
 
 from matplotlib.figure import Figure
 
+from omni_ray.cli.bench.callers.scores import Score, totals
+from omni_ray.cli.bench.callers.trial import Verdict
 from omni_ray.cli.bench.load import Row
 
 HEAD = (
     "| Task | Clients | First p50 | First p95 | Real-time factor | Throughput | Gaps | WER "
     f"| To silence p50 | To silence p95 | Failed |\n{'|---' * 11}|"
 )
+CALLERS_HEAD = f"| Caller | Passed | Otherwise | Delay p50 (p95) |\n{'|---' * 4}|"
 
 
 def line(row: Row) -> str:
@@ -36,9 +39,33 @@ def table(rows: Sequence[Row]) -> str:
     return "\n".join([HEAD, *map(line, rows)])
 
 
-def write(folder: Path, rows: Sequence[Row], settings: Mapping[str, Any]) -> None:
-    (folder / "results.md").write_text(table(rows) + "\n")
-    results = {"settings": settings, "rows": [*map(asdict, rows)]}
+def callers_table(scores: Sequence[Score]) -> str:
+    """A row for each behaviour, and then the totals."""
+    lines = [CALLERS_HEAD]
+    for score in scores:
+        passed = f"{score.verdicts.get(Verdict.PASSED, 0)} of {score.scored}"
+        others = (f"{n} {_words(v)}" for v, n in score.verdicts.items() if v is not Verdict.PASSED)
+        delays = (f"{_words(d)} {p.p50:.2f} ({p.p95:.2f}) s" for d, p in score.delays.items())
+        lines.append(
+            f"| {score.behaviour} | {passed} | {', '.join(others)} | {', '.join(delays)} |"
+        )
+    rates = vars(totals(scores)).items()
+    sums = [f"- {_words(name).capitalize()}: {r.count} of {r.of}" for name, r in rates if r.of]
+    return "\n".join([*lines, "", *sums]).rstrip()
+
+
+def _words(name: str) -> str:
+    return name.replace("_", " ")
+
+
+def write(
+    folder: Path, rows: Sequence[Row], settings: Mapping[str, Any], scores: Sequence[Score] = ()
+) -> None:
+    tables, results = [table(rows)], {"settings": settings, "rows": [*map(asdict, rows)]}
+    if scores:
+        tables.append(callers_table(scores))
+        results |= {"callers": [*map(asdict, scores)], "totals": asdict(totals(scores))}
+    (folder / "results.md").write_text("\n\n".join(tables) + "\n")
     (folder / "results.json").write_text(json.dumps(results, indent=2) + "\n")
     _plot(rows).savefig(folder / "results.png", dpi=100)
 

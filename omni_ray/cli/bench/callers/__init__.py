@@ -1,0 +1,1 @@
+"""Scripted callers, who score any Realtime server's turn-taking."""
