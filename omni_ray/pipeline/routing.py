@@ -12,6 +12,7 @@ from typing import Any, TypeVar, cast
 from omni_ray.errors import InvalidRequest, OmniError, UnknownModel
 from omni_ray.messages import (
     AudioChunk,
+    Chunk,
     Chunks,
     DuplexAudio,
     DuplexText,
@@ -162,7 +163,7 @@ class Pipeline:
         """A chat's media, through the encoder if the model has one."""
 
         def encode(inputs: Source) -> Chunks:
-            return self._route("chat", job, inputs, {"encoder": {}}, Message)
+            return self._route("chat", job, inputs, {"encoder": {}}, Chunk)
 
         spec = self.spec("chat")
         has_encoder = "encoder" in spec.routes["chat"]
