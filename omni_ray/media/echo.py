@@ -21,8 +21,10 @@ OFTEN, SELDOM, QUICK_SEARCHES = 40 * MS, WINDOW, 40
 LOST = 5000 * MS  # of playback with no echo, as when the caller puts on headphones
 HEADROOM = 20 * MS  # the canceller needs the reference before its echo
 REVERBERATION = 500 * MS
+STOPPING = 100 * MS  # that a player may go on for, from its own buffer
 PRIMING = 500 * MS  # of the past, from which a new canceller learns
 CLOCK_MEMORY, CLOCK_TOLERANCE = 3000 * MS, 60 * MS
+PLAYBACK_MEMORY = CLOCK_MEMORY + MAX_LAG + PRIMING + STEP  # enough for input that is that late
 
 
 class StreamClock:
@@ -46,14 +48,14 @@ class StreamClock:
 
 
 class EchoRemover:
-    """Takes what `playback` plays out of a microphone's stream.
+    """Takes what a speaker plays out of a microphone's stream. Times are one clock's, in samples.
 
     The canceller colours speech and clips its onsets, so until an echo is `found` the stream passes
     untouched. From then on it is `DELAY` late, cancelled or not, so that switching drops nothing.
     """
 
     def __init__(self) -> None:
-        self.playback = PlaybackTimeline()
+        self._playback = PlaybackTimeline()
         self.found = False
         self._clock = StreamClock()
         self._search = EchoSearch()
@@ -67,14 +69,23 @@ class EchoRemover:
         self._cancelled_to = 0
         self._cancelled: Array = np.zeros(0, np.float32)  # not yet returned
 
+    def play(self, audio: Array, rate: int, start: int, now: int) -> None:
+        """Take audio that the speaker plays from `start` on."""
+        self._playback.drop_before(now - PLAYBACK_MEMORY)
+        self._playback.add(audio, rate, start)
+
+    def stop(self, now: int) -> None:
+        """The speaker has been told to drop the rest."""
+        self._playback.drop_after(now + STOPPING)
+
     def process(self, audio: Array, now: int) -> Array:
-        """Take the next audio, which has arrived by `now` on the timeline. Return as much."""
+        """Take the microphone's next audio, which has arrived by `now`. Return as much."""
         offset = self._clock.offset
         if self._clock.update(self._position + len(audio), now):
             self._search = EchoSearch()
             self._follow_clock(self._clock.offset - offset)
         steps = [self._step(audio[start : start + STEP]) for start in range(0, len(audio), STEP)]
-        self.playback.drop_before(self._time - MAX_LAG - len(self._heard))
+        self._playback.drop_before(now - PLAYBACK_MEMORY)
         return np.concatenate(steps) if steps else audio
 
     @property
@@ -89,7 +100,7 @@ class EchoRemover:
     def _step(self, audio: Array) -> Array:
         self._position += len(audio)
         self._heard = np.concatenate([self._heard[len(audio) :], audio])
-        if self.playback.plays(self._time - MAX_LAG, self._time):
+        if self._playback.plays(self._time - MAX_LAG, self._time):
             self._track_lag(len(audio))
         if not self.found:
             return audio
@@ -108,7 +119,7 @@ class EchoRemover:
         self._search_due = self._position + OFTEN
         if not may_be_speech(heard := self._heard[-WINDOW:]):
             return
-        played = self.playback.read(self._time - MAX_LAG - WINDOW, self._time)
+        played = self._playback.read(self._time - MAX_LAG - WINDOW, self._time)
         lag = self._search.find(heard, played, self._position - self._searched_at, self._lag)
         self._searched_at = self._position
         self._failed_searches = self._failed_searches + 1 if lag is None else 0
@@ -120,7 +131,7 @@ class EchoRemover:
                 self._lag, self._canceller = lag, None
 
     def _echo_is_due(self, lag: int) -> bool:
-        return self.playback.plays(self._time - lag - REVERBERATION, self._time - lag + HEADROOM)
+        return self._playback.plays(self._time - lag - REVERBERATION, self._time - lag + HEADROOM)
 
     def _cancel(self, count: int, lag: int) -> Array:
         if not self._canceller:
@@ -130,7 +141,7 @@ class EchoRemover:
         waiting = self._position - self._cancelled_to
         if size := waiting // BLOCK * BLOCK:
             start = self._time - lag + HEADROOM - waiting
-            reference = self.playback.read(start, start + size)
+            reference = self._playback.read(start, start + size)
             cancelled = self._canceller.process(self._heard[-waiting:][:size], reference)
             self._cancelled = np.concatenate([self._cancelled, cancelled])
             self._cancelled_to += size

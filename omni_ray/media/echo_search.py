@@ -58,7 +58,7 @@ def may_be_speech(audio: Array) -> bool:
 
 
 def _correlations(heard: Array, played: Array) -> Array:
-    """From -1 to 1, at each of `LAGS`. Without whitening, any two vowels of one pitch would match."""
+    """From -1 to 1, at each of `LAGS`. Unwhitened, any two vowels of one pitch would match."""
     far = _whitened(played)
     spectrum = np.fft.rfft(far) * np.fft.rfft(_whitened(heard), len(far)).conj()
     scores: Array = np.fft.irfft(spectrum)[: MAX_LAG // STRIDE] / FULL_ENERGY

@@ -28,15 +28,15 @@ class PlaybackRun:
     def end(self) -> int:
         return self.start + len(self.pcm) // 2
 
+    def flush(self) -> None:
+        self.pcm += pack(self.resampler.flush())
+
 
 class PlaybackTimeline:
     """Positions are times on the caller's clock, in samples at 16 kHz."""
 
     def __init__(self) -> None:
         self._runs: deque[PlaybackRun] = deque(maxlen=MOST_RUNS)
-
-    def __bool__(self) -> bool:
-        return bool(self._runs)
 
     def add(self, audio: Array, rate: int, start: int) -> None:
         """Plan this audio from `start`, in place of whatever was planned from there on."""
@@ -55,7 +55,7 @@ class PlaybackTimeline:
             self._runs.pop()
         if self._runs:
             run = self._runs[-1]
-            run.pcm += pack(run.resampler.flush())
+            run.flush()
             del run.pcm[2 * (position - run.start) :]
             run.planned_end = run.end
 
@@ -68,12 +68,14 @@ class PlaybackTimeline:
             run.start += count
 
     def plays(self, start: int, end: int) -> bool:
-        return any(run.start < end and start < run.end for run in self._runs)
+        return any(run.start < end and start < run.planned_end for run in self._runs)
 
     def read(self, start: int, end: int) -> Array:
         """What plays between these positions, with silence in the gaps."""
         audio = np.zeros(end - start, np.float32)
         for run in self._runs:
+            if end > run.end:
+                run.flush()
             if (first := max(start, run.start)) < (last := min(end, run.end)):
                 pcm = run.pcm[2 * (first - run.start) : 2 * (last - run.start)]
                 audio[first - start : last - start] = unpack(bytes(pcm))

@@ -33,6 +33,15 @@ BETA_FIELDS = {
     "output_audio_format": "audio.output.format",
     "modalities": "output_modalities",
 }
+UNSUPPORTED = ("tracing", "include", "prompt", "reasoning")  # accepted, since clients send them
+# How these are echoed where no LLM writes a reply to a prompt.
+WITHOUT_REPLIES: dict[str, Any] = {
+    "tools": [],
+    "tool_choice": None,
+    "parallel_tool_calls": None,
+    "max_output_tokens": "inf",
+    "truncation": None,
+}
 # A format is replaced whole, since another type has another rate.
 _merge = partial(merge_patch, nullable=NULLABLE, atomic=("format",))
 
@@ -58,7 +67,8 @@ class SessionSettings:
         if self.transcription_only:
             service.pipeline.spec("transcribe", "type")
         # Naming a model that can only speak asks for speech with no LLM.
-        self.tts_only = not self._names_chat_model(self.fields.model) or "chat" not in self._tasks
+        chats = self._names_chat_model(self.fields.model) and "chat" in self._tasks
+        self.tts_only = not chats or bool(self.fields.read_aloud)
         self.can_reply = not (self.transcription_only or self.tts_only)
         self.llm = self._model("chat") if "chat" in self._tasks else None
         self.asr, self.transcribe_options = self._transcription()
@@ -80,16 +90,46 @@ class SessionSettings:
         return SessionSettings(self._service, _merge(self.client_values, changes), self.duplex)
 
     def to_json(self, session_id: str) -> dict[str, Any]:
+        """The session as the client gets it back. A field that has no effect is null."""
         values = self.fields.model_dump(exclude_none=True)
         audio = values["audio"]
-        audio["input"] = dict.fromkeys((*NULLABLE, "noise_reduction")) | audio["input"]
-        audio["input"]["format"] = format_json(self.input.format)
+        audio["input"] = self._input_json(audio["input"])
         audio["output"]["format"] = format_json(self.output.format)
         if self.transcription_only:
-            head = {"id": session_id, "object": "realtime.transcription_session"}
+            head = {"id": session_id, "object": "realtime.transcription_session", "include": None}
             return head | {"type": "transcription", "audio": {"input": audio["input"]}}
-        unset = {"max_output_tokens": "inf", "tracing": None}
-        return {"id": session_id, "object": "realtime.session"} | unset | values
+        unset = {"max_output_tokens": "inf", "read_aloud": None}
+        values = unset | values | dict.fromkeys(UNSUPPORTED)
+        values["output_modalities"] = ["audio" if self.spoken else "text"]
+        if self.duplex or self.tts_only:
+            values |= WITHOUT_REPLIES
+            values |= {"read_aloud": None} if self.duplex else {"instructions": None}
+        if "speak" not in self._tasks:
+            audio["output"] |= {"voice": None, "speed": None}
+        return {"id": session_id, "object": "realtime.session"} | values
+
+    def _input_json(self, values: dict[str, Any]) -> dict[str, Any]:
+        off = dict.fromkeys((*NULLABLE, "noise_reduction"))
+        values = off | (values if self.asr else {}) | {"format": format_json(self.input.format)}
+        if detection := values["turn_detection"]:
+            detection = {"eagerness": None, "idle_timeout_ms": None} | detection
+            if self.duplex or self.transcription_only:
+                detection["barge_in"] = None
+            if self.transcription_only:
+                detection["interrupt_response"] = None
+            if not self.can_reply:
+                detection["create_response"] = None
+            values["turn_detection"] = detection
+        transcription = values["transcription"] or {}
+        # One entry acts as `language`. No model can choose among several.
+        if listed := transcription.get("languages"):
+            transcription["languages"] = listed if self._languages_apply else None
+        return values
+
+    @property
+    def _languages_apply(self) -> bool:
+        fields = self.input.transcription
+        return bool(fields and not fields.language and self.transcribe_options.language)
 
     def _model(self, task: Task) -> ModelSpec:
         """The one that the session's `model` names, if that does this task, or else the default."""
@@ -123,6 +163,7 @@ class SessionSettings:
             raise InvalidRequest("no served model can listen while it speaks", "duplex")
         changed = {
             "type": self.transcription_only,
+            "read_aloud": self.fields.read_aloud,
             "tools": self.tools.get("tools"),
             "max_output_tokens": self.fields.max_output_tokens,
             "audio.output.speed": self.output.speed != 1,

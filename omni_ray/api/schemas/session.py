@@ -2,7 +2,7 @@
 
 from typing import Annotated, Any, Literal
 
-from pydantic import BaseModel, Field
+from pydantic import AfterValidator, BaseModel, Field
 
 from omni_ray.api.schemas import Fields, ModelName, Short, VoiceName, shorthand
 from omni_ray.api.schemas.chat import Function, Tokens, ToolName
@@ -10,6 +10,8 @@ from omni_ray.config import BargeIn
 from omni_ray.media.raw import RawFormat
 
 Milliseconds = Annotated[int, Field(ge=0, le=10_000)]
+MOST_RETAINED = 0.8  # any more, and a full context would be evicted from at every turn
+_UP_TO_MOST_RETAINED = AfterValidator(lambda ratio: min(ratio, MOST_RETAINED))
 _INF_AS_NONE = shorthand(int | Literal["inf"] | None, lambda v: None if v == "inf" else v)
 
 
@@ -39,7 +41,7 @@ class InputTranscription(Fields):
 
 
 class NoiseReduction(Fields):
-    type: Literal["near_field", "far_field"] | None = None
+    type: Literal["near_field", "far_field"] = "near_field"
 
 
 class SessionAudioInput(BaseModel):
@@ -73,7 +75,7 @@ class ChosenTool(Fields):
 
 class Retention(Fields):
     type: Literal["retention_ratio"] = "retention_ratio"
-    retention_ratio: float = Field(ge=0, le=1)
+    retention_ratio: Annotated[float, Field(ge=0, le=1), _UP_TO_MOST_RETAINED]
 
 
 class Tracing(Fields):

@@ -137,48 +137,6 @@ def test_a_function_is_called_and_its_output_is_answered(machine):
     assert conversation["tools"][0]["function"]["name"] == "weather"
 
 
-@pytest.mark.parametrize(
-    "instructions",
-    [
-        READ,
-        "You are a text-to-speech engine. Keep to the text.",
-        "You are a TTS renderer.",
-        "Be warm. Read the supplied text aloud, in its own language.",
-        "Read the user text aloud verbatim.",
-        "Please repeat the following word for word.",
-        "Say exactly the user's input.",
-        "Read it aloud.",
-        "Read aloud.",
-        "Repeat the user's words verbatim.",
-        "Convert the text to speech.",
-        "Read the user's message aloud exactly as written, word for word, in its language.",
-    ],
-)
-def test_a_command_to_read_goes_straight_to_speech(machine, instructions):
-    machine.respond(instructions=instructions, input=[message("What is *2+2*?")])
-    assert [job.request.text for job in machine.jobs(ReadAloudRequest)] == ["What is *2+2*?"]
-    assert machine.jobs(ReplyRequest) == []
-
-
-@pytest.mark.parametrize(
-    "instructions",
-    [
-        "Your answers will be read aloud by a text-to-speech engine.",
-        "Do not read the message aloud.",
-        "Read the message and answer aloud.",
-        "Repeat order numbers verbatim.",
-        "You are a TTS service support agent. Help customers.",
-        "Say this exactly when greeting: Welcome.",
-        "Repeat the message back exactly, then answer it.",
-        "Read the text exactly and list its spelling mistakes.",
-        "Say exactly what you think of the message.",
-    ],
-)
-def test_other_instructions_go_to_the_llm(machine, instructions):
-    machine.respond(instructions=instructions, input=[message("Hi")])
-    assert machine.prompt == [("user", "Hi")]
-
-
 def test_the_text_to_read_may_be_in_the_instructions_or_the_conversation(machine):
     machine.respond(instructions="Say exactly the following:\nGood day.\nBye.", input=[])
     assert machine.jobs(ReadAloudRequest)[0].request.text == "Good day.\nBye."

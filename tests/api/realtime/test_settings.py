@@ -126,3 +126,90 @@ def test_a_server_with_only_tts_reads():
     machine.write("What is two and two?")
     machine.respond()
     assert machine.session.jobs[0].request.text == "What is two and two?"
+
+
+def detection_of(session):
+    return session["audio"]["input"]["turn_detection"]
+
+
+def test_what_is_accepted_but_not_supported_is_echoed_as_null():
+    sent = {
+        "tracing": {"workflow_name": "calls", "metadata": {"a": 1}},
+        "include": ["item.input_audio_transcription.logprobs"],
+        "prompt": {"id": "pmpt_1"},
+        "reasoning": {"effort": "low"},
+    }
+    machine = Machine()
+    session = machine.update(**sent, **audio_input(transcription={"delay": "low"}), unknown=1)
+    assert {key: session[key] for key in sent} == dict.fromkeys(sent)
+    assert session == machine.events[0]["session"]
+
+
+@pytest.mark.parametrize(
+    ("sent", "field", "echoed"),
+    [
+        ({"type": "semantic_vad"}, "eagerness", "auto"),
+        ({"type": "semantic_vad", "eagerness": "low"}, "eagerness", "low"),
+        ({"type": "server_vad", "eagerness": "low"}, "eagerness", None),
+        ({"type": "semantic_vad", "idle_timeout_ms": 6000}, "idle_timeout_ms", 6000),
+        ({"idle_timeout_ms": 1}, "idle_timeout_ms", 1000),
+        ({"idle_timeout_ms": 0}, "idle_timeout_ms", None),
+        ({"idle_timeout_ms": -5}, "idle_timeout_ms", None),
+        ({}, "barge_in", "words"),
+        ({"barge_in": "voice"}, "barge_in", "voice"),
+    ],
+)
+def test_turn_detection_is_echoed_as_it_takes_effect(sent, field, echoed):
+    assert detection_of(Machine().update(**audio_input(turn_detection=sent)))[field] == echoed
+
+
+def test_a_transcription_session_echoes_nothing_about_responses():
+    machine = Machine(settings={"type": "transcription"})
+    sent = {"idle_timeout_ms": 5000, "barge_in": "voice"}
+    sent |= {"create_response": True, "interrupt_response": True}
+    detection = detection_of(machine.update(**audio_input(turn_detection=sent)))
+    assert {key: detection[key] for key in sent} == dict.fromkeys(sent)
+    assert sent.items() <= detection_of(machine.update(type="realtime")).items()
+
+
+def test_a_session_that_only_reads_echoes_nothing_about_an_llm():
+    machine = Machine()
+    sent = {"instructions": "Be brief.", "tool_choice": "none", "truncation": "disabled"}
+    session = machine.update(model="tts-1", tools=[TOOL], max_output_tokens=9, **sent)
+    assert {key: session[key] for key in sent} == dict.fromkeys(sent)
+    assert (session["tools"], session["max_output_tokens"]) == ([], "inf")
+    assert detection_of(session)["create_response"] is None
+    assert sent.items() <= machine.update(model=None).items()
+
+
+def test_what_no_served_model_could_use_is_echoed_as_null():
+    sent = {"turn_detection": {}, "transcription": {"prompt": "Acme"}, "noise_reduction": {}}
+    audio = Machine(only("chat")).update(audio={"input": sent, "output": {"speed": 2}})["audio"]
+    assert {key: audio["input"][key] for key in sent} == dict.fromkeys(sent)
+    assert (audio["output"]["voice"], audio["output"]["speed"]) == (None, None)
+
+
+@pytest.mark.parametrize(
+    ("sent", "echoed"),
+    [
+        ({"languages": ["en"]}, ["en"]),
+        ({"languages": ["en", "de"]}, None),
+        ({"languages": ["en"], "language": "de"}, None),
+    ],
+)
+def test_languages_are_echoed_only_when_they_set_the_language(sent, echoed):
+    bilingual = replace(SPEC.audio_input, languages={"en": "english", "de": "german"})
+    machine = Machine(replace(SPEC, audio_input=bilingual))
+    session = machine.update(**audio_input(transcription=sent))
+    assert session["audio"]["input"]["transcription"]["languages"] == echoed
+
+
+def test_a_value_that_is_adjusted_is_echoed_so():
+    session = Machine().update(
+        output_modalities=["text", "audio"],
+        truncation={"retention_ratio": 1},
+        **audio_input(noise_reduction={}),
+    )
+    assert session["output_modalities"] == ["audio"]
+    assert session["truncation"]["retention_ratio"] == 0.8
+    assert session["audio"]["input"]["noise_reduction"] == {"type": "near_field"}

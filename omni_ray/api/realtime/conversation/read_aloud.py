@@ -1,25 +1,24 @@
-"""Recognises a request to read a text aloud. An LLM might answer the text instead."""
+"""Decides whether a response reads a text aloud. An LLM might answer the text instead."""
 
 import re
 from collections.abc import Sequence
 
 from omni_ray.api.realtime.conversation.items import Item
 from omni_ray.api.realtime.settings import SessionSettings
+from omni_ray.errors import InvalidRequest
 
-VERB = r"(read|repeat|say|speak)( out| back)?"
-OBJECT = r"(\S+ ){0,3}?(text|message|input|words|this|it|following)( back)?"
-FAITHFULLY = r"(aloud|out loud|verbatim|word for word|exactly)"
-# Commands only: many an assistant is told that its answers "will be read aloud".
-READ_COMMAND = re.compile(
-    r"\s*((please|just|only) )?("
-    r"you are an? (text[- ]to[- ]speech|tts) (engine|renderer|model|system|service)(\s*$|,| that )"
-    rf"|{VERB} {OBJECT},? {FAITHFULLY}\b"
-    rf"|{VERB} {FAITHFULLY}(\s*$| (the|this) (\S+ ){{0,2}}?(text|message|input|words)\b)"
-    rf"|convert {OBJECT} (in)?to speech"
-    r")",
-    re.IGNORECASE,
+# For clients that cannot set `read_aloud`. Each is a whole sentence, since one that only begins
+# like these may be one rule of an agent: "Repeat the message verbatim if the caller asks".
+KNOWN_ORDERS = (
+    "you are a text-to-speech (engine|renderer)",  # Pipecat, Open WebUI
+    "read the user's message aloud exactly as written"  # Pipecat
+    "(, word for word, in the language it is written in)?",
+    "read the supplied text aloud faithfully in its original language",  # Open WebUI
+    "read the user text aloud verbatim",  # OpenAI Agents
+    "read the text aloud",
+    "repeat the message verbatim",
 )
-MORE_TO_DO = re.compile(r"\b(and|then|when|if|before|after|what)\b|:\s*\S", re.IGNORECASE)
+ORDER = re.compile(f"(please )?({'|'.join(KNOWN_ORDERS)}):?")
 # OpenAI's guide puts the text in the instructions.
 DICTATION = re.compile(
     r"\s*(please )?(read|repeat|say) (this |the following )?(exactly|verbatim|word for word)"
@@ -33,15 +32,29 @@ def text_to_read(
     items: Sequence[Item], own_input: bool, settings: SessionSettings, session: SessionSettings
 ) -> str | None:
     """The text to speak verbatim, if any. `items` are the response's input, or the conversation."""
-    instructions = settings.fields.instructions
+    asked, instructions = settings.fields.read_aloud, settings.fields.instructions
+    if asked is False:
+        if settings.tts_only:
+            raise InvalidRequest(f"'{settings.fields.model}' can only read aloud", "read_aloud")
+        return None
+    if asked and not settings.spoken:
+        raise InvalidRequest("reading aloud needs the audio modality", "read_aloud")
     added = instructions.removeprefix(session.fields.instructions)  # LiveKit sends both
     if not (own_input and items) and (found := DICTATION.match(added)):
         return found["text"]
     items = items if own_input else items[-1:]
-    typed = bool(items) and all(item.role == "user" and not item.audio_parts for item in items)
-    # In a conversation, a later sentence is more likely one rule among an agent's many.
-    sentences = re.split(r"[.!\n]", instructions[:SEARCHED])[: None if own_input else 1]
-    commands = (s for s in sentences if READ_COMMAND.match(s) and not MORE_TO_DO.search(s))
-    if typed and settings.spoken and (settings.tts_only or any(commands)):
-        return "\n".join(item.current_text for item in items)
+    roles = ("user", "assistant") if asked else ("user",)
+    if items and all(item.role in roles and not item.audio_parts for item in items):
+        if settings.spoken and (settings.tts_only or _has_order(instructions, own_input)):
+            return "\n".join(item.current_text for item in items)
+    elif asked:
+        problem = "reading aloud needs a text message, in `input` or as the last item"
+        raise InvalidRequest(problem, "read_aloud")
     return None
+
+
+def _has_order(instructions: str, own_input: bool) -> bool:
+    plain = instructions[:SEARCHED].strip().lower().replace("’", "'")
+    # In a conversation, a later sentence is more likely one rule among an agent's many.
+    sentences = re.split(r"[.!\n]", plain)[: None if own_input else 1]
+    return any(ORDER.fullmatch(" ".join(sentence.split())) for sentence in sentences)

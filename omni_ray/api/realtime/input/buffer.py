@@ -17,6 +17,7 @@ class InputAudioBuffer:
         self._format: RawFormat = "audio/pcm"
         self._unread = bytearray()  # as it came
         self._resampler = Resampler(SAMPLE_RATE)
+        self._clean: Callable[[Array], Array] | None = None  # the last read's, for `flush`
 
     @property
     def end(self) -> int:
@@ -42,14 +43,11 @@ class InputAudioBuffer:
         size = self._width * min(len(self._unread) // self._width, int(seconds * rate))
         audio = unpack(bytes(self._unread[:size]), self._format)
         del self._unread[:size]
-        audio = self._resampler.feed(audio, rate)
-        if clean:
-            audio = clean(audio)
-        self._pcm += pack(audio)
-        return audio
+        self._clean = clean
+        return self._keep(self._resampler.feed(audio, rate))
 
     def flush(self) -> None:
-        self._pcm += pack(self._resampler.flush())
+        self._keep(self._resampler.flush())
 
     def until(self, position: int) -> bytes:
         return bytes(self._pcm[: 2 * (position - self.start)])
@@ -63,6 +61,12 @@ class InputAudioBuffer:
         self.flush()
         self.drop(self.end)
         self._unread.clear()
+
+    def _keep(self, audio: Array) -> Array:
+        if self._clean:
+            audio = self._clean(audio)
+        self._pcm += pack(audio)
+        return audio
 
     @property
     def _width(self) -> int:

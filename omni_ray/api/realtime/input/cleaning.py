@@ -22,11 +22,11 @@ class AudioCleaner:
 
     def on_playback(self, audio: Array, rate: int, starts_at: float) -> None:
         """Take audio just sent, which the client should play from `starts_at` on the clock."""
-        self._echo.playback.add(audio, rate, round(starts_at * SAMPLE_RATE))
+        self._echo.play(audio, rate, round(starts_at * SAMPLE_RATE), self._now)
 
     def on_playback_stopped(self) -> None:
         """The client dropped what was still queued."""
-        self._echo.playback.drop_after(self._now)
+        self._echo.stop(self._now)
 
     def process(self, audio: Array, settings: SessionSettings) -> Array:
         """Clean the next input, at 16 kHz. The result is as long."""
