@@ -2,6 +2,8 @@
 
 import gc
 from collections.abc import Callable, Hashable
+from itertools import takewhile
+from operator import eq
 from typing import Any, Generic, TypeVar
 
 from cachetools import LRUCache
@@ -24,6 +26,36 @@ class Recent(Generic[K, V]):
         if key not in self._values:
             self._values[key] = make()
         return self._values[key]
+
+
+class Prefixes(Generic[V]):
+    """An LRU cache of so many `tokens` of whole prompts' KV, each up to its first media."""
+
+    def __init__(self, tokens: int) -> None:
+        self._values = LRUCache[tuple[int, ...], tuple[int, V]](tokens, lambda entry: entry[0])
+
+    def find(self, prompt: Any) -> tuple[int, V | None]:
+        tokens = self._text(prompt)[: max(len(prompt.tokens) - 2, 0)]
+        count, kept = self._closest(tokens)
+        return (count, self._values[kept][1]) if count and not prompt.wants_states else (0, None)
+
+    def keep(self, prompt: Any, copy: Callable[[int], V]) -> None:
+        tokens = self._text(prompt)[: int(self._values.maxsize)]
+        count, kept = self._closest(tokens)
+        if count == len(tokens):
+            self._values.get(kept)  # which counts as a use
+            return
+        if count == len(kept):
+            self._values.pop(kept, None)
+        self._values[tokens] = len(tokens), copy(len(tokens))
+
+    def _closest(self, tokens: tuple[int, ...]) -> tuple[int, tuple[int, ...]]:
+        counts = ((sum(takewhile(bool, map(eq, tokens, kept))), kept) for kept in self._values)
+        return max(counts, default=(0, ()))
+
+    @staticmethod
+    def _text(prompt: Any) -> tuple[int, ...]:
+        return tuple(prompt.tokens[: prompt.media[0].start if prompt.media else None])
 
 
 def sweep_garbage() -> None:

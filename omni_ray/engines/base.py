@@ -15,6 +15,8 @@ from omni_ray.runtime import Runtime
 
 Precision = Literal["int8", "float32", "bfloat16", "float16"]
 MAX_BATCH = 16  # by default, on our own scheduler
+PrefixTokens = Annotated[int, Field(ge=0, strict=True)]  # cached, besides the longest prompt
+PREFIX_TOKENS = 4096
 
 
 class EngineOptions(Settings):
@@ -25,7 +27,7 @@ class EngineOptions(Settings):
     precision: Precision | None = None
     context: Count = 8192  # or the model's own, if that is less
     max_batch: Count | None = None
-    prefix_tokens: Annotated[int, Field(ge=0, strict=True)] = 4096  # the prefix cache's size
+    prefix_tokens: PrefixTokens = PREFIX_TOKENS
     compile: StrictBool | None = None  # CUDA graphs; by default, on a GPU
 
     @model_validator(mode="after")

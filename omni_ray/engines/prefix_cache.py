@@ -1,11 +1,12 @@
 """Prefix caching: keeps recent prompts' KV, so a conversation is not prefilled again each turn."""
 
+from collections import OrderedDict
 from collections.abc import Callable
+from dataclasses import dataclass, field
 from typing import Generic, TypeVar
 
 import numpy as np
 
-from omni_ray.engines.prompt import Prompt
 from omni_ray.payload import Array
 
 Held = TypeVar("Held")
@@ -14,38 +15,94 @@ Held = TypeVar("Held")
 LEFT_TO_READ = 2
 
 
+@dataclass(eq=False)
+class _Block(Generic[Held]):
+    """The KV of some consecutive tokens. Only a full block has children."""
+
+    start: int
+    keys: Array
+    kv: Held
+    siblings: dict[bytes, "_Block[Held]"]  # the parent's children, with this block among them
+    children: dict[bytes, "_Block[Held]"] = field(default_factory=dict)
+
+    @property
+    def end(self) -> int:
+        return self.start + len(self.keys)
+
+
 class PrefixCache(Generic[Held]):
-    """An LRU cache of so many `tokens`, looked up by the longest common prefix."""
+    """A tree of KV blocks, in which prompts share their common start. See `Prompt.cache_keys`.
 
-    def __init__(self, tokens: int) -> None:
-        self._capacity = tokens
-        self._entries: list[tuple[Array, Held]] = []  # least recently used first
+    It holds its longest prompt, and so many `tokens` besides; with 0, nothing. So the latest prompt
+    is always whole. Prompts that were used longest ago go first, from their ends.
+    """
 
-    def find(self, prompt: Prompt) -> tuple[int, Held | None]:
-        """How many of the prompt's tokens are cached, and a KV cache that has at least those."""
-        tokens = _text_prefix(prompt)[: max(len(prompt.tokens) - LEFT_TO_READ, 0)]
-        counts = [_common_length(tokens, cached) for cached, _ in self._entries]
-        if prompt.wants_states or not any(counts):
-            return 0, None
-        return max(counts), self._entries[counts.index(max(counts))][1]
+    def __init__(self, tokens: int, block_size: int = 64) -> None:
+        self.size = 0  # tokens
+        self._budget, self._block_size = tokens, block_size
+        self._roots: dict[bytes, _Block[Held]] = {}
+        # Least recently used first. A block comes before its parent, so the first is a leaf.
+        self._blocks = OrderedDict[_Block[Held], None]()
 
-    def keep(self, prompt: Prompt, copy: Callable[[int], Held]) -> None:
-        """Cache a prompt that was just prefilled. `copy(n)` gives the KV of its first n tokens."""
-        if not len(tokens := _text_prefix(prompt)[: self._capacity]):
+    def find(self, keys: Array, length: int) -> tuple[int, list[tuple[int, Held]]]:
+        """How many tokens of a prompt of this `length` are cached, and their blocks by position.
+
+        The last block may hold more tokens than that.
+        """
+        count, path = self._match(keys[: max(length - LEFT_TO_READ, 0)])
+        self._touch(path)
+        return count, [(block.start, block.kv) for block in path]
+
+    def keep(self, keys: Array, copy: Callable[[int, int], Held]) -> None:
+        """Cache tokens that are prefilled. `copy(start, end)` gives one new block's KV."""
+        if not self._budget:
             return
-        for number, (cached, _) in enumerate(self._entries):
-            if _common_length(tokens, cached) == len(tokens):
-                self._entries.append(self._entries.pop(number))
-                return
-        self._entries = [e for e in self._entries if _common_length(tokens, e[0]) < len(e[0])]
-        while sum(len(cached) for cached, _ in self._entries) + len(tokens) > self._capacity:
-            del self._entries[0]
-        self._entries.append((tokens, copy(len(tokens))))
+        count, path = self._match(keys)
+        first = count - count % self._block_size
+        if count == len(keys):
+            first = count
+        elif first < count and (partial := path.pop()).end == count:
+            self._remove(partial)  # our own block in its place has all its tokens, and more
+        try:
+            for start in range(first, len(keys), self._block_size):
+                own = keys[start : start + self._block_size].copy()
+                siblings = path[-1].children if path else self._roots
+                path.append(_Block(start, own, copy(start, start + len(own)), siblings))
+                siblings[own.tobytes()] = path[-1]
+                self.size += len(own)
+        finally:  # a copy may run out of memory
+            self._touch(path)
+            self._evict()
 
+    def _match(self, keys: Array) -> tuple[int, list[_Block[Held]]]:
+        """The length of the longest cached prefix, and the blocks that it lies in."""
+        path, choices = list[_Block[Held]](), self._roots
+        for start in range(0, len(keys), self._block_size):
+            wanted = keys[start : start + self._block_size]
+            if (block := choices.get(wanted.tobytes())) is None:
+                shared = {other: _common_length(wanted, other.keys) for other in choices.values()}
+                if not any(shared.values()):
+                    return start, path
+                best = max(shared, key=shared.__getitem__)
+                return start + shared[best], [*path, best]
+            path.append(block)
+            choices = block.children
+        return len(keys), path
 
-def _text_prefix(prompt: Prompt) -> Array:
-    """The tokens before any media, since placeholders look alike whatever they stand for."""
-    return np.array(prompt.tokens[: prompt.media[0].start if prompt.media else None])
+    def _touch(self, path: list[_Block[Held]]) -> None:
+        for block in reversed(path):
+            self._blocks[block] = None
+            self._blocks.move_to_end(block)
+
+    def _evict(self) -> None:
+        while (excess := self.size - self._budget) > 0:
+            if any(block.end >= excess for block in reversed(self._blocks)):
+                return  # what is over the budget is one prompt
+            self._remove(next(iter(self._blocks)))
+
+    def _remove(self, leaf: _Block[Held]) -> None:
+        del self._blocks[leaf], leaf.siblings[leaf.keys.tobytes()]
+        self.size -= len(leaf.keys)
 
 
 def _common_length(first: Array, second: Array) -> int:

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
@@ -19,6 +20,7 @@ class MediaEmbeddings:
     start: int
     rows: Array
     positions: Array | None = None  # M-RoPE's `[3, rows]`; None numbers them as text
+    digest: bytes = b""  # of the media's content; without one, prefix caching stops here
 
 
 @dataclass(eq=False)
@@ -29,6 +31,26 @@ class Prompt:
     # Hidden states from the decoder's `state_layer`, set before the first token is yielded.
     # There is a row for each token, but an engine need fill only the media's.
     states: Array | None = None
+
+    @cached_property
+    def cache_keys(self) -> Array:
+        """What the prefix cache compares: each token, or for a row of media, its `digest_key`.
+
+        Placeholders look alike whatever they stand for, so the keys end at media with no digest.
+        """
+        keys = np.array(self.tokens, np.int64)
+        for media in self.media:
+            if not media.digest:
+                return keys[: media.start]
+            keys[media.start : media.start + len(media.rows)] = digest_key(media.digest)
+        return keys
+
+    def media_mask(self) -> Array:
+        """Which tokens are placeholders."""
+        mask = np.zeros(len(self.tokens), bool)
+        for media in self.media:
+            mask[media.start : media.start + len(media.rows)] = True
+        return mask
 
     def media_within(self, start: int, count: int) -> Iterator[tuple[slice, Array]]:
         """The media rows among `count` tokens from `start`, and where they go among them."""
@@ -49,6 +71,11 @@ class Prompt:
                 done, following = media.start + len(media.rows), float(parts[-1].max()) + 1
         parts.append(text_positions(following, len(self.tokens) - done))
         return np.concatenate(parts, axis=1, dtype=np.float32)
+
+
+def digest_key(digest: bytes) -> int:
+    """63 bits of a digest, as a negative number, which no token is."""
+    return ~(int.from_bytes(digest[:8]) >> 1)
 
 
 def text_positions(first: float, count: int) -> Array:

@@ -15,7 +15,13 @@ from omni_ray.errors import ContextTooLong, StageFailed
 from omni_ray.payload import Array
 from omni_ray.runtime import Runtime
 from omni_ray.runtime.batcher import log_retry
-from omni_ray.runtime.metrics import BATCH_SIZE, COMPUTE_TIME, QUEUE_TIME
+from omni_ray.runtime.metrics import (
+    BATCH_SIZE,
+    CACHED_TOKENS,
+    COMPUTE_TIME,
+    PREFILL_TOKENS,
+    QUEUE_TIME,
+)
 from omni_ray.runtime.pacing import TokenBundler
 
 
@@ -210,12 +216,16 @@ class Scheduler:
     def _prefill(self, batch: list[_Sequence]) -> None:
         (sequence,) = batch
         size = self._runner.prefill_tokens
-        sequence.prefilled = sequence.prefilled or self._runner.recall(sequence, sequence.prompt)
+        record, stage = self._runtime.metrics.record, self._runtime.stage
+        if not sequence.prefilled and (cached := self._runner.recall(sequence, sequence.prompt)):
+            sequence.prefilled = cached
+            record(CACHED_TOKENS, cached, stage=stage)
         pending = [*sequence.prompt.tokens, *sequence.output][sequence.prefilled :]
         if len(pending) == size + 1:
             size -= 1  # a last chunk of one token would be rounded differently
         logits = self._runner.prefill(sequence, sequence.prompt, pending[:size])
         sequence.prefilled += size
+        record(PREFILL_TOKENS, min(size, len(pending)), stage=stage)
         if len(pending) <= size:
             sequence.decoding = True
             self._emit({sequence: logits})

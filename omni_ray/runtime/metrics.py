@@ -36,6 +36,12 @@ REAL_TIME_FACTOR = Metric(
 )
 BACKLOG = Metric("omni_stage_backlog", "gauge", "Jobs that a replica has in hand.", ("stage",))
 RESUMES = Metric("omni_stage_resumes", "counter", "Calls that began again elsewhere.", ("stage",))
+PREFILL_TOKENS = Metric(
+    "omni_prefill_tokens", "counter", "Prompt tokens that were computed.", ("stage",)
+)
+CACHED_TOKENS = Metric(
+    "omni_cached_tokens", "counter", "Prompt tokens that the prefix cache had.", ("stage",)
+)
 ERRORS = Metric("omni_errors", "counter", "Requests that failed.", ("code",))
 ACTIVE_STREAMS = Metric("omni_active_streams", "gauge", "Requests in progress.", ())
 SESSIONS = Metric("omni_realtime_sessions", "gauge", "Open Realtime sockets.", ())

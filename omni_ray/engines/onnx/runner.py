@@ -49,9 +49,13 @@ class OnnxRunner:
         self._prefix_cache = PrefixCache[Array](options.prefix_tokens)
 
     def recall(self, key: Hashable, prompt: Prompt) -> int:
-        count, kv = self._prefix_cache.find(prompt)
-        if kv is not None:
-            self._cache.fill(key, kv[:, :, :count])
+        count, blocks = self._prefix_cache.find(prompt.cache_keys, len(prompt.tokens))
+        row = self._cache.row(key)
+        self._cache.reserve(len(prompt.tokens) + 1)  # at once, since growing copies the cache
+        for start, kv in blocks:
+            end = min(start + kv.shape[2], count)
+            self._cache.block[:, row, :, start:end] = kv[:, :, : end - start]
+        self._cache.lengths[row] = count
         return count
 
     def prefill(self, key: Hashable, prompt: Prompt, tokens: Sequence[int]) -> Array:
@@ -60,8 +64,9 @@ class OnnxRunner:
         for where, media in prompt.media_within(start, len(tokens)):
             embeddings[0, where] = media
         logits: Array = self._session.run(key, [len(tokens)], {"embeddings": embeddings})[0][0]
-        if start < len(prompt.tokens) <= start + len(tokens):
-            self._prefix_cache.keep(prompt, lambda n: self._cache.block[:, row, :, :n].copy())
+        # After each chunk, so that a request that is cancelled leaves its work to the next.
+        keys, kv = prompt.cache_keys[: start + len(tokens)], self._cache.block[:, row]
+        self._prefix_cache.keep(keys, lambda first, end: kv[:, :, first:end].copy())
         return logits
 
     def decode(self, tokens: Mapping[Hashable, int]) -> Sequence[Array]:

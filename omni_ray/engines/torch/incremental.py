@@ -8,21 +8,24 @@ import asyncio
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any, Generic, TypeVar
 
 import numpy as np
 import torch
 from torch import Tensor
 
+from omni_ray.engines.prefix_cache import PrefixCache
 from omni_ray.engines.sampling import Draw, MultiDraw
 from omni_ray.engines.torch.decoder import DecoderSettings, PagedDecoder
-from omni_ray.engines.torch.kv_pool import PagedCache, rollback_on_error
+from omni_ray.engines.torch.kv_pool import BLOCK, PagedCache, rollback_on_error
 from omni_ray.engines.torch.sampling import WARM_UP_DRAWS, sample_batch
 from omni_ray.errors import ContextTooLong
 from omni_ray.payload import Array
 from omni_ray.runtime import Runtime
 from omni_ray.runtime.batcher import Batcher
 from omni_ray.runtime.device import Placement, as_array
+from omni_ray.runtime.metrics import CACHED_TOKENS, PREFILL_TOKENS
 
 Row = TypeVar("Row")
 Wanted = TypeVar("Wanted")
@@ -39,6 +42,7 @@ class DecodeContext(Generic[Row]):
     pending: list[Row] = field(default_factory=list)
     cache: PagedCache = field(default_factory=PagedCache)
     history: list[Row] = field(default_factory=list)  # to prefill again, if it is preempted
+    keys: Array | None = None  # of its first rows, for the prefix cache; see `Prompt.cache_keys`
 
     def __len__(self) -> int:
         return len(self.history) + len(self.pending)
@@ -68,10 +72,20 @@ class StreamDecoder(ABC, Generic[Row, Wanted, Sampled]):
     """
 
     def __init__(
-        self, body: Any, place: Placement, runtime: Runtime, settings: DecoderSettings
+        self,
+        body: Any,
+        place: Placement,
+        runtime: Runtime,
+        settings: DecoderSettings,
+        prefix_tokens: int = 0,
     ) -> None:
         self._place, self._decoder = place, PagedDecoder(body, place, settings)
         self.context = self._decoder.context
+        # Under a sliding window, a cache does not hold on to its start.
+        self._prefix_cache = PrefixCache[Tensor](
+            0 if self._decoder.window else prefix_tokens, BLOCK
+        )
+        self._record = partial(runtime.metrics.record, stage=runtime.stage)
         # Chunked prefill, so that running streams keep moving.
         self._chunk_rows = 512 if place.on_gpu else 128
         self._batcher = Batcher(self._run, runtime, settings.max_batch)
@@ -125,9 +139,30 @@ class StreamDecoder(ABC, Generic[Row, Wanted, Sampled]):
         # Oldest first, so that none preempts a stream that is already in this step.
         pairs = sorted(zip(batch, results, strict=True), key=lambda p: p[0].context.cache.arrival)
         if running := [(step, result) for step, result in pairs if self._reserve(step.context)]:
+            prompts = [(step.context, self._recall(step)) for step, _ in running]
             with rollback_on_error([step.context.cache for step, _ in running]):
                 self._step(running)
+                for context, cached in prompts:
+                    self._keep(context, cached)
         return results
+
+    def _recall(self, step: _Step[Row, Wanted]) -> int:
+        """Start an empty cache from the prefix cache. Returns the cache's length."""
+        context = step.context
+        if context.keys is not None and not context.cache.length:
+            keys = context.keys[: step.states_from]  # the prefix cache has no hidden states
+            count, blocks = self._prefix_cache.find(keys, len(context.history))
+            self._decoder.pool.write(context.cache, count, blocks)
+            if count:
+                self._record(CACHED_TOKENS, count)
+        return context.cache.length
+
+    def _keep(self, context: DecodeContext[Row], start: int) -> None:
+        """Cache the rows from `start` on, which a step has just run, if they have keys."""
+        if context.keys is not None and start < len(context.keys):
+            keys = context.keys[: context.cache.length]
+            self._prefix_cache.keep(keys, partial(self._decoder.pool.read, context.cache))
+            self._record(PREFILL_TOKENS, len(keys) - start)
 
     def _reserve(self, context: DecodeContext[Row]) -> bool:
         """Reserve a whole prefill at once, or under a sliding window just its next chunk."""
@@ -178,11 +213,12 @@ class IncrementalDecoder(StreamDecoder[Row, Choose, int]):
         max_batch: int,
         compiles: bool,
         context: int | None = None,
+        prefix_tokens: int = 0,
     ) -> None:
         """`compiles` captures CUDA graphs. `context` is the model's own by default."""
         context = context or body.config.max_position_embeddings
         settings = DecoderSettings(max_batch, context, runtime.cache_bytes, compiles)
-        super().__init__(body, place, runtime, settings)
+        super().__init__(body, place, runtime, settings, prefix_tokens)
         self._head, self._embed = head, embed
 
     def warm_up(self, row: Row) -> None:

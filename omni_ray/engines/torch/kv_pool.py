@@ -2,7 +2,7 @@
 
 import itertools
 import weakref
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 
@@ -52,7 +52,7 @@ class KVPool:
 
     def __init__(self, shape: KVShape, tokens: int, place: Placement) -> None:
         count = blocks_for(tokens)
-        self.tokens, self._window, self._place = count * BLOCK, shape.window, place
+        self.tokens, self._window = count * BLOCK, shape.window
         size = shape.layers, 2, self.tokens + BLOCK, shape.heads, shape.head_size
         self.kv = torch.empty(size, dtype=place.dtype, device=place.device)
         self._free = np.pad(np.ones(count, bool), 1)  # for block 0, and one past the last
@@ -92,14 +92,15 @@ class KVPool:
         _give_back(self._free, cache.blocks)
         cache.length = cache.first = 0
 
-    def read(self, cache: PagedCache, tokens: int) -> Tensor:
-        """A copy of a cache's first tokens."""
-        return self.kv.index_select(2, self._place.tensor(cache.slots(0, tokens)))
+    def read(self, cache: PagedCache, start: int, end: int) -> Tensor:
+        """A copy of a cache's tokens from the start of one block, and within it."""
+        return self.kv.narrow(2, cache.blocks[start // BLOCK] * BLOCK, end - start).clone()
 
-    def write(self, cache: PagedCache, kv: Tensor) -> None:
-        """Start an empty cache, which has the room, from what `read` gave."""
-        self.kv.index_copy_(2, self._place.tensor(cache.slots(0, kv.shape[2])), kv)
-        cache.length = kv.shape[2]
+    def write(self, cache: PagedCache, tokens: int, blocks: Iterable[tuple[int, Tensor]]) -> None:
+        """Give an empty cache, which has the room, so many tokens: what `read` gave, by start."""
+        for start, kv in blocks:
+            self.kv.narrow(2, cache.blocks[start // BLOCK] * BLOCK, kv.shape[2]).copy_(kv)
+        cache.length = tokens
 
     def _slide(self, cache: PagedCache) -> None:
         if self._window and (stale := (cache.length - self._window - cache.first) // BLOCK) > 0:

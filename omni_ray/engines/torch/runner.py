@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -16,7 +16,7 @@ from omni_ray.engines.prompt import Prompt, text_positions
 from omni_ray.engines.sampling import Draw
 from omni_ray.engines.scheduler import DeviceRunner
 from omni_ray.engines.torch.decoder import DecoderSettings, DeepStack, Hidden, PagedDecoder
-from omni_ray.engines.torch.kv_pool import PagedCache, rollback_on_error
+from omni_ray.engines.torch.kv_pool import BLOCK, PagedCache, rollback_on_error
 from omni_ray.engines.torch.loading import load_causal_lm
 from omni_ray.engines.torch.sampling import WARM_UP_DRAWS, sample_batch
 from omni_ray.errors import ConfigError, StageFailed
@@ -101,7 +101,7 @@ class SeparateRunner(_TorchRunner):
 class _Request:
     cache: PagedCache = field(default_factory=PagedCache)
     prompt_positions: Array = field(default_factory=lambda: np.zeros((3, 0), np.float32))
-    states: list[Tensor] = field(default_factory=list)
+    states: Tensor | None = None  # at the decoder's `state_layer`, until the prompt is prefilled
 
     def positions(self, count: int) -> Array:
         """The M-RoPE positions of the next `count` tokens."""
@@ -109,6 +109,11 @@ class _Request:
         inside = self.prompt_positions[:, start : start + count]
         following = self.prompt_positions[:, -1].max() + 1 + max(start - known, 0)
         return np.concatenate([inside, text_positions(following, count - inside.shape[1])], axis=1)
+
+
+class _CachedBlock(NamedTuple):
+    kv: Tensor
+    states: Tensor | None  # a later turn's talker reads them too
 
 
 class PackedRunner(_TorchRunner):
@@ -131,7 +136,7 @@ class PackedRunner(_TorchRunner):
         self._decoder = PagedDecoder(model.model, place, settings)
         self._pool, self.context = self._decoder.pool, self._decoder.context
         self._requests = defaultdict[Hashable, _Request](_Request)
-        self._prefix_cache = PrefixCache[Tensor](options.prefix_tokens)
+        self._prefix_cache = PrefixCache[_CachedBlock](options.prefix_tokens, BLOCK)
 
     def reserve(self, key: Hashable, tokens: int) -> bool:
         return self._pool.reserve(self._requests[key].cache, tokens)
@@ -144,10 +149,12 @@ class PackedRunner(_TorchRunner):
     def recall(self, key: Hashable, prompt: Prompt) -> int:
         request = self._requests[key]
         request.prompt_positions = prompt.positions()
-        count, kv = self._prefix_cache.find(prompt)
-        if kv is None or not self.reserve(key, count):
+        count, blocks = self._prefix_cache.find(prompt.cache_keys, len(prompt.tokens))
+        if not count or not self.reserve(key, count):
             return 0
-        self._pool.write(request.cache, kv[:, :, :count])
+        self._pool.write(request.cache, count, ((start, block.kv) for start, block in blocks))
+        if states := [block.states for _, block in blocks if block.states is not None]:
+            request.states = torch.cat(states)[:count]
         return count
 
     @torch.inference_mode()
@@ -158,14 +165,8 @@ class PackedRunner(_TorchRunner):
             rows[where], *deeper = self._placement.floats(media).split(rows.shape[1], dim=1)
             deepstack += [(layer, where, addition) for layer, addition in enumerate(deeper)]
         hidden = self._step([request], rows, deepstack)
-        if prompt.wants_states and hidden.at_state_layer is not None:
-            request.states.append(hidden.at_state_layer)
-        if 0 <= cache.length - len(prompt.tokens) < len(tokens):  # the prompt ends in this chunk
-            if not cache.first:
-                self._prefix_cache.keep(prompt, partial(self._pool.read, cache))
-            if request.states:
-                prompt.states = as_array(torch.cat(request.states)[: len(prompt.tokens)])
-                prompt.wants_states, request.states = False, []
+        if cache.length - len(tokens) < len(prompt.tokens):  # or it is a resumed reply's own
+            self._keep(request, prompt, hidden.at_state_layer)
         logits: Tensor = self._model.lm_head(hidden.last[-1:])[0]
         return logits
 
@@ -175,6 +176,26 @@ class PackedRunner(_TorchRunner):
         with rollback_on_error([request.cache for request in requests]):
             hidden = self._step(requests, self._embed(list(tokens.values())))
             return list(self._model.lm_head(hidden.last))
+
+    def _keep(self, request: _Request, prompt: Prompt, states: Tensor | None) -> None:
+        """Cache a prompt's latest chunk, so that even a cancelled request's work is not lost."""
+        if states is not None:
+            earlier = request.states
+            request.states = states if earlier is None else torch.cat([earlier, states])
+        if not request.cache.first:
+            keys = prompt.cache_keys[: request.cache.length]
+            self._prefix_cache.keep(keys, partial(self._copy_block, request))
+        if request.cache.length < len(prompt.tokens) or request.states is None:
+            return
+        if prompt.wants_states:
+            media = np.flatnonzero(prompt.media_mask())
+            prompt.states = np.zeros((len(prompt.tokens), request.states.shape[1]), np.float32)
+            prompt.states[media] = as_array(request.states[self._placement.tensor(media)])
+        prompt.wants_states, request.states = False, None
+
+    def _copy_block(self, request: _Request, start: int, end: int) -> _CachedBlock:
+        states = None if request.states is None else request.states[start:end].clone()
+        return _CachedBlock(self._pool.read(request.cache, start, end), states)
 
     def _embed(self, tokens: Sequence[int]) -> Tensor:
         rows: Tensor = self._model.model.embed_tokens(self._placement.tensor(tokens))

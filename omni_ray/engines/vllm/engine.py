@@ -29,7 +29,13 @@ from omni_ray.engines.vllm.inputs import engine_input
 from omni_ray.errors import ConfigError, StageFailed
 from omni_ray.payload import Array
 from omni_ray.runtime import Runtime
-from omni_ray.runtime.metrics import BATCH_SIZE, COMPUTE_TIME, QUEUE_TIME
+from omni_ray.runtime.metrics import (
+    BATCH_SIZE,
+    CACHED_TOKENS,
+    COMPUTE_TIME,
+    PREFILL_TOKENS,
+    QUEUE_TIME,
+)
 from omni_ray.runtime.pacing import TokenBundler
 
 STATES_SECONDS = 60  # after a request ends, its last step is surely over
@@ -149,6 +155,8 @@ class VllmEngine:
         async with aclosing(self._llm.generate(inputs, parameters, uuid.uuid4().hex)) as outputs:
             async for output in outputs:
                 if tokens := list(output.outputs[0].token_ids):
+                    if position == len(emitted):
+                        self._count_prefill(len(prompt.tokens) + position, output.num_cached_tokens)
                     if recorder:
                         for n, found in enumerate(output.outputs[0].logprobs):
                             recorder.scores[position + n] = _scores(tokens[n], found, recorder.top)
@@ -156,6 +164,12 @@ class VllmEngine:
                     yield tokens
                 if (reason := output.outputs[0].finish_reason) not in (None, "stop", "length"):
                     raise StageFailed(f"vLLM ended the request with '{reason}'")
+
+    def _count_prefill(self, tokens: int, cached: int | None) -> None:
+        record, stage = self._runtime.metrics.record, self._runtime.stage
+        record(PREFILL_TOKENS, tokens - (cached or 0), stage=stage)
+        if cached:
+            record(CACHED_TOKENS, cached, stage=stage)
 
     async def _resumed_in_grammar(
         self, prompt: Prompt, sampling: Sampling, emitted: Sequence[int]
@@ -215,7 +229,7 @@ def _read_states(path: Path, prompt: Prompt) -> Array:
     rows = np.load(path)
     path.unlink()
     states = np.zeros((len(prompt.tokens), rows.shape[1]), np.float32)
-    states[np.concatenate([it.start + np.arange(len(it.rows)) for it in prompt.media])] = rows
+    states[prompt.media_mask()] = rows
     return states
 
 

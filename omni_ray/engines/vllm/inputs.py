@@ -56,7 +56,9 @@ def _as_items(prompt: Prompt, tokens: list[int], dtype: torch.dtype) -> Any:
                 ),
             }
             items.append(MultiModalKwargsItem(fields))
-            hashes.append(hashlib.sha256(rows.tobytes() + own_positions.tobytes()).hexdigest())
+            # With a digest, a clip still hits vLLM's cache if its rows are rounded another way.
+            content = media.digest + first.to_bytes(4) if media.digest else rows.tobytes()
+            hashes.append(hashlib.sha256(content + own_positions.tobytes()).hexdigest())
             ranges.append(PlaceholderRange(offset=start, length=len(rows)))
     kwargs = MultiModalKwargsItems({"image": items})
     return mm_input(tokens, kwargs, {"image": hashes}, {"image": ranges})

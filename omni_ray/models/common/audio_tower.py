@@ -2,6 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import AsyncIterator
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -10,6 +11,7 @@ import torch
 from omni_ray.errors import BadPayload, ConfigError
 from omni_ray.media.mel import HOP, SAMPLE_RATE, log_mel
 from omni_ray.messages import AudioInput, Embeddings, EncodedMedia, MediaInput, Stream
+from omni_ray.models.common.media_digest import with_digest
 from omni_ray.payload import Array, Payload, split_batch
 from omni_ray.runtime.batcher import Batcher
 from omni_ray.runtime.device import as_array
@@ -47,7 +49,7 @@ class AudioTower(Encoder, ABC):
         return torch.tensor([0, *lengths]).cumsum(0, dtype=torch.int32)
 
     def encode_media(self, call: Call, media: AsyncIterator[MediaInput]) -> Stream[EncodedMedia]:
-        return in_order(numbered(media, call.consumed), self._chunk, at_once=4)
+        return in_order(numbered(media, call.consumed), partial(self._chunk, call), at_once=4)
 
     def check_health(self) -> None:
         self._batcher.check_health()
@@ -63,9 +65,9 @@ class AudioTower(Encoder, ABC):
         seconds = len(clip.audio) / SAMPLE_RATE
         return EncodedMedia(kind="audio", start=clip.start, seconds=seconds, bulk=embeddings)
 
-    async def _chunk(self, item: tuple[int, MediaInput]) -> EncodedMedia:
+    async def _chunk(self, call: Call, item: tuple[int, MediaInput]) -> EncodedMedia:
         number, media = item
-        encoded = await self.encode(media)
+        encoded = await with_digest(call, media, await self.encode(media))
         return EncodedMedia.of(Payload(encoded, offset=number, consumed=number + 1))
 
     @torch.inference_mode()

@@ -115,9 +115,10 @@ class DecoderShape:
 def decoder_memory(
     shape: DecoderShape, weights: int, context: int, typical: int, max_batch: int, kept: int = 0
 ) -> MemoryNeeds:
-    """A decoder on our own token loops. `kept` tokens of KV cache are outside its pool."""
+    """A decoder on our own token loops. `kept` is its `prefix_tokens`."""
     typical = min(typical, context)
-    working = TORCH_GRAPHS + shape.activation_bytes(max_batch) + (kept and shape.cache_bytes(kept))
+    working = TORCH_GRAPHS + shape.activation_bytes(max_batch)
+    working += kept and shape.cache_bytes(kept + context)  # the prefix cache is outside the pool
     working += GRAPHED_TOKENS_BY_COPYING * shape.expert_bytes()  # on GPUs without a grouped matmul
     stream, least = shape.cache_bytes(typical), shape.cache_bytes(context + BLOCK_SLACK)
     return MemoryNeeds(weights, working, stream, f"{typical:,} tokens", least, max_batch)

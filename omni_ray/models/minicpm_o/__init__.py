@@ -6,7 +6,7 @@ from pydantic import Field, StrictBool
 
 from omni_ray.checkpoint import Checkpoint
 from omni_ray.config import Count, parse
-from omni_ray.engines.base import EngineOptions, Precision
+from omni_ray.engines.base import PREFIX_TOKENS, EngineOptions, Precision, PrefixTokens
 from omni_ray.models.base import Model
 from omni_ray.models.common.speech.shapes import VocoderPrecision, VoiceOption
 from omni_ray.models.common.templates import TemplateOptions, chat_templates
@@ -37,6 +37,7 @@ class MiniOptions(TemplateOptions):
     compile: StrictBool | None = None
     context: Count = 16_384
     max_batch: Count = 16
+    prefix_tokens: PrefixTokens = PREFIX_TOKENS
     image_slices: Annotated[Count, Field(le=36)] = 9
     video_fps: Annotated[float, Field(gt=0, le=30, strict=True)] = 1.0
     video_frames: Count = 64

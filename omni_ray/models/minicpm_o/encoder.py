@@ -19,6 +19,7 @@ from omni_ray.messages import (
     VoiceClip,
     VoiceFeatures,
 )
+from omni_ray.models.common.media_digest import with_digest
 from omni_ray.models.common.speech.features import VoiceEncoder, VoiceFeatureExtractor, sample_audio
 from omni_ray.models.common.speech.messages import FlowVoice, VocoderVoice
 from omni_ray.models.common.speech.shapes import FRAMES_PER_CODE
@@ -57,7 +58,10 @@ class MiniEncoder(Encoder):
         self._voices = VoiceEncoder(self._voice_parts, runtime)
 
     def encode_media(self, call: Call, media: AsyncIterator[MediaInput]) -> Stream[EncodedMedia]:
-        return in_order(numbered(media, call.consumed), lambda item: self._encode(*item), 2)
+        async def encode(item: tuple[int, MediaInput]) -> EncodedMedia:
+            return await with_digest(call, item[1], await self._encode(*item))
+
+        return in_order(numbered(media, call.consumed), encode, 2)
 
     def encode_voice(self, call: Call, clips: AsyncIterator[VoiceClip]) -> Stream[VoiceFeatures]:
         return self._voices.encode_voice(call, clips)

@@ -49,7 +49,14 @@ class MiniLlm:
         self.vocabulary: int = model.config.vocab_size
         compiles = options.engine.compiles_on(runtime)
         self.decoder = IncrementalDecoder[ThinkerRow](
-            model.model, model.lm_head, self._embed, device, runtime, options.max_batch, compiles
+            model.model,
+            model.lm_head,
+            self._embed,
+            device,
+            runtime,
+            options.max_batch,
+            compiles,
+            prefix_tokens=options.prefix_tokens,
         )
         self.decoder.warm_up(0)
         self.context: int = min(options.context, self.decoder.context)
@@ -60,7 +67,7 @@ class MiniLlm:
         # A token loop beside engines.scheduler, whose sequences cannot take new input midway.
         # Duplex needs that, and one decoder lets chat and duplex share their weights and batches.
         spoken = prompt if isinstance(prompt, SpokenPrompt) else None
-        context = DecodeContext([*rows_of(prompt), *emitted])
+        context = DecodeContext([*rows_of(prompt), *emitted], keys=prompt.cache_keys)
         output, unsent = list(emitted), list[int]()  # a token waits a step for its hidden state
         biases = [Bias(self.banned), *([Bias(spoken.banned)] if spoken else [])]
         while True:

@@ -46,7 +46,7 @@ def memory(layout: MiniLayout, options: MiniOptions, runtime: Runtime) -> Memory
             context = min(options.context, model.config.max_position_embeddings)
             shape = DecoderShape(model.config, each)
             typical = max(CHAT_TOKENS, options.duplex_context)  # a conversation fills its window
-            return decoder_memory(shape, weights, context, typical, batch)
+            return decoder_memory(shape, weights, context, typical, batch, options.prefix_tokens)
         case "talker":
             talker = skeleton(partial(MiniSpeechLm, layout.config.tts_config))
             shape, weights = (

@@ -1,7 +1,8 @@
 """Builds the thinker's prompts: its control tokens, and media embeddings in their places."""
 
 import json
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from itertools import groupby
 
 import numpy as np
 from transformers import Qwen2Tokenizer
@@ -9,6 +10,7 @@ from transformers import Qwen2Tokenizer
 from omni_ray.engines.prompt import MediaEmbeddings, Prompt
 from omni_ray.errors import ConfigError, InvalidRequest
 from omni_ray.messages import ContentPart, Conversation, Embeddings, EncodedMedia
+from omni_ray.models.common.media_digest import digest_of
 from omni_ray.models.common.prompt_builder import PromptBuilder
 from omni_ray.models.minicpm_o.layout import MiniLayout
 from omni_ray.models.minicpm_o.llm import ThinkerRow
@@ -66,11 +68,12 @@ class MiniPrompts:
             problem = "the model's chat template has no place for media in one of these messages"
             raise InvalidRequest(problem, "messages")
         remaining, rows, images = iter(encoded), list[ThinkerRow](), 0
+        media: list[MediaEmbeddings] = []
         for token in tokens:
             if token not in kinds:
                 rows.append(token)
                 continue
-            item = next(remaining)
+            item, start = next(remaining), len(rows)
             embeddings = Embeddings.of(item.bulk).rows
             if item.kind == "audio":
                 rows += self.audio(embeddings)
@@ -79,9 +82,8 @@ class MiniPrompts:
             else:
                 rows += self._image(embeddings, EncodedSlices.of(item).across, images)
                 images += 1
+            media += _media_runs(rows, start, digest_of(item))
         filler = self.ids[PLACEHOLDERS["audio"]]
-        embedded = ((n, row) for n, row in enumerate(rows) if not isinstance(row, int))
-        media = [MediaEmbeddings(n, row[None]) for n, row in embedded]
         return Prompt([row if isinstance(row, int) else filler for row in rows], media)
 
     def audio(self, rows: Array) -> list[ThinkerRow]:
@@ -104,6 +106,15 @@ class MiniPrompts:
     def _lines(self, lines: list[list[ThinkerRow]]) -> list[ThinkerRow]:
         gap = self.plain("\n")
         return [row for line in lines for row in (*gap, *line)][len(gap) :]
+
+
+def _media_runs(rows: Sequence[ThinkerRow], start: int, digest: bytes) -> Iterator[MediaEmbeddings]:
+    """The runs of embeddings among the rows from `start` on, between their tags."""
+    for is_token, group in groupby(rows[start:], lambda row: isinstance(row, int)):
+        run = list(group)
+        if not is_token:
+            yield MediaEmbeddings(start, np.array(run), digest=digest)
+        start += len(run)
 
 
 def in_voice(conversation: Conversation, default_system: str = ASSIST) -> Conversation:

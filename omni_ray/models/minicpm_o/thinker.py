@@ -1,6 +1,7 @@
 """The thinker stage: chat, transcription, reading a text aloud, and duplex conversation."""
 
 import asyncio
+import hashlib
 from collections.abc import AsyncIterator, Mapping, Sequence
 from contextlib import aclosing
 
@@ -22,6 +23,7 @@ from omni_ray.messages import (
     TranscribeOptions,
 )
 from omni_ray.models.common.chat import ChatGenerator, GeneratedChunk
+from omni_ray.models.common.media_digest import MediaDigest
 from omni_ray.models.common.prompt_builder import RenderedPrompt
 from omni_ray.models.common.transcriber import Transcriber
 from omni_ray.models.minicpm_o import MiniOptions
@@ -133,4 +135,7 @@ class MiniThinker(Transcriber):
 
 
 async def _voice(call: Call) -> EncodedMedia:
-    return EncodedMedia(bulk=await call.voice(Embeddings))
+    voice = await call.voice(Embeddings)
+    # It opens every prompt, so without a digest nothing after it could be cached.
+    digest = MediaDigest(digest=hashlib.sha256(voice.rows.tobytes()).digest())
+    return EncodedMedia(bulk=voice).carrying(digest)

@@ -59,11 +59,12 @@ class FrameGenerator(StreamDecoder[TalkerRow, Draw, Frame]):
         compiles: bool,
         runtime: Runtime,
         max_batch: int,
+        prefix_tokens: int = 0,
     ) -> None:
         self._talker, config = talker, talker.config
         context = config.text_config.max_position_embeddings
         settings = DecoderSettings(max_batch, context, runtime.cache_bytes, compiles, mrope=True)
-        super().__init__(talker.model, place, runtime, settings)
+        super().__init__(talker.model, place, runtime, settings, prefix_tokens)
         self._sampling = Sampling(0, temperature=temperature, top_k=TOP_K, repetition_penalty=1.05)
         self._predictor = CodePredictor(talker, not temperature, place, max_batch * compiles)
         controls = np.arange(config.text_config.vocab_size)[-CONTROL_CODES:]
@@ -80,6 +81,7 @@ class FrameGenerator(StreamDecoder[TalkerRow, Draw, Frame]):
         context, frames, first = utterance.context, utterance.frames, len(utterance.frames) - 1
         if not len(context):  # it may have frames, if another replica began it
             context.pending, first = self._prompt_rows(utterance), 0
+            context.keys = utterance.prompt.cache_keys
         for number in range(first, len(frames)):
             position = (context.pending or context.history)[-1].position + 1
             context.pending.append(
@@ -118,8 +120,10 @@ class FrameGenerator(StreamDecoder[TalkerRow, Draw, Frame]):
     def _prompt_rows(self, utterance: Utterance) -> list[TalkerRow]:
         """The user's turns, the assistant's header, and six rows that name the speaker."""
         prompt, config = utterance.prompt, self._talker.config
-        users = zip(prompt.rows, prompt.positions.T, prompt.is_media.tolist(), strict=True)
-        rows = [TalkerRow(row, position, (), is_media) for row, position, is_media in users]
+        users = zip(
+            prompt.order.tolist(), prompt.positions.T, prompt.is_media.tolist(), strict=True
+        )
+        rows = [TalkerRow(prompt.rows[n], at, (), is_media) for n, at, is_media in users]
         pad, begin, _ = prompt.marks
         texts = [*prompt.header, pad, pad, pad, pad, begin, utterance.text[0]]
         no_think = [config.codec_nothink_id, config.codec_think_bos_id, config.codec_think_eos_id]

@@ -44,7 +44,8 @@ def memory(checkpoint: Checkpoint, options: OmniOptions, runtime: Runtime) -> Me
         case "talker":
             shape = DecoderShape(config.talker_config.text_config, each)
             weights, batch = weight_bytes(build, each), options.max_batch or MAX_BATCH
-            return decoder_memory(shape, weights, options.context, TALKER_TOKENS, batch)
+            kept = options.prefix_tokens
+            return decoder_memory(shape, weights, options.context, TALKER_TOKENS, batch, kept)
         case "vocoder":
             window = config.code2wav_config.sliding_window
             frame = DecoderShape(config.code2wav_config, 4).cache_bytes(1)

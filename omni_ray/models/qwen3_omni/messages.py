@@ -14,9 +14,11 @@ class EncodedFrames(EncodedMedia):
 class OmniTalkerPrompt(Message):
     """What the talker prefills for an utterance, in the thinker's embeddings."""
 
-    rows: Array  # the user's turns; media have the thinker's hidden states instead
-    is_media: Array  # a mask over `rows`
-    positions: Array  # [3, rows], for M-RoPE
+    rows: Array  # each distinct token of the user's turns, then their media's hidden states
+    order: Array  # the user's turns, as indices into `rows`
+    is_media: Array  # a mask over `order`
+    positions: Array  # [3, len(order)], for M-RoPE
+    cache_keys: Array  # for the talker's prefix cache
     header: Array  # the tokens that open the assistant's turn
     marks: Array  # the TTS pad, begin and end tokens
     embeddings: Array | None = None  # the whole text, if it is known beforehand

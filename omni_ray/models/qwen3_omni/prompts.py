@@ -1,6 +1,7 @@
 """Puts media into the thinker's prompt, and picks out the part that the talker reads."""
 
-from collections.abc import Sequence
+import hashlib
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -9,6 +10,7 @@ import numpy as np
 from omni_ray.engines.prompt import MediaEmbeddings, Prompt
 from omni_ray.errors import InvalidRequest
 from omni_ray.messages import Embeddings, EncodedMedia
+from omni_ray.models.common.media_digest import digest_of
 from omni_ray.models.qwen3_omni.messages import EncodedFrames
 from omni_ray.payload import Array
 
@@ -34,8 +36,9 @@ def with_media(config: Any, tokens: Sequence[int], encoded: Sequence[EncodedMedi
             frames = EncodedFrames.of(item)
             positions = np.indices(frames.grid, np.float32).reshape(3, -1)
             positions[0] *= frames.seconds_per_step * thinker.position_id_per_seconds
-        media.append(MediaEmbeddings(len(expanded), Embeddings.of(item.bulk).rows, positions))
-        expanded += [token] * len(media[-1].rows)
+        rows = Embeddings.of(item.bulk).rows
+        media.append(MediaEmbeddings(len(expanded), rows, positions, digest_of(item)))
+        expanded += [token] * len(rows)
     return Prompt(expanded, media)
 
 
@@ -45,5 +48,19 @@ def user_turns(config: Any, prompt: Prompt) -> tuple[Prompt, Array]:
     starts = np.flatnonzero(tokens[:-1] == config.im_start_token_id)
     turn = np.searchsorted(starts, np.arange(len(tokens)), side="right")
     kept = np.concatenate([[False], tokens[starts + 1] == config.user_token_id])[turn]
-    media = [replace(m, start=int(kept[: m.start].sum())) for m in prompt.media if kept[m.start]]
+    media = [
+        replace(item, start=int(kept[: item.start].sum()), digest=digest)
+        for item, digest in zip(prompt.media, _state_digests(prompt), strict=True)
+        if kept[item.start]
+    ]
     return Prompt(tokens[kept].tolist(), media), kept
+
+
+def _state_digests(prompt: Prompt) -> Iterator[bytes]:
+    """A digest of each media's hidden states, which depend on all of the prompt before them."""
+    keys, running, done = prompt.cache_keys, hashlib.sha256(), 0
+    for media in prompt.media:
+        end = media.start + len(media.rows)
+        running.update(keys[done:end].tobytes())
+        yield running.digest() if end <= len(keys) else b""
+        done = end

@@ -38,7 +38,7 @@ class OmniTalker(Talker[OmniTalkerInput]):
         compiles = options.compiles_on(runtime)
         temperature, max_batch = options.talker_temperature, options.max_batch or MAX_BATCH
         self._generator = FrameGenerator(
-            talker, temperature, placement, compiles, runtime, max_batch
+            talker, temperature, placement, compiles, runtime, max_batch, options.prefix_tokens
         )
 
     async def talk(

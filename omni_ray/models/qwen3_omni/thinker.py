@@ -136,17 +136,22 @@ class OmniThinker(Thinker):
     def _talker_prompt(self, prompt: Prompt, embeddings: Array | None = None) -> OmniTalkerPrompt:
         config = self._config
         users, kept = user_turns(config, prompt)
-        rows, is_media = self._embed(users.tokens), np.zeros(len(users.tokens), bool)
-        for media in users.media:
-            is_media[media.start : media.start + len(media.rows)] = True
+        is_media = users.media_mask()
+        # Each token once, so that a long call's text is not read and sent in full each turn.
+        distinct, order = np.unique(np.array(users.tokens, int), return_inverse=True)
+        rows = self._embed(distinct.tolist())
         if prompt.states is not None:
-            rows[is_media] = prompt.states[kept][is_media]
+            order[is_media] = len(rows) + np.arange(is_media.sum())
+            rows = np.concatenate([rows, prompt.states[np.flatnonzero(kept)[is_media]]])
         start = len(prompt.tokens) - 1 - list(prompt.tokens)[::-1].index(config.im_start_token_id)
         marks = [config.tts_pad_token_id, config.tts_bos_token_id, config.tts_eos_token_id]
         return OmniTalkerPrompt(
             rows=rows,
+            order=order,
             is_media=is_media,
             positions=users.positions(),
+            # Without states, the rows are not what the media's keys stand for.
+            cache_keys=users.cache_keys[: 0 if users.media and prompt.states is None else None],
             header=self._embed(prompt.tokens[start : start + HEADER_TOKENS]),
             marks=self._embed(marks),
             embeddings=embeddings,
