@@ -2,18 +2,31 @@
 
 import json
 import re
+from collections import Counter
 from collections.abc import Callable
-from itertools import count
-from typing import Any
+from itertools import count, pairwise
+from threading import Lock
+from typing import Any, NamedTuple
 
+from cachetools import LRUCache, cached
 from tokenizers import Tokenizer
 
 MARKUP = re.compile(r"<.+>|\[.+\]")
+TAG = re.compile(r"<[^<>]+>|\[[^\[\]]+\]")
 PRIVATE_USE = 0xF0000
+CACHED_CHARACTERS, ENTRY_CHARACTERS = 2**21, 200  # an entry takes as much memory as these
+
+
+class _Piece(NamedTuple):
+    """A part of a prompt, from one control token to the next."""
+
+    tokens: list[int]
+    size: int  # in the cache
 
 
 class SafeTokenizer:
-    def __init__(self, tokenizer: Tokenizer) -> None:
+    def __init__(self, tokenizer: Tokenizer, caches: bool = False) -> None:
+        """If it `caches`, a message that recent prompts had is not tokenised again."""
         self._full = Tokenizer.from_str(tokenizer.to_str())
         self._full.no_truncation()
         self._full.no_padding()
@@ -24,6 +37,9 @@ class SafeTokenizer:
         }
         self._openers = {token[0] for token in self.controls.values() if token}
         self._plain = _without(self._full, self.controls)
+        self._separators = _separators(self._full) & {*self.controls.values()} if caches else set()
+        recent = LRUCache[Any, _Piece](CACHED_CHARACTERS * caches, lambda piece: piece.size)
+        self._piece = cached(recent, lock=Lock())(self._tokenise_piece)
 
     def plain(self, text: str) -> list[int]:
         return _encode(self._plain, text).ids  # type: ignore[no-any-return]
@@ -37,6 +53,14 @@ class SafeTokenizer:
         used = set(json.dumps(values, ensure_ascii=False))
         mark = next(chr(code) for code in count(PRIVATE_USE) if chr(code) not in used)
         marked = render(_translate(values, {ord(c): c + mark for c in self._openers}))
+        cuts = [tag.start() for tag in TAG.finditer(marked) if tag[0] in self._separators]
+        pieces = (marked[start:end] for start, end in pairwise([0, *cuts, len(marked)]))
+        return [token for piece in pieces for token in self._piece(piece, mark).tokens]
+
+    def _tokenise_piece(self, marked: str, mark: str) -> _Piece:
+        return _Piece(self._unmarked_tokens(marked, mark), len(marked) + ENTRY_CHARACTERS)
+
+    def _unmarked_tokens(self, marked: str, mark: str) -> list[int]:
         ordinary: list[int] = _encode(self._full, marked.replace(mark, "")).ids
         if mark not in marked:
             return ordinary
@@ -59,6 +83,17 @@ class SafeTokenizer:
 def _encode(tokenizer: Tokenizer, text: str) -> Any:
     # The batch form releases the GIL.
     return tokenizer.encode_batch([text], add_special_tokens=False)[0]
+
+
+def _separators(tokenizer: Tokenizer) -> set[str]:
+    """The added tokens before which a text can be cut, with no change to its tokens."""
+    added = tokenizer.get_added_tokens_decoder().values()
+    tags = Counter(tag for token in added for tag in TAG.findall(token.content))
+    return {
+        token.content
+        for token in added
+        if tags[token.content] == 1 and not (token.normalized or token.lstrip or token.single_word)
+    }
 
 
 def _without(tokenizer: Tokenizer, controls: dict[int, str]) -> Tokenizer:

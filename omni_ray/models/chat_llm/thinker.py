@@ -24,8 +24,9 @@ class ChatThinker(Thinker):
         templates: Mapping[str, str],
         runtime: Runtime,
     ) -> None:
+        caches = bool(options.prefix_tokens)
         # Reasoning is never shown, and a caller would wait through it.
-        builder = PromptBuilder(checkpoint, templates, enable_thinking=False)
+        builder = PromptBuilder(checkpoint, templates, caches=caches, enable_thinking=False)
         engine = load_engine(decoder_of(checkpoint), options, runtime)
         self._generator = ChatGenerator(checkpoint, builder, engine)
 

@@ -35,17 +35,21 @@ class RenderedPrompt:
 
 
 class PromptBuilder:
-    """`kind` is the tokenizer's class, and `switches` are variables for the chat template."""
+    """`kind` is the tokenizer's class, and `switches` are variables for the chat template.
+
+    If it `caches`, only a conversation's new messages are tokenised.
+    """
 
     def __init__(
         self,
         checkpoint: Checkpoint,
         templates: Mapping[str, str],
         kind: Any = None,
+        caches: bool = False,
         **switches: bool,
     ) -> None:
         self.tokenizer: Any = load_tokenizer(checkpoint, kind)
-        self.safe = SafeTokenizer(self.tokenizer.backend_tokenizer)
+        self.safe = SafeTokenizer(self.tokenizer.backend_tokenizer, caches)
         self._templates, self._switches = templates, switches
         functions = (self.tokenizer.apply_chat_template, render_jinja_template)
         self._reserved = {name for it in functions for name in inspect.signature(it).parameters}

@@ -49,10 +49,14 @@ CONTROLS = (
 
 
 class MiniPrompts:
-    def __init__(self, layout: MiniLayout, templates: Mapping[str, str]) -> None:
+    def __init__(
+        self, layout: MiniLayout, templates: Mapping[str, str], caches: bool = False
+    ) -> None:
         checkpoint, self._numbers_images = layout.checkpoint, layout.config.use_image_id
         flattened = {name: FLATTENING + template for name, template in templates.items()}
-        self.builder = PromptBuilder(checkpoint, flattened, Qwen2Tokenizer, enable_thinking=False)
+        self.builder = PromptBuilder(
+            checkpoint, flattened, Qwen2Tokenizer, caches, enable_thinking=False
+        )
         self.plain = self.builder.safe.plain
         self.tokenizer = self.builder.tokenizer.backend_tokenizer
         self.ids: dict[str, int] = {name: self.tokenizer.token_to_id(name) for name in CONTROLS}

@@ -53,7 +53,7 @@ class MiniThinker(Transcriber):
         templates: Mapping[str, str],
         runtime: Runtime,
     ) -> None:
-        prompts = self._prompts = MiniPrompts(layout, templates)
+        prompts = self._prompts = MiniPrompts(layout, templates, bool(options.prefix_tokens))
         self._llm = MiniLlm(layout, options, runtime, [prompts.ids[name] for name in DUPLEX_ONLY])
         ends = [prompts.ids["<|tts_eos|>"], prompts.ids["<|im_end|>"]]
         self._generator = ChatGenerator(layout.checkpoint, prompts.builder, self._llm, ends)

@@ -73,7 +73,7 @@ class OmniThinker(Thinker):
         runtime: Runtime,
     ) -> None:
         config = self._config = modules.read_config(checkpoint)
-        builder = PromptBuilder(checkpoint, templates)
+        builder = PromptBuilder(checkpoint, templates, caches=bool(options.prefix_tokens))
         engine = load_engine(decoder_of(checkpoint, config), options, runtime)
         self._generator = ChatGenerator(checkpoint, builder, engine, [config.im_end_token_id])
         self._transcriber = _OmniTranscriber(config, self._generator)
