@@ -65,9 +65,12 @@ class Session:
     @property
     def ready(self) -> bool:
         """Whether it can take more input. This is the backpressure on a client that runs ahead."""
-        return not (
-            self.outbox or self._input.held or self._transcripts.full or self._responses.full
-        )
+        return not (self.outbox or self.held or self._transcripts.full or self._responses.full)
+
+    @property
+    def held(self) -> bool:
+        """Whether the audio has run ahead of a transcript that decides what it means."""
+        return self._input.held
 
     @property
     def has_audio(self) -> bool:

@@ -28,10 +28,13 @@ def by_loudness(audio):
 
 
 class Machine(Ledger):
-    def __init__(self, spec=WITH_TOOLS, settings=None, new_detector=None, duplex=False, **limits):
+    def __init__(
+        self, spec=WITH_TOOLS, settings=None, new_detector=None, duplex=False, args=None, **limits
+    ):
         super().__init__()
         self.now = 100.0
-        service = Service(Pipeline([spec], {}), Args(asr="unused", limits=limits), Signer("test"))
+        args = Args(asr="unused", limits=limits, **args or {})
+        service = Service(Pipeline([spec], {}), args, Signer("test"))
         self.session = Session(
             service,
             SessionSettings(service, settings or {}, duplex),
@@ -43,7 +46,7 @@ class Machine(Ledger):
     def collect(self):
         """The new events."""
         first = len(self.events)
-        while self.session.has_audio:
+        while self.session.has_audio and not self.session.held:
             self.session.process_audio()
         while self.session.outbox:
             self.add(json.loads(json.dumps(self.session.outbox.popleft())))
@@ -92,6 +95,27 @@ class Machine(Ledger):
 
     def turn(self, text):
         return self.talk() + self.silence() + self.transcribe(text)
+
+    def speak(self, text, seconds, silence=0.8, **fields):
+        """Talk and fall silent in real time. Every transcript is `text`, and comes at once."""
+        events = []
+        for send, length in ((self.talk, seconds), (self.silence, silence)):
+            for _ in range(round(length / 0.05)):
+                self.now += 0.05
+                events += send(0.05)
+                while jobs := self.jobs(TranscribeRequest):
+                    events += self.deliver(jobs[0], {"text": text, **fields}, end=True)
+        return events
+
+    def wait(self, seconds):
+        """Let time pass with no input, waking the session only when it asks."""
+        end = self.now + seconds
+        while (wake_at := self.session.wake_at) is not None and wake_at <= end:
+            assert wake_at > self.now, "the driver would spin"
+            self.now = wake_at
+            self.session.advance()
+        self.now = end
+        return self.collect()
 
     @property
     def reply_job(self):

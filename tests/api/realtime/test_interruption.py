@@ -11,7 +11,7 @@ REPLY = "One two three four five six."
 
 @pytest.fixture
 def machine():
-    machine = Machine()
+    machine = Machine(args={"barge_in": "voice"})  # test_barge_in.py has the default
     machine.turn("Count.")
     return machine
 

@@ -15,13 +15,17 @@ from tests.api.realtime.ledger import audio_input, message
 from tests.api.realtime.machine import WITH_TOOLS, Machine, ending
 from tests.api.realtime.test_turns import OMNI
 
+KINDS = ("server_vad", "semantic_vad")
 PICK = st.integers(0, 99)
 
 
 class RandomOrders(RuleBasedStateMachine):
-    @initialize(spec=st.sampled_from([WITH_TOOLS, OMNI]))
-    def begin(self, spec):
-        self.it = Machine(spec, buffer_seconds=3)
+    @initialize(
+        spec=st.sampled_from([WITH_TOOLS, OMNI]), barge_in=st.sampled_from(["words", "voice"])
+    )
+    def begin(self, spec, barge_in):
+        self.it = Machine(spec, args={"barge_in": barge_in}, buffer_seconds=3)
+        self.barge_in = barge_in
         self.jobs = []  # a job's audio has its place here as its level
         self.stale = set()
         self.owners = {}
@@ -33,7 +37,13 @@ class RandomOrders(RuleBasedStateMachine):
         spoken = [job for job in self.it.session.jobs if getattr(job.request, "voice", None)]
         events = self.it.talk(seconds)
         if interrupts and any(event["type"].endswith("speech_started") for event in events):
-            self.stale.update(spoken)
+            if self.barge_in == "voice":  # or else they may resume
+                self.stale.update(spoken)
+            assert all(reply.done for reply in self.it.replies.values() if reply.audio)
+
+    @rule(seconds=st.sampled_from([0.3, 2, 9]))
+    def wait(self, seconds):
+        self.it.wait(seconds)
 
     def rules_in_force(self):
         shown = [event["session"] for event in self.it.events if "session" in event]
@@ -44,7 +54,7 @@ class RandomOrders(RuleBasedStateMachine):
         self.it.now += seconds
         self.it.silence(seconds)
 
-    @rule(text=st.sampled_from(["Hello.", ""]))
+    @rule(text=st.sampled_from(["Hello.", "", "Yeah.", "Let her"]))
     def whole_turn(self, text):
         self.talk(0.3)
         self.silence(0.7)
@@ -63,6 +73,8 @@ class RandomOrders(RuleBasedStateMachine):
                 *({"output_modalities": [kind]} for kind in ("text", "audio")),
                 *({"type": kind} for kind in ("transcription", "realtime")),
                 audio_input(turn_detection=None),
+                *(audio_input(turn_detection={"type": kind}) for kind in KINDS),
+                audio_input(turn_detection={"idle_timeout_ms": 1000}),
             ]
         )
     )
@@ -128,6 +140,7 @@ class RandomOrders(RuleBasedStateMachine):
     def teardown(self):
         if not hasattr(self, "it"):
             return
+        self.it.send("session.update", session=audio_input(turn_detection=None))
         self.it.send("input_audio_buffer.clear")
         while jobs := self.it.session.jobs:
             self.it.deliver(jobs[0], ending(), end=True)

@@ -145,7 +145,7 @@ def test_a_cough_gets_no_answer_and_does_not_cost_a_question_its_own():
 
 @pytest.mark.parametrize(("played", "again"), [(0, True), (2, False)])
 def test_a_cough_that_cuts_off_an_unheard_answer_gets_it_again(played, again):
-    machine = Machine()
+    machine = Machine(args={"barge_in": "voice"})
     machine.turn("Why?")
     machine.answer("Because it is.", end=False)
     machine.now += played

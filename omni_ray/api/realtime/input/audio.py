@@ -10,7 +10,8 @@ from omni_ray.api.realtime.input.buffer import InputAudioBuffer
 from omni_ray.api.realtime.input.captions import Captioner
 from omni_ray.api.realtime.input.end_of_turn import EndOfTurn, longest_silence_ms
 from omni_ray.api.realtime.input.idle import IdleTimer
-from omni_ray.api.realtime.input.overlap import Overlap, PlayingAnswer
+from omni_ray.api.realtime.input.overlap import Overlap
+from omni_ray.api.realtime.input.overlap_verdict import PlayingAnswer
 from omni_ray.api.realtime.input.pause import Pause, Wait
 from omni_ray.api.realtime.input.transcripts import TranscriptQueue
 from omni_ray.api.realtime.input.turns import PAUSE, TurnDetector, TurnEvent, milliseconds, samples
@@ -35,10 +36,9 @@ class TurnListener(Protocol):
     """The output side, as the input sees it. `ResponseScheduler` implements it."""
 
     @property
-    def playing_answer(self) -> PlayingAnswer | None: ...
-
-    @property
     def quiet_from(self) -> float | None: ...
+
+    def playing_answer(self) -> PlayingAnswer | None: ...
 
     def on_audio(self, audio: Array) -> None: ...
 
@@ -118,10 +118,8 @@ class AudioInputStream:
     def advance(self) -> None:
         """Act on new transcripts and on the clock: interrupt, end a turn, and caption."""
         turn, detection = self._turn, self._detection
-        if turn and turn.overlap and not turn.announced:
-            silent_from = turn.pause.start if turn.pause else None
-            if turn.overlap.advance(self._listener.playing_answer, silent_from):
-                self._announce(turn)
+        if turn and turn.overlap and turn.is_in_doubt:
+            self._probe(turn, turn.overlap)
         if turn and detection and self._pause_ends_turn(turn, detection):
             self._stop_turn(turn, self.buffer.end)
             self._detector = self._new_detector()
@@ -172,11 +170,13 @@ class AudioInputStream:
         return bool(self._detection) or self._state.settings.duplex
 
     @property
+    def _is_semantic(self) -> bool:
+        return bool(self._detection and self._detection.type == "semantic_vad")
+
+    @property
     def _silence_is_weighed(self) -> bool:
         """Whether `_pause_ends_turn` ends turns now, and the detector's own timer does not."""
-        detection, turn = self._detection, self._turn
-        is_semantic = detection and detection.type == "semantic_vad"
-        return bool(is_semantic or (turn and not turn.announced))
+        return self._is_semantic or bool(self._turn and self._turn.is_in_doubt)
 
     @property
     def _vad_config(self) -> TurnDetection | None:
@@ -186,15 +186,16 @@ class AudioInputStream:
 
     @property
     def _step(self) -> float:
-        return FINE_STEP if self._silence_is_weighed or self._answer_to_protect else STEP
+        quiet_from = self._listener.quiet_from
+        is_answering = quiet_from is None or quiet_from > self._state.clock()
+        may_overlap = self._needs_words and is_answering and not self._turn
+        return FINE_STEP if self._silence_is_weighed or may_overlap else STEP
 
     @property
-    def _answer_to_protect(self) -> PlayingAnswer | None:
-        """The answer that is playing, if only words may interrupt it."""
+    def _needs_words(self) -> bool:
+        """Whether it takes words to interrupt an answer, and not just a voice."""
         detection = self._detection
-        if detection and detection.interrupt_response and detection.barge_in != "voice":
-            return self._listener.playing_answer
-        return None
+        return bool(detection and detection.interrupt_response and detection.barge_in == "words")
 
     def _on_turn_event(self, event: TurnEvent) -> None:
         if event.kind == "started":
@@ -219,11 +220,19 @@ class AudioInputStream:
     def _start_turn(self, position: int) -> None:
         turn = self._turn = Turn()
         self.buffer.drop(position)
-        if self._detection and (answer := self._answer_to_protect):
+        if self._detection and self._needs_words and self._listener.playing_answer():
             onset = position + samples(self._detection.prefix_padding_ms)
-            turn.overlap = Overlap(self._state, self.buffer, answer, onset)
+            turn.overlap = Overlap(self._state, self.buffer, self._listener.playing_answer, onset)
         else:
             self._announce(turn)
+
+    def _probe(self, turn: Turn, overlap: Overlap) -> None:
+        overlap.advance(turn.pause.start if turn.pause else None)
+        if not turn.announced:
+            if overlap.verdict != "no":
+                self._announce(turn)
+            else:
+                self.buffer.drop(overlap.start)
 
     def _announce(self, turn: Turn) -> None:
         """Send `speech_started`, at which clients drop the audio that they have yet to play."""
@@ -238,16 +247,14 @@ class AudioInputStream:
         turn.discard_draft()
         if turn.pause:
             self._make_item(turn, turn.pause.wait.position)
-            if turn.draft and self._silence_is_weighed:
+            if turn.draft and self._is_semantic:
                 turn.end_of_turn = EndOfTurn(self._state, turn.draft)
 
     def _pause_ends_turn(self, turn: Turn, detection: TurnDetection) -> bool:
-        if not turn.pause:
+        if not turn.pause or (turn.overlap and turn.overlap.probe):
             return False
         needed_ms: int | None = detection.silence_duration_ms
-        if turn.overlap and turn.overlap.probe:
-            return False
-        if turn.end_of_turn and not (turn.overlap and turn.interrupts is False):
+        if turn.end_of_turn and not turn.is_in_doubt:
             needed_ms = turn.end_of_turn.silence_ms(detection)
         elif not (turn.overlap or turn.end_of_turn):
             return False  # `server_vad` goes by the audio alone

@@ -37,12 +37,15 @@ class Turn:
         return [job for job in jobs if job] + (self.end_of_turn.jobs if self.end_of_turn else [])
 
     @property
-    def interrupts(self) -> bool | None:
-        """Whether all of it bears out its barge-in, or None until there is a transcript."""
-        job = self.transcription
-        if not (job and job.done):
-            return None
-        return not self.overlap or self.overlap.interrupts(job, finished=True)
+    def is_in_doubt(self) -> bool:
+        """Whether it began during an answer, and may be only a backchannel, a noise or an echo."""
+        return bool(self.overlap and self.overlap.verdict != "yes")
+
+    @property
+    def was_false_alarm(self) -> bool:
+        """Whether the last probe, which heard it to its end, found no interruption."""
+        overlap = self.overlap
+        return bool(self.pause and overlap and overlap.verdict == "no" and not overlap.probe)
 
     @property
     def spans(self) -> list[Span]:

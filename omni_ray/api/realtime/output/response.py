@@ -226,6 +226,9 @@ class Response:
 
     def _to_json(self, status: str) -> dict[str, Any]:
         settings = self._settings
+        max_tokens = (
+            settings.fields.max_output_tokens if self.request.text_to_read is None else None
+        )
         audio = {"format": format_json(settings.output.format), "voice": settings.output.voice}
         return {
             "id": self.id,
@@ -235,7 +238,7 @@ class Response:
             "conversation_id": None if self.request.out_of_band else self._state.history.id,
             "output": [item.to_json() for item in self.output],
             "output_modalities": ["audio" if settings.spoken else "text"],
-            "max_output_tokens": settings.fields.max_output_tokens or "inf",
+            "max_output_tokens": max_tokens or "inf",
             "audio": {"output": audio},
             "metadata": self.request.metadata,
             "usage": None,

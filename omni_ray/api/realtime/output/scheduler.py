@@ -5,10 +5,10 @@ from collections.abc import Callable, Sequence
 
 from omni_ray.api.realtime.conversation import prompt
 from omni_ray.api.realtime.conversation.items import Item, ItemPart
-from omni_ray.api.realtime.input.overlap import PlayingAnswer
+from omni_ray.api.realtime.input.overlap_verdict import PlayingAnswer
 from omni_ray.api.realtime.input.user_turn import Turn
 from omni_ray.api.realtime.jobs import AnyJob, JobRequest, ReadAloudRequest, ResponseJob
-from omni_ray.api.realtime.output.interruption import Interruption, playing_answer
+from omni_ray.api.realtime.output.interruption import Interruption, InterruptionTracker
 from omni_ray.api.realtime.output.playhead import Playhead
 from omni_ray.api.realtime.output.response import Response, ResponseRequest
 from omni_ray.api.realtime.settings import SessionSettings
@@ -30,14 +30,13 @@ class ResponseScheduler:
         self._speculative: ResponseJob | None = None  # answers a turn that has only paused
         self._latest_turn: Turn | None = None  # since the last answer
         self._unanswered: list[Item] = []  # turns that VAD wants answered
-        self._playing: list[Response] = []  # that have ended, with audio still to play
-        self._interruption: Interruption | None = None  # until its transcript confirms it
+        self._interruptions = InterruptionTracker(self.playhead)
         self._barged_in_at = -math.inf
 
     @property
     def jobs(self) -> list[AnyJob]:
-        parked = self._interruption.jobs if self._interruption else []
-        jobs = (self._speculative, *parked, *(response.job for response in self._open))
+        responses = (*self._interruptions.suspended, *self._open)
+        jobs = (self._speculative, *(response.job for response in responses))
         return [job for job in jobs if job]
 
     @property
@@ -45,17 +44,14 @@ class ResponseScheduler:
         size = sum(response.size for response in self._open)
         return len(self._open) >= MOST_OPEN or size > MOST_BYTES
 
-    @property
     def playing_answer(self) -> PlayingAnswer | None:
-        """The answer that has the floor: it plays, waits for its next audio, or may yet resume."""
-        if audible := self._audible:
-            return playing_answer(audible[0], self.playhead)
-        return self._interruption.answer if self._interruption else None
+        return self._interruptions.playing_answer(self._open)
 
     @property
     def quiet_from(self) -> float | None:
         """When the last answer has played, or None while one is being made or is due."""
-        if self._replying or self._audible_open or self._unanswered or self._interruption:
+        is_making = any(response.request.lane != "aside" for response in self._open)
+        if is_making or self._unanswered or self._interruptions.pending:
             return None
         return self.playhead.ends_at
 
@@ -75,9 +71,7 @@ class ResponseScheduler:
 
     def on_delete(self, item: Item) -> None:
         self.cancel(lambda response: item in response.output)
-        self._playing = [response for response in self._playing if item not in response.output]
-        if self._interruption and any(item in cut.output for cut in self._interruption.responses):
-            self._interruption = None
+        self._interruptions.on_delete(item)
         for request in (response.request for response in self._open):
             request.items = [other for other in request.items if other is not item]
 
@@ -85,7 +79,7 @@ class ResponseScheduler:
         """Stop a reply that is still playing, or has yet to begin, for `response.cancel`."""
         self.playhead.stop()
         if not user_speaking and self._state.clock() > self._barged_in_at + REACTION_SECONDS:
-            self._unanswered, self._interruption = [], None
+            self._unanswered, self._interruptions.pending = [], None
 
     def create(self, request: ResponseRequest) -> None:
         if not request.out_of_band and request.text_to_read is None:
@@ -99,27 +93,21 @@ class ResponseScheduler:
             request.turns, self._unanswered = self._unanswered, []
             self._latest_turn = None
         if request.lane != "aside":
-            self._interruption = None
+            self._interruptions.pending = None
         self._open.append(Response(request, self._state, self.playhead))
 
     def barge_in(self, turn: Turn | None = None) -> None:
         """Cancel the responses, and cut them to what has played."""
-        resumable = [response for response in self._audible if not response.request.out_of_band]
-        if self._interruption:
-            resumable = self._interruption.responses
-        answer, self._interruption = self.playing_answer, None
-        if turn and turn.overlap and answer and resumable:
-            self._interruption, self._barged_in_at = (
-                Interruption(turn, answer, resumable),
-                self._state.clock(),
-            )
+        self._interruptions.suspend(turn, self._open)
+        if turn and turn.overlap:  # it may be committed at once, before the client reacts
+            self._barged_in_at = self._state.clock()
         # Only out-of-band text goes on, since it talks over no one.
         cancelled = self.cancel(lambda response: response.request.lane != "aside", "turn_detected")
         self.playhead.stop()
         for response in cancelled:
             # If none of it was heard, its turns still need an answer: this may only be a cough.
-            is_parked = self._interruption and response in self._interruption.responses
-            if not (is_parked or any(item.current_text for item in response.output)):
+            was_heard = any(item.current_text for item in response.output)
+            if not (was_heard or response in self._interruptions.suspended):
                 self._unanswered[:0] = response.request.turns
 
     def cancel(
@@ -136,37 +124,26 @@ class ResponseScheduler:
         state = self._state
         self._step_lanes()
         self._unanswered = [item for item in self._unanswered if item in state.history.items]
-        if self._interruption:
-            self._settle(self._interruption, user_speaking=bool(turn))
-        if self._unanswered and not (turn or self._replying or self._interruption):
+        if self._interruptions.pending:
+            self._settle(self._interruptions.pending, user_speaking=bool(turn))
+        if self._unanswered and not (turn or self._replying or self._interruptions.pending):
             self._answer_turns()
-        paused_turn = turn.item if turn and not self._interruption else None
+        paused_turn = turn.item if turn and not self._interruptions.pending else None
         request = self._speculative_request(paused_turn) if paused_turn else None
         self._speculative = self._job_for(request) if request else None
-        self._playing = [one for one in self._playing if self.playhead.unplayed(one.audio)]
 
     @property
     def _replying(self) -> bool:
         return any(not response.request.out_of_band for response in self._open)
 
-    @property
-    def _audible_open(self) -> list[Response]:
-        return [response for response in self._open if response.audio.seconds]
-
-    @property
-    def _audible(self) -> list[Response]:
-        """The responses that have begun to play and have not finished, in order."""
-        ended = [response for response in self._playing if self.playhead.unplayed(response.audio)]
-        return ended + self._audible_open
-
     def _settle(self, interruption: Interruption, user_speaking: bool) -> None:
         """Forget the answers that a real barge-in cut. Resume them after a false one."""
         turn, detection = interruption.turn, self._state.settings.input.turn_detection
-        was_cleared = not user_speaking and turn.item not in self._state.history.items
-        if turn.interrupts or was_cleared or not (detection and detection.create_response):
-            self._interruption = None
-        elif turn.interrupts is False and not user_speaking:
-            self._interruption = None
+        may_resume = turn.is_in_doubt and detection and detection.create_response
+        if may_resume and user_speaking:
+            return
+        self._interruptions.pending = None
+        if may_resume and turn.was_false_alarm and turn.item in self._unanswered:
             self._unanswered = [item for item in self._unanswered if item is not turn.item]
             self._open += filter(None, (cut.resumed() for cut in interruption.responses))
             self._step_lanes()
@@ -210,7 +187,7 @@ class ResponseScheduler:
                 busy_lanes.add(response.request.lane)
             else:
                 self._open.remove(response)
-                self._playing.append(response)
+                self._interruptions.on_ended(response)
 
     def _step(self, response: Response) -> bool:
         """Start a response's job, or send its new chunks. Return whether the response has ended."""

@@ -1,0 +1,69 @@
+"""Judges one short transcript of speech that was heard while an answer played."""
+
+from dataclasses import dataclass
+from difflib import SequenceMatcher
+from typing import Literal
+
+from omni_ray.text.backchannels import Remark, sort_remark, words_of
+
+# `likely` stops the answer, but keeps it ready to resume.
+Verdict = Literal["no", "likely", "yes"]
+# The start of a backchannel is often misheard as one other word, and never for long.
+ONE_WORD_MS, SURE_MS = 340, 700
+# A whole remark of a few words counts only if the ASR is this sure of them.
+FEW_WORDS, LEAST_LOGPROB, ONE_WORD_LOGPROB = 2, -1.0, -0.6
+MOST_NO_SPEECH = 0.4  # with its prompt, Whisper takes some barks for "uh-huh"
+ECHO_SHARE = 0.6
+
+
+@dataclass(frozen=True)
+class PlayingAnswer:
+    """What the caller is hearing."""
+
+    recent_text: str  # the last few seconds, which an echo would repeat
+    invites_reply: bool  # it has just asked a question, or is ending
+
+
+@dataclass(frozen=True)
+class Heard:
+    """A probe's result."""
+
+    text: str
+    language: str
+    logprob: float
+    no_speech: float
+    voiced_ms: int  # since the speech began, or began again
+    finished: bool  # a pause has followed, so no word is cut
+
+
+def judge(heard: Heard, answer: PlayingAnswer, line_echoes: bool) -> Verdict:
+    """Whether the caller wants the floor. `line_echoes`: an echo has been found in this call."""
+    remark = sort_remark(heard.text, heard.language)
+    if _is_echo(heard, remark, answer, line_echoes):
+        return "no"
+    if remark.commands:
+        return "yes"
+    if not (count := len(set(remark.words))):
+        says_yes = remark.agrees and answer.invites_reply and heard.no_speech < MOST_NO_SPEECH
+        return "yes" if says_yes else "no"
+    if count == 1 and len(remark.words) > 1 and not answer.invites_reply:
+        return "no"  # one sound over and over, such as a bark
+    if heard.finished:
+        least = ONE_WORD_LOGPROB if count == 1 and not answer.invites_reply else LEAST_LOGPROB
+        return "yes" if count > FEW_WORDS or heard.logprob > least else "no"
+    if count > FEW_WORDS and heard.voiced_ms >= SURE_MS:
+        return "yes"
+    return "likely" if count > 1 or heard.voiced_ms >= ONE_WORD_MS else "no"
+
+
+def _is_echo(heard: Heard, remark: Remark, answer: PlayingAnswer, line_echoes: bool) -> bool:
+    """Whether these are the answer's own words, which the echo canceller may have missed."""
+    words, said = words_of(heard.text), words_of(answer.recent_text)
+    if not set(" ".join(remark.commands).split()).issubset(said):
+        return False
+    # People repeat an answer's words too: its "no", or one of the choices that it offers.
+    stands_alone = heard.finished and (len(words) == 1 or answer.invites_reply)
+    if not line_echoes and (stands_alone or (remark.commands and len(words) <= 2)):
+        return False
+    blocks = SequenceMatcher(None, words, said, autojunk=False).get_matching_blocks()
+    return sum(block.size for block in blocks) >= ECHO_SHARE * len(words)
