@@ -214,6 +214,13 @@ class WordTime(Message):
     tokens: Sequence[int] = ()
 
 
+class TextEnding(Message):
+    """The probabilities of what might follow a transcript's last word. They hold its prosody."""
+
+    stop: float  # a mark that ends a sentence
+    more: float  # a comma, an ellipsis or another word; the rest is for no mark at all
+
+
 class TranscriptChunk(Chunk):
     """The thinker's transcript of one window. It begins with a space if its script has them."""
 
@@ -225,6 +232,8 @@ class TranscriptChunk(Chunk):
     words: Sequence[WordTime] | None = None  # when asked for
     logprob: float = 0.0  # the mean of its tokens'
     no_speech: float = 0.0  # a probability
+    language_probability: float | None = None  # if the language was detected in this window
+    ending: TextEnding | None = None  # from a model that gives it
 
 
 class TurnEndChunk(Chunk):

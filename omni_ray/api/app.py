@@ -33,6 +33,7 @@ def create_app(service: Service) -> FastAPI:
     if any(spec.audio_input for spec in service.pipeline.specs):
         vad.model()  # load it before the first request
     _ = service.voices  # a store that cannot be opened stops the start
+    _ = service.smart_turn  # as does a turn detector that cannot be loaded
     return app
 
 

@@ -55,6 +55,7 @@ def test_the_best_path_is_that_of_dynamic_time_warping(tokens, frames, seed):
 def test_timestamp_rules_allow_what_transformers_allows(seed):
     end, untimed, zero, rng = 20, 21, 22, np.random.default_rng(seed)
     vocab = SimpleNamespace(end=end, first_time=zero, suppressed=[untimed], suppressed_first=[])
+    vocab.endings = [end]
     state = DecodePass([0], request=WindowRequest(None, 30, None, timestamps=True), vocab=vocab)
     config = SimpleNamespace(
         no_timestamps_token_id=untimed, eos_token_id=end, max_initial_timestamp_index=LATEST_START

@@ -1,13 +1,13 @@
 """One pass of the decoder over one window: its logit masks, and its running log probability."""
 
 import math
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field
 
 import numpy as np
 
 from omni_ray.engines.prompt import Prompt
-from omni_ray.messages import TranscribeOptions
+from omni_ray.messages import TextEnding, TranscribeOptions
 from omni_ray.models.whisper.messages import EncoderStates
 from omni_ray.models.whisper.sizes import CONTEXT
 from omni_ray.models.whisper.vocabulary import Vocabulary
@@ -19,6 +19,7 @@ NO_REPEATS = 4  # tokens
 # Fast speech in a script that takes several tokens a letter stays under this.
 TOKENS_PER_SECOND, SPARE_TOKENS = 25, 12
 NO_LIMIT = 2**31  # above every token
+Floats = Sequence[float]
 
 
 @dataclass(frozen=True)
@@ -60,18 +61,41 @@ class DecodePass(Prompt):
     request: WindowRequest
     vocab: Vocabulary
     language: str = ""
+    language_probability: float | None = None  # if it was detected
     no_speech: float = 0.0
     generated: list[int] = field(default_factory=list)
     logprob: float = 0.0  # summed over `generated`
     attention: list[Array] = field(default_factory=list)  # `[heads, frames]` for each token
+    endings: list[Floats] = field(default_factory=list)  # each step's logprobs of `vocab.endings`
     _last_logits: Array = field(init=False)
 
-    def accept(self, token: int, logprob: float | None = None) -> None:
-        """`logprob` is needed unless the token came from the logits of `mask_logits`."""
+    def detect_language(self, logits: Array) -> None:
+        """`logits` are those of `vocab.languages`, in its order, after the start token."""
+        best = int(logits.argmax())
+        self.language = list(self.vocab.languages)[best]
+        self.language_probability = math.exp(logits[best] - logsumexp(logits))
+
+    def accept(self, token: int, logprob: float | None = None, endings: Floats = ()) -> None:
+        """The log probabilities are needed unless the token came from those of `mask_logits`."""
         if logprob is None:
-            logprob = float(self._last_logits[token] - logsumexp(self._last_logits))
+            logits = self._last_logits
+            logprob, *endings = (logits[[token, *self.vocab.endings]] - logsumexp(logits)).tolist()
         self.generated.append(token)
         self.logprob += logprob
+        self.endings.append(endings)
+
+    def ending(self) -> TextEnding | None:
+        """What the model expected after the last word, once the pass has ended."""
+        vocab, (*text, last) = self.vocab, self.generated
+        # A timestamp would compete with the marks.
+        if last != vocab.end or self.request.timestamps or not all(self.endings):
+            return None
+        words = [step for step, token in enumerate(text) if not vocab.is_punctuation(token)]
+        # Part of a character may be part of a mark, such as Hindi's full stop.
+        if not words or "\ufffd" in vocab.tokenizer.decode([text[words[-1]]]):
+            return None
+        no_mark, *marks = np.exp(self.endings[words[-1] + 1]).tolist()
+        return TextEnding(stop=sum(marks), more=max(1 - no_mark - sum(marks), 0.0))
 
     def ends_with(self, token: int) -> bool:
         """Whether this token, once accepted, is the pass's last."""

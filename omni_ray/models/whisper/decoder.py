@@ -8,7 +8,7 @@ import numpy as np
 from omni_ray.checkpoint import Checkpoint
 from omni_ray.engines.sampling import Sampling
 from omni_ray.engines.scheduler import DeviceRunner, Runner, Scheduler
-from omni_ray.messages import TranscribeOptions
+from omni_ray.messages import TextEnding, TranscribeOptions
 from omni_ray.models.whisper import WhisperOptions
 from omni_ray.models.whisper.decode_pass import DecodePass, WindowRequest
 from omni_ray.models.whisper.messages import EncoderStates
@@ -34,6 +34,8 @@ class Hypothesis:
     logprob: float
     no_speech: float
     overruns: bool  # it had not ended when the audio did
+    language_probability: float | None = None  # if it was detected
+    ending: TextEnding | None = None
 
 
 class WindowDecoder:
@@ -52,12 +54,12 @@ class WindowDecoder:
     async def decode(self, request: WindowRequest) -> Hypothesis:
         first = await self._without_loop(request)
         if first.no_speech > NO_SPEECH and first.logprob < UNSURE:
-            return replace(first, tokens=[])
+            return replace(first, tokens=[], ending=None)
         # A window is all speech, so little text means that some was skipped.
         if len(first.tokens) < SPARSE * (request.seconds - SILENT_END):
             timed = replace(request, language=first.language, timestamps=True)
             if len((second := await self._without_loop(timed)).tokens) > len(first.tokens) + 2:
-                return second
+                return replace(second, language_probability=first.language_probability)
         return first
 
     async def _without_loop(self, request: WindowRequest) -> Hypothesis:
@@ -67,7 +69,9 @@ class WindowDecoder:
             return first
         retry = replace(request, language=first.language, timestamps=False, no_repeats=True)
         second = await self._run_pass(retry)
-        return replace(first, tokens=shorter) if second.overruns else second
+        if second.overruns:
+            return replace(first, tokens=shorter)
+        return replace(second, language_probability=first.language_probability)
 
     async def _run_pass(self, request: WindowRequest) -> Hypothesis:
         state, end = self._new_pass(request), self._vocab.end
@@ -92,6 +96,8 @@ class WindowDecoder:
             state.logprob / len(generated),
             state.no_speech,
             overruns=generated[-1] != end or last_time > request.seconds + 3,
+            language_probability=state.language_probability,
+            ending=state.ending(),
         )
 
     def _new_pass(self, request: WindowRequest) -> DecodePass:

@@ -71,7 +71,7 @@ class WhisperRunner:
         if not request.language:
             # Detect the language without the user's prompt, which may be in another.
             logits, queries = self._run({key: [vocab.start]})[key]
-            state.language = max(vocab.languages, key=lambda code: logits[vocab.languages[code]])
+            state.detect_language(logits[list(vocab.languages.values())])
         if request.language or request.prompt:
             self._self_kv.lengths[row] = 0
             logits, queries = self._run({key: tokens})[key]

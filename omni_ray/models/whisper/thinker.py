@@ -80,4 +80,6 @@ class WhisperThinker(Thinker):
             logprob=hypothesis.logprob,
             no_speech=hypothesis.no_speech,
             words=words,
+            language_probability=hypothesis.language_probability if language else None,
+            ending=hypothesis.ending,
         )

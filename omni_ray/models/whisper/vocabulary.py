@@ -1,6 +1,7 @@
 """Whisper's tokenizer, and the control tokens that open a transcript."""
 
 from collections.abc import Iterable
+from unicodedata import category
 
 import numpy as np
 
@@ -11,6 +12,7 @@ from omni_ray.text.tokens import SafeTokenizer
 from omni_ray.weights.tokenizer import load_tokenizer
 
 PROMPT_TOKENS = CONTEXT // 2 - 5
+SENTENCE_MARKS = (*".?!。？！؟", '."', '?"', '!"', " ?", " !")
 
 
 class Vocabulary:
@@ -27,6 +29,9 @@ class Vocabulary:
         controls = range(self.end + 1, self.first_time)
         self.suppressed = np.array([*(config.get("suppress_tokens") or ()), *controls])
         self.suppressed_first = np.array(config.get("begin_suppress_tokens") or (), int)
+        marks = [self._safe.plain(mark) for mark in SENTENCE_MARKS]
+        # The end of the text, and then each mark that is one token.
+        self.endings = [self.end, *(mark[0] for mark in marks if len(mark) == 1)]
 
     def prompt(self, text: str) -> tuple[int, ...]:
         """The tokens of a user's prompt. Only its end is kept, as in OpenAI's code."""
@@ -39,6 +44,9 @@ class Vocabulary:
         task = "translate" if translate else "transcribe"
         names = [language, task] if len(self.languages) > 1 else []
         return [self._token(name) for name in (names if timestamps else [*names, "notimestamps"])]
+
+    def is_punctuation(self, token: int) -> bool:
+        return all(category(each)[0] in "PZ" for each in self.tokenizer.decode([token]))
 
     def _token(self, name: str) -> int:
         if (token := self.tokenizer.token_to_id(f"<|{name}|>")) is None:
