@@ -52,6 +52,9 @@ class InputAudioBuffer:
     def until(self, position: int) -> bytes:
         return bytes(self._pcm[: 2 * (position - self.start)])
 
+    def between(self, start: int, end: int) -> bytes:
+        return bytes(self._pcm[2 * max(start - self.start, 0) : 2 * (end - self.start)])
+
     def drop(self, position: int) -> None:
         if position > self.start:
             del self._pcm[: 2 * (position - self.start)]
