@@ -105,6 +105,11 @@ class PrefixCache(Generic[Held]):
         self.size -= len(leaf.keys)
 
 
+def most_cached(tokens: int, longest: int) -> int:
+    """The bound on a `PrefixCache(tokens)` whose prompts are at most so long, for a memory plan."""
+    return tokens + longest if tokens else 0
+
+
 def _common_length(first: Array, second: Array) -> int:
     size = min(len(first), len(second))
     return int(np.append(first[:size] != second[:size], True).argmax())

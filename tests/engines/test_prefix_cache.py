@@ -7,7 +7,7 @@ from omni_ray.engines.prefix_cache import LEFT_TO_READ, PrefixCache
 from omni_ray.engines.prompt import MediaEmbeddings, Prompt
 from omni_ray.engines.sampling import Sampling
 from omni_ray.runtime.metrics import CACHED_TOKENS, PREFILL_TOKENS
-from tests.engines.test_engines import PROMPTS, engine_of, tiny, tokens
+from tests.engines.test_engines import ARCHITECTURES, PROMPTS, engine_of, tiny, tokens
 from tests.support import LLM, Recorder
 
 prompts = st.lists(st.integers(0, 1), min_size=1, max_size=12)
@@ -99,10 +99,16 @@ def test_the_released_class_still_keeps_whole_prompts():
     assert answers == [(10, "10"), (0, None), (10, "10")]
 
 
-@pytest.mark.parametrize("kind", ["onnx", "torch"])
-async def test_a_later_turn_prefills_only_what_is_new_and_answers_alike(tmp_path, kind):
+@pytest.mark.parametrize(
+    ("kind", "architecture"), [("onnx", None), ("torch", "llama"), ("torch", "unpacked")]
+)
+async def test_a_later_turn_prefills_only_what_is_new_and_answers_alike(
+    tmp_path, monkeypatch, kind, architecture
+):
     """The default engine has real weights, in int8. Each prompt is far over `prefix_tokens`."""
-    tiny("llama", tmp_path)
+    monkeypatch.setitem(ARCHITECTURES, "unpacked", ("granite", {}))
+    if architecture:
+        tiny(architecture, tmp_path)
     model, precision = (LLM, "int8") if kind == "onnx" else (tmp_path, "float32")
     turns = [PROMPTS[3], PROMPTS[3] + PROMPTS[1], PROMPTS[3][:259] + PROMPTS[1], PROMPTS[3]]
     replies, prefilled = [], []

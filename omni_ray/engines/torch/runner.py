@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import torch
 from torch import Tensor
+from transformers import DynamicCache, DynamicLayer
 
 from omni_ray.engines.base import MAX_BATCH, DecoderSpec, EngineOptions
 from omni_ray.engines.prefix_cache import PrefixCache
@@ -67,20 +68,30 @@ class SeparateRunner(_TorchRunner):
         super().__init__(model, decoder, options, place)
         self._caches: dict[Hashable, Any] = {}
         self._stepped: dict[Hashable, Tensor] = {}  # logits from a batch that then failed
+        self._prefix_cache = PrefixCache[list[Tensor]](options.prefix_tokens)
 
     def reserve(self, key: Hashable, tokens: int) -> bool:
         return True
 
+    @torch.inference_mode()
     def recall(self, key: Hashable, prompt: Prompt) -> int:
-        self._caches[key] = None
-        return 0
+        count, blocks = self._prefix_cache.find(prompt.cache_keys, len(prompt.tokens))
+        parts = zip(*(kv for _, kv in blocks), strict=True)
+        tensors = [torch.cat(part, dim=2)[:, :, :count] for part in parts]
+        layers = zip(tensors[::2], tensors[1::2], strict=True)
+        self._caches[key] = DynamicCache(layers) if count else None
+        return count
 
     @torch.inference_mode()
     def prefill(self, key: Hashable, prompt: Prompt, tokens: Sequence[int]) -> Tensor:
         # A pass that fails leaves such a cache half written, so it is put back only afterwards.
         ids, cache = self._placement.tensor([tokens]), self._caches.pop(key, None)
         result = self._model(input_ids=ids, past_key_values=cache, use_cache=True, logits_to_keep=1)
-        self._caches[key] = result.past_key_values
+        cache = self._caches[key] = result.past_key_values
+        if prompt.tokens and _holds_every_token(cache):
+            kv = [tensor for layer in cache.layers for tensor in (layer.keys, layer.values)]
+            keys = prompt.cache_keys[: cache.get_seq_length()]
+            self._prefix_cache.keep(keys, lambda a, b: [it[:, :, a:b].clone() for it in kv])
         logits: Tensor = result.logits[0, -1]
         return logits
 
@@ -95,6 +106,13 @@ class SeparateRunner(_TorchRunner):
     def release(self, key: Hashable) -> None:
         self._caches.pop(key, None)
         self._stepped.pop(key, None)
+
+
+def _holds_every_token(cache: Any) -> bool:
+    """Whether a prefix can be cut from it. Not so with sliding windows or recurrent state."""
+    if type(cache) is not DynamicCache:
+        return False
+    return all(type(layer) is DynamicLayer and layer.is_initialized for layer in cache.layers)
 
 
 @dataclass

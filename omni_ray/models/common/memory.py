@@ -9,6 +9,7 @@ from pydantic import ConfigDict, Field, NonNegativeInt, PositiveInt
 from omni_ray.config import Settings, parse
 from omni_ray.engines.base import MAX_BATCH, EngineOptions
 from omni_ray.engines.factory import uses_vllm
+from omni_ray.engines.prefix_cache import most_cached
 from omni_ray.engines.torch.tuning import GRAPHED_TOKENS_BY_COPYING
 from omni_ray.models.common.quantised_size import QuantisedSize
 from omni_ray.runtime import Runtime
@@ -115,10 +116,9 @@ class DecoderShape:
 def decoder_memory(
     shape: DecoderShape, weights: int, context: int, typical: int, max_batch: int, kept: int = 0
 ) -> MemoryNeeds:
-    """A decoder on our own token loops. `kept` is its `prefix_tokens`."""
+    """A decoder on our own token loops. `kept` tokens of KV cache are outside its pool."""
     typical = min(typical, context)
-    working = TORCH_GRAPHS + shape.activation_bytes(max_batch)
-    working += kept and shape.cache_bytes(kept + context)  # the prefix cache is outside the pool
+    working = TORCH_GRAPHS + shape.activation_bytes(max_batch) + (kept and shape.cache_bytes(kept))
     working += GRAPHED_TOKENS_BY_COPYING * shape.expert_bytes()  # on GPUs without a grouped matmul
     stream, least = shape.cache_bytes(typical), shape.cache_bytes(context + BLOCK_SLACK)
     return MemoryNeeds(weights, working, stream, f"{typical:,} tokens", least, max_batch)
@@ -142,7 +142,8 @@ def engine_memory(
     quantised = QuantisedSize(8) if precision == "int8" else None
     weights = weight_bytes(build, shape.float_bytes, quantised)
     batch = options.max_batch or MAX_BATCH
-    return decoder_memory(shape, weights, context, typical, batch, options.prefix_tokens)
+    kept = most_cached(options.prefix_tokens, context)
+    return decoder_memory(shape, weights, context, typical, batch, kept)
 
 
 def _vllm_memory(

@@ -4,6 +4,7 @@ from functools import partial
 
 from transformers import WhisperConfig
 
+from omni_ray.engines.prefix_cache import most_cached
 from omni_ray.models.common.memory import (
     CHAT_TOKENS,
     DecoderShape,
@@ -46,7 +47,8 @@ def memory(layout: MiniLayout, options: MiniOptions, runtime: Runtime) -> Memory
             context = min(options.context, model.config.max_position_embeddings)
             shape = DecoderShape(model.config, each)
             typical = max(CHAT_TOKENS, options.duplex_context)  # a conversation fills its window
-            return decoder_memory(shape, weights, context, typical, batch, options.prefix_tokens)
+            kept = most_cached(options.prefix_tokens, context)
+            return decoder_memory(shape, weights, context, typical, batch, kept)
         case "talker":
             talker = skeleton(partial(MiniSpeechLm, layout.config.tts_config))
             shape, weights = (

@@ -19,6 +19,7 @@ from omni_ray.runtime import Runtime
 from omni_ray.runtime.device import Placement
 
 CONTROL_CODES = 1024  # at the top of the talker's vocabulary
+CACHED_ROWS = 8192  # of one prompt: some 250 turns. A whole context's would crowd a shared GPU.
 Frame = tuple[int, ...]
 
 
@@ -81,7 +82,7 @@ class FrameGenerator(StreamDecoder[TalkerRow, Draw, Frame]):
         context, frames, first = utterance.context, utterance.frames, len(utterance.frames) - 1
         if not len(context):  # it may have frames, if another replica began it
             context.pending, first = self._prompt_rows(utterance), 0
-            context.keys = utterance.prompt.cache_keys
+            context.keys = utterance.prompt.cache_keys[:CACHED_ROWS]
         for number in range(first, len(frames)):
             position = (context.pending or context.history)[-1].position + 1
             context.pending.append(

@@ -5,6 +5,7 @@ from functools import partial
 
 from omni_ray.checkpoint import Checkpoint
 from omni_ray.engines.factory import uses_vllm
+from omni_ray.engines.prefix_cache import most_cached
 from omni_ray.engines.torch.kv_pool import BLOCK, blocks_for
 from omni_ray.models.common.memory import (
     BLOCK_SLACK,
@@ -16,6 +17,7 @@ from omni_ray.models.common.memory import (
     weight_bytes,
 )
 from omni_ray.models.qwen3_omni import OmniOptions, modules
+from omni_ray.models.qwen3_omni.codes import CACHED_ROWS
 from omni_ray.models.qwen3_omni.talker import LARGEST_CHUNK, MAX_BATCH
 from omni_ray.models.qwen3_omni.vocoder import CONVOLVED_TOGETHER, KEPT_FRAMES
 from omni_ray.runtime import Runtime
@@ -44,7 +46,7 @@ def memory(checkpoint: Checkpoint, options: OmniOptions, runtime: Runtime) -> Me
         case "talker":
             shape = DecoderShape(config.talker_config.text_config, each)
             weights, batch = weight_bytes(build, each), options.max_batch or MAX_BATCH
-            kept = options.prefix_tokens
+            kept = most_cached(options.prefix_tokens, min(options.context, CACHED_ROWS))
             return decoder_memory(shape, weights, options.context, TALKER_TOKENS, batch, kept)
         case "vocoder":
             window = config.code2wav_config.sliding_window

@@ -2,8 +2,10 @@
 
 import gc
 import weakref
+from contextlib import aclosing
 from dataclasses import replace
 from itertools import pairwise
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -12,9 +14,10 @@ from omni_ray.api.realtime import jobs
 from omni_ray.api.realtime.conversation.history import MOST_ITEMS
 from omni_ray.config import Args
 from omni_ray.errors import ReferenceLost
-from omni_ray.in_process import LocalStage, load_pipeline
+from omni_ray.in_process import load_pipeline
 from omni_ray.media.raw import pack
 from omni_ray.messages import AudioInput
+from omni_ray.payload import Payload
 from omni_ray.pipeline import CachedMedia, Job
 from omni_ray.rpc.host import Host
 from omni_ray.runtime.metrics import PREFILL_TOKENS
@@ -25,7 +28,7 @@ from tests.api.realtime.ledger import audio_input, b64
 from tests.api.realtime.machine import Machine
 from tests.api.realtime.test_turns import OMNI
 from tests.scripted import Mortal, Stages, collect, settle
-from tests.support import Recorder, serving
+from tests.support import Recorder, serving, until
 from tests.tiny.minicpm_o import MINI_OPTIONS
 from tests.tiny.requests import OPTIONS
 
@@ -39,35 +42,40 @@ def spoken_item(seconds, seed=0):
     return {"type": "message", "role": "user", "content": [part]}
 
 
-class CountingEncoder(LocalStage):
-    """Adds up the seconds of audio that a real encoder stage is sent."""
+class CountingEncoder:
+    """A real encoder stage's client, which adds up the seconds that a chat has it encode."""
 
     def __init__(self, stage):
-        self.host, self.seconds = stage.host, 0
-        run = self.host._models["chat"].encode_media
+        self._stage, self.check, self.health = stage, stage.check, stage.health
+        self.seconds = 0
 
-        async def counted(media):
-            async for clip in media:
-                self.seconds += len(clip.audio) / clip.sample_rate
-                yield clip
+    def connect(self, start):
+        connection = self._stage.connect(start)
 
-        self.host._models["chat"].encode_media = lambda call, media: run(call, counted(media))
+        async def messages():
+            async with aclosing(connection.messages()) as chunks:
+                async for chunk in chunks:
+                    self.seconds += chunk.get("seconds", 0) if isinstance(chunk, Payload) else 0
+                    yield chunk
+
+        return SimpleNamespace(messages=messages, send=connection.send)
 
 
-def hold_call(omni, clips):
+def hold_call(omni, turns=TURNS):
     """Each turn's reply, and the work that each stage did for it."""
     pipeline = load_pipeline(Args(omni=omni), metrics := Recorder())
-    encoder, replies, costs = CountingEncoder(pipeline.stages["encoder"]), [], []
+    encoder = pipeline.stages["encoder"] = CountingEncoder(pipeline.stages["encoder"])
+    replies, costs = [], []
     with serving(pipeline) as server, calling(server) as call:
         call.update(max_output_tokens=2, **audio_input(turn_detection=None))
-        for number, seed in enumerate(clips):
-            if number == len(clips) - 1:  # the same tokens as before, around another first clip
+        for number in range(turns):
+            if number == turns - 1:  # the same tokens as before, around another first clip
                 first, second = call.order[0], spoken_item(CLIP_SECONDS, 99)
                 call.sdk.conversation.item.create(item=second, previous_item_id=first)
                 call.sdk.conversation.item.delete(item_id=first)
             metrics.records.clear()
             encoder.seconds = 0
-            call.sdk.conversation.item.create(item=spoken_item(CLIP_SECONDS, seed))
+            call.sdk.conversation.item.create(item=spoken_item(CLIP_SECONDS, number))
             call.sdk.response.create()
             replies.append(call.reply())
             stages = ("thinker", "talker")
@@ -82,9 +90,9 @@ def test_an_omni_model_works_only_on_the_new_turn_and_answers_alike(family, requ
     checkpoint, is_qwen = request.getfixturevalue(family), family == "tiny_omni"
     omni = {"model": str(checkpoint.folder if is_qwen else checkpoint)}
     omni |= OPTIONS if is_qwen else MINI_OPTIONS
-    replies, costs = hold_call(omni | {"prefix_tokens": 16}, range(TURNS))
+    replies, costs = hold_call(omni | {"prefix_tokens": 16})
     monkeypatch.setattr(jobs, "CachedMedia", lambda load, _: CachedMedia(load, {}))
-    expected, uncached = hold_call(omni | {"prefix_tokens": 0}, range(TURNS))
+    expected, uncached = hold_call(omni | {"prefix_tokens": 0})
 
     early, late = costs[1], costs[-2]
     assert early["encoder"] == late["encoder"] == CLIP_SECONDS
@@ -109,7 +117,7 @@ def test_old_audio_is_released_in_steps_so_that_most_turns_extend_the_last_promp
         machine.answer("Yes")
     rewritten = [later[: len(earlier)] != earlier for earlier, later in pairwise(prompts)]
     assert 0 < sum(rewritten) <= 5
-    assert 60 <= min(heard[10:]) and max(heard) <= 120
+    assert min(heard[10:]) >= 60 and max(heard) <= 120
     assert prompts[-1][0] == ("user", "Turn 0.")
 
 
@@ -202,5 +210,24 @@ async def test_embeddings_are_freed_with_their_clips_and_need_no_collector():
         del clips.media[:2]
         await settle()
         assert [tensor() is not None for tensor in clips.tensors] == [False, False, True]
+    finally:
+        gc.enable()
+
+
+def test_a_hang_up_frees_the_embeddings_and_needs_no_collector():
+    clips = Clips(0)
+    gc.disable()
+    try:
+        with serving(clips.stages.pipeline) as server:
+            with calling(server) as call:
+                call.update(output_modalities=["text"])
+                for number in range(2):
+                    call.sdk.conversation.item.create(item=spoken_item(1, number))
+                    call.sdk.response.create()
+                    call.reply()
+                for script in clips.stages.scripts.values():
+                    script.calls.clear()
+                assert [tensor() is not None for tensor in clips.tensors] == [True, True]
+            until(lambda: all(tensor() is None for tensor in clips.tensors), 20)
     finally:
         gc.enable()

@@ -43,6 +43,12 @@ class History:
             fields = {"previous_item_id": self.previous_id(item), "item": item.to_json()}
             self._outbox.send(f"conversation.item.{step}", **fields)
 
+    def close(self) -> None:
+        """Let go of the clips' embeddings now. A failed session can live on in a traceback."""
+        for item in self.items:
+            for part in item.audio_parts:
+                part.encoded.clear()
+
     def _drop_items(self, newest: Item) -> None:
         """Drop the oldest items first, and system messages last, to stay within the limits."""
         size, share = sum(item.characters for item in self.items), 1.0
