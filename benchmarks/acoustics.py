@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from omni_ray.media.echo import EchoRemover
+from omni_ray.media.echo import CleanAudio, EchoRemover
 from omni_ray.media.raw import pack, unpack
 from omni_ray.media.resample import resampled
 from omni_ray.media.vad import FRAME, StreamingVad
@@ -73,7 +73,7 @@ def pink_noise(count: int, rng: Rng) -> Array:
 
 def without_echo(
     microphone: Array, answers: Sequence[Timed], rng: Rng, packet: int = PACKET
-) -> tuple[Array, float | None]:
+) -> tuple[CleanAudio, float | None]:
     """Send the audio in late packets. Return what is left, and when an echo was found."""
     remover, unsent, pieces = EchoRemover(), list(answers), []
     now, found_at = 0, None
@@ -84,7 +84,7 @@ def without_echo(
         pieces.append(remover.process(microphone[start : start + packet], now))
         if remover.found and found_at is None:
             found_at = (start + packet) / RATE
-    return np.concatenate(pieces), found_at
+    return CleanAudio(*np.concatenate(pieces, axis=1)), found_at
 
 
 def speech_frames(audio: Array) -> Array:

@@ -72,10 +72,11 @@ def row(
         voice = mixed([(CALLER_AT, levelled(caller.audio))], SECONDS)
         audio = {"raw": path.recorded(echo + voice, rng), "alone": path.recorded(voice, rng)}
         cpu -= time.process_time()
-        audio["cleaned"], found_at = without_echo(audio["raw"], answers, rng)
+        (audio["cleaned"], for_vad), found_at = without_echo(audio["raw"], answers, rng)
         cpu += time.process_time()
         found.append((found_at or np.inf) - np.argmax(abs(echo) > abs(echo).max() / 20) / RATE)
-        onset, speech = int(CALLER_AT * RATE), {k: speech_frames(a) for k, a in audio.items()}
+        speech = {k: speech_frames(a) for k, a in (audio | {"cleaned": for_vad}).items()}
+        onset = int(CALLER_AT * RATE)
         first = {k: np.append(s[onset // FRAME :], True).argmax() for k, s in speech.items()}
         heard.append((first["cleaned"] - first["alone"]) * FRAME / RATE)
         margin = int(PADDING * RATE)
@@ -97,17 +98,17 @@ def row(
 
 def false_alarms(sentences: Sequence[Array], callers: Sequence[Clip]) -> str:
     """With no echo, each caller talks over each sentence."""
-    rng, changed, seconds, cpu = np.random.default_rng(0), 0, 0.0, 0.0
+    rng, alarms, seconds, cpu = np.random.default_rng(0), 0, 0.0, 0.0
     for sentence in sentences:
         for caller in callers:
             answers: list[Timed] = [(0, sentence)]
             microphone = EchoPath(0).recorded(levelled(caller.audio)[: len(sentence)], rng)
             cpu -= time.process_time()
-            changed += not np.array_equal(without_echo(microphone, answers, rng)[0], microphone)
+            alarms += without_echo(microphone, answers, rng)[1] is not None
             cpu += time.process_time()
             seconds += len(microphone) / RATE
-    calls = f"{changed} of {len(sentences) * len(callers)} calls"
-    return f"With no echo, {calls} were changed ({seconds:.0f} s; {1000 * cpu / seconds:.0f} ms/s)."
+    calls, cost = len(sentences) * len(callers), f"{1000 * cpu / seconds:.0f} ms/s"
+    return f"With no echo, one was found in {alarms} of {calls} calls ({seconds:.0f} s, {cost})."
 
 
 if __name__ == "__main__":

@@ -38,6 +38,9 @@ class PlaybackTimeline:
     def __init__(self) -> None:
         self._runs: deque[PlaybackRun] = deque(maxlen=MOST_RUNS)
 
+    def __bool__(self) -> bool:
+        return bool(self._runs)
+
     def add(self, audio: Array, rate: int, start: int) -> None:
         """Plan this audio from `start`, in place of whatever was planned from there on."""
         if not self._runs or abs(start - self._runs[-1].planned_end) > GAPLESS:

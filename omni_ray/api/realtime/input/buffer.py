@@ -2,10 +2,13 @@
 
 from collections.abc import Callable
 
+from omni_ray.media.echo import CleanAudio
 from omni_ray.media.raw import RATES, RawFormat, bytes_a_second, pack, unpack
 from omni_ray.media.resample import Resampler
 from omni_ray.media.vad import SAMPLE_RATE
 from omni_ray.payload import Array
+
+Cleaning = Callable[[Array], CleanAudio]
 
 
 class InputAudioBuffer:
@@ -17,7 +20,7 @@ class InputAudioBuffer:
         self._format: RawFormat = "audio/pcm"
         self._unread = bytearray()  # as it came
         self._resampler = Resampler(SAMPLE_RATE)
-        self._clean: Callable[[Array], Array] | None = None  # the last read's, for `flush`
+        self._clean: Cleaning | None = None  # the last read's, for `flush`
 
     @property
     def end(self) -> int:
@@ -37,8 +40,8 @@ class InputAudioBuffer:
             self._unread.clear()  # half a sample at most
         self._unread += data
 
-    def read(self, seconds: float, clean: Callable[[Array], Array] | None = None) -> Array:
-        """Decode, resample and `clean` up to so much of what was put. Keep it, and return it."""
+    def read(self, seconds: float, clean: Cleaning | None = None) -> Array:
+        """Decode, resample and `clean` up to so much: keep it for ASR, return it for the VAD."""
         rate = RATES[self._format]
         size = self._width * min(len(self._unread) // self._width, int(seconds * rate))
         audio = unpack(bytes(self._unread[:size]), self._format)
@@ -66,10 +69,9 @@ class InputAudioBuffer:
         self._unread.clear()
 
     def _keep(self, audio: Array) -> Array:
-        if self._clean:
-            audio = self._clean(audio)
-        self._pcm += pack(audio)
-        return audio
+        for_asr, for_vad = self._clean(audio) if self._clean else (audio, audio)
+        self._pcm += pack(for_asr)
+        return for_vad
 
     @property
     def _width(self) -> int:

@@ -1,19 +1,24 @@
-"""Cleans a session's input audio before the VAD hears it: echo cancellation."""
+"""Cleans a session's input audio before the VAD and ASR: echo cancellation, noise suppression."""
 
 from collections.abc import Callable
 
 from omni_ray.api.realtime.settings import SessionSettings
-from omni_ray.media.echo import EchoRemover
+from omni_ray.media.echo import CleanAudio, EchoRemover
+from omni_ray.media.noise import NoiseReducer
 from omni_ray.media.vad import SAMPLE_RATE
 from omni_ray.payload import Array
 
+# Stronger levels make the VAD take more background chatter for the caller.
+NOISE_LEVELS = {"near_field": 0, "far_field": 1}
+
 
 class AudioCleaner:
-    """Removes the echo of what the session played. Without an echo, audio passes untouched."""
+    """With no echo of what the session played, and no `noise_reduction`, audio is untouched."""
 
     def __init__(self, clock: Callable[[], float]) -> None:
         self._clock = clock
         self._echo = EchoRemover()
+        self._noise: NoiseReducer | None = None
 
     @property
     def echo_found(self) -> bool:
@@ -28,11 +33,18 @@ class AudioCleaner:
         """The client dropped what was still queued."""
         self._echo.stop(self._now)
 
-    def process(self, audio: Array, settings: SessionSettings) -> Array:
-        """Clean the next input, at 16 kHz. The result is as long."""
+    def process(self, audio: Array, settings: SessionSettings) -> CleanAudio:
+        """Clean the next input, at 16 kHz. Each result is as long, and at most 35 ms late."""
         if settings.duplex or settings.transcription_only:
-            return audio
-        return self._echo.process(audio, self._now)
+            clean = CleanAudio(audio, audio)
+        else:
+            clean = self._echo.process(audio, self._now)
+        if not (reduction := settings.input.noise_reduction):
+            self._noise = None
+            return clean
+        if not self._noise or self._noise.level != NOISE_LEVELS[reduction.type]:
+            self._noise = NoiseReducer(NOISE_LEVELS[reduction.type], channels=len(clean))
+        return CleanAudio(*self._noise.process(clean))
 
     @property
     def _now(self) -> int:
