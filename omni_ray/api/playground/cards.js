@@ -41,6 +41,10 @@ export class Card {
     return this;
   }
 
+  set(text) {
+    this.#words.replaceChildren(text);
+  }
+
   keep(heard, forgotten) {
     const rest = this.#words.textContent.slice(heard.length);
     if (!rest.trim()) return;

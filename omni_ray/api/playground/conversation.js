@@ -133,6 +133,7 @@ export class Conversation {
         turn.card.add(event.delta);
         break;
       case "conversation.item.input_audio_transcription.completed":
+        turn.card.set(event.transcript); // it corrects the captions
         turn.card.end(event.transcript ? "" : "No words were heard.");
         if (!this.#converses) turn.card.draw(event.timeline);
         this.#turns.delete(event.item_id);
