@@ -52,6 +52,7 @@ class RealtimeConnection:
         finally:
             self._set_timer(None)
             await stop(*loops, *self._tasks.values())
+            self._session.close()
         try:
             done.pop().result()
         except WebSocketDisconnect:

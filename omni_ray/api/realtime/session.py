@@ -97,6 +97,10 @@ class Session:
         self._responses.advance(self._input.turn)
         self._input.check_idle()
 
+    def close(self) -> None:
+        """Release what the conversation holds in the object store."""
+        self._history.close()
+
     def _handle(self, event: wire.ParsedEvent) -> None:
         state = self._state
         match event:

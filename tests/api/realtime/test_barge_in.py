@@ -105,6 +105,13 @@ def test_one_strange_word_counts_only_if_the_asr_is_sure(logprob, is_turn):
     assert bool(playing().speak("Then.", 0.25, logprob=logprob)) == is_turn
 
 
+@pytest.mark.parametrize(("tail", "is_turn"), [("I'll hide.", False), ("Uh, wait.", True)])
+def test_a_backchannels_misheard_tail_is_no_turn(tail, is_turn):
+    machine = playing()
+    machine.speak("Uh-huh.", 0.6, silence=0)
+    assert bool(machine.speak(tail, 0.1)) == is_turn
+
+
 def falsely_interrupt(machine):
     machine.talk(0.32)
     assert machine.transcribe("Let her")[0]["type"].endswith("speech_started")

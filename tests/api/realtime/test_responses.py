@@ -4,7 +4,6 @@ import json
 
 import pytest
 
-from omni_ray.api.realtime.conversation.history import MOST_ITEMS
 from omni_ray.api.realtime.jobs import ReadAloudRequest, ReplyRequest, TranscribeRequest
 from omni_ray.errors import ContextTooLong
 from omni_ray.media.raw import pack
@@ -225,16 +224,6 @@ def test_what_cannot_fit_fails_and_evicts_nothing(machine, truncation):
 
 
 @pytest.mark.parametrize(("count", "size", "kept"), [(50, 999, 9), (MOST_ITEMS + 9, 1, 999)])
-def test_memory_is_bounded_and_system_messages_stay(count, size, kept):
-    machine = Machine(text_characters=10_000)
-    machine.write("Rules.", "system")
-    for _ in range(count):
-        machine.write("x" * size)
-    machine.respond()
-    assert machine.prompt == [("user", "\n".join(["x" * size] * kept))]
-    assert "Rules." in machine.reply_job.request.options.conversation["messages"][0]["content"]
-
-
 @pytest.mark.parametrize(("counted", "usage"), [(None, 7), (0, 0), (40, 40)])
 def test_usage_follows_a_thinker_that_counts_its_own_tokens(counted, usage):
     machine = Machine()

@@ -83,6 +83,13 @@ def test_silence_after_an_answer_is_committed_and_prompted(spec):
     assert len(machine.of("timeout_triggered")) == 2
 
 
+def test_the_config_can_word_the_prompt():
+    settings = audio_input(turn_detection={"idle_timeout_ms": 1000})
+    machine = Machine(settings=settings, args={"idle_prompt": "Still there?"})
+    machine.speak("", 0, silence=1.2)
+    assert [job.request.text for job in machine.session.jobs] == ["Still there?"]
+
+
 def test_a_client_that_sends_no_audio_times_out_once():
     machine = idle(create_response=False)
     machine.write("Hello.")

@@ -1,5 +1,6 @@
 """Barge-in: transcribes speech that overlaps an answer, until it is known to interrupt or not."""
 
+from collections import deque
 from collections.abc import Callable
 from dataclasses import replace
 
@@ -14,7 +15,7 @@ from omni_ray.pipeline.transcripts import joined_text
 from omni_ray.text.backchannels import LEXICONS
 
 # The first probe leaves the ASR half of the half second that a barge-in may take.
-FIRST_PROBE_MS, LEAD_MS, WINDOW_MS = 256, 300, 2000
+FIRST_PROBE_MS, LEAD_MS, WINDOW_MS = 224, 300, 2000
 # Later ones come ever less often, so that a radio in the room does not keep the ASR busy.
 SHORTEST_GAP_MS, LONGEST_GAP_MS = 96, 512
 PROBE_SECONDS = 1.5  # a slower probe stops the answer, as a likely interruption
@@ -46,6 +47,7 @@ class Overlap:
     def on_voice(self, onset: int) -> None:
         """Speech began, or began again, at this sample."""
         self._onset, self._next_probe_at = onset, onset + samples(FIRST_PROBE_MS)
+        self._texts: deque[str] = deque(maxlen=4)
         if answer := self._playing():
             self._answer = answer
         elif self.verdict == "no":  # the answer has ended in the meantime
@@ -95,7 +97,16 @@ class Overlap:
         if not text or (lexicon and text == lexicon.example):  # some models say it back on noise
             return "no"
         voiced_ms, last = milliseconds(self._probed_until - self._onset), probe.chunks[-1]
-        heard = Heard(text, self._language, last.logprob, last.no_speech, voiced_ms, finished)
+        heard = Heard(
+            text,
+            tuple(self._texts),
+            self._language,
+            last.logprob,
+            last.no_speech,
+            voiced_ms,
+            finished,
+        )
+        self._texts.append(text)
         return judge(heard, self._answer, self._state.cleaner.echo_found)
 
     @property

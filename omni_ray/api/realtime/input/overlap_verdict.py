@@ -9,7 +9,8 @@ from omni_ray.text.backchannels import Remark, sort_remark, words_of
 # `likely` stops the answer, but keeps it ready to resume.
 Verdict = Literal["no", "likely", "yes"]
 # The start of a backchannel is often misheard as one other word, and never for long.
-ONE_WORD_MS, SURE_MS = 340, 700
+ONE_WORD_MS, SURE_MS = 310, 700
+BACKCHANNEL_MS = 850  # the longest, with the start of its pause
 # A whole remark of a few words counts only if the ASR is this sure of them.
 FEW_WORDS, LEAST_LOGPROB, ONE_WORD_LOGPROB = 2, -1.0, -0.6
 MOST_NO_SPEECH = 0.4  # with its prompt, Whisper takes some barks for "uh-huh"
@@ -29,6 +30,7 @@ class Heard:
     """A probe's result."""
 
     text: str
+    earlier_texts: tuple[str, ...]  # of the probes since the speech began, or began again
     language: str
     logprob: float
     no_speech: float
@@ -46,6 +48,11 @@ def judge(heard: Heard, answer: PlayingAnswer, line_echoes: bool) -> Verdict:
     if not (count := len(set(remark.words))):
         says_yes = remark.agrees and answer.invites_reply and heard.no_speech < MOST_NO_SPEECH
         return "yes" if says_yes else "no"
+    if heard.voiced_ms < BACKCHANNEL_MS and not answer.invites_reply:
+        earlier = (sort_remark(text, heard.language) for text in heard.earlier_texts)
+        agreeing = sum(other.agrees and not other.words for other in earlier)
+        if agreeing >= (1 if heard.finished else 3):
+            return "no"  # only its tail is misheard
     if count == 1 and len(remark.words) > 1 and not answer.invites_reply:
         return "no"  # one sound over and over, such as a bark
     if heard.finished:

@@ -19,7 +19,7 @@ from omni_ray.payload import Array
 
 MOST_OPEN, MOST_BYTES = 256, 2**25
 REACTION_SECONDS = 1  # within which a client's `response.cancel` only follows our `speech_started`
-IDLE_PROMPT = "(The user has been silent. Ask them whether they are still there.)"
+IDLE_NOTE = "(The user has been silent. Ask them whether they are still there.)"
 
 
 class ResponseScheduler:
@@ -150,16 +150,26 @@ class ResponseScheduler:
 
     def _answer_turns(self) -> None:
         state, latest = self._state, self._latest_turn
-        has_speech, items = self._has_speech(self._unanswered), state.history.in_context
-        if latest and latest.timed_out and latest.item and not latest.item.current_text:
-            if latest.draft and latest.draft.pending:
-                return
-            has_speech, items = True, [*items, Item("user", [ItemPart(IDLE_PROMPT)])]
-        if has_speech and state.settings.can_reply:
-            self.create(ResponseRequest(state.settings, items, state.clock()))
+        has_speech = self._has_speech(self._unanswered)
+        silence = latest.draft if latest and latest.timed_out else None
+        if not state.settings.can_reply:
+            self._unanswered = []
+        elif silence and not silence.current_text:
+            if not silence.pending:
+                self._prompt_silent_user()
+        elif has_speech:
+            self.create(ResponseRequest(state.settings, state.history.in_context, state.clock()))
         elif has_speech is not None:  # a cough
             self._unanswered = []
         self._step_lanes()
+
+    def _prompt_silent_user(self) -> None:
+        """Say the config's `idle_prompt`, or else have the LLM word one."""
+        state = self._state
+        self._unanswered, self._latest_turn = [], None
+        items = [*state.history.in_context, Item("user", [ItemPart(IDLE_NOTE)])]
+        text = state.service.args.idle_prompt
+        self.create(ResponseRequest(state.settings, items, state.clock(), text_to_read=text))
 
     def _speculative_request(self, paused_turn: Item) -> JobRequest | None:
         """The reply that would be due if the turn ended at this pause."""
