@@ -20,6 +20,7 @@ applications:
       tts:
         model: rhasspy/piper-voices
         voices: [en_US-ljspeech-medium, en_US-john-medium]
+      idle_prompt: Are you still there?  # this LLM is too small to word it
     runtime_env:
       env_vars:
         # Nothing blocks our event loops, so Serve's extra threads only add latency.

@@ -27,6 +27,7 @@ spec:
           voices:
           - en_US-ljspeech-medium
           - en_US-john-medium
+        idle_prompt: Are you still there?
         limits:
           start_tries: 3
       runtime_env:
