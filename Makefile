@@ -24,7 +24,7 @@ CPU_TORCH := $(shell grep ^torch== constraints.txt)+cpu
 unexport PYTHONDONTWRITEBYTECODE
 
 .PHONY: serve test test-main test-smoke test-fast lint test-install test-vllm test-device
-.PHONY: test-clients test-quality test-parity test-cluster soak test-k8s k8s
+.PHONY: test-families test-clients test-quality test-parity test-cluster soak test-k8s k8s
 .PHONY: accuracy bench bench-serving bench-engines bench-start gpu-check lock
 
 serve: $(INSTALLED)
@@ -60,6 +60,10 @@ test-vllm: $(VLLM)/installed
 # Every family on a pretend GPU, in a process of its own. Then `gpu-check`, tiny and on the CPU.
 test-device: $(DEV)
 	OMP_NUM_THREADS=1 $(BIN)/pytest tests/device
+
+# The large families through real Ray. `make test` has Qwen3-Omni there, and the rest in one process.
+test-families: $(DEV)
+	$(BIN)/pytest -m slow tests/e2e/test_cascade.py tests/e2e/test_minicpm_o.py
 
 test-clients: $(DEV) $(CLIENTS)/installed $(LLAMA)/installed
 	$(BIN)/pytest -m slow tests/e2e/test_clients.py tests/e2e/test_llama_server.py

@@ -18,6 +18,7 @@ from tests.tiny.audioseal import Reference
 from tests.tiny.qwen3_asr import expected_tokens
 from tests.tiny.speech import ANNA, BORIS, cloning
 
+pytestmark = pytest.mark.slow
 TEXT = "Good morning, and welcome to you all."
 
 

@@ -13,6 +13,7 @@ from tests.support import SENTENCES, THREADS, samples, serving, until
 from tests.tiny.minicpm_o import MINI_OPTIONS
 from tests.tiny.requests import sound
 
+pytestmark = pytest.mark.slow
 TURNS = 4
 
 
