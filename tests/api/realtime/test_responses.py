@@ -223,7 +223,6 @@ def test_what_cannot_fit_fails_and_evicts_nothing(machine, truncation):
     assert len(machine.prompt) == 17
 
 
-@pytest.mark.parametrize(("count", "size", "kept"), [(50, 999, 9), (MOST_ITEMS + 9, 1, 999)])
 @pytest.mark.parametrize(("counted", "usage"), [(None, 7), (0, 0), (40, 40)])
 def test_usage_follows_a_thinker_that_counts_its_own_tokens(counted, usage):
     machine = Machine()
