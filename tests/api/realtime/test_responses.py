@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from omni_ray.api.realtime.jobs import ReadAloudRequest, ReplyRequest, TranscribeRequest
+from omni_ray.api.realtime.jobs import ReadAloudRequest, TranscribeRequest
 from omni_ray.errors import ContextTooLong
 from omni_ray.media.raw import pack
 from tests.api.realtime.ledger import b64, message
