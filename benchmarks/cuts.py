@@ -73,13 +73,13 @@ def _phrases(pipeline: Pipeline, clip: Clip) -> Iterator[tuple[str, Array]]:
         while words:
             count = 1 + len(words) % MOST_WORDS
             run, words = words[:count], words[count:]
-            start, end = (_quietest(clip.audio, time) for time in (run[0].start, run[-1].end))
+            start, end = (quietest(clip.audio, time) for time in (run[0].start, run[-1].end))
             if SHORTEST <= (end - start) / ASR_RATE <= LONGEST:
                 yield " ".join(_plain(word.word) for word in run), clip.audio[start:end]
             words = words[1:]  # so that the next run has another length
 
 
-def _quietest(audio: Array, time: float) -> int:
+def quietest(audio: Array, time: float) -> int:
     """The sample near this time around which 20 ms are quietest."""
     step = ASR_RATE // 100
     near = np.arange(time - SNAP, time + SNAP, step / ASR_RATE) * ASR_RATE
