@@ -1,8 +1,7 @@
 """Builds the thinker's prompts: its control tokens, and media embeddings in their places."""
 
 import json
-from collections.abc import Iterator, Mapping, Sequence
-from itertools import groupby
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 from transformers import Qwen2Tokenizer
@@ -86,7 +85,9 @@ class MiniPrompts:
             else:
                 rows += self._image(embeddings, EncodedSlices.of(item).across, images)
                 images += 1
-            media += _media_runs(rows, start, digest_of(item))
+            digest, added = digest_of(item), enumerate(rows[start:], start)
+            embedded = ((n, row) for n, row in added if not isinstance(row, int))
+            media += [MediaEmbeddings(n, row[None], digest=digest) for n, row in embedded]
         filler = self.ids[PLACEHOLDERS["audio"]]
         return Prompt([row if isinstance(row, int) else filler for row in rows], media)
 
@@ -110,15 +111,6 @@ class MiniPrompts:
     def _lines(self, lines: list[list[ThinkerRow]]) -> list[ThinkerRow]:
         gap = self.plain("\n")
         return [row for line in lines for row in (*gap, *line)][len(gap) :]
-
-
-def _media_runs(rows: Sequence[ThinkerRow], start: int, digest: bytes) -> Iterator[MediaEmbeddings]:
-    """The runs of embeddings among the rows from `start` on, between their tags."""
-    for is_token, group in groupby(rows[start:], lambda row: isinstance(row, int)):
-        run = list(group)
-        if not is_token:
-            yield MediaEmbeddings(start, np.array(run), digest=digest)
-        start += len(run)
 
 
 def in_voice(conversation: Conversation, default_system: str = ASSIST) -> Conversation:

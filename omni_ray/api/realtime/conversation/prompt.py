@@ -12,7 +12,7 @@ from omni_ray.api.schemas.session import Retention
 from omni_ray.messages import ChatMessage, ChatOptions, ContentPart, Conversation
 
 # Evicting much at once keeps the prompt's start, and so its prefix cache, for many turns.
-KEPT_SHARE, MOST_KEPT = 0.5, 0.8
+KEPT_SHARE = 0.5
 LETTERS_A_SECOND, LETTERS_A_MESSAGE = 50, 20  # that cost as many tokens
 SHORT = 100  # letters; if no more than this overflows, the context is at fault
 NO_RESULT_YET = "The result has not come yet."
@@ -83,7 +83,7 @@ def items_to_evict(items: Sequence[Item], settings: SessionSettings) -> list[Ite
     truncation, evictable = settings.fields.truncation, _evictable(items, settings)
     share = truncation.retention_ratio if isinstance(truncation, Retention) else KEPT_SHARE
     sizes = [_size(item) for item in evictable]
-    budget = min(share, MOST_KEPT) * sum(sizes)
+    budget = share * sum(sizes)
     any_cut = range(1, len(evictable))
     cuts = [cut for cut in any_cut if evictable[cut].role == "user"] or any_cut
     fitting = (cut for cut in cuts if sum(sizes[cut:]) <= budget)
