@@ -8,12 +8,12 @@ import numpy as np
 from omni_ray.media.echo import CleanAudio, EchoRemover
 from omni_ray.media.raw import pack, unpack
 from omni_ray.media.resample import resampled
-from omni_ray.media.vad import FRAME, StreamingVad
-from omni_ray.media.vad import SAMPLE_RATE as RATE
+from omni_ray.media.vad import FRAME, SAMPLE_RATE, StreamingVad
 from omni_ray.payload import Array
 
 Rng = np.random.Generator
 Timed = tuple[float, Array]  # audio, and the second at which it starts
+RATE = SAMPLE_RATE
 PACKET = RATE // 50
 HISS = 5e-4  # a microphone's own noise
 LATE_START, LATE_PACKET = 0.06, 0.015  # seconds of jitter: an answer's most, a packet's mean

@@ -77,7 +77,7 @@ def row(
         found.append((found_at or np.inf) - np.argmax(abs(echo) > abs(echo).max() / 20) / RATE)
         speech = {k: speech_frames(a) for k, a in (audio | {"cleaned": for_vad}).items()}
         onset = int(CALLER_AT * RATE)
-        first = {k: np.append(s[onset // FRAME :], True).argmax() for k, s in speech.items()}
+        first = {k: first_start(s[onset // FRAME :]) for k, s in speech.items()}
         heard.append((first["cleaned"] - first["alone"]) * FRAME / RATE)
         margin = int(PADDING * RATE)
         for kind, sound in audio.items():
@@ -94,6 +94,11 @@ def row(
         ", ".join(f"{rate:.0%}" for rate in errors),
         f"{1000 * cpu / SECONDS / len(callers):.0f} ms/s",
     ]
+
+
+def first_start(speech: Array) -> int:
+    """The first frame that would start a turn, which takes two in a row."""
+    return int(np.append(speech[:-1] & speech[1:], True).argmax())
 
 
 def false_alarms(sentences: Sequence[Array], callers: Sequence[Clip]) -> str:

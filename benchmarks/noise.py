@@ -1,4 +1,4 @@
-"""What `noise_reduction` does to Whisper's word errors, and to the VAD's starts."""
+"""What `noise_reduction` does to the VAD, and what it would do to Whisper, which is spared it."""
 
 import argparse
 import asyncio
@@ -28,7 +28,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("folder", type=Path, help="clips, with a manifest.jsonl")
     english = [clip for clip in read_folder(parser.parse_args().folder) if clip.language == "en"]
-    clips, rng = lasting(english, (1, 10)), np.random.default_rng(0)
+    clips, rng = lasting(english, (1, 8)), np.random.default_rng(0)
     said = [normalised(clip.text) for clip in clips]
     pipeline = asr_pipeline(model=MODELS["asr"])
     settings = [None, *NOISE_LEVELS]
@@ -58,15 +58,15 @@ def main() -> None:
 
 
 def reduced(audio: Array, setting: str | None) -> Array:
-    result: Array = NoiseReducer(NOISE_LEVELS[setting]).process([audio])[0] if setting else audio
-    return result
+    return NoiseReducer(NOISE_LEVELS[setting]).process(audio) if setting else audio
 
 
 def noisy(clip: Clip, ratio_db: float | None, rng: Rng) -> Array:
     speech = levelled(clip.audio)
     padded = np.pad(speech, (SETTLING, PADDING))
     level = HISS if ratio_db is None else speech.std() / 10 ** (ratio_db / 20)
-    return padded + np.float32(level) * pink_noise(len(padded), rng)
+    sound: Array = padded + np.float32(level) * pink_noise(len(padded), rng)
+    return sound
 
 
 def babble(clips: Sequence[Clip], rng: Rng, voices: int = 8) -> Array:

@@ -26,6 +26,7 @@ PRIMING = 300 * MS  # of the past, from which a new canceller learns
 CLOCK_MEMORY, CLOCK_TOLERANCE = 3000 * MS, 60 * MS
 PLAYBACK_MEMORY = CLOCK_MEMORY + MAX_LAG + PRIMING + STEP  # enough for input that is that late
 LOUDEST = 4  # an echo's power, over its source's
+ONLY_ECHO = 0.02  # of a block's power, left by subtraction
 
 
 class CleanAudio(NamedTuple):
@@ -162,6 +163,9 @@ def _new_canceller(power_gain: float) -> BlockStream:
     def cancel(both: Array) -> Array:
         heard, reference = both
         subtracted = linear.process(heard, reference)
-        return np.stack([subtracted, aec3.process(subtracted, reference)])
+        # Silero hears speech at any level, so lower the rest where the echo was all there was.
+        before, after = (audio.reshape(-1, BLOCK).var(axis=1) for audio in (heard, subtracted))
+        gains = np.where(after < before * ONLY_ECHO, np.float32(0.1), np.float32(1))
+        return np.stack([subtracted, aec3.process(subtracted, reference) * gains.repeat(BLOCK)])
 
     return BlockStream(cancel, channels=2)

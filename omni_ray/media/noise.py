@@ -1,8 +1,5 @@
 """Noise suppression with WebRTC's suppressor. It lowers steady noise, such as a fan's."""
 
-from collections.abc import Sequence
-
-import numpy as np
 from pywebrtc_audio import NoiseSuppressor
 
 from omni_ray.media.blocks import BlockStream
@@ -13,14 +10,11 @@ from omni_ray.payload import Array
 class NoiseReducer:
     """Levels 0 to 3 lower noise by up to 6, 12, 18 and 21 dB. The output is 16 ms late."""
 
-    def __init__(self, level: int, channels: int = 1) -> None:
+    def __init__(self, level: int) -> None:
         self.level = level
-        self._suppressors = [NoiseSuppressor(SAMPLE_RATE, level=level) for _ in range(channels)]
-        self._stream = BlockStream(self._suppress, channels)
+        suppressor = NoiseSuppressor(SAMPLE_RATE, level=level)
+        self._stream = BlockStream(lambda audio: suppressor.process(audio[0])[None], channels=1)
 
-    def process(self, channels: Sequence[Array]) -> Array:
-        return self._stream.feed(np.stack(channels))
-
-    def _suppress(self, channels: Array) -> Array:
-        pairs = zip(self._suppressors, channels, strict=True)
-        return np.stack([suppressor.process(audio) for suppressor, audio in pairs])
+    def process(self, audio: Array) -> Array:
+        reduced: Array = self._stream.feed(audio[None])[0]
+        return reduced

@@ -78,6 +78,8 @@ class SessionSettings:
             self._check_duplex()
         if self.input.turn_detection:
             self._resolve_detection(self.input.turn_detection)
+        if duplex or not self.input.turn_detection:
+            self.input.noise_reduction = None  # it only helps a VAD that decides on turns
         self.size = len(json.dumps(self.client_values, ensure_ascii=False))
         check_length(self.size, service.args.limits.text_characters, "instructions")
 

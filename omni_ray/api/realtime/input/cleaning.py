@@ -43,8 +43,9 @@ class AudioCleaner:
             self._noise = None
             return clean
         if not self._noise or self._noise.level != NOISE_LEVELS[reduction.type]:
-            self._noise = NoiseReducer(NOISE_LEVELS[reduction.type], channels=len(clean))
-        return CleanAudio(*self._noise.process(clean))
+            self._noise = NoiseReducer(NOISE_LEVELS[reduction.type])
+        # Whisper makes more errors on denoised speech than on noisy speech.
+        return clean._replace(for_vad=self._noise.process(clean.for_vad))
 
     @property
     def _now(self) -> int:
