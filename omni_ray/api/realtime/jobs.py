@@ -18,7 +18,7 @@ from omni_ray.media.vad import SAMPLE_RATE
 from omni_ray.messages import AudioChunk, AudioInput, Chunk, ReplyChunk, Stream
 from omni_ray.payload import Payload
 from omni_ray.pipeline import CachedMedia, Job, Span, Voice
-from omni_ray.pipeline.transcripts import transcribe_audio
+from omni_ray.pipeline.call_turn import TurnContext, TurnTranscriber
 from omni_ray.runtime.streams import stream_of, until_none
 from omni_ray.stages import ModelSpec
 
@@ -30,6 +30,7 @@ class TranscribeRequest:
     clip: bytes  # 16-bit, at the VAD's rate
     options: messages.TranscribeOptions
     model: ModelSpec | None = None  # or the default
+    context: TurnContext = field(default_factory=TurnContext)
 
 
 @dataclass(frozen=True)
@@ -98,8 +99,8 @@ async def start_job(request: JobRequest, service: Service, job: Job) -> Stream[C
     if isinstance(request, TranscribeRequest | ReplyRequest) and request.model:
         pipeline = pipeline.using(request.model)
     if isinstance(request, TranscribeRequest):
-        audio = await asyncio.to_thread(unpack, request.clip)
-        return transcribe_audio(pipeline, job, audio, SAMPLE_RATE, request.options, pool)
+        transcriber = TurnTranscriber(pipeline, job, pool, request.context)
+        return transcriber.transcribe(request.clip, request.options)
     if isinstance(request, TurnEndRequest):
         assert service.smart_turn
         detect, audio = service.smart_turn.probability, unpack(request.clip)
