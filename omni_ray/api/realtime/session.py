@@ -70,7 +70,7 @@ class Session:
     @property
     def held(self) -> bool:
         """Whether the audio has run ahead of a transcript that decides what it means."""
-        return self._input.held
+        return self._input.turns.held
 
     @property
     def has_audio(self) -> bool:
@@ -110,9 +110,9 @@ class Session:
                 with param_prefix("session"):
                     settings = state.settings.updated(event.session)
                     self._responses.check_update(settings)
-                old, state.settings = state.settings, settings
+                state.settings = settings
                 self.outbox.send("session.updated", session=settings.to_json(self.id))
-                self._input.on_settings_changed(old)
+                self._input.on_settings_changed()
             case events.Append():
                 self._input.append(event.audio)
             case events.Commit():

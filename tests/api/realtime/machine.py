@@ -33,6 +33,7 @@ class Machine(Ledger):
     ):
         super().__init__()
         self.now = 100.0
+        self._listed, self._unlisted = set(), set()
         args = Args(asr="unused", limits=limits, **args or {})
         service = Service(Pipeline([spec], {}), args, Signer("test"))
         self.session = Session(
@@ -48,6 +49,10 @@ class Machine(Ledger):
         first = len(self.events)
         while self.session.has_audio and not self.session.held:
             self.session.process_audio()
+        listed = set(self.session.jobs)
+        assert not listed & self._unlisted, "the driver would run this job a second time"
+        self._unlisted |= self._listed - listed
+        self._listed = listed
         while self.session.outbox:
             self.add(json.loads(json.dumps(self.session.outbox.popleft())))
         return self.events[first:]

@@ -80,7 +80,7 @@ class Overlap:
         if answer := self._playing():
             self._answer = replace(self._answer, recent_text=answer.recent_text)
         self.start = max(self.start, end - samples(WINDOW_MS))
-        clip = self._buffer.until(end)[2 * max(self.start - self._buffer.start, 0) :]
+        clip = self._buffer.between(max(self.start, self._buffer.start), end)
         lexicon = LEXICONS.get(self._language)
         options = TranscribeOptions(
             language=self._language, prompt=lexicon.example if lexicon else ""

@@ -2,12 +2,14 @@
 
 from dataclasses import dataclass, field
 
+from omni_ray.api.realtime.conversation.client_items import start_transcribing
 from omni_ray.api.realtime.conversation.items import InputAudioPart, Item
 from omni_ray.api.realtime.input.end_of_turn import EndOfTurn
 from omni_ray.api.realtime.input.overlap import Overlap
 from omni_ray.api.realtime.input.pause import Pause
 from omni_ray.api.realtime.jobs import AnyJob, TranscriptionJob
-from omni_ray.api.realtime.wire import new_id
+from omni_ray.api.realtime.state import SessionState
+from omni_ray.api.realtime.wire import Outbox, new_id
 from omni_ray.pipeline import Span
 
 
@@ -52,6 +54,13 @@ class Turn:
         spans = self.transcription.spans if self.transcription else []
         vad_wait = Span("vad", "listen", self.silent_from, self.ended_at, self.ended_at)
         return [vad_wait, *spans] if self.ended_at > self.silent_from else list(spans)
+
+    def make_item(self, clip: bytes, state: SessionState) -> None:
+        part = start_transcribing(clip, state.settings, state.speech_context)
+        self.item, self.transcription = Item("user", [part], self.id), part.transcription
+
+    def send(self, outbox: Outbox, kind: str, **fields: object) -> None:
+        outbox.send(f"input_audio_buffer.{kind}", item_id=self.id, **fields)
 
     def discard_draft(self) -> None:
         self.item = self.transcription = self.end_of_turn = None

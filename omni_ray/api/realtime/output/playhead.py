@@ -3,16 +3,16 @@
 from collections.abc import Callable
 
 from omni_ray.api.realtime.conversation.items import OutputAudioPart
-from omni_ray.api.realtime.input.cleaning import AudioCleaner
-from omni_ray.payload import Array
 
 
 class Playhead:
     """Assumes a player that plays audio in the order sent, as soon as it can."""
 
-    def __init__(self, clock: Callable[[], float], cleaner: AudioCleaner) -> None:
+    def __init__(
+        self, clock: Callable[[], float], on_stopped: Callable[[], None] = lambda: None
+    ) -> None:
         self._clock = clock
-        self._cleaner = cleaner  # it needs what is played, to cancel its echo
+        self._on_stopped = on_stopped  # the player has dropped all that it had
         self._ends: dict[OutputAudioPart, float] = {}
 
     @property
@@ -24,13 +24,14 @@ class Playhead:
         """The seconds until all of this part that was sent has played."""
         return max(self._ends.get(part, 0) - self._clock(), 0)
 
-    def add(self, part: OutputAudioPart, audio: Array, rate: int) -> None:
-        now, seconds = self._clock(), len(audio) / rate
+    def add(self, part: OutputAudioPart, seconds: float) -> float:
+        """Queue so much more of a part, and return when that begins to play."""
+        now = self._clock()
         self._ends = {other: end for other, end in self._ends.items() if end > now}
         starts_at = max(self.ends_at, now)
         self._ends[part] = starts_at + seconds
         part.seconds += seconds
-        self._cleaner.on_playback(audio, rate, starts_at)
+        return starts_at
 
     def stop(self, part: OutputAudioPart | None = None) -> None:
         """Truncate one reply, or all, to what has played."""
@@ -39,4 +40,4 @@ class Playhead:
             if (unplayed := self._ends.pop(playing) - now) > 0:
                 playing.cut(max(playing.seconds - unplayed, 0))
                 if self.ends_at <= now:
-                    self._cleaner.on_playback_stopped()
+                    self._on_stopped()

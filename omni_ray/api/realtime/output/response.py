@@ -145,7 +145,8 @@ class Response:
                 waited = self._state.clock() - self.request.started_at
                 self._state.service.metrics.record(FIRST_AUDIO, waited, endpoint="realtime")
             piece = audio[start : start + rate]
-            self._playhead.add(self.audio, piece, rate)
+            starts_at = self._playhead.add(self.audio, len(piece) / rate)
+            self._state.cleaner.on_playback(piece, rate, starts_at)
             extra = self._duplex_fields(len(piece), rate) if self._settings.duplex else {}
             delta = base64.b64encode(pack(piece, self._format)).decode()
             self._send("output_audio.delta", delta=delta, **extra)

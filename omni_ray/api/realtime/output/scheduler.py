@@ -24,7 +24,7 @@ IDLE_NOTE = "(The user has been silent. Ask them whether they are still there.)"
 
 class ResponseScheduler:
     def __init__(self, state: SessionState) -> None:
-        self.playhead = Playhead(state.clock, state.cleaner)
+        self.playhead = Playhead(state.clock, state.cleaner.on_playback_stopped)
         self._state = state
         self._open: list[Response] = []
         self._speculative: ResponseJob | None = None  # answers a turn that has only paused
