@@ -1,6 +1,7 @@
 """Released names that have no successor. Nothing in omni-ray uses them; see `moved.toml`."""
 
 import gc
+import re
 from collections.abc import Callable, Hashable
 from itertools import takewhile
 from operator import eq
@@ -11,6 +12,11 @@ from cachetools import LRUCache
 K = TypeVar("K", bound=Hashable)
 V = TypeVar("V")
 SWEEP_SECONDS = 10
+# Parts of the pattern that once recognised any order to read aloud.
+VERB = r"(read|repeat|say|speak)( out| back)?"
+OBJECT = r"(\S+ ){0,3}?(text|message|input|words|this|it|following)( back)?"
+FAITHFULLY = r"(aloud|out loud|verbatim|word for word|exactly)"
+MORE_TO_DO = re.compile(r"\b(and|then|when|if|before|after|what)\b|:\s*\S", re.IGNORECASE)
 SAME = [set(group.split()) for group in ("he iw", "id in", "jv jw", "no nb", "tl fil filipino")]
 SAME += [{"zh", "cmn", "mandarin"}, {"my", "burmese"}, {"nl", "flemish"}]
 SAME += [{"es", "castilian"}, {"fa", "farsi"}]
