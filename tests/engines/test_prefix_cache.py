@@ -1,3 +1,5 @@
+from types import SimpleNamespace
+
 import numpy as np
 import pytest
 from hypothesis import given
@@ -6,6 +8,7 @@ from hypothesis import strategies as st
 from omni_ray.engines.prefix_cache import LEFT_TO_READ, PrefixCache
 from omni_ray.engines.prompt import MediaEmbeddings, Prompt
 from omni_ray.engines.sampling import Sampling
+from omni_ray.models.qwen3_omni.prompts import user_turns
 from omni_ray.runtime.metrics import CACHED_TOKENS, PREFILL_TOKENS
 from tests.engines.test_engines import ARCHITECTURES, PROMPTS, engine_of, tiny, tokens
 from tests.support import LLM, Recorder
@@ -86,6 +89,19 @@ def test_a_clip_is_shared_only_under_the_same_digest(first, second, shared):
     keep(cache := PrefixCache(100), keys(first))
     assert found(cache, keys(second)) == shared
     assert found(cache, [7] * 20) == 5
+
+
+def test_a_talker_shares_a_clips_states_only_after_the_same_thinker_prompt():
+    """It reads only the user's turns, but their hidden states depend on the instructions too."""
+    config = SimpleNamespace(im_start_token_id=1, user_token_id=2)
+
+    def keys(instructions, *later):
+        clip = MediaEmbeddings(5, np.zeros((2, 8)), digest=b"a" * 32)
+        users, _ = user_turns(config, Prompt([1, 3, instructions, 1, 2, 0, 0, 9, *later], [clip]))
+        return users.cache_keys.tolist()
+
+    keep(cache := PrefixCache(100), keys(7))
+    assert (found(cache, keys(7, 1, 2, 9)), found(cache, keys(8))) == (5, 2)
 
 
 @pytest.mark.filterwarnings("ignore::DeprecationWarning")

@@ -6,6 +6,7 @@ from contextlib import aclosing
 from dataclasses import replace
 from itertools import pairwise
 from types import SimpleNamespace
+from unittest.mock import patch
 
 import numpy as np
 import pytest
@@ -66,7 +67,11 @@ def hold_call(omni, turns=TURNS):
     pipeline = load_pipeline(Args(omni=omni), metrics := Recorder())
     encoder = pipeline.stages["encoder"] = CountingEncoder(pipeline.stages["encoder"])
     replies, costs = [], []
-    with serving(pipeline) as server, calling(server) as call:
+    # Random weights never stop speaking, and a few frames already depend on the whole prompt.
+    briefly = patch.multiple(
+        "omni_ray.models.qwen3_omni.talker", FRAMES_PER_TOKEN=2, SPARE_FRAMES=2
+    )
+    with briefly, serving(pipeline) as server, calling(server) as call:
         call.update(max_output_tokens=2, **audio_input(turn_detection=None))
         for number in range(turns):
             if number == turns - 1:  # the same tokens as before, around another first clip
