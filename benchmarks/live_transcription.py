@@ -7,6 +7,7 @@ from collections import defaultdict
 from collections.abc import Sequence
 from itertools import pairwise
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from rapidfuzz.distance import Levenshtein
@@ -30,7 +31,7 @@ from omni_ray.text.wer import error_rate
 
 LONGEST_CLIP, HESITATION = 20, 0.75  # seconds
 TOLERANCE, TARGET_DELAY = 0.01, 1.5
-INPUTS = {
+INPUTS: dict[str, dict[str, Any]] = {
     "server_vad": {},
     "manual": {"turn_detection": None},
     "pcmu": {"format": {"type": "audio/pcmu"}},
