@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from omni_ray.cli.bench import report
-from omni_ray.cli.bench.callers.call import Call
+from omni_ray.cli.bench.callers.call import ClientCall
 from omni_ray.cli.bench.callers.run import run_script
 from omni_ray.cli.bench.callers.scores import score
 from omni_ray.cli.bench.callers.sounds import RATE, Sound, barking, read_noise, with_pause
@@ -30,7 +30,7 @@ LIVE = ((1.5, "One"), (2.5, " two"), (3.5, " three,"))
 
 
 def trial(behaviour, server, number=0):
-    call = Call(server, server.form, lambda: server.now)
+    call = ClientCall(server, server.form, lambda: server.now)
     call.configure({}, 1)
     return run_script(Behaviour(behaviour), call, SOUNDS.get(behaviour, hum(0.4)), hum(1), number)
 

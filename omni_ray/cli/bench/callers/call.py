@@ -32,12 +32,12 @@ class Socket(Protocol):
 
 
 @dataclass(frozen=True)
-class Span:
+class Interval:
     start: float
     end: float
 
 
-class Call:
+class ClientCall:
     """Times are seconds on `clock`. The microphone runs while a script waits."""
 
     def __init__(
@@ -49,7 +49,7 @@ class Call:
         self.now = clock()  # when the microphone's next sample is spoken
         self._sound: Array = np.zeros(0, np.float32)
         self._sound_start = 0.0
-        self._echo = Span(0, 0)
+        self._echo = Interval(0, 0)
 
     def configure(self, session: Mapping[str, Any], timeout: float) -> None:
         """Update the session, and then start the microphone."""
@@ -62,14 +62,14 @@ class Call:
     def send(self, kind: str, **fields: Any) -> None:
         self._socket.send(json.dumps({"type": kind, **fields}))
 
-    def say(self, audio: Array, after: float) -> Span:
+    def say(self, audio: Array, after: float) -> Interval:
         """Make this sound after so many seconds, in place of what is left of an earlier one."""
         self._sound, self._sound_start = resampled(audio, RATE, self._rate), self.now + after
-        return Span(self._sound_start, self._sound_start + len(audio) / RATE)
+        return Interval(self._sound_start, self._sound_start + len(audio) / RATE)
 
-    def echo(self, seconds: float, after: float) -> Span:
+    def echo(self, seconds: float, after: float) -> Interval:
         """Let the microphone pick up the loudspeaker."""
-        self._echo = Span(self.now + after, self.now + after + seconds)
+        self._echo = Interval(self.now + after, self.now + after + seconds)
         return self._echo
 
     def wait(self, until: float, unless: Callable[[], object] = lambda: False) -> bool:
@@ -106,7 +106,7 @@ class Call:
 
 
 @contextmanager
-def open_call(requests: Requests, form: RawFormat, **audio_input: Any) -> Iterator[Call]:
+def open_call(requests: Requests, form: RawFormat, **audio_input: Any) -> Iterator[ClientCall]:
     """A call whose session has these `audio.input` fields, with the user's `--extra` on top."""
     wire = {"type": form, "rate": RATES[form]} if form == "audio/pcm" else {"type": form}
     audio = {
@@ -115,7 +115,7 @@ def open_call(requests: Requests, form: RawFormat, **audio_input: Any) -> Iterat
     }
     session = {"type": "realtime", "max_output_tokens": requests.max_tokens, "audio": audio}
     with requests.client.socket(requests.models["chat"]) as socket:
-        call = Call(socket, form)
+        call = ClientCall(socket, form)
         call.configure(merge_patch(session, requests.extra, NULL_IS_OFF), timeout_of(requests))
         yield call
 

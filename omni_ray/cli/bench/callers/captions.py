@@ -3,8 +3,8 @@
 from collections.abc import Sequence
 from itertools import accumulate, pairwise
 
-from omni_ray.cli.bench.callers.call import Span
-from omni_ray.cli.bench.callers.log import Text, Transcript
+from omni_ray.cli.bench.callers.call import Interval
+from omni_ray.cli.bench.callers.log import Text, TurnText
 from omni_ray.cli.bench.callers.sounds import BLOCK, RATE, Sound, loud_blocks
 from omni_ray.cli.bench.callers.trial import Delay, Trial, Verdict
 
@@ -14,7 +14,7 @@ def letters(text: str) -> str:
     return "".join(filter(str.isalnum, text.casefold()))
 
 
-def score_captions(transcripts: Sequence[Transcript], sound: Sound, span: Span) -> Trial:
+def score_captions(transcripts: Sequence[TurnText], sound: Sound, span: Interval) -> Trial:
     """The server may have cut the speech into several turns, each with its transcript."""
     words = [word for transcript in transcripts for word in _words_as_shown(transcript)]
     if not words:
@@ -33,7 +33,7 @@ def score_captions(transcripts: Sequence[Transcript], sound: Sound, span: Span) 
     return Trial(Verdict.PASSED if any(map(_live, transcripts)) else Verdict.NO_CAPTIONS, delays)
 
 
-def _words_as_shown(transcript: Transcript) -> list[Text]:
+def _words_as_shown(transcript: TurnText) -> list[Text]:
     """Each word of the final text, timed by the event that brought its last letter."""
     if not (final := transcript.final):
         return []
@@ -45,12 +45,12 @@ def _words_as_shown(transcript: Transcript) -> list[Text]:
     ]
 
 
-def _taken_back(transcript: Transcript) -> bool:
+def _taken_back(transcript: TurnText) -> bool:
     captions = letters("".join(delta.text for delta in transcript.deltas))
     return not letters(transcript.final.text if transcript.final else "").startswith(captions)
 
 
-def _live(transcript: Transcript) -> bool:
+def _live(transcript: TurnText) -> bool:
     """Whether text came while the turn was still open."""
     times = [delta.at for delta in transcript.deltas if letters(delta.text)]
     return bool(times) and times[0] < (transcript.committed or float("inf"))

@@ -35,7 +35,7 @@ class ServerEvent(BaseModel):
 
 
 @dataclass
-class Response:
+class ReceivedResponse:
     created: float
     status: str | None = None  # None until it is done
     transcript: str = ""
@@ -50,7 +50,7 @@ class Text:
 
 
 @dataclass
-class Transcript:
+class TurnText:
     """The text of one of the caller's turns."""
 
     deltas: list[Text] = field(default_factory=list)
@@ -67,11 +67,11 @@ class CallLog:
         self.commits: list[float] = []
         self.timeouts: list[float] = []
         self.cuts: list[float] = []  # the player dropped audio, or a response was cancelled
-        self.transcripts: dict[str, Transcript] = defaultdict(Transcript)
-        self._responses: dict[str, Response] = {}
+        self.transcripts: dict[str, TurnText] = defaultdict(TurnText)
+        self._responses: dict[str, ReceivedResponse] = {}
 
     @property
-    def responses(self) -> list[Response]:
+    def responses(self) -> list[ReceivedResponse]:
         return list(self._responses.values())
 
     @property
@@ -111,7 +111,7 @@ class CallLog:
             case "conversation.item.input_audio_transcription.failed":
                 raise OmniError(f"the transcription failed: {event.error.message}")
             case "response.created":
-                self._responses[event.response.id] = Response(now)
+                self._responses[event.response.id] = ReceivedResponse(now)
             case "response.output_audio.delta":
                 response = self._responses[event.response_id]
                 response.audio_times.append(now)

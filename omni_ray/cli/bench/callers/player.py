@@ -8,7 +8,7 @@ from omni_ray.payload import Array
 
 
 @dataclass(frozen=True)
-class Chunk:
+class PlayedAudio:
     item_id: str
     start: float
     end: float
@@ -29,7 +29,7 @@ class Player:
 
     def __init__(self, rate: int) -> None:
         self._rate = rate
-        self._chunks: list[Chunk] = []
+        self._chunks: list[PlayedAudio] = []
 
     @property
     def busy_until(self) -> float:
@@ -37,7 +37,7 @@ class Player:
 
     def add(self, item_id: str, audio: Array, now: float) -> None:
         start = max(now, self.busy_until)
-        self._chunks.append(Chunk(item_id, start, start + len(audio) / self._rate, audio))
+        self._chunks.append(PlayedAudio(item_id, start, start + len(audio) / self._rate, audio))
 
     def drop(self, now: float) -> Cut | None:
         """Discard what has not played. None if nothing was playing."""
@@ -45,7 +45,7 @@ class Player:
             return None
         played = playing.audio[: int((now - playing.start) * self._rate)]
         self._chunks = [chunk for chunk in self._chunks if chunk.end <= now]
-        self._chunks.append(Chunk(playing.item_id, playing.start, now, played))
+        self._chunks.append(PlayedAudio(playing.item_id, playing.start, now, played))
         samples = sum(len(c.audio) for c in self._chunks if c.item_id == playing.item_id)
         return Cut(now, playing.item_id, samples / self._rate)
 
@@ -63,7 +63,7 @@ class Player:
             mix_into(output, chunk.audio, round((chunk.start - start) * self._rate))
         return output
 
-    def _chunk_at(self, time: float) -> Chunk | None:
+    def _chunk_at(self, time: float) -> PlayedAudio | None:
         return next((chunk for chunk in self._chunks if chunk.start <= time < chunk.end), None)
 
 

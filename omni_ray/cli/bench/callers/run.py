@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from typing import Any, assert_never
 
 from omni_ray.cli.bench.callers import scripts
-from omni_ray.cli.bench.callers.call import Call, open_call
+from omni_ray.cli.bench.callers.call import ClientCall, open_call
 from omni_ray.cli.bench.callers.sounds import Sound, Sounds
 from omni_ray.cli.bench.callers.trial import Behaviour, Trial, Verdict
 from omni_ray.cli.bench.requests import Requests
@@ -44,7 +44,7 @@ class Callers:
 
 
 def run_script(
-    behaviour: Behaviour, call: Call, sound: Sound, opening: Sound, number: int
+    behaviour: Behaviour, call: ClientCall, sound: Sound, opening: Sound, number: int
 ) -> Trial:
     match behaviour:
         case Behaviour.FINISHED | Behaviour.PAUSE:

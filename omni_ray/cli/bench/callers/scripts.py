@@ -2,9 +2,9 @@
 
 from collections.abc import Callable
 
-from omni_ray.cli.bench.callers.call import Call, Span
+from omni_ray.cli.bench.callers.call import ClientCall, Interval
 from omni_ray.cli.bench.callers.captions import letters, score_captions
-from omni_ray.cli.bench.callers.log import Response
+from omni_ray.cli.bench.callers.log import ReceivedResponse
 from omni_ray.cli.bench.callers.sounds import Sound
 from omni_ray.cli.bench.callers.trial import Delay, Trial, Verdict
 
@@ -28,7 +28,7 @@ IDLE_TIMEOUT = 5  # the shortest that OpenAI takes
 IDLE_TOLERANCE = 0.5  # as the server can only estimate when its audio has played
 
 
-def take_turn(call: Call, sound: Sound) -> Trial:
+def take_turn(call: ClientCall, sound: Sound) -> Trial:
     """Say one sentence, perhaps with a pause in it. It should be one turn, and be answered."""
     span, log = call.say(sound.audio, LEAD), call.log
     if not call.wait(span.end + TURN_WAIT, lambda: log.commits):
@@ -40,17 +40,17 @@ def take_turn(call: Call, sound: Sound) -> Trial:
     return Trial(Verdict.FALSE_TURN_END) if len(log.commits) > 1 else trial
 
 
-def talk_over(call: Call, sound: Sound) -> Trial:
+def talk_over(call: ClientCall, sound: Sound) -> Trial:
     """Make a sound that is no interruption. The answer should go on."""
     return _disturb(call, lambda: call.say(sound.audio, LISTENED))
 
 
-def echo(call: Call) -> Trial:
+def echo(call: ClientCall) -> Trial:
     """Let the answer come back through the microphone. It should go on."""
     return _disturb(call, lambda: call.echo(ECHO_SECONDS, LISTENED))
 
 
-def interrupt(call: Call, sound: Sound) -> Trial:
+def interrupt(call: ClientCall, sound: Sound) -> Trial:
     """Really interrupt. The answer should stop, and stay stopped."""
     log, span = call.log, _during_answer(call, lambda: call.say(sound.audio, LISTENED))
     if not span:
@@ -66,7 +66,7 @@ def interrupt(call: Call, sound: Sound) -> Trial:
     return Trial(Verdict.PASSED, {Delay.SILENCE: [silent - span.start]})
 
 
-def agree(call: Call, sound: Sound, overlap: bool) -> Trial:
+def agree(call: ClientCall, sound: Sound, overlap: bool) -> Trial:
     """Say yes to a question, just after it or over its last word. That is a turn."""
     if not _ask(call):
         return Trial(Verdict.VOID)
@@ -79,13 +79,13 @@ def agree(call: Call, sound: Sound, overlap: bool) -> Trial:
     return trial if letters(call.log.heard) else Trial(Verdict.UNANSWERED)
 
 
-def speak_at_length(call: Call, sound: Sound) -> Trial:
+def speak_at_length(call: ClientCall, sound: Sound) -> Trial:
     """Speak for about ten seconds. Captions should keep up."""
     span = _dictate(call, sound)
     return score_captions(list(call.log.transcripts.values()), sound, span)
 
 
-def stay_silent(call: Call) -> Trial:
+def stay_silent(call: ClientCall) -> Trial:
     """Leave a question unanswered. The idle timeout should come, and then a prompt."""
     if not _ask(call):
         return Trial(Verdict.VOID)
@@ -102,7 +102,7 @@ def stay_silent(call: Call) -> Trial:
     )
 
 
-def say_goodbye(call: Call, sound: Sound, opening: Sound) -> Trial:
+def say_goodbye(call: ClientCall, sound: Sound, opening: Sound) -> Trial:
     """Say one word after an English turn. Its transcript should be in English letters too."""
     _dictate(call, opening)
     if not (earlier := call.log.heard):
@@ -113,7 +113,7 @@ def say_goodbye(call: Call, sound: Sound, opening: Sound) -> Trial:
     return Trial(Verdict.PASSED if word.isascii() else Verdict.WRONG_LANGUAGE)
 
 
-def _answer_to(call: Call, span: Span) -> Trial:
+def _answer_to(call: ClientCall, span: Interval) -> Trial:
     """Wait for the answer to a turn that has been committed, and for its transcript."""
     log, committed = call.log, call.log.commits[0]
     delays = {Delay.TURN_END: [committed - span.end]}
@@ -127,7 +127,7 @@ def _answer_to(call: Call, span: Span) -> Trial:
     return Trial(Verdict.PASSED, delays | {Delay.FIRST_AUDIO: [audio()[0] - span.end]})
 
 
-def _disturb(call: Call, make_sound: Callable[[], Span]) -> Trial:
+def _disturb(call: ClientCall, make_sound: Callable[[], Interval]) -> Trial:
     log, span = call.log, _during_answer(call, make_sound)
     if not span:
         return Trial(Verdict.VOID)
@@ -143,7 +143,7 @@ def _disturb(call: Call, make_sound: Callable[[], Span]) -> Trial:
     return Trial(Verdict.RESUMED, {Delay.RESUME: [again - log.cuts[0]]})
 
 
-def _during_answer(call: Call, make_sound: Callable[[], Span]) -> Span | None:
+def _during_answer(call: ClientCall, make_sound: Callable[[], Interval]) -> Interval | None:
     """Start a long answer, and go on to the sound's start. None if it is not playing by then."""
     if not _have_read(call, ANSWER):
         return None
@@ -152,11 +152,11 @@ def _during_answer(call: Call, make_sound: Callable[[], Span]) -> Span | None:
     return span if call.log.player.playing_at(span.start) and not call.log.cuts else None
 
 
-def _resumption(call: Call, span: Span) -> bool:
+def _resumption(call: ClientCall, span: Interval) -> bool:
     """Wait for what follows a cut, and say whether it is more of `ANSWER`."""
     log = call.log
 
-    def follower() -> Response | None:
+    def follower() -> ReceivedResponse | None:
         latest = log.responses[-1]
         dropped = latest.status == "cancelled" or latest.created < max(log.speech_starts, default=0)
         known = latest.status or len(letters(latest.transcript)) >= RESUMED_LETTERS
@@ -169,26 +169,26 @@ def _resumption(call: Call, span: Span) -> bool:
     return len(text) >= RESUMED_LETTERS and text[:RESUMED_LETTERS] in letters(ANSWER)
 
 
-def _under_way(call: Call) -> bool:
+def _under_way(call: ClientCall) -> bool:
     """Whether the first answer is still playing, or has more to come."""
     answer = call.log.responses[0]
     return answer.status is None or call.log.player.end_of(answer.item_ids) > call.now
 
 
-def _have_read(call: Call, text: str) -> bool:
+def _have_read(call: ClientCall, text: str) -> bool:
     """Have the server say this, however poor its LLM, and wait for the first audio."""
     response = {"instructions": f"Say exactly: {text}", "max_output_tokens": "inf"}
     call.send("response.create", response=response)
     return call.wait(call.now + ANSWER_WAIT, lambda: call.log.audio_after(0))
 
 
-def _ask(call: Call) -> bool:
+def _ask(call: ClientCall) -> bool:
     """Have the server ask `QUESTION`, and wait until all its audio is in the player."""
     asking = _have_read(call, QUESTION)
     return asking and call.wait(call.now + ANSWER_WAIT, lambda: not call.log.responding)
 
 
-def _dictate(call: Call, sound: Sound) -> Span:
+def _dictate(call: ClientCall, sound: Sound) -> Interval:
     """Speak, and wait for the transcripts."""
     span, log = call.say(sound.audio, LEAD), call.log
     if call.wait(span.end + TURN_WAIT, lambda: max(log.commits, default=0) > span.end):
@@ -196,7 +196,7 @@ def _dictate(call: Call, sound: Sound) -> Span:
     return span
 
 
-def _transcribed(call: Call) -> bool:
+def _transcribed(call: ClientCall) -> bool:
     """Whether each turn that began has ended, and has its transcript."""
     log = call.log
     ended = max(log.commits, default=0) >= max(log.speech_starts, default=0)
