@@ -8,6 +8,8 @@ import argparse
 import statistics
 import time
 from collections.abc import Sequence
+from concurrent.futures import CancelledError
+from contextlib import suppress
 from dataclasses import astuple, dataclass
 from itertools import cycle, islice
 
@@ -79,9 +81,11 @@ def take_turn(socket: WebSocketTestSession, text: str, counter: PrefillCounter) 
 def hold_call(turns: int) -> list[TurnCost]:
     args, counter = Args.model_validate({"llm": {"model": MODEL, "threads": 1}}), PrefillCounter()
     app = create_app(Service(load_pipeline(args, counter), args, Signer("benchmark")))
-    with TestClient(app) as client, client.websocket_connect("/v1/realtime") as socket:
-        texts = cycle(map(" ".join, zip(SENTENCES, QUESTIONS, strict=False)))
-        return [take_turn(socket, text, counter) for text in islice(texts, turns)]
+    texts, costs = cycle(map(" ".join, zip(SENTENCES, QUESTIONS, strict=False))), list[TurnCost]()
+    # As it hangs up, Starlette's client cancels the app, which may still be closing the session.
+    with suppress(CancelledError), TestClient(app).websocket_connect("/v1/realtime") as socket:
+        costs += [take_turn(socket, text, counter) for text in islice(texts, turns)]
+    return costs
 
 
 def medians(costs: Sequence[TurnCost], turn: int) -> list[float]:
