@@ -3,9 +3,10 @@ import json
 import sys
 import urllib.request
 
+import numpy as np
+
 URL = sys.argv[1]
-QUESTION = "Please tell me a long story about the sea."
-INTERRUPTION = "Please close the window before you leave."
+SENTENCE = "Please close the window before you leave."
 BLOCK = 960  # bytes in 20 ms
 strays = []
 
@@ -29,15 +30,22 @@ def speech(text):
         return response.read()
 
 
+def trimmed(pcm):
+    samples = np.frombuffer(pcm, "<i2")
+    loud = np.flatnonzero(np.abs(samples) > 0.02 * samples.max())
+    return samples[loud[0] : loud[-1]].tobytes()
+
+
 class Microphone:
     """Gives what it is told to say at the pace of speech, and silence between."""
 
     def __init__(self):
-        self._clips = {text: speech(text) for text in (QUESTION, INTERRUPTION)}
         self._left = b""
 
-    def say(self, text):
-        self._left = bytes(10 * BLOCK) + self._clips[text]
+    async def say(self, *texts, pause=0.0):
+        clips = [trimmed(await asyncio.to_thread(speech, text)) for text in texts]
+        self._left = bytes(10 * BLOCK) + bytes(round(pause * 50) * BLOCK).join(clips)
+        await until(lambda: not self._left)
 
     async def block(self):
         await asyncio.sleep(0.02)

@@ -3,35 +3,52 @@ import io
 
 import numpy as np
 import soundfile
+from agents.realtime.model_inputs import RealtimeModelSendRawMessage
 from agents.voice import OpenAITTSModel, TTSModelSettings
 from openai import AsyncOpenAI
 
-from tests.clients.common import INTERRUPTION, QUESTION, URL, Microphone, run, until
+from tests.clients.common import URL, Microphone, run
+from tests.clients.phone_call import PhoneCall
 from tests.snippets import run_snippet
 
 
+class AgentsCall(PhoneCall):
+    def __init__(self, session):
+        super().__init__(Microphone())
+        self.session, self.events = session, []
+
+    def of(self, kind):
+        return [event for event in self.events if event.type == kind]
+
+    async def listen(self):
+        async for event in self.session:
+            self.events.append(event)
+            if event.type == "raw_model_event" and event.data.type == "raw_server_event":
+                self.received.append(event.data.data)
+
+    async def send(self, kind, **fields):
+        message = RealtimeModelSendRawMessage({"type": kind, "other_data": fields})
+        await self.session.model.send_event(message)
+
+    def audio_bytes(self):
+        return sum(len(event.audio.data) for event in self.of("audio"))
+
+    def interruptions(self):
+        return len(self.of("audio_interrupted"))
+
+
 async def converse():
-    microphone, events = Microphone(), []
-
-    def of(kind):
-        return [event for event in events if event.type == kind]
-
     async with await run_snippet("OpenAI Agents", URL)["conversation"]() as session:
-
-        async def listen():
-            async for event in session:
-                events.append(event)
-
-        tasks = [*map(asyncio.create_task, (listen(), microphone.feed(session.send_audio)))]
-        microphone.say(QUESTION)
-        await until(lambda: of("audio"))
-        microphone.say(INTERRUPTION)
-        await until(lambda: len({event.item_id for event in of("audio")}) == 2)
+        call = AgentsCall(session)
+        tasks = [
+            *map(asyncio.create_task, (call.listen(), call.microphone.feed(session.send_audio)))
+        ]
+        await call.hold("semantic_vad")
         for task in tasks:
             task.cancel()
-    assert of("audio_interrupted")
-    assert "close the window" in str(of("history_updated")[-1].history)
-    assert not of("error"), of("error")
+    assert "close the window" in str(call.of("history_updated")[-1].history)
+    assert call.of("input_audio_timeout_triggered")
+    assert not call.of("error"), call.of("error")
 
 
 async def read_aloud():

@@ -1,4 +1,5 @@
 import asyncio
+import json
 from types import SimpleNamespace
 
 from pipecat.frames import frames
@@ -6,11 +7,13 @@ from pipecat.observers.base_observer import BaseObserver
 from pipecat.pipeline.pipeline import Pipeline
 from pipecat.pipeline.worker import PipelineParams, PipelineWorker
 from pipecat.processors.filters.identity_filter import IdentityFilter
+from pipecat.services.openai.realtime import events
 from pipecat.services.openai.realtime.llm import OpenAIRealtimeLLMService
 from pipecat.services.openai.stt import OpenAIRealtimeSTTService
 from pipecat.workers.runner import WorkerRunner
 
-from tests.clients.common import INTERRUPTION, QUESTION, URL, Microphone, run, until
+from tests.clients.common import SENTENCE, URL, Microphone, run, until
+from tests.clients.phone_call import PhoneCall
 from tests.snippets import run_snippet
 
 
@@ -24,6 +27,25 @@ class Watcher(BaseObserver):
 
     def of(self, kind):
         return [frame for frame in self.seen.values() if isinstance(frame, kind)]
+
+
+class PipecatCall(PhoneCall):
+    def __init__(self, microphone, watcher, llm):
+        super().__init__(microphone)
+        self._watcher, self._llm = watcher, llm
+        parse = events.parse_server_event
+        events.parse_server_event = lambda text: (
+            self.received.append(json.loads(text)) or parse(text)
+        )
+
+    async def send(self, kind, **fields):
+        await self._llm._ws_send({"type": kind, **fields})  # its own types lack `idle_timeout_ms`
+
+    def audio_bytes(self):
+        return sum(len(frame.audio) for frame in self._watcher.of(frames.TTSAudioRawFrame))
+
+    def interruptions(self):
+        return len(self._watcher.of(frames.InterruptionFrame))
 
 
 async def drive(pipeline, script):
@@ -54,24 +76,23 @@ async def main():
     llm.send_client_event = lambda event: sent.append(event) or send(event)
 
     async def converse(microphone, watcher, worker):
+        call = PipecatCall(microphone, watcher, llm)
+        await call.keep_replies_short()
         await worker.queue_frame(frames.LLMRunFrame())
-        await until(lambda: watcher.of(frames.TTSStartedFrame))
-        microphone.say(QUESTION)
-        await until(lambda: len(watcher.of(frames.TTSStartedFrame)) == 2)
-        interruptions = len(watcher.of(frames.InterruptionFrame))
-        microphone.say(INTERRUPTION)
-        await until(lambda: len(watcher.of(frames.TTSStartedFrame)) == 3)
-        assert len(watcher.of(frames.InterruptionFrame)) > interruptions
+        await until(lambda: call.of_type("response.done"))
+        await asyncio.sleep(call.audio_bytes() / 48_000)  # the greeting plays
+        await call.hold("server_vad")
         cut = [event for event in sent if event.type == "conversation.item.truncate"][-1]
         item = await llm.retrieve_conversation_item(cut.item_id)
         written = "".join(frame.text for frame in watcher.of(frames.TTSTextFrame))
         assert item.content[0].transcript in written
         assert len(item.content[0].transcript) < 40 * cut.audio_end_ms / 1000
         said = [frame.text for frame in watcher.of(frames.TranscriptionFrame)]
-        assert "close the window" in said[-1], said
+        assert any("close the window" in text for text in said), said
+        assert watcher.of(frames.InterimTranscriptionFrame)
 
     async def dictate(microphone, watcher, worker):
-        microphone.say(INTERRUPTION)
+        await microphone.say(SENTENCE)
         await until(lambda: watcher.of(frames.TranscriptionFrame))
         assert "close the window" in watcher.of(frames.TranscriptionFrame)[0].text
 
