@@ -102,6 +102,9 @@ async def test_passes_that_share_a_small_pool_equal_onnx(requests, expected, com
         assert ours.overruns == theirs.overruns
         assert ours.logprob == pytest.approx(theirs.logprob, abs=1e-4)
         assert ours.no_speech == pytest.approx(theirs.no_speech, abs=1e-4)
+        detected = pytest.approx(theirs.language_probability, abs=1e-3)
+        assert ours.language_probability == detected
+        assert dict(ours.ending or {}) == pytest.approx(dict(theirs.ending or {}), abs=1e-3)
         np.testing.assert_allclose(ours.attention, theirs.attention, atol=1e-3)
         if request.options.words:
             times = [timed_words(tokenizer, h.tokens, h.attention, 30) for h in (ours, theirs)]

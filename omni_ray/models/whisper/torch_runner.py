@@ -61,6 +61,7 @@ class TorchWhisperRunner:
         masks = DeviceMasks(vocab, self.vocabulary, place)
         self._decoder = PooledWhisperDecoder(module, sizes, masks, place, self.rows)
         self._languages = place.tensor(list(vocab.languages.values()))
+        self._endings = place.tensor(vocab.endings)
         self._reserved: dict[Hashable, int] = {}  # each key's row
         self._passes: dict[Hashable, _RunningPass] = {}
         if options.compiles_on(runtime):
@@ -85,7 +86,7 @@ class TorchWhisperRunner:
             state.language = request.language
         else:  # detect it without the user's prompt, which may be in another
             opening, _ = decoder.prefill([vocab.start], 0, LogitMask(), frames)
-            state.language = list(vocab.languages)[int(opening[self._languages].argmax())]
+            state.detect_language(as_array(opening[self._languages]))
         fed = [*tokens, *vocab.task(state.language, request.options.translate, request.timestamps)]
         opening, logits = decoder.prefill(fed, len(tokens) - 1, state.next_mask(), frames)
         decoder.keep(self._reserved[key])
@@ -107,7 +108,8 @@ class TorchWhisperRunner:
         """Makes one copy to the host, and a second if passes that time their words end here."""
         passes, scores = [self._passes[key] for key in logits], torch.stack([*logits.values()])
         drawn = sample_batch(scores, draws, self._place)[:, None]
-        both = as_array(torch.cat([drawn.float(), scores.log_softmax(1).gather(1, drawn)], dim=1))
+        wanted = torch.cat([drawn, self._endings.expand(len(passes), -1)], dim=1)
+        both = as_array(torch.cat([drawn.float(), scores.log_softmax(1).gather(1, wanted)], dim=1))
         tokens: list[int] = both[:, 0].astype(int).tolist()
         ending = [
             each
@@ -117,8 +119,8 @@ class TorchWhisperRunner:
         for each, attention in zip(ending, self._attention(ending), strict=True):
             each.state.attention = list(attention)
         # Last, so that a step that fails can be run again.
-        for each, token, logprob in zip(passes, tokens, both[:, 1].tolist(), strict=True):
-            each.state.accept(token, logprob)
+        for each, token, logprobs in zip(passes, tokens, both[:, 1:].tolist(), strict=True):
+            each.state.accept(token, logprobs[0], logprobs[1:])
         return tokens
 
     def release(self, key: Hashable) -> None:
