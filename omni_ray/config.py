@@ -137,13 +137,13 @@ class Args(Settings):
     omni: ModelConfig | None = None
     watermark: WatermarkConfig | None = None
     voice_store: Name | None = None
+    limits: Limits = Limits()
+    cors_origins: tuple[Name, ...] = ()
+    media_hosts: tuple[Annotated[str, StringConstraints(pattern=r"^[^/\s*@]+$")], ...] = ()
     turn_detector: TurnDetectorConfig | None = None
     barge_in: BargeIn = "words"
     captions: Annotated[bool, Field(strict=True)] = True
     idle_prompt: Annotated[Name, Field(max_length=1000)] | None = None  # or else the LLM words it
-    limits: Limits = Limits()
-    cors_origins: tuple[Name, ...] = ()
-    media_hosts: tuple[Annotated[str, StringConstraints(pattern=r"^[^/\s*@]+$")], ...] = ()
 
     @field_validator("omni", mode="before")
     @classmethod
