@@ -69,15 +69,15 @@ def test_the_wait_is_graded(text, fields, wait):
 
 def test_a_voice_that_trails_off_has_finished():
     voice = tone(1, 24_000) * np.repeat([2, 0.4], [19_200, 4800])
-    assert wait_after(paused(voice=voice), "I want a table.", ending=UNSURE) == CLEAR
+    assert wait_after(paused(voice=voice), "I want a table.", ending=UNSURE) == LIKELY
 
 
 @pytest.mark.parametrize(
     ("detection", "ending", "wait"),
     [
-        ({"eagerness": "high"}, {"stop": 0.7, "more": 0.06}, LIKELY),
-        ({"eagerness": "medium"}, {"stop": 0.7, "more": 0.06}, DOUBTFUL),
-        ({"eagerness": "low"}, {"stop": 0.7, "more": 0.06}, 2 * DOUBTFUL),
+        ({"eagerness": "high"}, {"stop": 0.8, "more": 0.055}, LIKELY),
+        ({"eagerness": "medium"}, {"stop": 0.8, "more": 0.055}, DOUBTFUL),
+        ({"eagerness": "low"}, {"stop": 0.8, "more": 0.055}, 2 * DOUBTFUL),
         ({"silence_duration_ms": 1600}, SURE, 800),
         ({"silence_duration_ms": 1600}, UNSURE, 1600),
         ({"silence_duration_ms": 9000, "eagerness": "high"}, SURE, 2000),
@@ -118,12 +118,12 @@ def test_digits_answer_the_last_question():
 
 OPENINGS = {
     Opening.SURELY: (
-        *("my number is", "The address is...", "Um,", "UM", "A pizza and.", "Hello. I\u2019m"),
+        *("my number is", "The address is...", "Ummm,", "UM", "A pizza and.", "Hello. I\u2019m"),
         *("My number is 415-555.", "Call me on two one two", "The card number is 4242 4242."),
     ),
     Opening.MAYBE: (
         *("I'd like to.", "Can I get?", "Do you have?", "What about?", "Thanks. Well.", "So"),
-        *("Let me see.", "My number is 555-2671."),
+        *("Let me see.", "Is there?", "My number is 555-2671."),
     ),
     Opening.NONE: (
         *("Yes.", "No", "Tuesday", "Bye.", "Uh-huh.", "Yes, it is.", "I think so.", "Plan A."),

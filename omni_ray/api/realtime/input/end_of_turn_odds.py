@@ -1,7 +1,7 @@
 """The log odds that a speaker has finished, as a sum of cues. At zero, a turn ends as usual.
 
-The weights of `ending_odds` and `trailing_off_odds` are from a logistic regression on the half
-of `benchmarks/turn_ends.py` that is for tuning.
+The weights of `ending_odds` and `trailing_off_odds` are from a logistic regression on read
+speech, with whisper-base. `benchmarks/turn_ends.py` measures them.
 """
 
 import math
@@ -16,12 +16,12 @@ from omni_ray.text.scripts import starts_unspaced
 CLOSERS = "\"'”\u2019»)」』 "
 SENTENCE_MARKS = tuple(".?!。\uff1f\uff01؟।۔።")
 PAUSE_MARKS = ("..", *"…,;:-—、\uff0c\uff1b\uff1a،")
-BIAS, STOP_WEIGHT, MORE_WEIGHT = -3.0, 0.6, -0.73
+BIAS, STOP_WEIGHT, MORE_WEIGHT = -3.4, 0.43, -0.87
 WITH_SENTENCE_MARK, WITH_NO_MARK, WITH_PAUSE_MARK = 0.25, -0.5, -3.0
 FLOOR = 0.003  # of a probability, so that no one cue is certain
 # The last sound is 160 ms of 20 ms frames. A frame far below the loudest is not sound.
 FRAME, LAST_FRAMES, RANGE_DB = SAMPLE_RATE // 50, 8, 20
-ODDS_PER_DB = 0.33
+ODDS_PER_DB, MOST_DB = 0.35, 6
 DETECTOR_WEIGHT = 0.2
 
 
@@ -45,7 +45,7 @@ def trailing_off_odds(speech: Array) -> float:
         return 0.0
     levels = 10 * np.log10(frames.var(axis=1) + 1e-10)
     levels = levels[levels > np.quantile(levels, 0.95) - RANGE_DB]
-    return ODDS_PER_DB * float(levels.mean() - levels[-LAST_FRAMES:].mean())
+    return ODDS_PER_DB * min(float(levels.mean() - levels[-LAST_FRAMES:].mean()), MOST_DB)
 
 
 def detector_odds(probability: float) -> float:

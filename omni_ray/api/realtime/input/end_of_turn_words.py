@@ -17,7 +17,7 @@ def _words(text: str) -> frozenset[str]:
 # By language: fillers, conjunctions and determiners.
 NEVER_LAST = {
     "en": _words(
-        "um umm uh uhh uhm er erm and but or nor because if unless although whereas whether than "
+        "um uh uhm er erm and but or nor because if unless although whereas whether than "
         "a an the my your our their its every very i'm i'd i'll i've it's that's there's we're"
     ),
     "de": _words("äh ähm und aber weil dass"),
@@ -35,8 +35,9 @@ SUBJECTS = _words("i you he she it we they that this there one")
 QUESTION_WORDS = _words("what which who whom whose where when why how whatever")
 OPENERS = re.compile(
     r"well|so|actually|hmm+|i (mean|think)|let me (see|think|check)|let's see|(what|how) about"
-    r"|(can|could|would|do) (you|i)( please| have)?"
+    r"|(can|could|would|do) (you|i)( please| have)?|(is|are) there|how (much|long) (is|does)"
 )
+DRAWL = re.compile(r"^(u)+([hm])+$")  # "ummm"
 DIGIT_WORDS = _words("oh zero one two three four five six seven eight nine")
 # A number's name, the fewest digits that it may have, and the usual count.
 NUMBER_LENGTHS = (
@@ -54,7 +55,7 @@ def opening(text: str, language: str, question: str = "") -> Opening:
     """How open a transcript's last sentence is. `question` is what the speaker was last told."""
     sentence = re.split(r"(?<=[.?!])\s+(?=[A-Z])", text.replace("\u2019", "'"))[-1]
     written = re.findall(r"\w+(?:['-]\w+)*", sentence)
-    words = [word.lower() for word in written]
+    words = [DRAWL.sub(r"\1\2", word.lower()) for word in written]
     if not words:
         return Opening.NONE
     is_name = len(words) > 1 and written[-1].isupper()  # "plan A", "the ER"
