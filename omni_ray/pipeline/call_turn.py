@@ -16,11 +16,11 @@ from omni_ray.text.overlap import matching_end, similarity
 from omni_ray.text.scripts import starts_unspaced
 
 # In seconds, with the margins of silence. A word or two cannot change the call's language. A
-# phrase can, if the model is sure. Anything longer gains nothing from a lead-in.
-WORD_SECONDS, PHRASE_SECONDS = 1.8, 4.0
+# phrase can, if the model is sure. More than a sentence is context enough for itself.
+WORD_SECONDS, PHRASE_SECONDS, SENTENCE_SECONDS = 1.8, 4.0, 10.0
 SURE, LIKELY = 0.8, 0.5  # probabilities of a detected language
-LONGEST_GAP_SECONDS = 2  # of silence at a clip's start, after which the lead-in is no help
-LEAST_SIMILARITY = 0.4  # of a phrase's two transcripts; with less, the model skipped it
+LONGEST_GAP_SECONDS = 2  # of silence, after which the caller begins something new
+LEAST_SIMILARITY = 0.4  # of a turn's two transcripts; with less, the model skipped it
 
 
 @dataclass(frozen=True)
@@ -42,15 +42,10 @@ def is_word(window: TranscriptChunk) -> bool:
     return window.end - window.start <= WORD_SECONDS
 
 
-def is_phrase(window: TranscriptChunk) -> bool:
-    """Whether the window is no longer than a phrase."""
-    return window.end - window.start <= PHRASE_SECONDS
-
-
 def is_sure(window: TranscriptChunk) -> bool:
     """Whether its language is clear. A model that gives no probability is taken at its word."""
-    probability = window.language_probability
-    return probability is None or probability >= (SURE if is_phrase(window) else LIKELY)
+    probability, seconds = window.language_probability, window.end - window.start
+    return probability is None or probability >= (SURE if seconds <= PHRASE_SECONDS else LIKELY)
 
 
 class TurnTranscriber:
@@ -67,15 +62,17 @@ class TurnTranscriber:
         lead_in = self._context.lead_in
         async with aclosing(self._in_call_language(clip, options)) as windows:
             async for window in windows:
-                follows_on = lead_in and window.start <= LONGEST_GAP_SECONDS
-                if follows_on and window.text and is_phrase(window) and self._is_expected(window):
+                if lead_in and self._follows_on(window):
                     window = await self._after_lead_in(window, clip, options)
                 lead_in = b""
                 yield window
 
-    def _is_expected(self, window: TranscriptChunk) -> bool:
-        """A model that hears two languages at once would translate one of them."""
-        return not (self._context.settled and window.language != self._context.languages[0])
+    def _follows_on(self, window: TranscriptChunk) -> bool:
+        """Whether a clip's first window would gain from the lead-in."""
+        if self._context.settled and window.language != self._context.languages[0]:
+            return False  # a model that hears two languages at once translates one of them
+        is_short = window.end - window.start <= SENTENCE_SECONDS
+        return bool(window.text) and is_short and window.start <= LONGEST_GAP_SECONDS
 
     async def _in_call_language(
         self, clip: bytes, options: TranscribeOptions
@@ -100,7 +97,7 @@ class TurnTranscriber:
     async def _after_lead_in(
         self, alone: TranscriptChunk, clip: bytes, options: TranscribeOptions
     ) -> TranscriptChunk:
-        """Hear a phrase again after the audio before it, and keep only the phrase's own words."""
+        """Hear a window again after the audio before it, and keep only the window's own words."""
         lead_in, audio_input = self._context.lead_in, self._pipeline.spec("transcribe").audio_input
         timed = bool(audio_input and audio_input.times_words)
         audio = lead_in + clip[: 2 * round(alone.end * SAMPLE_RATE)]

@@ -174,7 +174,7 @@ def test_the_lead_in_is_short_and_ends_with_a_long_silence_or_an_answer():
     job = start_turn(machine)
     assert not job.request.context.lead_in
     machine.deliver(job, {"text": "Good."}, end=True)
-    machine.now += 6
+    machine.now += 4
     assert not start_turn(machine).request.context.lead_in
 
 

@@ -81,8 +81,8 @@ def start_transcribing(
     clip: bytes, settings: SessionSettings, context: SpeechContext | None = None
 ) -> InputAudioPart:
     """A part whose job transcribes the clip. With a `context`, it is the call's next turn."""
-    options, turn = settings.transcribe_options, (context or SpeechContext()).for_turn(settings)
-    job = TranscriptionJob(TranscribeRequest(clip, options, settings.asr, turn))
+    turn = (context or SpeechContext()).for_turn(settings, clip)
+    job = TranscriptionJob(TranscribeRequest(clip, settings.transcribe_options, settings.asr, turn))
     return InputAudioPart(clip=clip, transcription=job)
 
 

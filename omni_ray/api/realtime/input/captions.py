@@ -117,7 +117,7 @@ class Captioner:
         if turn.log and turn.language:
             context = TurnContext((turn.language,), settled=True)
         elif end - start > PHRASE_SECONDS:
-            context = replace(self._state.speech_context.for_turn(settings), lead_in=b"")
+            context = self._state.speech_context.for_turn(settings)
         else:
             context = TurnContext()  # only detect the language: this turn may be changing it
         job = TranscriptionJob(TranscribeRequest(clip, options, settings.asr, context))

@@ -7,10 +7,9 @@ from omni_ray.api.inputs.languages import language_code
 from omni_ray.api.realtime.settings import SessionSettings
 from omni_ray.media.vad import SAMPLE_RATE
 from omni_ray.messages import TranscriptChunk
-from omni_ray.pipeline.call_turn import LIKELY, TurnContext, is_sure, is_word
+from omni_ray.pipeline.call_turn import LIKELY, LONGEST_GAP_SECONDS, TurnContext, is_sure, is_word
 
 LEAD_IN_SECONDS = 6  # of audio
-FOLLOWS_WITHIN_SECONDS = 5  # a phrase that ends later than this after a turn is no sequel to it
 VOICE_LOCALE = re.compile(r"([a-z]{2,3})[-_][A-Z]{2}\b")  # as in `en_US-john-medium`
 ENGLISH = re.compile(r"\b(the|you|your|and)\b", re.IGNORECASE)
 
@@ -22,27 +21,29 @@ class SpeechContext:
         self.language: str | None = None
         self._settled = False
         self._lead_in = b""
-        self._lead_in_until = 0.0
+        self._now = self._committed_at = 0.0
 
-    def for_turn(self, settings: SessionSettings) -> TurnContext:
-        """The context of a turn that is transcribed now."""
+    def for_turn(self, settings: SessionSettings, clip: bytes = b"") -> TurnContext:
+        """The context of a turn that is transcribed now. Given its clip, it may have a lead-in."""
         audio_input = settings.asr.audio_input if settings.asr else None
         known = audio_input.languages if audio_input else {}
         expected = [settings.transcribe_options.language or self.language]
         if not self._settled:
             expected += _likely_languages(settings, known)
         languages = tuple(dict.fromkeys(code for code in expected if code and code in known))
-        return TurnContext(languages, self._settled and bool(languages), self._lead_in)
+        lead_in = self._lead_in_of(clip) if clip else b""
+        return TurnContext(languages, self._settled and bool(languages), lead_in)
 
     def add_audio(self, clip: bytes, now: float) -> None:
         """Take a turn that has just been committed."""
         size = 2 * LEAD_IN_SECONDS * SAMPLE_RATE
-        self._lead_in = (self._lead_in + clip[-size:])[-size:]
-        self._lead_in_until = now + FOLLOWS_WITHIN_SECONDS
+        self._lead_in = (self._lead_in_of(clip) + clip[-size:])[-size:]
+        self._committed_at = now
 
-    def expire(self, now: float, answered: bool) -> None:
-        """Drop the lead-in once the caller's next words would begin something new."""
-        if answered or now > self._lead_in_until:
+    def advance(self, now: float, answered: bool) -> None:
+        """Follow the session's clock. After an answer, the caller begins something new."""
+        self._now = now
+        if answered:
             self._lead_in = b""
 
     def add_transcript(self, windows: Sequence[TranscriptChunk]) -> None:
@@ -52,6 +53,10 @@ class SpeechContext:
             self.language, self._settled = window.language, True
         elif window and not self._settled and (window.language_probability or 1) >= LIKELY:
             self.language = window.language
+
+    def _lead_in_of(self, clip: bytes) -> bytes:
+        began_at = self._now - len(clip) / 2 / SAMPLE_RATE
+        return self._lead_in if began_at - self._committed_at <= LONGEST_GAP_SECONDS else b""
 
 
 def _likely_languages(settings: SessionSettings, known: Mapping[str, str]) -> list[str | None]:

@@ -70,7 +70,7 @@ class TranscriptQueue:
     def advance(self) -> None:
         latest = self._state.history.items[-1:]
         answered = any(item.role == "assistant" and item.status == "completed" for item in latest)
-        self._state.speech_context.expire(self._state.clock(), answered)
+        self._state.speech_context.advance(self._state.clock(), answered)
         while self._queue:
             entry = self._queue[0]
             job = entry.part.transcription
