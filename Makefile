@@ -26,6 +26,7 @@ unexport PYTHONDONTWRITEBYTECODE
 .PHONY: serve test test-main test-smoke test-fast lint test-install test-vllm test-device
 .PHONY: test-families test-clients test-quality test-parity test-cluster soak test-k8s k8s
 .PHONY: accuracy bench bench-serving bench-engines bench-start gpu-check lock
+.PHONY: bench-echo bench-noise bench-live
 
 serve: $(INSTALLED)
 	@exec $(BIN)/omni-ray serve $(CONFIG)
@@ -91,6 +92,12 @@ k8s: $(DEV)
 
 accuracy bench: $(DEV)
 	$(BIN)/python -m benchmarks.$@ $(or $(AUDIO),$(error give a folder as AUDIO=...))
+
+bench-echo bench-noise: bench-%: $(DEV)
+	$(BIN)/python -m benchmarks.$* $(or $(AUDIO),$(error give a folder as AUDIO=...))
+
+bench-live: $(DEV)
+	$(BIN)/python -m benchmarks.live_transcription $(or $(AUDIO),$(error give a folder as AUDIO=...))
 
 bench-serving bench-engines: bench-%: $(DEV)
 	$(BIN)/python -m benchmarks.$*

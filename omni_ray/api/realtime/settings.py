@@ -123,15 +123,9 @@ class SessionSettings:
                 detection["create_response"] = None
             values["turn_detection"] = detection
         transcription = values["transcription"] or {}
-        # One entry acts as `language`. No model can choose among several.
-        if listed := transcription.get("languages"):
-            transcription["languages"] = listed if self._languages_apply else None
+        if transcription.get("language") and transcription.get("languages"):
+            transcription["languages"] = None
         return values
-
-    @property
-    def _languages_apply(self) -> bool:
-        fields = self.input.transcription
-        return bool(fields and not fields.language and self.transcribe_options.language)
 
     def _model(self, task: Task) -> ModelSpec:
         """The one that the session's `model` names, if that does this task, or else the default."""

@@ -193,11 +193,11 @@ def test_what_no_served_model_could_use_is_echoed_as_null():
     ("sent", "echoed"),
     [
         ({"languages": ["en"]}, ["en"]),
-        ({"languages": ["en", "de"]}, None),
+        ({"languages": ["en", "de"]}, ["en", "de"]),
         ({"languages": ["en"], "language": "de"}, None),
     ],
 )
-def test_languages_are_echoed_only_when_they_set_the_language(sent, echoed):
+def test_languages_are_echoed_unless_a_language_overrides_them(sent, echoed):
     bilingual = replace(SPEC.audio_input, languages={"en": "english", "de": "german"})
     machine = Machine(replace(SPEC, audio_input=bilingual))
     session = machine.update(**audio_input(transcription=sent))
