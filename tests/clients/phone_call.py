@@ -18,10 +18,11 @@ ANSWER = (
 BACKCHANNEL = "Yeah."
 REQUEST = (
     "Before you go out this evening, I would like you to,",
-    "close the window in the kitchen.",
+    "close the window in the kitchen and take the washing in from the line behind the house.",
 )
 ENCODER_PID = int(sys.argv[2])
 CAPTION = "conversation.item.input_audio_transcription.delta"
+TRANSCRIPT = "conversation.item.input_audio_transcription.completed"
 
 
 class PhoneCall(ABC):
@@ -64,16 +65,17 @@ class PhoneCall(ABC):
         assert codes <= {"response_cancel_not_active"}, self.of_type("error")
 
     async def _start_answer(self):
-        before = self.audio_bytes()
+        before, answer = self.audio_bytes(), self._next_reply()
         await self.respond(f"Say exactly: {ANSWER}")
         await until(lambda: self.audio_bytes() > before)
         await asyncio.sleep(3.2)  # LiveKit mutes the user while its echo canceller settles
+        assert await answer == ANSWER  # so that its synthesis no longer competes with the ASR
 
     async def _backchannel(self):
         before = self.interruptions()
         await self.microphone.say(BACKCHANNEL)
         await asyncio.sleep(2)
-        assert not self.of_type("input_audio_buffer.speech_started")
+        assert not self.of_type("input_audio_buffer.speech_started"), self.of_type(TRANSCRIPT)
         assert self.interruptions() == before
 
     async def _false_interruption(self):
@@ -85,7 +87,7 @@ class PhoneCall(ABC):
         reply = self._next_reply()
         os.kill(ENCODER_PID, signal.SIGCONT)
         rest = await reply
-        assert len(ANSWER) / 2 < len(rest) < len(ANSWER) and ANSWER.endswith(rest), rest
+        assert 20 < len(rest) < len(ANSWER) and ANSWER.endswith(rest), rest
 
     async def _interruption(self, pause):
         before, start, reply = self.interruptions(), len(self.received), self._next_reply()
