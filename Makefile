@@ -26,7 +26,7 @@ unexport PYTHONDONTWRITEBYTECODE
 .PHONY: serve test test-main test-smoke test-fast lint test-install test-vllm test-device
 .PHONY: test-families test-clients test-quality test-parity test-cluster soak test-k8s k8s
 .PHONY: accuracy bench bench-serving bench-engines bench-start gpu-check lock
-.PHONY: bench-echo bench-noise bench-live
+.PHONY: bench-echo bench-noise bench-live bench-long-call
 
 serve: $(INSTALLED)
 	@exec $(BIN)/omni-ray serve $(CONFIG)
@@ -101,6 +101,9 @@ bench-live: $(DEV)
 
 bench-serving bench-engines: bench-%: $(DEV)
 	$(BIN)/python -m benchmarks.$*
+
+bench-long-call: $(DEV)
+	$(BIN)/python -m benchmarks.long_call
 
 bench-start: $(DEV)
 	$(BIN)/python -m benchmarks.start $(CONFIG)
