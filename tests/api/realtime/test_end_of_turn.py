@@ -14,7 +14,7 @@ from tests.api.realtime.machine import Machine
 from tests.support import tone
 
 CLEAR, LIKELY, DOUBTFUL, UNLIKELY, UNFINISHED = 250, 500, 1200, 2000, 4000
-SURE, UNSURE = {"stop": 0.97, "more": 0.003}, {"stop": 0.6, "more": 0.1}
+SURE, UNSURE = {"stop": 0.98, "more": 0.002}, {"stop": 0.6, "more": 0.08}
 
 
 def paused(args=None, voice=None, **detection):
@@ -43,7 +43,7 @@ def wait_after(machine, text, **fields):
     [
         ("Yes.", {"ending": SURE}, CLEAR),
         ("What is this charge for?", {"ending": SURE}, CLEAR),
-        ("I want a table.", {"ending": {"stop": 0.85, "more": 0.04}}, LIKELY),
+        ("I want a table.", {"ending": {"stop": 0.87, "more": 0.03}}, LIKELY),
         ("I want a table.", {"ending": UNSURE}, DOUBTFUL),
         ("I want a table", {"ending": {"stop": 0.1, "more": 0.5}}, UNLIKELY),
         ("My number is.", {"ending": SURE}, UNFINISHED),
@@ -75,9 +75,9 @@ def test_a_voice_that_trails_off_has_finished():
 @pytest.mark.parametrize(
     ("detection", "ending", "wait"),
     [
-        ({"eagerness": "high"}, {"stop": 0.8, "more": 0.055}, LIKELY),
-        ({"eagerness": "medium"}, {"stop": 0.8, "more": 0.055}, DOUBTFUL),
-        ({"eagerness": "low"}, {"stop": 0.8, "more": 0.055}, 2 * DOUBTFUL),
+        ({"eagerness": "high"}, {"stop": 0.8, "more": 0.045}, LIKELY),
+        ({"eagerness": "medium"}, {"stop": 0.8, "more": 0.045}, DOUBTFUL),
+        ({"eagerness": "low"}, {"stop": 0.8, "more": 0.045}, 2 * DOUBTFUL),
         ({"silence_duration_ms": 1600}, SURE, 800),
         ({"silence_duration_ms": 1600}, UNSURE, 1600),
         ({"silence_duration_ms": 9000, "eagerness": "high"}, SURE, 2000),

@@ -17,7 +17,7 @@ from omni_ray.media.vad import FRAME, SAMPLE_RATE
 # By eagerness: OpenAI's longest wait, and what it adds to the log odds.
 EAGERNESS = {"low": (8000, -1.0), "medium": (4000, 0.0), "high": (2000, 1.0)}
 # The least log odds of each grade. Below the last, a turn is plainly unfinished.
-CLEAR, LIKELY, DOUBTFUL, UNLIKELY = 2.0, 0.0, -1.5, -6.0
+CLEAR, LIKELY, DOUBTFUL, UNLIKELY = 2.3, 0.0, -1.5, -6.0
 OPENING_ODDS = {Opening.NONE: 0.0, Opening.MAYBE: -4.5, Opening.SURELY: -math.inf}
 NO_WORDS_ODDS = -1.0  # a transcript often leaves out "um"
 LEVEL_SECONDS = 4  # of speech, against whose level its end is measured

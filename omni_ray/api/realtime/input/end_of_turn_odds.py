@@ -16,7 +16,7 @@ from omni_ray.text.scripts import starts_unspaced
 CLOSERS = "\"'”\u2019»)」』 "
 SENTENCE_MARKS = tuple(".?!。\uff1f\uff01؟।۔።")
 PAUSE_MARKS = ("..", *"…,;:-—、\uff0c\uff1b\uff1a،")
-BIAS, STOP_WEIGHT, MORE_WEIGHT = -3.4, 0.43, -0.87
+BIAS, STOP_WEIGHT, MORE_WEIGHT = -3.6, 0.43, -0.87
 WITH_SENTENCE_MARK, WITH_NO_MARK, WITH_PAUSE_MARK = 0.25, -0.5, -3.0
 FLOOR = 0.003  # of a probability, so that no one cue is certain
 # The last sound is 160 ms of 20 ms frames. A frame far below the loudest is not sound.
