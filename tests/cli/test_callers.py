@@ -68,7 +68,7 @@ def trial(behaviour, server, number=0):
         ("captions", {"captions": LIVE}, "passed", {"caption": 0.65, "caption_gap": 1.5}),
         ("captions", {}, "no_captions", {"caption": 2.33, "caption_gap": 4.6}),
         ("captions", {"captions": ((4.55, "one two three four"),)}, "no_captions", None),
-        ("captions", {"captions": ((1, "One"), (2, " too"))}, "taken_back", None),
+        ("captions", {"captions": ((1, "One"), (2, " too"))}, "revised", None),
         ("captions", {"transcripts": ("",)}, "no_transcript", {}),
         ("silence", {}, "no_timeout", {}),
         ("silence", {"idle_timeout": 5.2}, "passed", {"timeout": 0.2, "first_audio": 0.3}),

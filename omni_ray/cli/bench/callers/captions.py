@@ -1,4 +1,4 @@
-"""Scores live captions: how late each word was shown, and whether any was taken back."""
+"""Scores live captions: how late each word was shown, and whether the final text changed any."""
 
 from collections.abc import Sequence
 from itertools import accumulate, pairwise
@@ -28,8 +28,8 @@ def score_captions(transcripts: Sequence[TurnText], sound: Sound, span: Interval
         Delay.CAPTION: [word.at - at for word, at in zip(words, said, strict=True)],
         Delay.CAPTION_GAP: [max(later - earlier for earlier, later in pairwise(shown))],
     }
-    if any(map(_taken_back, transcripts)):
-        return Trial(Verdict.TAKEN_BACK, delays)
+    if any(map(_revised, transcripts)):
+        return Trial(Verdict.REVISED, delays)
     return Trial(Verdict.PASSED if any(map(_live, transcripts)) else Verdict.NO_CAPTIONS, delays)
 
 
@@ -45,9 +45,9 @@ def _words_as_shown(transcript: TurnText) -> list[Text]:
     ]
 
 
-def _taken_back(transcript: TurnText) -> bool:
-    captions = letters("".join(delta.text for delta in transcript.deltas))
-    return not letters(transcript.final.text if transcript.final else "").startswith(captions)
+def _revised(transcript: TurnText) -> bool:
+    final = transcript.final.text if transcript.final else ""
+    return not letters(final).startswith(letters(transcript.captions))
 
 
 def _live(transcript: TurnText) -> bool:

@@ -57,6 +57,10 @@ class TurnText:
     final: Text | None = None
     committed: float | None = None
 
+    @property
+    def captions(self) -> str:
+        return "".join(delta.text for delta in self.deltas)
+
 
 class CallLog:
     def __init__(self, form: RawFormat) -> None:
@@ -82,6 +86,10 @@ class CallLog:
     def heard(self) -> str:
         finals = (transcript.final for transcript in self.transcripts.values())
         return " ".join(final.text.strip() for final in finals if final).strip()
+
+    @property
+    def captions(self) -> str:
+        return " ".join(turn.captions.strip() for turn in self.transcripts.values()).strip()
 
     def audio_after(self, time: float) -> list[float]:
         """When each delta of audio arrived, after that time."""

@@ -34,7 +34,9 @@ class Callers:
             except OmniError as error:
                 yield Trial(Verdict.ERROR, said=sound.text, error=error.message)
             else:
-                yield replace(trial, said=sound.text, heard=call.log.heard)
+                yield replace(
+                    trial, said=sound.text, heard=call.log.heard, captions=call.log.captions
+                )
 
     def _turn_detection(self, behaviour: Behaviour) -> dict[str, Any]:
         if behaviour is Behaviour.SILENCE:  # OpenAI has this timeout only for `server_vad`

@@ -29,7 +29,7 @@ class Verdict(StrEnum):
     ANSWERED = "answered"  # the answer played on, but the sound got a response too
     MISSED = "missed"  # a real interruption did not end the answer
     NO_CAPTIONS = "no_captions"
-    TAKEN_BACK = "taken_back"
+    REVISED = "revised"  # the final transcript changed words that the captions had shown
     NO_TIMEOUT = "no_timeout"
     EARLY_TIMEOUT = "early_timeout"
     NO_TRANSCRIPT = "no_transcript"
@@ -52,4 +52,5 @@ class Trial:
     delays: Mapping[Delay, list[float]] = field(default_factory=dict)  # seconds
     said: str = ""
     heard: str = ""  # the server's transcripts
+    captions: str = ""  # their deltas
     error: str | None = None
