@@ -51,7 +51,10 @@ def wait_after(machine, text, **fields):
         ("...", {}, DOUBTFUL),
         # From a model that gives only text.
         ('He said "no."', {}, LIKELY),
-        ("I want a table", {}, DOUBTFUL),
+        ("I want a table", {}, UNLIKELY),
+        ("i want a table", {}, DOUBTFUL),
+        ("I WANT A TABLE", {}, DOUBTFUL),
+        ("我想买iPhone手机", {"language": "zh"}, DOUBTFUL),
         ("I want a table...", {}, UNLIKELY),
         ("When I open it,", {}, UNLIKELY),
         ("Um.", {}, UNFINISHED),
@@ -120,10 +123,11 @@ OPENINGS = {
     Opening.SURELY: (
         *("my number is", "The address is...", "Ummm,", "UM", "A pizza and.", "Hello. I\u2019m"),
         *("My number is 415-555.", "Call me on two one two", "The card number is 4242 4242."),
+        *("I think they're.", "Tomorrow we'll", "Can I speak to Mrs."),
     ),
     Opening.MAYBE: (
         *("I'd like to.", "Can I get?", "Do you have?", "What about?", "Thanks. Well.", "So"),
-        *("Let me see.", "Is there?", "My number is 555-2671."),
+        *("Let me see.", "Is there?", "My number is 555-2671.", "I am away until."),
     ),
     Opening.NONE: (
         *("Yes.", "No", "Tuesday", "Bye.", "Uh-huh.", "Yes, it is.", "I think so.", "Plan A."),

@@ -17,7 +17,7 @@ CLOSERS = "\"'”\u2019»)」』 "
 SENTENCE_MARKS = tuple(".?!。\uff1f\uff01؟।۔።")
 PAUSE_MARKS = ("..", *"…,;:-—、\uff0c\uff1b\uff1a،")
 BIAS, STOP_WEIGHT, MORE_WEIGHT = -3.6, 0.43, -0.87
-WITH_SENTENCE_MARK, WITH_NO_MARK, WITH_PAUSE_MARK = 0.25, -0.5, -3.0
+WITH_SENTENCE_MARK, WITH_NO_MARK, WITH_MARK_WITHHELD, WITH_PAUSE_MARK = 0.25, -0.5, -2.0, -3.0
 FLOOR = 0.003  # of a probability, so that no one cue is certain
 # The last sound is 160 ms of 20 ms frames. A frame far below the loudest is not sound.
 FRAME, LAST_FRAMES, RANGE_DB = SAMPLE_RATE // 50, 8, 20
@@ -31,7 +31,7 @@ def ending_odds(text: str, ending: TextEnding | None) -> float:
     if text.endswith(PAUSE_MARKS):
         return WITH_PAUSE_MARK
     if not ending:
-        return WITH_SENTENCE_MARK if text.endswith(SENTENCE_MARKS) else WITH_NO_MARK
+        return _written_odds(text)
     stop = ending.stop
     if starts_unspaced(text[-1:]):  # Whisper often writes whole sentences of these with no mark
         stop += 0.8 * (1 - ending.stop - ending.more)
@@ -51,6 +51,14 @@ def trailing_off_odds(speech: Array) -> float:
 def detector_odds(probability: float) -> float:
     """From the config's `turn_detector`."""
     return DETECTOR_WEIGHT * _logit(probability)
+
+
+def _written_odds(text: str) -> float:
+    if text.endswith(SENTENCE_MARKS):
+        return WITH_SENTENCE_MARK
+    # A model that writes capitals also writes full stops, so it has chosen to leave this one out.
+    is_mixed_case = text[-1:].islower() and not text.islower()
+    return WITH_MARK_WITHHELD if is_mixed_case else WITH_NO_MARK
 
 
 def _logit(probability: float) -> float:

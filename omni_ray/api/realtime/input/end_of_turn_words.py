@@ -14,11 +14,13 @@ def _words(text: str) -> frozenset[str]:
     return frozenset(text.split())
 
 
-# By language: fillers, conjunctions and determiners.
+# By language: fillers, conjunctions, determiners, and a subject with its contracted verb.
 NEVER_LAST = {
     "en": _words(
         "um uh uhm er erm and but or nor because if unless although whereas whether than "
-        "a an the my your our their its every very i'm i'd i'll i've it's that's there's we're"
+        "a an the my your our their its every very mr mrs i'm i'd i'll i've it's that's there's "
+        "we're we'd we'll we've you're you'd you'll you've they're they'd they'll they've "
+        "he's he'd he'll she's she'd she'll"
     ),
     "de": _words("äh ähm und aber weil dass"),
     "es": _words("y pero porque el los las"),
@@ -28,7 +30,10 @@ NEVER_LAST = {
     "pt": _words("e mas os as"),
 }
 # The rest is English. "In" and "on" are left out, since they end so many verbs.
-PREPOSITIONS = _words("to for from with at of about into as between")
+PREPOSITIONS = _words(
+    "to for from with at of about into as between among against despite during onto per "
+    "toward towards until upon via"
+)
 NEED_AN_OBJECT = _words("need want get be like tell give called named i we they he she")
 COPULAS = _words("is are was were")
 SUBJECTS = _words("i you he she it we they that this there one")
