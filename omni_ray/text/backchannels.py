@@ -9,7 +9,7 @@ from omni_ray.text.marks import UNIT
 # How ASR models write hums and noises, in any language.
 HUM = re.compile(r"h*m+h*m*|u+[hm]*|a+h+a*|h[aeu]h?|o+[hw]*|e+h+")
 NOISE = re.compile(
-    r"w?[hw]oo+[fp]?|wh?[ao]p|wh|[rw]uff|arf|bark(s|ing)?|ugh|ahem|coughs?|music|beep"
+    r"w?[hw]oo+[fp]?|wh?[ao]p|wh|[rw]uff|bow|arf|bark(s|ing)?|ugh|ahem|coughs?|music|beep"
 )
 SOUND_TAG = re.compile(r"\[[^\[\]]*\]|\([^()]*\)|\*[^*]*\*")
 
@@ -29,10 +29,13 @@ LEXICONS = {
         "yeah, yea, yay, ya, yah, yes, yep, yup, ok, okay, right, alright, all right, sure, i see, "
         "got it, gotcha, good, great, nice, cool, fine, wow, gosh, true, exactly, of course, "
         "i know, that's right, that's good, sounds good, makes sense, perfect, interesting, go on, "
-        "thanks, thank you, no problem, no worries",
+        "thanks, thank you, no problem, no worries, i understand, understood, absolutely, indeed, "
+        "that makes sense, sounds great, that's great, that's fine, that's true, very good, really, "
+        "okay then, all right then, fair enough, definitely, totally, correct, awesome, lovely, "
+        "excellent, wonderful, noted, will do, go ahead, carry on, keep going, i hear you",
         # "No" is often transcribed as "now".
         "stop, wait, no, nope, now, hold, hang, sorry, excuse, pardon, actually, what, why, hey, "
-        "hello, wrong, enough, quiet, cancel, repeat, operator, agent, but",
+        "hello, wrong, enough, quiet, cancel, repeat, operator, agent, but, help, uh uh",
     ),
     "de": Lexicon(
         "Aha. Stopp. Ja. Moment, nein. Mhm. Genau.",

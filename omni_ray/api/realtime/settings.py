@@ -24,7 +24,7 @@ from omni_ray.voices.choice import DEFAULT, VoiceChoice
 INSTRUCTIONS = "You are a voice assistant. Answer in one or two short sentences, in plain words."
 VOICE = "audio.output.voice"
 NULLABLE = ("turn_detection", "transcription")  # null turns these off, and resets any other field
-SHORTEST_IDLE_MS = 1000
+SHORTEST_IDLE_MS, LONGEST_IDLE_MS = 1000, 86_400_000
 # Clients that name these models commit the audio themselves.
 WITHOUT_VAD = ("gpt-realtime-whisper", "gpt-live-transcribe")
 # Ignored like other unknown fields, these would turn a call into noise.
@@ -174,7 +174,7 @@ class SessionSettings:
         detection.barge_in = detection.barge_in or self._service.args.barge_in
         semantic = detection.type == "semantic_vad"
         detection.eagerness = (detection.eagerness or "auto") if semantic else None
-        timeout = detection.idle_timeout_ms or 0
+        timeout = min(detection.idle_timeout_ms or 0, LONGEST_IDLE_MS)
         prompts = timeout > 0 and not (self.transcription_only or self.duplex)
         detection.idle_timeout_ms = max(timeout, SHORTEST_IDLE_MS) if prompts else None
 

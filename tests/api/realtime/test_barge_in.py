@@ -31,6 +31,7 @@ def playing(text=REPLY, played=2.2, end=True, spec=WITH_TOOLS, **detection):
     "heard",
     [
         *("Uh-huh.", "Yeah, yeah.", "Mm-hmm.", "OK, got it.", "Oh, I see.", "Yes.", "No problem."),
+        *("I understand.", "That makes sense.", "Oh really?", "Fair enough.", "Okay then."),
         *("", "Woo! Woo!", "Bo, Bo, Bo!", "[dog barking]", "(coughs)", "♪", "The shop opens"),
     ],
 )
@@ -49,7 +50,9 @@ def test_a_backchannel_a_noise_or_an_echo_leaves_no_trace(kind, heard):
 
 
 @pytest.mark.parametrize("kind", KINDS)
-@pytest.mark.parametrize("heard", ["Stop.", "Wait, no.", "No.", "Yeah, but why?", "Can you spell?"])
+@pytest.mark.parametrize(
+    "heard", ["Stop.", "Wait, no.", "No.", "Yeah, but why?", "Can you spell?", "Uh-uh."]
+)
 def test_words_interrupt_at_the_first_probe(kind, heard):
     machine = playing(end=False, type=kind)
     assert machine.talk(0.32) == []
@@ -110,6 +113,32 @@ def test_a_backchannels_misheard_tail_is_no_turn(tail, is_turn):
     machine = playing()
     machine.speak("Uh-huh.", 0.6, silence=0)
     assert bool(machine.speak(tail, 0.1)) == is_turn
+
+
+@pytest.mark.parametrize("heard", ["Bye bye.", "Please, please.", "Tuesday. Tuesday."])
+def test_a_word_said_twice_is_no_bark(heard):
+    machine = playing()
+    machine.speak(heard, 0.7)
+    assert machine.prompt[-1] == ("user", heard)
+
+
+@pytest.mark.parametrize(
+    ("heard", "seconds", "is_turn"),
+    [("Okay, thank you.", 1, True), ("parking behind it", 4, False)],
+)
+def test_a_reply_that_outlasts_the_answer_is_a_turn_and_an_echo_is_not(heard, seconds, is_turn):
+    machine = playing(played=14 - seconds)
+    assert bool(machine.speak(heard, seconds + 0.5)) == is_turn
+
+
+@pytest.mark.parametrize(("heard", "event"), [("Yeah.", "timeout_triggered"), ("Stop", "started")])
+def test_a_client_may_stop_sending_in_mid_word(heard, event):
+    machine = playing(idle_timeout_ms=1000)
+    machine.talk(0.2)
+    machine.wait(1.1)
+    machine.transcribe(heard)
+    machine.wait(15)
+    assert machine.types[0].endswith(event)
 
 
 def falsely_interrupt(machine):

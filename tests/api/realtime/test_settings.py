@@ -153,6 +153,7 @@ def test_what_is_accepted_but_not_supported_is_echoed_as_null():
         ({"type": "server_vad", "eagerness": "low"}, "eagerness", None),
         ({"type": "semantic_vad", "idle_timeout_ms": 6000}, "idle_timeout_ms", 6000),
         ({"idle_timeout_ms": 1}, "idle_timeout_ms", 1000),
+        ({"idle_timeout_ms": 10**400}, "idle_timeout_ms", 86_400_000),
         ({"idle_timeout_ms": 0}, "idle_timeout_ms", None),
         ({"idle_timeout_ms": -5}, "idle_timeout_ms", None),
         ({}, "barge_in", "words"),

@@ -66,6 +66,14 @@ def test_the_clock_ends_a_turn_if_the_audio_stops_or_no_transcript_comes(text):
     assert machine.wait(1)[0]["type"].endswith("speech_stopped")
 
 
+def test_a_change_to_server_vad_in_a_pause_leaves_no_timer():
+    machine = semantic()
+    machine.speak("I would like the", 0.5, silence=0.3)
+    machine.update(**audio_input(turn_detection={"type": "server_vad"}))
+    assert machine.wait(10) == []
+    assert machine.silence(0.3)[0]["type"].endswith("speech_stopped")
+
+
 @pytest.mark.parametrize("spec", [(), (OMNI,)])
 def test_silence_after_an_answer_is_committed_and_prompted(spec):
     machine = idle(*spec)

@@ -39,7 +39,7 @@ class Overlap:
         self._buffer = buffer
         self._playing = playing
         self._answer = PlayingAnswer("", invites_reply=False)
-        self._probed_until = onset
+        self._probed_until = self._first_onset = onset
         self._unfinished: TranscriptionJob | None = None  # judged before any pause was known
         self.start = onset - samples(LEAD_MS)  # earlier audio has been judged no interruption
         self.on_voice(onset)
@@ -48,10 +48,7 @@ class Overlap:
         """Speech began, or began again, at this sample."""
         self._onset, self._next_probe_at = onset, onset + samples(FIRST_PROBE_MS)
         self._texts: deque[str] = deque(maxlen=4)
-        if answer := self._playing():
-            self._answer = answer
-        elif self.verdict == "no":  # the answer has ended in the meantime
-            self._answer = replace(self._answer, invites_reply=True)
+        self._answer = self._playing() or self._answer
 
     def advance(self, silent_from: int | None) -> None:
         """Judge the probe if it is done, and start the next if one is due."""
@@ -79,6 +76,8 @@ class Overlap:
         settings = self._state.settings
         if answer := self._playing():
             self._answer = replace(self._answer, recent_text=answer.recent_text)
+        elif self.verdict == "no":  # the speech has outlasted the answer
+            self._answer = replace(self._answer, invites_reply=True)
         self.start = max(self.start, end - samples(WINDOW_MS))
         clip = self._buffer.between(max(self.start, self._buffer.start), end)
         lexicon = LEXICONS.get(self._language)
@@ -107,7 +106,9 @@ class Overlap:
             finished,
         )
         self._texts.append(text)
-        return judge(heard, self._answer, self._state.cleaner.echo_found)
+        # No caller says the answer's own words for so long.
+        is_long = self._probed_until - self._first_onset > samples(WINDOW_MS)
+        return judge(heard, self._answer, is_long or self._state.cleaner.echo_found)
 
     @property
     def _language(self) -> str:

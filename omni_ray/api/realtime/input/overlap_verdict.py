@@ -15,6 +15,7 @@ BACKCHANNEL_MS = 850  # the longest, with the start of its pause
 FEW_WORDS, LEAST_LOGPROB, ONE_WORD_LOGPROB = 2, -1.0, -0.6
 MOST_NO_SPEECH = 0.4  # with its prompt, Whisper takes some barks for "uh-huh"
 ECHO_SHARE = 0.6
+BARKS = 3  # repeats; people say "bye bye" and "please, please"
 
 
 @dataclass(frozen=True)
@@ -39,7 +40,7 @@ class Heard:
 
 
 def judge(heard: Heard, answer: PlayingAnswer, line_echoes: bool) -> Verdict:
-    """Whether the caller wants the floor. `line_echoes`: an echo has been found in this call."""
+    """Whether the caller wants the floor. `line_echoes`: there are other signs of an echo."""
     remark = sort_remark(heard.text, heard.language)
     if _is_echo(heard, remark, answer, line_echoes):
         return "no"
@@ -53,7 +54,7 @@ def judge(heard: Heard, answer: PlayingAnswer, line_echoes: bool) -> Verdict:
         agreeing = sum(other.agrees and not other.words for other in earlier)
         if agreeing >= (1 if heard.finished else 3):
             return "no"  # only its tail is misheard
-    if count == 1 and len(remark.words) > 1 and not answer.invites_reply:
+    if count == 1 and len(remark.words) >= BARKS and not answer.invites_reply:
         return "no"  # one sound over and over, such as a bark
     if heard.finished:
         least = ONE_WORD_LOGPROB if count == 1 and not answer.invites_reply else LEAST_LOGPROB

@@ -19,6 +19,7 @@ from omni_ray.payload import Array
 STEP = 1  # second of audio at a time, so that a long append does not block the event loop
 FINE_STEP = 0.064  # where a model's verdict may come between one step and the next
 NEVER_MS = 10**9
+MUTED_SECONDS = 1  # without audio, after which speech that is in doubt is taken to have paused
 
 
 class TurnListener(Protocol):
@@ -55,6 +56,7 @@ class TurnTracker:
         self._new_detector = new_detector
         self._detector = new_detector()
         self._commit = commit
+        self._read_at = state.clock()
 
     @property
     def announced(self) -> Turn | None:
@@ -76,7 +78,10 @@ class TurnTracker:
             return None
         if turn.overlap and turn.overlap.wait:
             return turn.overlap.wait.deadline
-        return turn.pause.wake_at if turn.pause else None
+        if turn.pause:
+            return turn.pause.wake_at
+        may_be_muted = turn.is_in_doubt and not self._buffer.has_unread
+        return self._read_at + MUTED_SECONDS if may_be_muted else None
 
     @property
     def step(self) -> float:
@@ -88,6 +93,7 @@ class TurnTracker:
 
     def detect(self, audio: Array, position: int) -> None:
         """Take the next audio, which begins at that sample and is in the buffer already."""
+        self._read_at = self._state.clock()
         for event in self._detector.detect(audio, position, self._vad_config):
             self._on_turn_event(event)
 
@@ -95,6 +101,9 @@ class TurnTracker:
         """Act on new transcripts, and on the clock."""
         turn, detection = self.current, self._detection
         if turn and turn.overlap and turn.is_in_doubt:
+            is_muted = self._state.clock() >= self._read_at + MUTED_SECONDS
+            if is_muted and not (turn.pause or turn.overlap.probe or self._buffer.has_unread):
+                self._on_turn_event(TurnEvent("paused", self._buffer.end))
             self._probe(turn, turn.overlap)
         if turn and detection and self._pause_ends_turn(turn, detection):
             self.stop(turn)
@@ -205,6 +214,7 @@ class TurnTracker:
         if turn.end_of_turn and not turn.is_in_doubt:
             needed_ms = turn.end_of_turn.silence_ms(detection)
         elif not (turn.overlap or turn.end_of_turn):
+            turn.pause.wake_at, turn.pause.holds_input = None, False
             return False  # `server_vad` goes by the audio alone
         return turn.pause.has_lasted(needed_ms, self._buffer.end, self._state.clock())
 
