@@ -30,9 +30,9 @@ LEXICONS = {
         "got it, gotcha, good, great, nice, cool, fine, wow, gosh, true, exactly, of course, "
         "i know, that's right, that's good, sounds good, makes sense, perfect, interesting, go on, "
         "thanks, thank you, no problem, no worries, i understand, understood, absolutely, indeed, "
-        "that makes sense, sounds great, that's great, that's fine, that's true, very good, really, "
-        "okay then, all right then, fair enough, definitely, totally, correct, awesome, lovely, "
-        "excellent, wonderful, noted, will do, go ahead, carry on, keep going, i hear you",
+        "that makes sense, sounds great, that's great, that's fine, that's true, very good, "
+        "really, okay then, all right then, fair enough, definitely, totally, correct, awesome, "
+        "lovely, excellent, wonderful, noted, will do, go ahead, carry on, keep going, i hear you",
         # "No" is often transcribed as "now".
         "stop, wait, no, nope, now, hold, hang, sorry, excuse, pardon, actually, what, why, hey, "
         "hello, wrong, enough, quiet, cancel, repeat, operator, agent, but, help, uh uh",

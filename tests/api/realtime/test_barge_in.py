@@ -124,7 +124,7 @@ def test_a_word_said_twice_is_no_bark(heard):
 
 @pytest.mark.parametrize(
     ("heard", "seconds", "is_turn"),
-    [("Okay, thank you.", 1, True), ("parking behind it", 4, False)],
+    [("Okay, thank you.", 1, True), ("charge for", 4, False)],
 )
 def test_a_reply_that_outlasts_the_answer_is_a_turn_and_an_echo_is_not(heard, seconds, is_turn):
     machine = playing(played=14 - seconds)
