@@ -2,6 +2,7 @@ import asyncio
 import json
 import sys
 import urllib.request
+from functools import cache
 
 import numpy as np
 
@@ -24,6 +25,7 @@ def keep_to_loopback(event, arguments):
 sys.addaudithook(keep_to_loopback)
 
 
+@cache
 def speech(text):
     body = json.dumps({"input": text, "response_format": "pcm", "seed": 1}).encode()
     with urllib.request.urlopen(f"{URL}/v1/audio/speech", body) as response:

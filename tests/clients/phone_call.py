@@ -7,7 +7,7 @@ import signal
 import sys
 from abc import ABC, abstractmethod
 
-from tests.clients.common import until
+from tests.clients.common import speech, until
 
 ANSWER = (
     "The museum opens at nine in the morning and closes at six in the evening. A guided tour "
@@ -52,6 +52,8 @@ class PhoneCall(ABC):
         await self.send("session.update", session={"type": "realtime", "max_output_tokens": 12})
 
     async def hold(self, default_detection):
+        for text in (BACKCHANNEL, *REQUEST):  # now, or the answer could run out in the meantime
+            await asyncio.to_thread(speech, text)
         await self.keep_replies_short()
         await self._start_answer()
         session = self.of_type("session.updated")[-1]["session"]
