@@ -11,7 +11,7 @@ from omni_ray.messages import Stream, TranscribeOptions, TranscriptChunk
 from omni_ray.pipeline.job import Job
 from omni_ray.pipeline.routing import Pipeline
 from omni_ray.pipeline.timed_text import timed_units
-from omni_ray.pipeline.transcripts import transcribe_audio
+from omni_ray.pipeline.transcripts import transcribe_audio, transcribe_window
 from omni_ray.text.overlap import matching_end, similarity
 from omni_ray.text.scripts import starts_unspaced
 
@@ -30,6 +30,7 @@ class TurnContext:
     languages: tuple[str, ...] = ()  # that are expected, the likeliest first
     settled: bool = False  # the caller has spoken the first of them at some length
     lead_in: bytes = b""  # the caller's last few seconds, if they have only paused
+    is_voice: bool = False  # a short clip that the live VAD heard; alone, a VAD may miss it
 
     def accepts(self, window: TranscriptChunk) -> bool:
         """Whether to believe the language that was detected in this window."""
@@ -113,9 +114,11 @@ class TurnTranscriber:
 
     async def _windows(self, clip: bytes, options: TranscribeOptions) -> Stream[TranscriptChunk]:
         audio = await asyncio.to_thread(unpack, clip)
-        stream = transcribe_audio(
-            self._pipeline, self._job, audio, SAMPLE_RATE, options, self._pool
-        )
+        pipeline, job = self._pipeline, self._job
+        if self._context.is_voice:
+            stream = transcribe_window(pipeline, job, audio, SAMPLE_RATE, options)
+        else:
+            stream = transcribe_audio(pipeline, job, audio, SAMPLE_RATE, options, self._pool)
         async with aclosing(stream):
             async for window in stream:
                 yield window

@@ -7,12 +7,13 @@ from contextlib import aclosing, closing
 
 from omni_ray.media.recording import Recording
 from omni_ray.media.resample import resampled
+from omni_ray.media.vad import levelled
 from omni_ray.media.windows import windows
 from omni_ray.messages import AudioInput, Stream, TranscribeOptions, TranscriptChunk
 from omni_ray.payload import Array
 from omni_ray.pipeline.job import Job
 from omni_ray.pipeline.routing import Pipeline
-from omni_ray.runtime.streams import off_loop
+from omni_ray.runtime.streams import off_loop, stream_of
 from omni_ray.stages import AudioInputSpec
 
 
@@ -44,6 +45,19 @@ async def transcribe_audio(
         async with aclosing(chunks):
             async for chunk in chunks:
                 yield chunk
+
+
+def transcribe_window(
+    pipeline: Pipeline, job: Job, audio: Array, sample_rate: int, options: TranscribeOptions
+) -> Stream[TranscriptChunk]:
+    """Transcribe a few seconds as one window, without asking the VAD where its speech is."""
+    audio_input = pipeline.spec("transcribe").audio_input
+    assert audio_input
+    rate = audio_input.sample_rate
+    window = levelled(resampled(audio, sample_rate, rate), rate=rate)
+    return pipeline.transcribe(
+        job, stream_of([AudioInput(audio=window, sample_rate=rate)]), options
+    )
 
 
 def joined_text(windows: Sequence[TranscriptChunk]) -> str:

@@ -141,6 +141,15 @@ def test_a_client_may_stop_sending_in_mid_word(heard, event):
     assert machine.types[0].endswith(event)
 
 
+def test_a_stall_in_the_network_loses_no_speech():
+    machine = playing()
+    machine.speak("Yeah.", 0.4, silence=0)
+    machine.wait(1.1)
+    machine.speak("Yeah, but I need it today.", 1.5)
+    (started,), (stopped,) = machine.of("speech_started"), machine.of("speech_stopped")
+    assert stopped["audio_end_ms"] - started["audio_start_ms"] > 300 + 1900
+
+
 def falsely_interrupt(machine):
     machine.talk(0.32)
     assert machine.transcribe("Let her")[0]["type"].endswith("speech_started")
@@ -203,6 +212,28 @@ def test_a_likely_interruption_frees_the_stages_once_it_is_sure():
     assert job in machine.session.jobs
     machine.speak("Let her have it now", 0.6, silence=0)
     assert job not in machine.session.jobs
+
+
+@pytest.mark.parametrize(
+    ("probed", "transcript", "resumes"),
+    [("Whoa there.", "Wow.", True), ("Hold.", "Hold.", False), ("", "Help!", False)],
+)
+def test_the_turns_own_transcript_settles_a_doubt(probed, transcript, resumes):
+    machine = playing()
+    falsely_interrupt(machine)
+    machine.silence(0.7)
+    while jobs := machine.jobs(TranscribeRequest):
+        text = probed if jobs[-1].request.options.prompt else transcript
+        machine.deliver(jobs[-1], {"text": text}, end=True)
+    assert machine.last.text.endswith("behind it.") == resumes
+    assert bool(machine.jobs(ReplyRequest)) != resumes
+
+
+def test_an_echo_whose_start_is_misheard_is_not_answered():
+    machine = playing(played=5)
+    machine.speak("Hoping that nine and", 1, silence=0)
+    machine.speak("Hop opens at nine and", 0.5)
+    assert machine.last.text.endswith("behind it.") and not machine.jobs(ReplyRequest)
 
 
 def test_a_slow_probe_stops_the_answer_and_may_still_resume_it():

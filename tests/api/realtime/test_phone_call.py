@@ -1,6 +1,7 @@
 """Callers with a real voice, real VAD and real Whisper, on the test's own clock."""
 
 import asyncio
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -13,6 +14,7 @@ from omni_ray.config import Args
 from omni_ray.media.raw import RATES, pack, unpack
 from omni_ray.media.vad import StreamingVad
 from omni_ray.pipeline import Job
+from omni_ray.pipeline.transcripts import joined_text
 from tests.api.realtime.ledger import audio_input, b64
 from tests.api.realtime.machine import Machine
 from tests.support import ASR, VOICES, words
@@ -32,12 +34,13 @@ class Call(Machine):
             args={"captions": False},
         )
         self.api, self.form, self.rate = api, form, RATES[form]
+        self.transcripts = []
         self.service = Service(pipeline, Args(asr=ASR), Signer("test"))
 
-    async def say(self, text, silence=0.8):
+    async def say(self, text, silence=0.8, voice=VOICES[0]):
         """Return how long after the first sound `speech_started` came, if it did."""
         data = await asyncio.to_thread(
-            self.api.say, text, "pcm", voice=VOICES[0], sample_rate=self.rate
+            self.api.say, text, "pcm", voice=voice, sample_rate=self.rate
         )
         audio = unpack(data)
         loud = np.flatnonzero(np.abs(audio) > 0.05 * np.abs(audio).max())
@@ -48,9 +51,10 @@ class Call(Machine):
             block = pack(audio[start : start + self.rate // 50], self.form)
             self.send("input_audio_buffer.append", audio=b64(block))
             while jobs := self.jobs(TranscribeRequest):
-                request = TranscribeRequest(jobs[0].request.clip, jobs[0].request.options)
+                request = replace(jobs[0].request, model=None)
                 chunks = await start_job(request, self.service, Job(seed=1))
                 self.deliver(jobs[0], *[chunk async for chunk in chunks], end=True)
+                self.transcripts.append(joined_text(jobs[0].chunks))
             if delay is None and len(self.of("speech_started")) > known:
                 delay = self.now - began
         return delay
@@ -66,6 +70,17 @@ async def test_backchannels_pass_and_stop_interrupts(api, pipeline, form):
     assert await call.say("Stop, please.") < 0.4
     assert reply.ending == ("cancelled", "turn_detected")
     assert words(call.prompt[-1][1])[1:] == ["please"]  # a phone line cuts the "s" of "stop"
+
+
+@pytest.mark.parametrize("offset", [0, 64, 128, 192])
+async def test_a_short_word_reaches_the_asr_wherever_it_falls_in_a_frame(api, pipeline, offset):
+    call = Call(api, pipeline, "audio/pcmu")
+    call.write("When do you open?")
+    call.respond()
+    call.answer(ANSWER)
+    call.send("input_audio_buffer.append", audio=b64(pack(np.zeros(4096 + offset), call.form)))
+    await call.say("Stop.", voice=VOICES[1])
+    assert call.transcripts[0]
 
 
 @FORMATS

@@ -19,7 +19,7 @@ class SpeechContext:
 
     def __init__(self) -> None:
         self.language: str | None = None
-        self._settled = False
+        self._settled = self._has_answered = False
         self._lead_in = b""
         self._now = self._committed_at = 0.0
 
@@ -32,7 +32,9 @@ class SpeechContext:
             expected += _likely_languages(settings, known)
         languages = tuple(dict.fromkeys(code for code in expected if code and code in known))
         lead_in = self._lead_in_of(clip) if clip else b""
-        return TurnContext(languages, self._settled and bool(languages), lead_in)
+        # Once the agent has spoken, the call has a language, though the caller has said little.
+        settled = (self._settled or self._has_answered) and bool(languages)
+        return TurnContext(languages, settled, lead_in)
 
     def add_audio(self, clip: bytes, now: float) -> None:
         """Take a turn that has just been committed."""
@@ -44,7 +46,7 @@ class SpeechContext:
         """Follow the session's clock. After an answer, the caller begins something new."""
         self._now = now
         if answered:
-            self._lead_in = b""
+            self._lead_in, self._has_answered = b"", True
 
     def add_transcript(self, windows: Sequence[TranscriptChunk]) -> None:
         """Follow a turn's language. Until a longer turn settles that, a word is a first guess."""

@@ -5,19 +5,27 @@ from collections.abc import Callable
 from dataclasses import replace
 
 from omni_ray.api.realtime.input.buffer import InputAudioBuffer
-from omni_ray.api.realtime.input.overlap_verdict import Heard, PlayingAnswer, Verdict, judge
+from omni_ray.api.realtime.input.overlap_verdict import (
+    FEW_WORDS,
+    Heard,
+    PlayingAnswer,
+    Verdict,
+    judge,
+)
 from omni_ray.api.realtime.input.pause import Wait
 from omni_ray.api.realtime.input.turns import milliseconds, samples
 from omni_ray.api.realtime.jobs import TranscribeRequest, TranscriptionJob
 from omni_ray.api.realtime.state import SessionState
 from omni_ray.messages import TranscribeOptions
+from omni_ray.pipeline.call_turn import TurnContext
 from omni_ray.pipeline.transcripts import joined_text
-from omni_ray.text.backchannels import LEXICONS
+from omni_ray.text.backchannels import LEXICONS, sort_remark
 
 # The first probe leaves the ASR half of the half second that a barge-in may take.
 FIRST_PROBE_MS, LEAD_MS, WINDOW_MS = 224, 300, 2000
 # Later ones come ever less often, so that a radio in the room does not keep the ASR busy.
 SHORTEST_GAP_MS, LONGEST_GAP_MS = 96, 512
+WORD_MS = 160  # a shorter sound is transcribed only if a second run of the VAD finds it too
 PROBE_SECONDS = 1.5  # a slower probe stops the answer, as a likely interruption
 LONGEST_PROBE_SECONDS = 8  # and this slow, or failed, as a certain one
 
@@ -63,7 +71,16 @@ class Overlap:
             self.probe, self.wait, self._unfinished = None, None, None if finished else probe
         is_due = end >= self._next_probe_at if silent_from is None else not finished
         if is_due and self.verdict != "yes":
-            self._start_probe(end, now)
+            self._start_probe(silent_from or end, end, now)
+
+    def review(self, transcript: str) -> None:
+        """Settle a barge-in that is still in doubt at a pause, by the turn's own transcript."""
+        remark = sort_remark(transcript, self._language)
+        if self.verdict == "likely":
+            is_reply = remark.agrees and self._answer.invites_reply
+            self.verdict = "yes" if remark.words or remark.commands or is_reply else "no"
+        elif remark.commands and len(remark.words) <= FEW_WORDS:  # more may be an echo
+            self.verdict = "yes"
 
     def _check_deadline(self, wait: Wait, now: float) -> None:
         if now >= wait.since + LONGEST_PROBE_SECONDS:
@@ -72,7 +89,7 @@ class Overlap:
             self.verdict = "likely"
             self.wait = replace(wait, deadline=wait.since + LONGEST_PROBE_SECONDS)
 
-    def _start_probe(self, end: int, now: float) -> None:
+    def _start_probe(self, voiced_until: int, end: int, now: float) -> None:
         settings = self._state.settings
         if answer := self._playing():
             self._answer = replace(self._answer, recent_text=answer.recent_text)
@@ -84,7 +101,8 @@ class Overlap:
         options = TranscribeOptions(
             language=self._language, prompt=lexicon.example if lexicon else ""
         )
-        self.probe = TranscriptionJob(TranscribeRequest(clip, options, settings.asr))
+        context = TurnContext(is_voice=voiced_until - self._onset >= samples(WORD_MS))
+        self.probe = TranscriptionJob(TranscribeRequest(clip, options, settings.asr, context))
         self.wait = Wait(end, now, now + PROBE_SECONDS)
         gap = min(max((end - self._onset) // 3, samples(SHORTEST_GAP_MS)), samples(LONGEST_GAP_MS))
         self._probed_until, self._next_probe_at = end, end + gap

@@ -14,7 +14,8 @@ BACKCHANNEL_MS = 850  # the longest, with the start of its pause
 # A whole remark of a few words counts only if the ASR is this sure of them.
 FEW_WORDS, LEAST_LOGPROB, ONE_WORD_LOGPROB = 2, -1.0, -0.6
 MOST_NO_SPEECH = 0.4  # with its prompt, Whisper takes some barks for "uh-huh"
-ECHO_SHARE = 0.6
+# Of a transcript's words, those that the answer has too. An echo is faint, and partly misheard.
+ECHO_SHARE, DOUBTFUL_SHARE = 0.6, 0.3
 BARKS = 3  # repeats; people say "bye bye" and "please, please"
 
 
@@ -58,9 +59,9 @@ def judge(heard: Heard, answer: PlayingAnswer, line_echoes: bool) -> Verdict:
         return "no"  # one sound over and over, such as a bark
     if heard.finished:
         least = ONE_WORD_LOGPROB if count == 1 and not answer.invites_reply else LEAST_LOGPROB
-        return "yes" if count > FEW_WORDS or heard.logprob > least else "no"
+        return "yes" if count > FEW_WORDS else "likely" if heard.logprob > least else "no"
     if count > FEW_WORDS and heard.voiced_ms >= SURE_MS:
-        return "yes"
+        return "yes" if _share_repeated(heard, answer) < DOUBTFUL_SHARE else "likely"
     return "likely" if count > 1 or heard.voiced_ms >= ONE_WORD_MS else "no"
 
 
@@ -73,5 +74,10 @@ def _is_echo(heard: Heard, remark: Remark, answer: PlayingAnswer, line_echoes: b
     stands_alone = heard.finished and (len(words) == 1 or answer.invites_reply)
     if not line_echoes and (stands_alone or (remark.commands and len(words) <= 2)):
         return False
+    return _share_repeated(heard, answer) >= ECHO_SHARE
+
+
+def _share_repeated(heard: Heard, answer: PlayingAnswer) -> float:
+    words, said = words_of(heard.text), words_of(answer.recent_text)
     blocks = SequenceMatcher(None, words, said, autojunk=False).get_matching_blocks()
-    return sum(block.size for block in blocks) >= ECHO_SHARE * len(words)
+    return sum(block.size for block in blocks) / max(len(words), 1)

@@ -57,6 +57,7 @@ class TurnTracker:
         self._detector = new_detector()
         self._commit = commit
         self._read_at = state.clock()
+        self._muted_pause: Pause | None = None  # of which the detector knows nothing
 
     @property
     def announced(self) -> Turn | None:
@@ -94,6 +95,8 @@ class TurnTracker:
     def detect(self, audio: Array, position: int) -> None:
         """Take the next audio, which begins at that sample and is in the buffer already."""
         self._read_at = self._state.clock()
+        if self.current and self._muted_pause and self.current.pause is self._muted_pause:
+            self._on_turn_event(TurnEvent("resumed", position + FRAME))
         for event in self._detector.detect(audio, position, self._vad_config):
             self._on_turn_event(event)
 
@@ -104,6 +107,7 @@ class TurnTracker:
             is_muted = self._state.clock() >= self._read_at + MUTED_SECONDS
             if is_muted and not (turn.pause or turn.overlap.probe or self._buffer.has_unread):
                 self._on_turn_event(TurnEvent("paused", self._buffer.end))
+                self._muted_pause = turn.pause
             self._probe(turn, turn.overlap)
         if turn and detection and self._pause_ends_turn(turn, detection):
             self.stop(turn)
@@ -188,6 +192,8 @@ class TurnTracker:
                 self._announce(turn)
             else:
                 self._buffer.drop(overlap.start)
+        elif turn.draft and not (turn.draft.pending or overlap.probe):
+            overlap.review(turn.draft.current_text)
 
     def _announce(self, turn: Turn) -> None:
         """Send `speech_started`, at which clients drop the audio that they have yet to play."""
@@ -211,7 +217,9 @@ class TurnTracker:
         if not turn.pause or (turn.overlap and turn.overlap.probe):
             return False
         needed_ms: int | None = detection.silence_duration_ms
-        if turn.end_of_turn and not turn.is_in_doubt:
+        if turn.is_in_doubt and turn.draft and turn.draft.pending:
+            needed_ms = None
+        elif turn.end_of_turn and not turn.is_in_doubt:
             needed_ms = turn.end_of_turn.silence_ms(detection)
         elif not (turn.overlap or turn.end_of_turn):
             turn.pause.wake_at, turn.pause.holds_input = None, False
