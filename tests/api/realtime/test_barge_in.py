@@ -236,6 +236,13 @@ def test_an_echo_whose_start_is_misheard_is_not_answered():
     assert machine.last.text.endswith("behind it.") and not machine.jobs(ReplyRequest)
 
 
+@pytest.mark.parametrize(("seconds", "stops"), [(0.28, False), (0.5, True)])
+def test_one_strange_word_waits_for_a_second_probe_only_if_there_is_time(seconds, stops):
+    machine = playing()
+    machine.talk(seconds)
+    assert bool(machine.transcribe("Act")) == stops
+
+
 def test_a_slow_probe_stops_the_answer_and_may_still_resume_it():
     machine = playing()
     machine.talk(0.32)

@@ -67,7 +67,8 @@ class Overlap:
         # At a pause, the last probe must have heard all of the speech. It then says more.
         finished = silent_from is not None and silent_from <= self._probed_until
         if probe := self.probe or (self._unfinished if finished else None):
-            self.verdict = self._judge(probe, finished)
+            ongoing_ms = milliseconds(end - self._onset) if silent_from is None else 0
+            self.verdict = self._judge(probe, ongoing_ms, finished)
             self.probe, self.wait, self._unfinished = None, None, None if finished else probe
         is_due = end >= self._next_probe_at if silent_from is None else not finished
         if is_due and self.verdict != "yes":
@@ -107,7 +108,7 @@ class Overlap:
         gap = min(max((end - self._onset) // 3, samples(SHORTEST_GAP_MS)), samples(LONGEST_GAP_MS))
         self._probed_until, self._next_probe_at = end, end + gap
 
-    def _judge(self, probe: TranscriptionJob, finished: bool) -> Verdict:
+    def _judge(self, probe: TranscriptionJob, ongoing_ms: int, finished: bool) -> Verdict:
         if probe.error:
             return "yes"
         text, lexicon = joined_text(probe.chunks), LEXICONS.get(self._language)
@@ -121,6 +122,7 @@ class Overlap:
             last.logprob,
             last.no_speech,
             voiced_ms,
+            ongoing_ms,
             finished,
         )
         self._texts.append(text)

@@ -10,6 +10,7 @@ from omni_ray.text.backchannels import Remark, sort_remark, words_of
 Verdict = Literal["no", "likely", "yes"]
 # The start of a backchannel is often misheard as one other word, and never for long.
 ONE_WORD_MS, SURE_MS = 310, 700
+OVERDUE_MS = 440  # too late to wait for another probe
 BACKCHANNEL_MS = 850  # the longest, with the start of its pause
 # A whole remark of a few words counts only if the ASR is this sure of them.
 FEW_WORDS, LEAST_LOGPROB, ONE_WORD_LOGPROB = 2, -1.0, -0.6
@@ -37,6 +38,7 @@ class Heard:
     logprob: float
     no_speech: float
     voiced_ms: int  # since the speech began, or began again
+    ongoing_ms: int  # the same up to now, if it has not paused; a busy ASR is well behind
     finished: bool  # a pause has followed, so no word is cut
 
 
@@ -62,7 +64,8 @@ def judge(heard: Heard, answer: PlayingAnswer, line_echoes: bool) -> Verdict:
         return "yes" if count > FEW_WORDS else "likely" if heard.logprob > least else "no"
     if count > FEW_WORDS and heard.voiced_ms >= SURE_MS:
         return "yes" if _share_repeated(heard, answer) < DOUBTFUL_SHARE else "likely"
-    return "likely" if count > 1 or heard.voiced_ms >= ONE_WORD_MS else "no"
+    goes_on = heard.voiced_ms >= ONE_WORD_MS or heard.ongoing_ms >= OVERDUE_MS
+    return "likely" if count > 1 or goes_on else "no"
 
 
 def _is_echo(heard: Heard, remark: Remark, answer: PlayingAnswer, line_echoes: bool) -> bool:
