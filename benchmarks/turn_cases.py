@@ -76,7 +76,7 @@ class TurnCase:
     def audio(self, pause_seconds: float) -> Array:
         """With faint noise in the pause, as a room has."""
         noise = np.random.default_rng(0).normal(0, ROOM_NOISE, int(pause_seconds * ASR_RATE))
-        after = [] if self.after is None else _faded(self.after[::-1])[::-1]
+        after = noise[:0] if self.after is None else _faded(self.after[::-1])[::-1]
         return np.concatenate([_faded(self.before), noise, after], dtype=np.float32)
 
 
