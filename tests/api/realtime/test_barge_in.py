@@ -7,6 +7,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from omni_ray.api.realtime.input.cleaning import AudioCleaner
 from omni_ray.api.realtime.jobs import ReplyRequest, TranscribeRequest
 from omni_ray.errors import StageLost
 from tests.api.realtime.ledger import audio_input
@@ -241,6 +242,17 @@ def test_one_strange_word_waits_for_a_second_probe_only_if_there_is_time(seconds
     machine = playing()
     machine.talk(seconds)
     assert bool(machine.transcribe("Act")) == stops
+
+
+def test_the_rest_of_a_cancelled_echo_is_not_answered(monkeypatch):
+    monkeypatch.setattr(AudioCleaner, "echo_found", True)
+    machine = playing()
+    falsely_interrupt(machine)
+    machine.silence(0.7)
+    while jobs := machine.jobs(TranscribeRequest):
+        text = "Let her" if jobs[-1].request.options.prompt else "opens."
+        machine.deliver(jobs[-1], {"text": text}, end=True)
+    assert machine.last.text.endswith("behind it.") and not machine.jobs(ReplyRequest)
 
 
 def test_a_slow_probe_stops_the_answer_and_may_still_resume_it():

@@ -66,6 +66,14 @@ def test_the_clock_ends_a_turn_if_the_audio_stops_or_no_transcript_comes(text):
     assert machine.wait(1)[0]["type"].endswith("speech_stopped")
 
 
+@pytest.mark.parametrize(("said", "ends"), [("Okay", True), ("Um", False), ("Okay, so", False)])
+def test_a_bare_yes_to_a_question_is_not_kept_waiting(said, ends):
+    machine = semantic()
+    machine.write("Shall I book it?", "assistant")
+    machine.speak(said, 0.4, silence=0.6)
+    assert bool(machine.of("speech_stopped")) == ends
+
+
 def test_a_change_to_server_vad_in_a_pause_leaves_no_timer():
     machine = semantic()
     machine.speak("I would like the", 0.5, silence=0.3)

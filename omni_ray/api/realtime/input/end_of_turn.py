@@ -13,6 +13,7 @@ from omni_ray.api.schemas.session import TurnDetection
 from omni_ray.media import smart_turn
 from omni_ray.media.raw import unpack
 from omni_ray.media.vad import FRAME, SAMPLE_RATE
+from omni_ray.text.backchannels import sort_remark
 
 # By eagerness: OpenAI's longest wait, and what it adds to the log odds.
 EAGERNESS = {"low": (8000, -1.0), "medium": (4000, 0.0), "high": (2000, 1.0)}
@@ -72,12 +73,18 @@ class EndOfTurn:
         last = next(chunk for chunk in reversed(job.chunks) if chunk.text.strip())
         speech = unpack(self._draft.clip[: -2 * PAUSE * FRAME][-2 * LEVEL_SECONDS * SAMPLE_RATE :])
         verdicts = self._detector.chunks if self._detector else []  # none if it failed
-        return (
+        language = last.language or "en"
+        left_open = opening(text, language, self._question)
+        total = (
             odds.ending_odds(text, last.ending)
             + odds.trailing_off_odds(speech)
-            + OPENING_ODDS[opening(text, last.language or "en", self._question)]
+            + OPENING_ODDS[left_open]
             + sum(odds.detector_odds(verdict.probability) for verdict in verdicts)
         )
+        # A bare "yes" to a question is whole, though one word gives the other cues little to go on.
+        remark = sort_remark(text, language)
+        says_yes = "?" in self._question and remark.agrees and not remark.words
+        return max(total, LIKELY) if says_yes and left_open is Opening.NONE else total
 
 
 def _eagerness(detection: TurnDetection) -> tuple[int, float]:

@@ -6,11 +6,13 @@ from dataclasses import replace
 
 from omni_ray.api.realtime.input.buffer import InputAudioBuffer
 from omni_ray.api.realtime.input.overlap_verdict import (
+    ECHO_SHARE,
     FEW_WORDS,
     Heard,
     PlayingAnswer,
     Verdict,
     judge,
+    share_repeated,
 )
 from omni_ray.api.realtime.input.pause import Wait
 from omni_ray.api.realtime.input.turns import milliseconds, samples
@@ -77,7 +79,12 @@ class Overlap:
     def review(self, transcript: str) -> None:
         """Settle a barge-in that is still in doubt at a pause, by the turn's own transcript."""
         remark = sort_remark(transcript, self._language)
-        if self.verdict == "likely":
+        if (
+            self._state.cleaner.echo_found
+            and share_repeated(transcript, self._answer) >= ECHO_SHARE
+        ):
+            self.verdict = "no"
+        elif self.verdict == "likely":
             is_reply = remark.agrees and self._answer.invites_reply
             self.verdict = "yes" if remark.words or remark.commands or is_reply else "no"
         elif remark.commands and len(remark.words) <= FEW_WORDS:  # more may be an echo

@@ -63,7 +63,7 @@ def judge(heard: Heard, answer: PlayingAnswer, line_echoes: bool) -> Verdict:
         least = ONE_WORD_LOGPROB if count == 1 and not answer.invites_reply else LEAST_LOGPROB
         return "yes" if count > FEW_WORDS else "likely" if heard.logprob > least else "no"
     if count > FEW_WORDS and heard.voiced_ms >= SURE_MS:
-        return "yes" if _share_repeated(heard, answer) < DOUBTFUL_SHARE else "likely"
+        return "yes" if share_repeated(heard.text, answer) < DOUBTFUL_SHARE else "likely"
     goes_on = heard.voiced_ms >= ONE_WORD_MS or heard.ongoing_ms >= OVERDUE_MS
     return "likely" if count > 1 or goes_on else "no"
 
@@ -77,10 +77,11 @@ def _is_echo(heard: Heard, remark: Remark, answer: PlayingAnswer, line_echoes: b
     stands_alone = heard.finished and (len(words) == 1 or answer.invites_reply)
     if not line_echoes and (stands_alone or (remark.commands and len(words) <= 2)):
         return False
-    return _share_repeated(heard, answer) >= ECHO_SHARE
+    return share_repeated(heard.text, answer) >= ECHO_SHARE
 
 
-def _share_repeated(heard: Heard, answer: PlayingAnswer) -> float:
-    words, said = words_of(heard.text), words_of(answer.recent_text)
+def share_repeated(text: str, answer: PlayingAnswer) -> float:
+    """The share of a transcript's words that the answer has just said, in that order."""
+    words, said = words_of(text), words_of(answer.recent_text)
     blocks = SequenceMatcher(None, words, said, autojunk=False).get_matching_blocks()
     return sum(block.size for block in blocks) / max(len(words), 1)
