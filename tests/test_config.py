@@ -80,7 +80,8 @@ def test_the_shipped_config_is_found_by_name_and_stays_on_loopback():
     config = read_config(find_config("omni"), {"port": 0})
     assert config["http_options"] == {"host": "127.0.0.1", "port": 0}
     tts = {"model": TTS, "voices": list(VOICES)}
-    assert config["applications"][0]["args"] == {"asr": ASR, "llm": LLM, "tts": tts}
+    args = {"asr": ASR, "llm": LLM, "tts": tts, "idle_prompt": "Are you still there?"}
+    assert config["applications"][0]["args"] == args
     with pytest.raises(ConfigError, match="these configs ship: cosyvoice3, gpu-cascade, "):
         find_config("missing.yaml")
 
