@@ -133,5 +133,4 @@ class AudioInputStream:
         history.announce(item, "added", "done")
         self._manual_id = new_id("item")
         self._captions.on_commit(item)
-        self.transcripts.add(item)
         self._listener.on_commit(turn, create_response)

@@ -53,7 +53,7 @@ class InputAudioBuffer:
         self._keep(self._resampler.flush())
 
     def until(self, position: int) -> bytes:
-        return bytes(self._pcm[: 2 * (position - self.start)])
+        return self.between(self.start, position)
 
     def between(self, start: int, end: int) -> bytes:
         return bytes(self._pcm[2 * max(start - self.start, 0) : 2 * (end - self.start)])

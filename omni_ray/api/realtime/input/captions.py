@@ -79,10 +79,10 @@ class Captioner:
             self._start_if_due(turn, draft, now)
 
     def on_commit(self, item: Item) -> None:
-        """Hand the turn over, so that its transcript's deltas go on from the captions."""
+        """Queue the turn's transcript, whose deltas go on from the captions."""
         turn, self._turn = self._turn, None
         log = turn.log if turn and turn.item_id == item.id else CaptionLog()
-        self._transcripts.expect_turn(item, log)
+        self._transcripts.add_turn(item, log)
 
     @property
     def _is_wanted(self) -> bool:

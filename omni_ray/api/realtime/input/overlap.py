@@ -104,7 +104,7 @@ class Overlap:
         elif self.verdict == "no":  # the speech has outlasted the answer
             self._answer = replace(self._answer, invites_reply=True)
         self.start = max(self.start, end - samples(WINDOW_MS))
-        clip = self._buffer.between(max(self.start, self._buffer.start), end)
+        clip = self._buffer.between(self.start, end)
         lexicon = LEXICONS.get(self._language)
         options = TranscribeOptions(
             language=self._language, prompt=lexicon.example if lexicon else ""

@@ -30,7 +30,6 @@ class TranscriptQueue:
     def __init__(self, state: SessionState) -> None:
         self._state = state
         self._queue: deque[_Entry] = deque()
-        self._next_turn: tuple[Item, CaptionLog] | None = None
 
     def __len__(self) -> int:
         return len(self._queue)
@@ -51,18 +50,16 @@ class TranscriptQueue:
     def full(self) -> bool:
         return len(self._queue) > MAX_CONCURRENT
 
-    def expect_turn(self, item: Item, captions: CaptionLog) -> None:
-        """Note that the item which is about to be added is a turn, and has sent these captions."""
-        self._next_turn = item, captions
-
     def add(self, item: Item) -> None:
-        turn, self._next_turn = self._next_turn, None
-        parts = [part for part in item.audio_parts if part.transcription]
-        if turn and turn[0] is item:
-            self._queue.append(_Entry(item, parts[0], is_turn=True, captions=turn[1]))
-            self._state.speech_context.add_audio(parts[0].clip, self._state.clock())
-        else:
-            self._queue += [_Entry(item, part, is_turn=False) for part in parts]
+        """Take an item from the client."""
+        parts = (part for part in item.audio_parts if part.transcription)
+        self._queue += [_Entry(item, part, is_turn=False) for part in parts]
+
+    def add_turn(self, item: Item, captions: CaptionLog) -> None:
+        """Take a committed turn, which has sent these captions."""
+        (part,) = item.audio_parts
+        self._queue.append(_Entry(item, part, is_turn=True, captions=captions))
+        self._state.speech_context.add_audio(part.clip, self._state.clock())
 
     def remove(self, item: Item) -> None:
         self._queue = deque(entry for entry in self._queue if entry.item is not item)
