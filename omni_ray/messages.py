@@ -76,6 +76,7 @@ class TranscribeOptions(Message):
     temperature: float = 0.0
     translate: bool = False
     words: bool = False  # whether to time each word
+    logprobs: bool = False  # whether to report each token's
 
 
 class SamplingOptions(Message):
@@ -214,6 +215,13 @@ class WordTime(Message):
     tokens: Sequence[int] = ()
 
 
+class TokenLogprob(Message):
+    """A token and its log probability, before temperature, penalties and constraints."""
+
+    token: bytes  # its text in UTF-8, which may be part of a character
+    logprob: float
+
+
 class TextEnding(Message):
     """The probabilities of what might follow a transcript's last word. They hold its prosody."""
 
@@ -234,6 +242,8 @@ class TranscriptChunk(Chunk):
     no_speech: float = 0.0  # a probability
     language_probability: float | None = None  # if the language was detected in this window
     ending: TextEnding | None = None  # from a model that gives it
+    logprobs: Sequence[TokenLogprob] | None = None  # one for each of `tokens`, when asked for
+    speaker: str | None = None  # who says all of it; the gateway fills it in, when asked
 
 
 class TurnEndChunk(Chunk):
@@ -245,13 +255,6 @@ class TurnEndChunk(Chunk):
 class ToolInvocation(Message):
     name: str
     arguments: str = "{}"  # JSON
-
-
-class TokenLogprob(Message):
-    """A token and its log probability, before temperature, penalties and constraints."""
-
-    token: bytes  # its text in UTF-8, which may be part of a character
-    logprob: float
 
 
 class SampledLogprob(TokenLogprob):
