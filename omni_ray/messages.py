@@ -77,6 +77,7 @@ class TranscribeOptions(Message):
     translate: bool = False
     words: bool = False  # whether to time each word
     logprobs: bool = False  # whether to report each token's
+    languages: Sequence[str] = ()  # if any, the codes that detection chooses among
 
 
 class SamplingOptions(Message):

@@ -1,11 +1,12 @@
 """A transcript as timed units, whether or not its model times words."""
 
 from bisect import bisect_left
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
+from dataclasses import replace
 from itertools import accumulate
 from typing import NamedTuple
 
-from omni_ray.messages import TranscriptChunk
+from omni_ray.messages import TranscriptChunk, WordTime
 from omni_ray.text.marks import WORD
 from omni_ray.text.overlap import units
 
@@ -20,22 +21,23 @@ class TimedUnit(NamedTuple):
 
 def timed_units(windows: Sequence[TranscriptChunk], offset: float = 0) -> list[TimedUnit]:
     """The units of the windows' text. The recording began at `offset` seconds."""
-    words = [word for window in windows for word in _words(window)]
-    word_ends, position, found = list(accumulate(len(word.text) for word in words)), 0, []
-    for unit in units("".join(word.text for word in words).rstrip()):
+    words = [word for window in windows for word in with_word_times(window).words or ()]
+    word_ends, position, found = list(accumulate(len(word.word) for word in words)), 0, []
+    for unit in units("".join(word.word for word in words).rstrip()):
         position += len(unit)
         word = words[bisect_left(word_ends, position)]
         found.append(TimedUnit(unit, offset + word.start, offset + word.end))
     return found
 
 
-def _words(window: TranscriptChunk) -> Iterator[TimedUnit]:
+def with_word_times(window: TranscriptChunk) -> TranscriptChunk:
+    """The window with `words`. If its model gave none, the speech is taken to be evenly paced."""
     if window.words:
-        yield from (TimedUnit(word.word, word.start, word.end) for word in window.words)
-        return
-    # Without word times, take the speech to be evenly paced.
-    text, start = window.text.rstrip(), 0
-    for word in WORD.finditer(text):
-        pace, end = (window.end - window.start) / len(text), word.end()
-        yield TimedUnit(text[start:end], window.start + start * pace, window.start + end * pace)
-        start = end
+        return window
+    text, words, first = window.text.rstrip(), [], 0
+    for found in WORD.finditer(text):
+        pace, last = (window.end - window.start) / len(text), found.end()
+        start, end = window.start + first * pace, window.start + last * pace
+        words.append(WordTime(word=text[first:last], start=start, end=end))
+        first = last
+    return replace(window, words=words)
