@@ -8,6 +8,7 @@ from typing import ClassVar
 from omni_ray.checkpoint import Checkpoint
 from omni_ray.config import ModelConfig, Role
 from omni_ray.runtime.memory import MemoryNeeds
+from omni_ray.speakers.weights import SpeakerWeights
 from omni_ray.stages import ModelSpec, Runtime, Stage, StageName
 from omni_ray.watermark import Watermark
 
@@ -19,6 +20,7 @@ class Model(ABC):
     title: ClassVar[str]  # completes "this checkpoint is ..."
     cpu_stages: ClassVar[tuple[StageName, ...]] = ()  # which cannot use a GPU
     watermark: Watermark | None = None  # for its vocoder's audio
+    speaker_weights: SpeakerWeights | None = None  # for a speaker encoder beside its own
 
     def __init__(self, checkpoint: Checkpoint, config: ModelConfig, where: str) -> None:
         self.checkpoint = checkpoint
@@ -27,6 +29,10 @@ class Model(ABC):
         version = hashlib.sha256(repr((config.model, config.revision)).encode()).hexdigest()[:8]
         name = config.name or spec.name
         self.spec = replace(spec, name=name, aliases=config.aliases, version=version)
+
+    def add_speaker_encoder(self, weights: SpeakerWeights) -> None:
+        self.speaker_weights = weights
+        self.spec = replace(self.spec, speaker_encoder=weights.id)
 
     @staticmethod
     @abstractmethod

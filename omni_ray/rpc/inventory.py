@@ -18,7 +18,9 @@ class Inventory:
 
     @classmethod
     def of(cls, specs: Sequence[ModelSpec], generation: float = 0) -> "Inventory":
-        return cls({spec.id: [] if spec.cloning else [*spec.voices] for spec in specs}, generation)
+        voices = {spec.id: [] if spec.cloning else [*spec.voices] for spec in specs}
+        voices |= {spec.speaker_encoder: [] for spec in specs if spec.speaker_encoder}
+        return cls(voices, generation)
 
     def lacks(self, request: Payload) -> str | None:
         """The model or voice that a call needs and this replica does not have, in words."""
