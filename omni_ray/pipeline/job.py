@@ -38,3 +38,4 @@ class Voice:
     sample: Sample | None = None  # for a model that clones
     instructions: str = ""
     model: str = ""  # the name of the model that has it; if empty, the pipeline's own choice
+    normalise: bool = True  # whether to spell out numbers, dates, units and the like
