@@ -1,6 +1,8 @@
 """Cuts a recording at its pauses into windows that a model can take. Silence is left out."""
 
 from collections.abc import Generator
+from dataclasses import dataclass
+from itertools import pairwise
 
 import numpy as np
 
@@ -14,10 +16,26 @@ MAYBE, SURELY = 0.2, 0.5
 # In VAD frames of 32 ms.
 MARGIN, LONG_PAUSE, PHRASE_PAUSE, SHORTEST_SPEECH = 25, 94, 6, 3
 FAR_QUIETER, MOST_GAIN = 2.5, 100
+HIGHEST_THRESHOLD = 0.9  # clear speech passes it
+FRAME_SECONDS = vad.FRAME / vad.SAMPLE_RATE
 FrameSpan = tuple[int, int]
 
 
-def windows(recording: Recording, seconds: float) -> Generator[list[AudioInput], None, None]:
+@dataclass(frozen=True)
+class Chunking:
+    """Where a recording is cut, as in OpenAI's `server_vad`."""
+
+    threshold: float = SURELY  # a window has some speech above this probability
+    prefix_padding_seconds: float = MARGIN * FRAME_SECONDS  # of audio before its speech
+    silence_seconds: float = LONG_PAUSE * FRAME_SECONDS  # a pause this long ends it
+
+
+DEFAULT_CHUNKING = Chunking()
+
+
+def windows(
+    recording: Recording, seconds: float, chunking: Chunking = DEFAULT_CHUNKING
+) -> Generator[list[AudioInput], None, None]:
     """Each step scans `seconds` of audio, and yields its windows at the recording's own rate."""
     rate = recording.sample_rate
     size, position, final = int(seconds * rate), 0, not recording.samples
@@ -26,7 +44,7 @@ def windows(recording: Recording, seconds: float) -> Generator[list[AudioInput],
         final = position + size >= recording.samples
         audio = recording.read(position, size if final else whole_frames)
         speech = vad.speech_probabilities(audio, rate)
-        spans, done = plan(speech, final)
+        spans, done = plan(speech, final, chunking)
         found = []
         for start, end in spans:
             first, last = vad.samples_in(start, rate), vad.samples_in(end, rate)
@@ -37,23 +55,45 @@ def windows(recording: Recording, seconds: float) -> Generator[list[AudioInput],
         position += vad.samples_in(done, rate)
 
 
-def plan(speech: Array, final: bool) -> tuple[list[FrameSpan], int]:
+def plan(
+    speech: Array, final: bool, chunking: Chunking = DEFAULT_CHUNKING
+) -> tuple[list[FrameSpan], int]:
     """From speech probabilities: the spans to transcribe, and the frame to scan on from."""
     done = frames = len(speech)
-    groups = _joined(_runs(speech > MAYBE), LONG_PAUSE)
+    # The limits keep every word whole, and each step of the scan moving.
+    surely = min(chunking.threshold, HIGHEST_THRESHOLD)
+    pause = max(_frames(chunking.silence_seconds, frames + 1), PHRASE_PAUSE)
+    most_prefix = frames if final else max(frames // 4, MARGIN)
+    prefix = max(_frames(chunking.prefix_padding_seconds, most_prefix), SHORTEST_SPEECH)
+
+    def opening(previous_end: int, start: int) -> int:
+        """Where a span begins. It shares a short pause with the speech before it."""
+        return max(start - prefix, min(previous_end + MARGIN, (previous_end + start) // 2), 0)
+
+    groups = _joined(_runs(speech > min(MAYBE, surely)), pause)
     if not final:
-        start, end = groups[-1] if groups else (0, -LONG_PAUSE)
-        if frames - end >= LONG_PAUSE:
-            done = frames - MARGIN  # a word may be just beginning
+        start, end = groups[-1] if groups else (0, -frames - 1)
+        if frames - end >= pause:
+            done = opening(end, frames)  # a word may be just beginning
         elif start > frames // 3:
-            done = groups.pop()[0] - MARGIN
+            groups.pop()
+            done = opening(groups[-1][1] if groups else -frames, start)
         else:
             done = _best_pause(speech)
-    return [
-        (max(start - MARGIN, 0), min(end + MARGIN, done))
+    kept = [
+        (start, end)
         for start, end in groups
-        if np.count_nonzero(speech[start : min(end, done)] > SURELY) >= SHORTEST_SPEECH
+        if np.count_nonzero(speech[start : min(end, done)] > surely) >= SHORTEST_SPEECH
+    ]
+    firsts = [opening(end, start) for (_, end), (start, _) in pairwise([(0, -frames), *kept])]
+    return [
+        (first, min(end + MARGIN, following))
+        for (first, following), (_, end) in zip(pairwise([*firsts, done]), kept, strict=True)
     ], done
+
+
+def _frames(seconds: float, most: int) -> int:
+    return round(min(seconds / FRAME_SECONDS, most))
 
 
 def _normalise_loudness(audio: Array, speech: Array, rate: int) -> Array:

@@ -8,7 +8,7 @@ from contextlib import aclosing, closing
 from omni_ray.media.recording import Recording
 from omni_ray.media.resample import resampled
 from omni_ray.media.vad import levelled
-from omni_ray.media.windows import windows
+from omni_ray.media.windows import DEFAULT_CHUNKING, Chunking, windows
 from omni_ray.messages import AudioInput, Stream, TranscribeOptions, TranscriptChunk
 from omni_ray.payload import Array
 from omni_ray.pipeline.job import Job
@@ -18,10 +18,14 @@ from omni_ray.stages import AudioInputSpec
 
 
 async def windows_of(
-    recording: Recording, audio_input: AudioInputSpec, pool: Executor
+    recording: Recording,
+    audio_input: AudioInputSpec,
+    pool: Executor,
+    chunking: Chunking = DEFAULT_CHUNKING,
 ) -> Stream[AudioInput]:
     """The recording's speech, in windows that the model takes. The VAD runs in `pool`."""
-    async with aclosing(off_loop(windows(recording, audio_input.window_seconds), pool)) as steps:
+    scan = windows(recording, audio_input.window_seconds, chunking)
+    async with aclosing(off_loop(scan, pool)) as steps:
         async for step in steps:
             for window in step:
                 yield window

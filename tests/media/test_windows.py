@@ -6,11 +6,13 @@ from dataclasses import replace
 import numpy as np
 import pytest
 import soxr
+from hypothesis import given
+from hypothesis import strategies as st
 
 from omni_ray.cli import reference_models
 from omni_ray.media import vad
 from omni_ray.media.recording import Recording
-from omni_ray.media.windows import windows
+from omni_ray.media.windows import Chunking, plan, windows
 from omni_ray.stages import AudioInputSpec
 from tests.scripted import SPEC, Stages, encoder
 from tests.support import SENTENCES, serving, sound_file
@@ -79,3 +81,33 @@ def test_the_transcription_route_sends_a_model_its_own_rate(speech, rate):
     expected = [len(window.audio) / 16_000 for window in windows_at(speech, 16_000)]
     assert rates == {rate}
     assert [int(length) / rate for length in lengths] == pytest.approx(expected, abs=0.2)
+
+
+@given(
+    st.lists(st.tuples(st.integers(8, 400), st.integers(1, 300)), max_size=12),
+    st.builds(
+        Chunking,
+        st.sampled_from([0, 0.01, 0.5, 1]),
+        st.sampled_from([0, 0.3, 0.8, 5, 1e9]),
+        st.sampled_from([0, 0.2, 0.5, 3, 1e9]),
+    ),
+)
+def test_any_chunking_takes_each_frame_of_speech_once(phrases, chunking):
+    speech = np.array([p for talk, pause in phrases for p in [0.99] * talk + [0.005] * pause])
+    taken, position, final = np.zeros(len(speech), int), 0, False
+    while not final:
+        final = position + 937 >= len(speech)
+        spans, done = plan(speech[position : position + 937], final, chunking)
+        for start, end in spans:
+            assert 0 <= start < end <= done
+            taken[position + start : position + end] += 1
+        assert final or done > 50
+        position += done
+    assert taken.max(initial=0) <= 1
+    assert taken[speech > 0.5].all()
+
+
+def test_chunking_sets_the_pause_that_ends_a_window_and_the_audio_before_one():
+    speech = np.repeat([0, 1, 0, 1, 0, 0.6, 0], [100, 50, 60, 50, 100, 50, 100])
+    assert plan(speech, True)[0] == [(75, 285), (335, 435)]
+    assert plan(speech, True, Chunking(0.7, 0.32, 0.5))[0] == [(90, 175), (200, 285)]

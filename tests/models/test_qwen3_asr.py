@@ -155,3 +155,20 @@ def test_qwen3_asr_sizes_come_from_its_config(tiny_asr, tmp_path):
         ConfigError, match=r"fc1.weight is \[64, 32\], and its config says \[8, 32\]"
     ):
         loaded(folder)
+
+
+async def test_qwen3_asr_gives_each_tokens_log_probability(tiny_asr):
+    pipeline = loaded(tiny_asr.folders["makers"], engine="torch")
+    chunk = await transcribe(pipeline, sound(16_000), language="en", logprobs=True)
+    assert len(chunk.logprobs) == len(chunk.tokens)
+    assert all(each.logprob < 0 for each in chunk.logprobs)
+    spelt = b"".join(each.token for each in chunk.logprobs)
+    assert spelt.decode(errors="replace").strip() == chunk.text.strip()
+
+
+def test_a_headers_tokens_have_no_bytes_of_the_text(thinker):
+    tokens = [*thinker._plain("language French"), thinker._ids["<asr_text>"]]
+    said = thinker._plain("Déjà vu\n")
+    found = thinker._speller.logprobs(" Déjà vu", tokens + said, [-1.0] * len(tokens + said))
+    assert not any(each.token for each in found[: len(tokens)])
+    assert b"".join(each.token for each in found).decode() == " Déjà vu"

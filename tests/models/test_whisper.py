@@ -85,3 +85,12 @@ def test_a_missing_tensor_is_fatal(tmp_path, half):
     save_file(tensors, tmp_path / "model.safetensors")
     with pytest.raises(ConfigError, match=f"lacks the tensor {name}"):
         load_pipeline(Args(asr=str(tmp_path)))
+
+
+async def test_each_token_has_its_bytes_and_its_log_probability(pipeline, clips):
+    for language in ("en", "ja"):  # a Japanese character may take several tokens
+        (chunk,) = await transcribe(pipeline, clips[:1], language=language, logprobs=True)
+        assert len(chunk.logprobs) == len(chunk.tokens) > 0
+        assert b"".join(each.token for each in chunk.logprobs).decode() == chunk.text
+        mean = sum(each.logprob for each in chunk.logprobs) / len(chunk.tokens)
+        assert mean == pytest.approx(chunk.logprob, abs=0.2)

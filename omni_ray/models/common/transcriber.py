@@ -1,16 +1,21 @@
 """Transcription by a language model that reads audio embeddings: one prompt for each window."""
 
+import asyncio
 import math
 from abc import ABC, abstractmethod
 from collections.abc import AsyncIterator, Sequence
 from contextlib import aclosing
 from functools import partial
 
+from tokenizers import Tokenizer
+
 from omni_ray.engines.base import Engine
+from omni_ray.engines.logprobs import LogprobRecorder
 from omni_ray.engines.prompt import Prompt
 from omni_ray.engines.sampling import Sampling, rng_at
 from omni_ray.errors import ContextTooLong
 from omni_ray.messages import Embeddings, EncodedMedia, Stream, TranscribeOptions, TranscriptChunk
+from omni_ray.models.common.token_logprobs import TokenSpeller
 from omni_ray.payload import Array
 from omni_ray.runtime.streams import in_order, numbered
 from omni_ray.stages import Call, Thinker
@@ -25,9 +30,13 @@ WINDOWS_AT_ONCE = 8
 class Transcriber(Thinker, ABC):
     """A thinker for `transcribe`. A family gives the prompt, and parses the output."""
 
-    def __init__(self, engine: Engine, stop_tokens: frozenset[int]) -> None:
+    def __init__(
+        self, engine: Engine, stop_tokens: frozenset[int], tokenizer: Tokenizer | None = None
+    ) -> None:
+        """Without its `tokenizer`, it reports no log probabilities."""
         self._engine = engine
         self._stop_tokens = stop_tokens
+        self._speller = TokenSpeller(tokenizer, min(stop_tokens)) if tokenizer else None
 
     @abstractmethod
     async def prompt(self, request: TranscribeOptions, audio: Array) -> Prompt: ...
@@ -59,6 +68,7 @@ class Transcriber(Thinker, ABC):
             seed=int(rng_at(seed, "window", number).integers(2**63)),
             temperature=options.temperature,
             stop_tokens=self._stop_tokens,
+            logprobs=LogprobRecorder(top=0) if options.logprobs else None,
         )
         async with aclosing(self._engine.generate(prompt, sampling)) as steps:
             tokens = [token async for step in steps for token in step]
@@ -67,6 +77,10 @@ class Transcriber(Thinker, ABC):
         text, language = self.read(tokens)
         if (text := text.strip()) and not starts_unspaced(text):
             text = f" {text}"
+        logprobs = None
+        if sampling.logprobs and self._speller:
+            scores = [sampling.logprobs.scores[n].logprob for n in range(len(tokens))]
+            logprobs = await asyncio.to_thread(self._speller.logprobs, text, tokens, scores)
         return TranscriptChunk(
             offset=number,
             consumed=number + 1,
@@ -75,4 +89,5 @@ class Transcriber(Thinker, ABC):
             language=options.language or language,
             start=window.start,
             end=window.start + window.seconds,
+            logprobs=logprobs,
         )

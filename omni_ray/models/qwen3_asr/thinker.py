@@ -52,7 +52,7 @@ class AsrThinker(Transcriber):
             vllm_args=VLLM_ARGS,
         )
         ends = frozenset({self._ids["<|endoftext|>"], self._ids["<|im_end|>"]})
-        super().__init__(load_engine(decoder, options, runtime), ends)
+        super().__init__(load_engine(decoder, options, runtime), ends, self._tokenizer)
 
     async def prompt(self, request: TranscribeOptions, audio: Array) -> Prompt:
         ids, plain = self._ids, self._plain

@@ -64,10 +64,14 @@ class DecodePass(Prompt):
     language_probability: float | None = None  # if it was detected
     no_speech: float = 0.0
     generated: list[int] = field(default_factory=list)
-    logprob: float = 0.0  # summed over `generated`
+    logprobs: list[float] = field(default_factory=list)  # one for each of `generated`
     attention: list[Array] = field(default_factory=list)  # `[heads, frames]` for each token
     endings: list[Floats] = field(default_factory=list)  # each step's logprobs of `vocab.endings`
     _last_logits: Array = field(init=False)
+
+    @property
+    def logprob(self) -> float:
+        return sum(self.logprobs)
 
     def detect_language(self, logits: Array) -> None:
         """`logits` are those of `vocab.languages`, in its order, after the start token."""
@@ -81,7 +85,7 @@ class DecodePass(Prompt):
             logits = self._last_logits
             logprob, *endings = (logits[[token, *self.vocab.endings]] - logsumexp(logits)).tolist()
         self.generated.append(token)
-        self.logprob += logprob
+        self.logprobs.append(logprob)
         self.endings.append(endings)
 
     def ending(self) -> TextEnding | None:

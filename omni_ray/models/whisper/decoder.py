@@ -1,5 +1,6 @@
 """Decodes an encoded window into tokens, with a second pass if the first skips speech or loops."""
 
+from collections.abc import Sequence
 from contextlib import aclosing
 from dataclasses import dataclass, replace
 
@@ -36,6 +37,7 @@ class Hypothesis:
     overruns: bool  # it had not ended when the audio did
     language_probability: float | None = None  # if it was detected
     ending: TextEnding | None = None
+    logprobs: Sequence[float] = ()  # from the first of `tokens` on
 
 
 class WindowDecoder:
@@ -98,6 +100,7 @@ class WindowDecoder:
             overruns=generated[-1] != end or last_time > request.seconds + 3,
             language_probability=state.language_probability,
             ending=state.ending(),
+            logprobs=[state.logprobs[n] for n in text_steps],
         )
 
     def _new_pass(self, request: WindowRequest) -> DecodePass:

@@ -6,6 +6,7 @@ from contextlib import aclosing
 
 from omni_ray.checkpoint import Checkpoint
 from omni_ray.messages import EncodedMedia, Stream, TranscribeOptions, TranscriptChunk
+from omni_ray.models.common.token_logprobs import TokenSpeller
 from omni_ray.models.whisper import WhisperOptions
 from omni_ray.models.whisper.decode_pass import WindowRequest
 from omni_ray.models.whisper.decoder import Hypothesis, WindowDecoder
@@ -27,6 +28,7 @@ class WhisperThinker(Thinker):
         runtime: Runtime,
     ) -> None:
         self._vocabulary = Vocabulary(checkpoint, audio_input.languages)
+        self._speller = TokenSpeller(self._vocabulary.tokenizer, self._vocabulary.end)
         self._decoder = WindowDecoder(checkpoint, self._vocabulary, options, runtime)
         self._at_once = max(4, options.max_batch_on(runtime) // 2)  # of one request's windows
 
@@ -50,8 +52,8 @@ class WhisperThinker(Thinker):
                 if not language:
                     hypothesis = await decode(*item)
                     language = hypothesis.language if hypothesis.tokens else None
-                    return await self._chunk(*item, hypothesis, language)
-            return await self._chunk(*item, await decode(*item), language)
+                    return await self._chunk(*item, hypothesis, language, options)
+            return await self._chunk(*item, await decode(*item), language, options)
 
         items = numbered(windows, call.consumed)
         async with aclosing(in_order(items, transcribe_window, self._at_once)) as chunks:
@@ -62,17 +64,26 @@ class WhisperThinker(Thinker):
         self._decoder.engine.check_health()
 
     async def _chunk(
-        self, number: int, window: EncodedMedia, hypothesis: Hypothesis, language: str | None
+        self,
+        number: int,
+        window: EncodedMedia,
+        hypothesis: Hypothesis,
+        language: str | None,
+        options: TranscribeOptions,
     ) -> TranscriptChunk:
         tokenizer, tokens, words = self._vocabulary.tokenizer, hypothesis.tokens, None
         if hypothesis.attention:
             words = await asyncio.to_thread(
                 timed_words, tokenizer, tokens, hypothesis.attention, window.seconds, window.start
             )
+        text, logprobs = tokenizer.decode(tokens), None
+        if options.logprobs:
+            scores = hypothesis.logprobs[: len(tokens)]
+            logprobs = await asyncio.to_thread(self._speller.logprobs, text, tokens, scores)
         return TranscriptChunk(
             offset=number,
             consumed=number + 1,
-            text=tokenizer.decode(tokens),
+            text=text,
             tokens=tokens,
             language=language,
             start=window.start,
@@ -82,4 +93,5 @@ class WhisperThinker(Thinker):
             words=words,
             language_probability=hypothesis.language_probability if language else None,
             ending=hypothesis.ending,
+            logprobs=logprobs,
         )
