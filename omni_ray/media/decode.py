@@ -1,148 +1,135 @@
 """Decodes any common audio or video file to mono samples. The format is found from its bytes."""
 
-from collections.abc import Generator, Iterator
-from contextlib import contextmanager
-from itertools import groupby
-from typing import IO, Any
+from collections.abc import Generator, Sequence
+from contextlib import ExitStack, closing
+from typing import IO
 
-import av
 import numpy as np
-from av.container import InputContainer
 
-from omni_ray.errors import InvalidRequest, TooLarge
+from omni_ray.errors import InvalidRequest
+from omni_ray.media.channel_groups import channel_groups
+from omni_ray.media.container import BLOCK, check_length, opened, read_blocks  # noqa
 from omni_ray.media.mixer import Mixer
 from omni_ray.media.recording import Recording
 from omni_ray.media.resample import Resampler
+from omni_ray.media.separation import Sound, distinct, scan
+from omni_ray.media.tracks import Track, tracks_of
 from omni_ray.payload import Array
 
-# No playlists, concat lists or image sequences: those name other files to open.
-CONTAINERS = (
-    "aac,ac3,aiff,amr,ape,asf,au,avi,caf,eac3,flac,flv,loas,matroska,mov,mp3,mpeg,mpegts,"
-    "nistsphere,ogg,tta,voc,w64,wav,wv"
-)
-OPEN_OPTIONS = {"format_whitelist": CONTAINERS, "protocol_whitelist": "none"}
-RATES = range(2_000, 768_001)
-BLOCK = 2**18  # values decoded in one step
-PACKETS_A_STEP = 2_000
-DAMAGE_TOLERATED = 0.1
-GAPS = 0.25, 3600  # seconds; less is jitter, and more is a clock that was reset
+MOST_CHANNELS = 8
 
 
 def decode(file: IO[bytes], into: Recording, max_seconds: float) -> Generator[None, None, None]:
-    """Decode into a recording, at its rate. Yields between short steps, to share a thread."""
-    too_long = TooLarge(f"the audio is longer than the limit of {max_seconds:g} seconds")
-    # Adding up packet lengths is far quicker than decoding, but they can lie.
-    with opened(file) as container:
-        declared_seconds = 0.0
-        for number, packet in enumerate(_packets(container), 1):
-            if packet.duration and packet.time_base:
-                declared_seconds += packet.duration * float(packet.time_base)
-            if declared_seconds > 1.01 * max_seconds + 1:
-                raise too_long
-            if number % PACKETS_A_STEP == 0:
-                yield
-    resampler, mixer, seconds = Resampler(into.sample_rate), Mixer(), 0.0
-    with opened(file) as container:
-        for block, rate in _blocks(_frames(container), (container.start_time or 0) / av.time_base):
-            seconds += block.shape[1] / rate
-            if seconds > max_seconds + 1e-6:
-                raise too_long
-            into.append(resampler.feed(mixer.mono(block, rate), rate))
-            yield
-    into.append(resampler.flush())
-    if not seconds:
-        raise InvalidRequest("the file holds no audio")
+    """Decode into a recording, at its rate. Yields between short steps, to share a thread.
 
-
-class _NamelessFile:
-    """Hides a file's name: FFmpeg would take a hint from it, and resolve other names by it."""
-
-    def __init__(self, file: IO[bytes]) -> None:
-        self.read, self.tell, self._file = file.read, file.tell, file
-
-    def seek(self, offset: int, whence: int = 0) -> int:
-        try:
-            return self._file.seek(offset, whence)
-        except (OSError, ValueError, OverflowError):  # a damaged header points anywhere
-            return -1
-
-
-@contextmanager
-def opened(file: IO[bytes]) -> Iterator[InputContainer]:
-    """Open a file with FFmpeg, which may read nothing else. Its errors become InvalidRequest."""
-    file.seek(0)
-    data = _NamelessFile(file)
-    try:
-        with av.open(data, "r", container_options=OPEN_OPTIONS, metadata_errors="ignore") as media:
-            yield media
-    except av.FFmpegError:
-        raise InvalidRequest("the file is damaged, or is in no known format") from None
-
-
-def _packets(container: InputContainer) -> Iterator["av.Packet[av.AudioStream]"]:
-    if not container.streams.audio:
-        raise InvalidRequest("the file has no sound track")
-    tracks = [track for track in container.streams.audio if track.codec_context]
-    if not tracks:
-        raise InvalidRequest("the file's audio is in an unknown codec")
-    track = max(tracks, key=lambda track: av.stream.Disposition.default in track.disposition)
-    return container.demux(track)
-
-
-def _frames(container: InputContainer) -> Iterator[av.AudioFrame]:
-    """Like a player, this skips a few bad packets, such as the last of a cut-off file."""
-    packets = damaged = 0
-    for packet in _packets(container):
-        packets += 1
-        try:
-            yield from packet.decode()
-        except av.FFmpegError:
-            damaged += 1
-    if damaged > 1 + DAMAGE_TOLERATED * packets:
-        raise InvalidRequest(f"the file is damaged: {damaged} of {packets} packets do not decode")
-
-
-def _blocks(frames: Iterator[av.AudioFrame], clock: float) -> Iterator[tuple[Array, int]]:
-    """Arrays of `[channels, samples]`. Joined files can change their format midway.
-
-    A late start or a gap in the file's clock becomes silence, so that subtitles stay in step.
+    Channels are mixed, and so are the tracks that have speech of their own.
     """
-    for (rate, channels), run in groupby(frames, lambda f: (f.sample_rate, f.layout.nb_channels)):
-        if rate not in RATES:
-            raise InvalidRequest(f"the sample rate of {rate} Hz is not in {RATES[0]}-{RATES[-1]}")
-        parts, size = list[Array](), 0
-        for frame in run:
-            now = clock if frame.time is None else frame.time
-            if GAPS[0] < now - clock < GAPS[1]:
-                if parts:
-                    yield np.concatenate(parts, axis=1), rate
-                parts, size = [], 0
-                gap = round((now - clock) * rate)
-                for done in range(0, gap, BLOCK):
-                    yield np.zeros((1, min(BLOCK, gap - done)), np.float32), rate
-            clock = now + frame.samples / rate
-            parts.append(_samples(frame, channels))
-            size += parts[-1].size
-            if size >= BLOCK:
-                yield np.concatenate(parts, axis=1), rate
-                parts, size = [], 0
-        if parts:
-            yield np.concatenate(parts, axis=1), rate
+    with closing(_Decoder(file, into.sample_rate, max_seconds)) as decoder:
+        tracks = tracks_of(file)
+        if len(tracks) == 1:
+            yield from decoder.mix(tracks[0], into)
+            return
+        parts = yield from decoder.speech(tracks, most_channels=1)
+        for start in range(0, parts[0].samples, BLOCK):
+            into.append(np.mean([part.read(start, BLOCK) for part in parts], axis=0))
+            yield
 
 
-def _samples(frame: av.AudioFrame, channels: int) -> Array:
-    name = frame.format.name.removesuffix("p")
-    kind = np.dtype({"u8": "u1", "flt": "f4", "dbl": "f8"}.get(name, f"i{frame.format.bytes}"))
-    if frame.format.is_planar and channels >= 8:
-        # PyAV reads past the end of its plane table when that table is full.
-        (frame,) = av.AudioResampler(format=name).resample(frame)
-    planes: Any = frame.planes
-    raw: Array
-    if frame.format.is_planar:
-        raw = np.stack([np.frombuffer(plane, kind, frame.samples) for plane in planes])
-    else:
-        raw = np.frombuffer(planes[0], kind, frame.samples * channels).reshape(-1, channels).T
-    if kind.kind == "f":
-        return raw.copy()
-    scaled: Array = raw / np.float32(2 ** (8 * kind.itemsize - 1))
-    return scaled - 1 if kind.kind == "u" else scaled
+def decode_channels(
+    file: IO[bytes], into: Sequence[Recording], max_seconds: float
+) -> Generator[None, None, None]:
+    """Like `decode`, but channels and tracks that carry different speech are kept apart.
+
+    `into` is `MOST_CHANNELS` empty recordings. The first one or more are filled, to one length.
+    """
+    with closing(_Decoder(file, into[0].sample_rate, max_seconds)) as decoder:
+        parts = yield from decoder.speech(tracks_of(file), MOST_CHANNELS)
+        for recording, part in zip(into, parts, strict=False):
+            recording.swap(part)
+
+
+class _Decoder:
+    """Decodes one file's tracks into recordings, which last until it is closed."""
+
+    def __init__(self, file: IO[bytes], rate: int, max_seconds: float) -> None:
+        self._file, self._rate, self._max_seconds = file, rate, max_seconds
+        self._recordings = ExitStack()
+
+    def speech(
+        self, tracks: Sequence[Track], most_channels: int
+    ) -> Generator[None, None, list[Recording]]:
+        """Recordings of one length, each with different speech. Without any, the first track."""
+        mixes: dict[int, Recording] = {}
+        sounds, errors, main = list[Sound](), list[InvalidRequest](), None
+        for track in tracks:
+            if (main and track.replaces(main)) or len(sounds) == MOST_CHANNELS:
+                continue
+            mix, room = self._new_recording(), min(most_channels, MOST_CHANNELS - len(sounds))
+            try:
+                levels = yield from self.mix(track, mix, room)
+                parts = yield from self._split(track, levels)
+            except InvalidRequest as error:
+                errors.append(InvalidRequest(error.message))  # without its traceback's frames
+                continue
+            if len(tracks) == 1 and not parts:
+                return [mix]
+            mixes[track.index] = mix
+            for part in parts or [mix]:
+                if (sound := (yield from scan(track.index, part))).speaks:
+                    sounds.append(sound)
+                    main = main or track
+        if not sounds and tracks[0].index not in mixes:
+            raise errors.pop(0)
+        found = yield from distinct(sounds, self._new_recording)
+        if not found:
+            return [mixes[(main or tracks[0]).index]]
+        if len(found) == 1 and sum(sound.track == found[0].track for sound in sounds) > 1:
+            return [mixes[found[0].track]]  # its channels have the same speech
+        recordings = [sound.recording for sound in found]
+        yield from _pad(recordings, max(mix.samples for mix in mixes.values()))
+        return recordings
+
+    def mix(
+        self, track: Track, into: Recording, most_channels: int = 1
+    ) -> Generator[None, None, Array]:
+        """Decode a track to mono. Returns its channels' levels, if it has no more than so many."""
+        yield from check_length(self._file, track.index, self._max_seconds)
+        resampler, mixer, levels = Resampler(self._rate), Mixer(), list[Array]()
+        with closing(read_blocks(self._file, track.index, self._max_seconds)) as blocks:
+            for block, rate in blocks:
+                into.append(resampler.feed(mixer.mono(block, rate), rate))
+                if 1 < len(block) <= most_channels and (not levels or len(block) == len(levels[0])):
+                    levels.append(mixer.levels)
+                yield
+        into.append(resampler.flush())
+        return np.concatenate(levels, axis=1) if levels else np.zeros((1, 0), np.float32)
+
+    def close(self) -> None:
+        self._recordings.close()
+
+    def _split(self, track: Track, levels: Array) -> Generator[None, None, list[Recording]]:
+        """Decode a track again, into its groups of channels, if their levels show several."""
+        groups = yield from channel_groups(levels, track.subwoofer)
+        if len(groups) < 2:
+            return []
+        parts = [(group, Mixer(), Resampler(self._rate), self._new_recording()) for group in groups]
+        with closing(read_blocks(self._file, track.index, self._max_seconds)) as blocks:
+            for block, rate in blocks:
+                for group, mixer, resampler, recording in parts:
+                    # A stretch in another layout goes to every group, and is removed as crosstalk.
+                    own = block[group] if len(block) == len(levels) else block
+                    recording.append(resampler.feed(mixer.mono(own, rate), rate))
+                yield
+        for *_, resampler, recording in parts:
+            recording.append(resampler.flush())
+        return [recording for *_, recording in parts]
+
+    def _new_recording(self) -> Recording:
+        return self._recordings.enter_context(closing(Recording(self._rate)))
+
+
+def _pad(recordings: Sequence[Recording], samples: int) -> Generator[None, None, None]:
+    for recording in recordings:
+        while missing := max(samples - recording.samples, 0):
+            recording.append(np.zeros(min(missing, BLOCK), np.float32))
+            yield

@@ -6,15 +6,19 @@ from omni_ray.payload import Array
 
 # A channel's quiet moments as a share of its loud ones.
 STEADY, VARIED = 0.7, 0.4
+FRAMES_A_SECOND = 25
 
 
 class Mixer:
     def __init__(self) -> None:
         self._weights: Array = np.ones(0, np.float32)  # remembers which channels are only noise
+        # Each channel's RMS in each frame of the last block, if that had several channels.
+        self.levels: Array = np.zeros((0, 0), np.float32)
 
     def mono(self, block: Array, rate: int) -> Array:
         """`block` is `[channels, samples]`."""
         block = np.nan_to_num(block, posinf=0, neginf=0).clip(-1e10, 1e10).astype(np.float32)
+        self.levels = np.zeros((len(block), 0), np.float32)
         if len(block) == 1:
             return block.ravel()
         # A channel wired backwards would cancel the others.
@@ -22,7 +26,7 @@ class Mixer:
         energy = (centred**2).sum(axis=1, dtype=np.float64)
         agreement = centred @ centred[energy.argmax()]
         signs = np.where(agreement < -0.5 * np.sqrt(energy * energy.max()), -1, 1)
-        weights = self._weigh(centred, rate // 25) * signs * signs[0]
+        weights = self._weigh(centred, rate // FRAMES_A_SECOND) * signs * signs[0]
         mono: Array = weights.astype(np.float32) @ block / len(block)
         return mono
 
@@ -31,8 +35,8 @@ class Mixer:
         if len(self._weights) != len(block):
             self._weights = np.ones(len(block), np.float32)
         if (frames := block.shape[1] // frame) >= 8:
-            levels = block[:, : frames * frame].reshape(len(block), frames, frame).std(axis=2)
-            quiet, loud = np.percentile(levels, [10, 95], axis=1)
+            self.levels = block[:, : frames * frame].reshape(len(block), frames, frame).std(axis=2)
+            quiet, loud = np.percentile(self.levels, [10, 95], axis=1)
             steady, varied = quiet > STEADY * loud, quiet < VARIED * loud
             self._weights[~steady] = 1
             if varied.any():

@@ -38,6 +38,12 @@ class Recording:
             self._file.seek(4 * start)
             return np.frombuffer(self._file.read(4 * count), np.float32)
 
+    def swap(self, other: "Recording") -> None:
+        """Exchange samples with a recording at the same rate, without copying them."""
+        with self._lock, other._lock:
+            self._file, other._file = other._file, self._file
+            self.samples, other.samples = other.samples, self.samples
+
     def close(self) -> None:
         with self._lock:
             self._file.close()

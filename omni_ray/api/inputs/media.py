@@ -11,7 +11,7 @@ from omni_ray.api.context import RequestContext
 from omni_ray.api.schemas import InlineAudio
 from omni_ray.api.schemas.chat import Url
 from omni_ray.errors import InvalidRequest, TooLarge
-from omni_ray.media.decode import decode
+from omni_ray.media.decode import MOST_CHANNELS, decode, decode_channels
 from omni_ray.media.fetch import fetch
 from omni_ray.media.pictures import read_image, read_video
 from omni_ray.media.recording import Recording, scratch_file
@@ -42,6 +42,18 @@ class MediaLoader:
             await self._run_steps(decode(file, recording, self._seconds_left))
         self._seconds_left -= recording.seconds
         return recording
+
+    async def channels(
+        self, source: MediaSource, param: str, spec: AudioInputSpec
+    ) -> list[Recording]:
+        """One recording, or several of one length if channels or tracks carry different speech."""
+        first, *others = recordings = [Recording(spec.sample_rate) for _ in range(MOST_CHANNELS)]
+        for recording in recordings:
+            self._context.resources.callback(recording.close)
+        async with self._file(source, param) as file:
+            await self._run_steps(decode_channels(file, recordings, self._seconds_left))
+        self._seconds_left -= first.seconds
+        return [first, *(other for other in others if other.samples)]
 
     async def read_bytes(self, source: MediaSource, param: str) -> bytes:
         async with self._file(source, param) as file:
