@@ -52,6 +52,8 @@ def run_speak(args: Namespace) -> None:
 
 def run_transcribe(args: Namespace) -> None:
     fields = {"model": args.model, "language": args.language, "response_format": args.format}
+    if args.diarize:
+        fields["diarize"] = "true"
     print(Client(args.url).transcribe(args.file, args.translate, **fields))
 
 

@@ -126,9 +126,10 @@ def build_parser() -> argparse.ArgumentParser:
     transcribe = add_command("transcribe", parents=[choosing], help="turn audio into text")
     transcribe.add_argument("file", type=Path)
     transcribe.add_argument("--language", default="", help="detected if left out")
-    formats = ["text", "json", "verbose_json", "srt", "vtt"]
+    formats = ["text", "json", "verbose_json", "diarized_json", "srt", "vtt"]
     transcribe.add_argument("--format", default="text", choices=formats)
     transcribe.add_argument("--translate", action="store_true", help="into English")
+    transcribe.add_argument("--diarize", action="store_true", help="say who speaks")
     transcribe.set_defaults(run=commands.run_transcribe)
 
     chat = add_command("chat", parents=[choosing], help="ask a question")

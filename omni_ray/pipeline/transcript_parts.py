@@ -1,10 +1,39 @@
-"""Splits a window's transcript between its words, as where the speaker changes."""
+"""Splits a window's transcript between its words: into sentences, or where the speaker changes."""
 
 from collections.abc import Sequence
 from dataclasses import replace
 from itertools import accumulate, pairwise
 
 from omni_ray.messages import TranscriptChunk
+from omni_ray.text.line_breaks import ends_clause, ends_sentence
+
+PAUSE_SECONDS = 1.0
+LONG_SENTENCE_SECONDS = 10.0
+
+
+def sentences_of(
+    window: TranscriptChunk, pause_seconds: float = PAUSE_SECONDS
+) -> list[TranscriptChunk]:
+    """A window in parts that end with a sentence, at a pause, or at a long sentence's comma.
+
+    A window without word times is one part, and one without text is none.
+    """
+    if not window.text.strip():
+        return []
+    if not (words := window.words):
+        return [window]
+    cuts, start = [], words[0].start
+    for number, (word, following) in enumerate(pairwise(words), 1):
+        ends = (
+            ends_sentence(word.word)
+            or following.start - word.end > pause_seconds
+            or (ends_clause(word.word) and word.end - start > LONG_SENTENCE_SECONDS)
+        )
+        # Each part needs text and time.
+        if ends and any(map(str.isalnum, following.word)) and word.end > start:
+            cuts.append(number)
+            start = following.start
+    return split_before(window, cuts)
 
 
 def split_before(window: TranscriptChunk, cuts: Sequence[int]) -> list[TranscriptChunk]:

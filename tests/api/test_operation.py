@@ -139,7 +139,7 @@ def test_decoding_does_not_hold_up_other_requests(monkeypatch):
         gate.wait()
         yield
 
-    monkeypatch.setattr("omni_ray.api.inputs.media.decode", stuck)
+    monkeypatch.setattr("omni_ray.api.inputs.media.decode_channels", stuck)
     with serving(Stages().pipeline) as server, ThreadPoolExecutor(1) as pool:
         upload = pool.submit(server.hear, b"anything")
         try:

@@ -1,18 +1,19 @@
 """Reads a request's body. Each limit is checked as the bytes arrive."""
 
 import asyncio
+from collections import Counter
 from typing import Any, TypeVar, get_origin
 
 import pydantic_core
 from pydantic import BaseModel, ValidationError
 from python_multipart.exceptions import FormParserError
-from starlette.datastructures import FormData
+from starlette.datastructures import FormData, Headers
 from starlette.formparsers import MultiPartException, MultiPartParser
 from starlette.requests import Request
 
 from omni_ray.api.context import RequestContext
 from omni_ray.api.inputs.json_guard import STRUCTURE_BYTES, JsonGuard
-from omni_ray.api.starlette_compat import in_text_field
+from omni_ray.api.starlette_compat import field_name, in_text_field
 from omni_ray.errors import ClientStalled, InvalidRequest, TooLarge
 from omni_ray.messages import Stream
 
@@ -20,6 +21,8 @@ M = TypeVar("M", bound=BaseModel)
 PIECE = 2**18
 ESCAPED_CHARACTER = 12  # bytes, for an emoji as two \u escapes
 FORM_FIELDS = 256
+# A form's fields of this name hold audio in base64, so they have a limit of their own.
+CLIPS_FIELD, CLIPS_BYTES = "known_speaker_references", 16 * 2**20
 TRICKLE = 2**14  # bytes; an upload that sends less in `upload_seconds` has stalled
 
 
@@ -47,18 +50,22 @@ async def read_json(
     return parse() if len(body) < PIECE else await asyncio.to_thread(parse)
 
 
-async def read_form(request: Request, file_bytes: int | None = None) -> FormData:
-    """Parse a multipart form with at most one file, which closes with the request."""
+async def read_form(
+    request: Request, file_bytes: int | None = None, clips: bool = False
+) -> FormData:
+    """Parse a multipart form with at most one file, which closes with the request.
+
+    `clips` leaves room for `CLIPS_FIELD`.
+    """
     context = RequestContext.of(request)
     limits = context.service.args.limits
     text_bytes = 4 * limits.text_characters
+    clips_bytes = min(CLIPS_BYTES, limits.audio_bytes) if clips else 0
     file_bytes = min(file_bytes or limits.audio_bytes, limits.audio_bytes)
-    chunks = _chunks(request, file_bytes + text_bytes + PIECE, f"a file of {file_bytes} bytes")
-    parser = _FormParser(
-        request.headers, chunks, max_files=1, max_fields=FORM_FIELDS, max_part_size=text_bytes
-    )
+    limit = file_bytes + text_bytes + clips_bytes + PIECE
+    chunks = _chunks(request, limit, f"a file of {file_bytes} bytes")
     try:
-        form = await parser.parse()
+        form = await _FormParser(request.headers, chunks, text_bytes, clips_bytes).parse()
     except (MultiPartException, FormParserError, ValueError) as error:
         raise InvalidRequest(f"the multipart form cannot be read: {error}") from None
     context.resources.push_async_callback(form.close)
@@ -66,13 +73,19 @@ async def read_form(request: Request, file_bytes: int | None = None) -> FormData
 
 
 def form_fields(form: FormData, kind: type[M]) -> M:
-    """Validate a form's text fields. Blank means absent, and a list's key may have brackets."""
+    """Validate a form's text fields. Blank means absent, and a list's key may have brackets.
+
+    An object's fields have keys such as `chunking_strategy[type]`.
+    """
     values: dict[str, Any] = {}
     for key, value in form.multi_items():
-        name = key.partition("[")[0]
+        name, _, member = key.removesuffix("]").partition("[")
         if name in kind.model_fields and isinstance(value, str) and value.strip():
             if get_origin(kind.model_fields[name].annotation) is list:
                 values.setdefault(name, []).append(value)
+            elif member.isidentifier():
+                earlier = values.get(name)
+                values[name] = (earlier if isinstance(earlier, dict) else {}) | {member: value}
             else:
                 values[name] = value
     return validated(kind, values)
@@ -100,13 +113,22 @@ def check_length(characters: int, limit: int, param: str) -> None:
 class _FormParser(MultiPartParser):
     """Limits the text fields' sum. Starlette limits only each, and keeps them all in memory."""
 
-    _text_bytes = 0
+    def __init__(
+        self, headers: Headers, chunks: Stream[bytes], text_bytes: int, clips_bytes: int
+    ) -> None:
+        largest = max(text_bytes, clips_bytes) + PIECE
+        super().__init__(
+            headers, chunks, max_files=1, max_fields=FORM_FIELDS, max_part_size=largest
+        )
+        self._limits = {"text": text_bytes, CLIPS_FIELD: clips_bytes}
+        self._sizes = Counter[str]()
 
     def on_part_data(self, data: bytes, start: int, end: int) -> None:
         if in_text_field(self):
-            self._text_bytes += end - start
-            if self._text_bytes > self.max_part_size + PIECE:
-                raise TooLarge(f"the form's text fields exceed {self.max_part_size} bytes")
+            kind = CLIPS_FIELD if field_name(self).startswith(CLIPS_FIELD) else "text"
+            self._sizes[kind] += end - start
+            if self._sizes[kind] > self._limits[kind] + PIECE:
+                raise TooLarge(f"the form's {kind} fields exceed {self._limits[kind]} bytes")
         super().on_part_data(data, start, end)
 
 

@@ -13,17 +13,16 @@ from typing import Any
 
 from omni_ray.api.context import RequestContext
 from omni_ray.api.outputs.audio import AudioOutputStream
+from omni_ray.api.outputs.logprobs import shown_logprob
 from omni_ray.api.outputs.streaming import Events
 from omni_ray.api.schemas import chat as schemas
 from omni_ray.api.schemas.chat import ChatCompletion, ChatRequest, Reply, ReplyAudio, Usage
 from omni_ray.media.encode import FormatName
 from omni_ray.messages import (
-    LEAST_LOGPROB,
     AudioChunk,
     ReplyChunk,
     SampledLogprob,
     Stream,
-    TokenLogprob,
 )
 from omni_ray.runtime.streams import merge
 
@@ -169,12 +168,10 @@ class _ChoiceWriter:
 
 
 def _logprobs(tokens: Sequence[SampledLogprob]) -> schemas.ChoiceLogprobs:
-    def shown(entry: TokenLogprob) -> schemas.TopLogprob:
-        text, logprob = entry.token.decode(errors="replace"), max(entry.logprob, LEAST_LOGPROB)
-        return schemas.TopLogprob(token=text, logprob=logprob, bytes=list(entry.token))
-
     content = [
-        schemas.ContentLogprob(**dict(shown(token)), top_logprobs=list(map(shown, token.top)))
+        schemas.ContentLogprob(
+            **dict(shown_logprob(token)), top_logprobs=list(map(shown_logprob, token.top))
+        )
         for token in tokens
     ]
     return schemas.ChoiceLogprobs(content=content)

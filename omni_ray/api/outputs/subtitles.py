@@ -5,78 +5,88 @@ import zlib
 from collections.abc import Iterator, Sequence
 
 from omni_ray.api.schemas.transcription import Segment
-from omni_ray.messages import TranscriptChunk, WordTime
-from omni_ray.text.clauses import CLOSERS, PAUSES, STOPS, WIDE_PAUSES, WIDE_STOPS
-from omni_ray.text.spoken import is_abbreviation
+from omni_ray.messages import TranscriptChunk
+from omni_ray.pipeline.timed_text import with_word_times
+from omni_ray.pipeline.transcript_parts import PAUSE_SECONDS as PAUSE_SECONDS
+from omni_ray.pipeline.transcript_parts import sentences_of, split_before
+from omni_ray.text.line_breaks import LINE_WIDTH, Layout, width, wrap
 
-# A segment fits two lines of a subtitle, is shown briefly, and ends at a pause.
-LONGEST_TEXT, LONGEST_SECONDS, PAUSE_SECONDS = 84, 8.0, 1.0
+# A segment fits two lines of a subtitle, and is shown briefly.
+LONGEST_TEXT, LONGEST_SECONDS = 2 * LINE_WIDTH, 8.0
 
 
 def segments_of(windows: Sequence[TranscriptChunk], temperature: float) -> list[Segment]:
     """The `segments` of a `verbose_json` transcript."""
     segments: list[Segment] = []
     for window in windows:
-        if not (utf8 := window.text.strip().encode()):
-            continue
-        # A model that cannot time its words gives one segment a window.
-        whole = WordTime(word=window.text, start=window.start, end=window.end, tokens=window.tokens)
-        for group in _sentences(window.words or [whole]):
+        utf8 = window.text.strip().encode()
+        compression_ratio = len(utf8) / len(zlib.compress(utf8))
+        for part in _cue_sized(window):
             segment = Segment(
                 id=len(segments),
                 seek=round(window.start * 100),
-                start=round(group[0].start, 3),
-                end=round(group[-1].end, 3),
-                text="".join(word.word for word in group),
-                tokens=[token for word in group for token in word.tokens],
+                start=round(part.start, 3),
+                end=round(part.end, 3),
+                text=part.text,
+                tokens=list(part.tokens),
                 temperature=temperature,
                 avg_logprob=window.logprob,
-                compression_ratio=len(utf8) / len(zlib.compress(utf8)),
+                compression_ratio=compression_ratio,
                 no_speech_prob=window.no_speech,
+                language=window.language,
+                speaker=window.speaker,
             )
             segments.append(segment)
     return segments
 
 
+def cues_of(windows: Sequence[TranscriptChunk]) -> list[Segment]:
+    """Segments that each fit a subtitle, whatever the model, in the order that they appear."""
+    timed = [with_word_times(window) for window in windows]
+    return sorted(segments_of(timed, 0), key=lambda segment: segment.start)
+
+
 def srt(segments: Sequence[Segment]) -> str:
-    return "".join(
-        f"{number}\n{_times(segment, ',')}\n{_one_line(segment).replace('-->', '→')}\n\n"
-        for number, segment in enumerate(segments, 1)
-    )
+    cues = []
+    for number, segment in enumerate(segments, 1):
+        text = (_label(segment.speaker) + _lines(segment)).replace("-->", "→")
+        cues.append(f"{number}\n{_times(segment, ',')}\n{text}\n\n")
+    return "".join(cues)
 
 
 def vtt(segments: Sequence[Segment]) -> str:
-    cues = (f"{_times(s, '.')}\n{html.escape(_one_line(s), quote=False)}\n\n" for s in segments)
+    cues = []
+    for segment in segments:
+        voice = f"<v {html.escape(segment.speaker, quote=False)}>" if segment.speaker else ""
+        text = html.escape(_lines(segment), quote=False)
+        cues.append(f"{_times(segment, '.')}\n{voice}{text}\n\n")
     return "WEBVTT\n\n" + "".join(cues)
 
 
-def _sentences(words: Sequence[WordTime]) -> Iterator[list[WordTime]]:
-    group: list[WordTime] = []
-    for word in words:
-        if group and _breaks(group, word):
-            yield group
-            group = []
-        group.append(word)
-    yield group
+def _cue_sized(window: TranscriptChunk) -> Iterator[TranscriptChunk]:
+    for sentence in sentences_of(window):
+        yield from split_before(sentence, _cue_starts(sentence)) if sentence.words else [sentence]
 
 
-def _breaks(group: list[WordTime], following: WordTime) -> bool:
-    """Whether `following` begins a new segment."""
-    if not following.word.strip() or group[-1].end <= group[0].start:
-        return False  # a cue needs text and time
-    last = group[-1].word.strip().rstrip(CLOSERS) or " "
-    length = sum(len(word.word) for word in group)
-    return bool(
-        (last[-1] in STOPS + WIDE_STOPS and not is_abbreviation(last))
-        or (last[-1] in PAUSES + WIDE_PAUSES and length > LONGEST_TEXT // 2)
-        or length + len(following.word) > LONGEST_TEXT
-        or following.start - group[-1].end > PAUSE_SECONDS
-        or following.end - group[0].start > LONGEST_SECONDS
+def _cue_starts(sentence: TranscriptChunk) -> list[int]:
+    words = sentence.words or ()
+    layout = Layout([word.word for word in words], sentence.language, _indent(sentence.speaker))
+    return layout.cues(
+        lambda first, last: words[last - 1].end - words[first].start > LONGEST_SECONDS
     )
 
 
-def _one_line(segment: Segment) -> str:
-    return " ".join(segment.text.split())
+def _lines(segment: Segment) -> str:
+    return "\n".join(wrap(segment.text, segment.language, _indent(segment.speaker)))
+
+
+def _label(speaker: str | None) -> str:
+    return f"{speaker}: " if speaker else ""
+
+
+def _indent(speaker: str | None) -> int:
+    """A very long name makes its line too wide, rather than leave no room for words."""
+    return min(width(_label(speaker)), LINE_WIDTH // 2)
 
 
 def _times(segment: Segment, point: str) -> str:

@@ -1,4 +1,5 @@
 import base64
+import json
 import re
 from itertools import pairwise
 
@@ -59,7 +60,7 @@ def test_text_and_verbose_json(api, clip, text):
 
 
 def test_subtitles(api, clip, text):
-    cue = r"00:00:0\d{0}\d{{3}} --> 00:00:0\d{0}\d{{3}}\n(.+)\n\n".format
+    cue = r"00:00:0\d{0}\d{{3}} --> 00:00:0\d{0}\d{{3}}\n(.{{,42}})\n(.{{,42}})\n\n".format
     found = re.fullmatch(f"1\n{cue(',')}2\n{cue(',')}", api.hear(clip, response_format="srt"))
     assert " ".join(found.groups()) == text
     found = re.fullmatch("WEBVTT\n\n" + 2 * cue(r"\."), api.hear(clip, response_format="vtt"))
@@ -70,6 +71,33 @@ def test_text_cannot_forge_a_cue():
     segments = segments_of([TranscriptChunk(text=" a\n\n<b> -->", start=3661.5, end=3662)], 0)
     assert srt(segments) == "1\n01:01:01,500 --> 01:01:02,000\na <b> →\n\n"
     assert vtt(segments) == "WEBVTT\n\n01:01:01.500 --> 01:01:02.000\na &lt;b&gt; --&gt;\n\n"
+
+
+def test_logprobs_spell_the_text_whole_or_streamed(api, clip, text):
+    whole = api.hear(clip, include=["logprobs"])
+    assert (
+        bytes(int(byte) for token in whole.logprobs for byte in token.bytes).decode().strip()
+        == text
+    )
+    assert [language.code for language in whole.languages] == ["en"]
+    (window,) = {segment.avg_logprob for segment in api.hear(clip, **VERBOSE).segments}
+    assert np.mean([token.logprob for token in whole.logprobs]) == pytest.approx(window, abs=0.05)
+    *deltas, done = api.hear(clip, include=["logprobs"], stream=True)
+    assert [dict(t) for delta in deltas for t in delta.logprobs] == list(map(dict, done.logprobs))
+    assert [token.token for token in done.logprobs] == [token.token for token in whole.logprobs]
+    assert api.hear(clip).logprobs is None
+
+
+def test_chunking_strategy_sets_the_pause_that_ends_a_window(api, clip, text):
+    strategy = {"type": "server_vad", "silence_duration_ms": 300, "prefix_padding_ms": 200}
+    assert len(list(api.hear(clip, stream=True, chunking_strategy="auto"))) == 2
+    *deltas, done = api.hear(clip, stream=True, chunking_strategy=strategy)
+    assert len(deltas) == 2
+    assert wer(text, done.text) < 0.15
+    as_json = post(api, clip, stream="true", chunking_strategy=json.dumps(strategy))
+    assert as_json.text.count("transcript.text.delta") == 2
+    too_high = post(api, clip, **{"chunking_strategy[threshold]": "2"})
+    assert error_of(too_high) == (400, "chunking_strategy.threshold")
 
 
 def test_long_audio_loses_no_word_and_keeps_its_times(api, spoken):
@@ -202,7 +230,8 @@ def test_languages(pipeline, written, code):
         {"language": "Klingon"},
         {"language": "yue"},
         {"temperature": "nan"},
-        {"response_format": "diarized_json"},
+        {"response_format": "docx"},
+        {"chunking_strategy": "{server_vad"},
         {"response_format": "srt", "stream": "true"},
         {"timestamp_granularities": "word"},
     ],
