@@ -8,6 +8,7 @@ from pydantic import (
     BeforeValidator,
     ConfigDict,
     Field,
+    RootModel,
     StringConstraints,
     TypeAdapter,
     ValidationError,
@@ -96,6 +97,39 @@ class TurnDetectorConfig(Settings):
         return {"model": value} if isinstance(value, str) else value
 
 
+class Pronunciation(Settings):
+    """How to say a word or phrase. A voice that takes phonemes prefers `ipa`."""
+
+    say: Annotated[str, Field(max_length=500)] | None = None  # a respelling; "" is silent
+    ipa: Annotated[Name, Field(max_length=500)] | None = None
+
+    @model_validator(mode="before")
+    @classmethod
+    def _from_text(cls, value: Any) -> Any:
+        if isinstance(value, str):
+            is_ipa = len(value) > 2 and value[0] == value[-1] == "/"
+            return {"ipa": value[1:-1]} if is_ipa else {"say": value}
+        if not (value and isinstance(value, Mapping)):
+            raise ValueError(f"give a respelling or /IPA/, in quotes; YAML read it as {value!r}")
+        return value
+
+
+class LexiconConfig(RootModel[dict[Annotated[Name, Field(max_length=100)], Pronunciation]]):
+    """Pronunciations, by the word or phrase as it is written."""
+
+    @model_validator(mode="before")
+    @classmethod
+    def _text_keys(cls, value: Any) -> Any:
+        if not isinstance(value, Mapping):
+            raise ValueError("it takes a mapping of words to pronunciations, such as `SQL: sequel`")
+        for key, said in value.items():
+            if not isinstance(key, str):
+                raise ValueError(f"put the word for {said!r} in quotes; YAML read it as {key!r}")
+            if not any(map(str.isalnum, key)):
+                raise ValueError(f"{key!r} has no letter or digit")
+        return value
+
+
 class Limits(Settings):
     """Size limits and timeouts, each for one request or session.
 
@@ -141,15 +175,24 @@ class Args(Settings):
     cors_origins: tuple[Name, ...] = ()
     media_hosts: tuple[Annotated[str, StringConstraints(pattern=r"^[^/\s*@]+$")], ...] = ()
     turn_detector: TurnDetectorConfig | None = None
+    speaker_encoder: Name | bool = True  # a folder with its weights; false turns diarization off
     barge_in: BargeIn = "words"
     captions: Annotated[bool, Field(strict=True)] = True
     idle_prompt: Annotated[Name, Field(max_length=1000)] | None = None  # or else the LLM words it
+    lexicon: LexiconConfig | None = None
 
     @field_validator("omni", mode="before")
     @classmethod
     def _only_one(cls, value: Any) -> Any:
         if isinstance(value, list | tuple):
             raise ValueError("it takes one model; only asr, llm and tts take a list")
+        return value
+
+    @field_validator("speaker_encoder", mode="before")
+    @classmethod
+    def _folder_or_flag(cls, value: Any) -> Any:
+        if not (isinstance(value, bool) or (isinstance(value, str) and value.strip())):
+            raise ValueError("it takes a folder, or false")
         return value
 
     @model_validator(mode="after")

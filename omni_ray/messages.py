@@ -2,6 +2,7 @@
 
     task        gateway      encoder       thinker          talker       vocoder
     transcribe  AudioInput   EncodedMedia  TranscriptChunk
+    diarize     SpeechSpans  SpeakerEmbeddings
     chat        MediaInput   EncodedMedia  ReplyChunk       TalkerChunk  AudioChunk
     speak       TextInput                                   TalkerChunk  AudioChunk
     duplex      DuplexInput  Chunk         DuplexText       TalkerChunk  DuplexAudio
@@ -110,7 +111,14 @@ class DuplexOptions(Message):
     spoken: bool = False
 
 
-class TalkerOptions(Message):
+class ReadingOptions(Message):
+    """How to read a text aloud: for a talker, or for an omni model's thinker."""
+
+    normalise: bool = True  # whether to spell out numbers, dates, units and the like
+    lexicon: str | None = None  # the config's `LexiconConfig`, as JSON
+
+
+class TalkerOptions(ReadingOptions):
     voice: str = ""
     speed: float = 1.0
     words: bool = False  # whether to time each word
@@ -139,6 +147,8 @@ class AudioInput(Message):
     audio: Array
     sample_rate: int
     start: float = 0.0  # seconds into the recording
+    # The VAD's probability for each frame. With it, `Pipeline.transcribe` checks the transcript.
+    speech: Array | None = None
 
 
 class FramesInput(Message):
@@ -153,6 +163,12 @@ MediaInput = AudioInput | FramesInput
 def media_input(fields: Mapping[str, Any]) -> MediaInput:
     is_audio = fields.get("kind", "audio") == "audio"
     return AudioInput.of(fields) if is_audio else FramesInput.of(fields)
+
+
+class SpeechSpans(AudioInput):
+    """Audio, and the spans of it that each need a speaker embedding. They may overlap."""
+
+    spans: Array  # [spans, 2]: each one's first sample, and the one after its last
 
 
 class VoiceClip(Message):
@@ -207,6 +223,12 @@ class VoiceFeatures(Chunk):
     to: StageName
 
 
+class SpeakerEmbeddings(Chunk):
+    """The encoder's answer to one `SpeechSpans`. The gateway clusters it, so it is not bulk."""
+
+    embeddings: Array  # [spans, size], each of length 1
+
+
 class WordTime(Message):
     """In seconds from the start of the recording, or of the spoken stream."""
 
@@ -230,6 +252,23 @@ class TextEnding(Message):
     more: float  # a comma, an ellipsis or another word; the rest is for no mark at all
 
 
+class UtteranceLanguage(Message):
+    """The language of one stretch of a window, in seconds from the window's start."""
+
+    start: float
+    end: float
+    language: str
+    probability: float
+
+
+class WindowEvidence(Message):
+    """What a thinker noticed as it decoded a window. The gateway judges the transcript by it."""
+
+    looped: bool = False  # the text repeated itself until its tokens ran out
+    heard_at: Array | None = None  # rising seconds into the window at which its words were said
+    utterances: Sequence[UtteranceLanguage] = ()  # if the window might change language
+
+
 class TranscriptChunk(Chunk):
     """The thinker's transcript of one window. It begins with a space if its script has them."""
 
@@ -244,6 +283,7 @@ class TranscriptChunk(Chunk):
     language_probability: float | None = None  # if the language was detected in this window
     ending: TextEnding | None = None  # from a model that gives it
     logprobs: Sequence[TokenLogprob] | None = None  # one for each of `tokens`, when asked for
+    evidence: WindowEvidence | None = None  # from a thinker that gives one chunk for each window
     speaker: str | None = None  # who says all of it; the gateway fills it in, when asked
 
 

@@ -10,7 +10,7 @@ import numpy as np
 from PIL import Image, ImageOps
 
 from omni_ray.errors import InvalidRequest, TooLarge
-from omni_ray.media.decode import opened
+from omni_ray.media.container import opened
 from omni_ray.messages import FramesInput
 from omni_ray.stages import MultimodalSpec
 

@@ -14,7 +14,9 @@ from omni_ray.models.base import Model
 from omni_ray.models.plan import StagePlan
 from omni_ray.runtime import memory
 from omni_ray.runtime.threads import at_low_priority
-from omni_ray.stages import STAGES, Runtime, Stage, StageName, part_key
+from omni_ray.speakers.stage import SpeakerEncoder
+from omni_ray.speakers.weights import SpeakerWeights
+from omni_ray.stages import DIARIZE, STAGES, Runtime, Stage, StageName, part_key
 from omni_ray.watermark import Watermark
 
 logger = logging.getLogger(__name__)
@@ -50,6 +52,11 @@ def open_models(args: Args) -> list[Model]:
             raise ConfigError("args.watermark: none of the models speaks")
         for model in speaking:
             model.watermark = Watermark(args.watermark)
+    if args.speaker_encoder:
+        weights = SpeakerWeights.of(args.speaker_encoder)
+        for model in models:
+            if "encoder" in model.spec.routes.get("transcribe", ()):
+                model.add_speaker_encoder(weights)
     return models
 
 
@@ -97,6 +104,8 @@ def load_stage(
             ) from error
         for task in model.spec.routes:
             parts[part_key(task, model.spec.id) if task in parts else task] = part
+        if runtime.stage == "encoder" and model.speaker_weights:
+            parts.setdefault(DIARIZE, SpeakerEncoder(model.speaker_weights, own))
     return parts
 
 

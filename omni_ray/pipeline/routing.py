@@ -9,6 +9,7 @@ from dataclasses import replace
 from functools import partial
 from typing import Any, TypeVar, cast
 
+from omni_ray.config import LexiconConfig
 from omni_ray.errors import InvalidRequest, OmniError, UnknownModel
 from omni_ray.messages import (
     AudioChunk,
@@ -16,7 +17,9 @@ from omni_ray.messages import (
     Chunks,
     DuplexAudio,
     DuplexText,
+    ReadingOptions,
     ReplyChunk,
+    SpeakerEmbeddings,
     Stream,
     TalkerOptions,
     TextInput,
@@ -34,7 +37,7 @@ from omni_ray.rpc.caller import CallTarget, StageCaller
 from omni_ray.rpc.protocol import Source, StageClient
 from omni_ray.runtime.metrics import Metrics, NoMetrics
 from omni_ray.runtime.streams import merge, stream_of, until_none
-from omni_ray.stages import ROLES, ModelSpec, StageName, Task
+from omni_ray.stages import DIARIZE, ROLES, ModelSpec, StageName, Task
 
 HEALTH_SECONDS = 5
 Options = Mapping[str, Any]  # a message from `omni_ray.messages`, or a mapping of its fields
@@ -55,12 +58,14 @@ class Pipeline:
         timeout: float = 120,
         metrics: Metrics | None = None,
         generation: float = 0,
+        lexicon: LexiconConfig | None = None,
     ) -> None:
         """A call fails after `timeout` seconds without progress.
 
         The first of `specs` for a task is its default. `generation` is as in `Inventory`.
         """
         self._generation = float(generation)
+        self._lexicon = lexicon.model_dump_json(exclude_none=True) if lexicon else None
         self.specs = tuple(specs)
         self.stages = stages
         self.last_called: dict[StageName, float] = {}  # on the monotonic clock
@@ -103,9 +108,22 @@ class Pipeline:
         stages: StageOptions = {"encoder": {}, "thinker": options}
         return self._route("transcribe", job, windows, stages, TranscriptChunk)
 
+    def embed_speakers(self, job: Job, speech: Source) -> Stream[SpeakerEmbeddings]:
+        """The speaker embeddings of a stream of `SpeechSpans`, one chunk for each."""
+        if not (model := self.spec("transcribe").speaker_encoder):
+            raise InvalidRequest(
+                "this server cannot tell speakers apart: its config turns `speaker_encoder` off",
+                "response_format",
+            )
+        caller = self._caller("encoder", job, Payload(task=DIARIZE, model=model), speech)
+        return _timed(caller, Span("encoder", DIARIZE, 0), job, self.waiting, SpeakerEmbeddings.of)
+
     def speak(self, job: Job, text: Source, voice: Voice, live: bool = False) -> Stream[AudioChunk]:
         """Speak a stream of `TextInput`. `live` says that the text is still being generated."""
-        stages: StageOptions = {"thinker": {}, **_speech_options(voice, live)}
+        reading = ReadingOptions(normalise=voice.normalise, lexicon=self._lexicon)
+        speech = _speech_options(voice, live)
+        talker = Payload(speech["talker"], **reading)
+        stages: StageOptions = {**speech, "thinker": reading, "talker": talker}
         view = self.using(self.speaker(voice))
         conditioning = view._conditioning(job, voice)
 
@@ -234,25 +252,26 @@ class Pipeline:
     ) -> Stream[Out]:
         """Chain a call to each stage of the task's route that has an entry in `options`."""
         spec = self.spec(task)
-        common = Payload(task=task, model=spec.id, generation=self._generation)
 
         def caller(stage: StageName, inputs: Source) -> StageCaller:
             if conditioning and stage != "encoder":
                 inputs = conditioning.before(inputs, stage)
-            self.last_called[stage] = time.monotonic()
-            request = Payload(options[stage], **common, seed=job.seed, turn=job.turn)
-            client, quarantine = self.stages[stage], self._quarantines[stage]
-            return StageCaller(
-                CallTarget(
-                    stage, client, job.id, request, self._timeout, quarantine, self._metrics
-                ),
-                inputs,
-            )
+            request = Payload(options[stage], task=task, model=spec.id)
+            return self._caller(stage, job, request, inputs)
 
         *earlier, last = (stage for stage in spec.routes[task] if stage in options)
         for stage in earlier:
             source = _timed(caller(stage, source), Span(stage, task, 0), job, self.waiting, Payload)
         return _timed(caller(last, source), Span(last, task, 0), job, self.waiting, output_type.of)
+
+    def _caller(self, stage: StageName, job: Job, request: Payload, inputs: Source) -> StageCaller:
+        self.last_called[stage] = time.monotonic()
+        request = Payload(request, generation=self._generation, seed=job.seed, turn=job.turn)
+        client, quarantine = self.stages[stage], self._quarantines[stage]
+        target = CallTarget(
+            stage, client, job.id, request, self._timeout, quarantine, self._metrics
+        )
+        return StageCaller(target, inputs)
 
 
 async def _timed(
