@@ -2,7 +2,6 @@
 
 import asyncio
 import base64
-import re
 from contextlib import aclosing
 from dataclasses import replace
 from typing import IO, Any
@@ -11,13 +10,11 @@ from fastapi import APIRouter, Request, Response
 
 from omni_ray.api.context import RequestContext
 from omni_ray.api.inputs.body import check_length, read_json
-from omni_ray.api.inputs.voices import read_clip
+from omni_ray.api.inputs.voices import clip_source, read_clip
 from omni_ray.api.openapi import gives, route_docs
 from omni_ray.api.outputs.audio import AudioOutputStream
 from omni_ray.api.outputs.streaming import ByteStreamResponse, Events, event_stream
 from omni_ray.api.outputs.tempo import TempoTail, at_speed
-from omni_ray.api.schemas import InlineAudio
-from omni_ray.api.schemas.chat import Url
 from omni_ray.api.schemas.speech import SpeechRequest
 from omni_ray.errors import InvalidRequest
 from omni_ray.media.encode import FORMATS, check_rate
@@ -33,7 +30,6 @@ from omni_ray.voices.choice import cloning_model
 router = APIRouter()
 AUDIO_TOKENS_PER_SECOND = 50
 LONGEST_INSTRUCTIONS = 4096
-SCHEME = re.compile(r"[A-Za-z]{1,16}:")
 CONTENT_TYPES = [*(kind.content_type for kind in FORMATS.values()), "text/event-stream"]
 DOCS = route_docs({"application/json": SpeechRequest}, gives(CONTENT_TYPES))
 
@@ -84,8 +80,7 @@ async def _voice(context: RequestContext, body: SpeechRequest) -> Voice:
     voice = Voice("", body.speed, body.word_timestamps, instructions=body.instructions.strip())
     if reference := body.ref_audio:
         spec = cloning_model([chosen] if chosen else service.pipeline.models("speak"), "ref_audio")
-        source = Url(url=reference) if SCHEME.match(reference) else InlineAudio(data=reference)
-        sample = Sample(await read_clip(context, source, "ref_audio"))
+        sample = Sample(await read_clip(context, clip_source(reference), "ref_audio"))
         return replace(voice, sample=sample, model=spec.name)
     voice = replace(voice, name=body.speaker or body.voice, model=chosen.name if chosen else "")
     return await service.voice_resolver.find(voice, "speaker" if body.speaker else "voice")

@@ -58,7 +58,7 @@ class MiniThinker(Transcriber):
         ends = [prompts.ids["<|tts_eos|>"], prompts.ids["<|im_end|>"]]
         self._generator = ChatGenerator(layout.checkpoint, prompts.builder, self._llm, ends)
         self._duplex = DuplexDecoder(self._llm, prompts, options)
-        super().__init__(self._llm, self._generator.stop_tokens)
+        super().__init__(self._llm, self._generator.stop_tokens, prompts.tokenizer)
 
     async def chat(
         self, call: Call, options: ChatOptions, media: AsyncIterator[EncodedMedia]

@@ -164,7 +164,8 @@ class OmniThinker(Thinker):
 
 class _OmniTranscriber(Transcriber):
     def __init__(self, config: Any, generator: ChatGenerator) -> None:
-        super().__init__(generator.engine, generator.stop_tokens)
+        tokenizer = generator.prompter.tokenizer.backend_tokenizer
+        super().__init__(generator.engine, generator.stop_tokens, tokenizer)
         self._config, self._builder = config, generator.prompter
 
     async def prompt(self, request: TranscribeOptions, audio: Array) -> Prompt:
