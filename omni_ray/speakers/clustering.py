@@ -4,23 +4,22 @@ Ward's method makes too many clusters. Then two steps alternate: Viterbi decodin
 to a cluster, at a cost for each change, and clusters that sound like one speaker are merged.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from itertools import combinations
+from itertools import pairwise
 
 import numpy as np
 
 from omni_ray.payload import Array
 from omni_ray.speakers.cells import Cell
 
-MOST_CLUSTERS, CELLS_PER_CLUSTER = 32, 8
-MOST_SAMPLED = 2000  # cells, since Ward's method is quadratic
+SECTION, CELLS_PER_CLUSTER = 240, 8  # a section has about a minute of speech
 ROUNDS = 4
 # The cost of a change of speaker, in cosine similarity summed over cells.
-CHANGE, CHANGE_AT_PAUSE, PAUSE_SECONDS = 0.3, 0.08, 0.25
+CHANGE, CHANGE_AT_PAUSE, PAUSE_SECONDS = 0.2, 0.05, 0.25
 # The cosine distance between two samples of one speaker is under `SAME`, plus `NOISE` over each
 # sample's seconds.
-SAME, NOISE = 0.08, 0.08
+SAME, SAME_LATER, NOISE = 0.065, 0.08, 0.21
 
 
 @dataclass(frozen=True)
@@ -37,15 +36,22 @@ class Voiceprint:
     def __add__(self, other: "Voiceprint") -> "Voiceprint":
         return Voiceprint(self.total + other.total, self.seconds + other.seconds)
 
-    @property
-    def direction(self) -> Array:
-        unit: Array = self.total / max(float(np.linalg.norm(self.total)), 1e-9)
-        return unit
+    def linked(self, other: "Voiceprint") -> "Voiceprint":
+        """Their sum, trusted no more than the longer. Over hours, a voice's quirks recur."""
+        return Voiceprint(self.total + other.total, max(self.seconds, other.seconds))
 
-    def distance(self, other: "Voiceprint") -> float:
-        """The cosine distance, less what so little speech could show by chance."""
-        chance = NOISE * (1 / self.seconds + 1 / other.seconds)
-        return 1 - float(self.direction @ other.direction) - chance
+
+def distances(left: Sequence[Voiceprint], right: Sequence[Voiceprint]) -> Array:
+    """The cosine distance of each pair, less what so little speech could show by chance."""
+    chance = np.add.outer(*([NOISE / each.seconds for each in side] for side in (left, right)))
+    apart: Array = 1 - _directions(left) @ _directions(right).T - chance
+    return apart
+
+
+def _directions(voices: Sequence[Voiceprint]) -> Array:
+    totals = np.stack([voice.total for voice in voices])
+    units: Array = totals / np.linalg.norm(totals, axis=1, keepdims=True).clip(1e-9)
+    return units
 
 
 @dataclass(frozen=True)
@@ -66,38 +72,42 @@ def cluster(speech: Speech) -> Array:
     """Each cell's speaker, numbered from 0."""
     if len(speech.cells) < 2:
         return np.zeros(len(speech.cells), int)
+    voices: list[Voiceprint] = []
+    edges = np.linspace(0, len(speech.cells), 2 + len(speech.cells) // SECTION).astype(int)
+    for first, last in pairwise(edges):
+        section = Speech(speech.cells[first:last], speech.embeddings[first:last])
+        voices = _merged(voices + _section_voices(section), Voiceprint.linked, SAME_LATER)
+    return _assign(speech, voices)
+
+
+def _section_voices(speech: Speech) -> list[Voiceprint]:
+    from scipy.cluster.hierarchy import fcluster, ward  # slow to import, and seldom needed
+
+    count = 2 + len(speech.cells) // CELLS_PER_CLUSTER
+    voices = speech.voiceprints(fcluster(ward(speech.embeddings), count, "maxclust"))
+    for _ in range(ROUNDS):
+        voices = _merged(speech.voiceprints(_assign(speech, voices)), Voiceprint.__add__, SAME)
+    return voices
+
+
+def _merged(
+    voices: list[Voiceprint], merge: Callable[[Voiceprint, Voiceprint], Voiceprint], limit: float
+) -> list[Voiceprint]:
+    """Merge the nearest two, for as long as their distance is within `limit`."""
+    while len(voices) > 1:
+        apart = distances(voices, voices) + np.diag([np.inf] * len(voices))
+        if apart.min() > limit:
+            break
+        first, second = sorted(divmod(int(apart.argmin()), len(voices)))
+        voices[first] = merge(voices[first], voices.pop(second))
+    return voices
+
+
+def _assign(speech: Speech, voices: Sequence[Voiceprint]) -> Array:
     starts, ends = np.transpose(speech.cells)
     pauses = np.concatenate([[0], starts[1:] - ends[:-1]])
     costs = np.interp(pauses, [0, PAUSE_SECONDS], [CHANGE, CHANGE_AT_PAUSE])
-    labels = _viterbi(speech.embeddings @ _first_centroids(speech.embeddings).T, costs)
-    for _ in range(ROUNDS):
-        centroids = np.stack([each.direction for each in _merged(speech.voiceprints(labels))])
-        labels, before = _viterbi(speech.embeddings @ centroids.T, costs), labels
-        if np.array_equal(labels, before):
-            break
-    return labels
-
-
-def _first_centroids(embeddings: Array) -> Array:
-    from scipy.cluster.hierarchy import fcluster, ward  # slow to import, and seldom needed
-
-    sample = embeddings[:: 1 + len(embeddings) // MOST_SAMPLED]
-    count = min(2 + len(sample) // CELLS_PER_CLUSTER, MOST_CLUSTERS)
-    labels = fcluster(ward(sample), count, "maxclust")
-    sums = np.stack([sample[labels == label].sum(axis=0) for label in np.unique(labels)])
-    centroids: Array = sums / np.linalg.norm(sums, axis=1, keepdims=True).clip(1e-9)
-    return centroids
-
-
-def _merged(voices: list[Voiceprint]) -> list[Voiceprint]:
-    """Merge the nearest two, for as long as they sound like one speaker."""
-    while len(voices) > 1:
-        pairs = combinations(range(len(voices)), 2)
-        distance, first, second = min((voices[a].distance(voices[b]), a, b) for a, b in pairs)
-        if distance > SAME:
-            break
-        voices[first] += voices.pop(second)
-    return voices
+    return _viterbi(speech.embeddings @ _directions(voices).T, costs)
 
 
 def _viterbi(scores: Array, costs: Array) -> Array:

@@ -5,10 +5,12 @@ from dataclasses import dataclass
 from itertools import count, product
 from string import ascii_uppercase
 
-from omni_ray.speakers.clustering import Speech, Voiceprint, cluster
+import numpy as np
 
-# The most `Voiceprint.distance` to a speaker on another channel, and to a known speaker.
-ACROSS_CHANNELS, KNOWN = 0.04, 0.1
+from omni_ray.speakers.clustering import Speech, Voiceprint, cluster, distances
+
+# The most `distances` to a speaker on another channel, and to a known speaker.
+ACROSS_CHANNELS, KNOWN = 0.02, 0.06
 
 
 @dataclass(frozen=True)
@@ -65,9 +67,9 @@ def _join(voices: list[Voiceprint], channel: Sequence[Voiceprint]) -> list[int]:
 def _pairs(left: Sequence[Voiceprint], right: Sequence[Voiceprint], limit: float) -> dict[int, int]:
     """Match voices one to one, the nearest first. Those with none within `limit` are left out."""
     pairs: dict[int, int] = {}
-    distances = ((a.distance(b), i, j) for i, a in enumerate(left) for j, b in enumerate(right))
-    for distance, i, j in sorted(distances):
-        if distance <= limit and i not in pairs and j not in pairs.values():
+    apart = distances(left, right) if left and right else np.zeros((0, 0))
+    for i, j in sorted(np.argwhere(apart <= limit).tolist(), key=lambda pair: apart[*pair]):
+        if i not in pairs and j not in pairs.values():
             pairs[i] = j
     return pairs
 
