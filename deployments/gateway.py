@@ -39,7 +39,7 @@ class Gateway:
             name: RayStageClient(name, it, limits.ping_seconds) for name, it in stages.items()
         }
         self._service = Service(
-            Pipeline(specs, clients, limits.stage_seconds, metrics, generation),
+            Pipeline(specs, clients, limits.stage_seconds, metrics, generation, args.lexicon),
             args,
             Signer(os.environ.get("OMNI_RAY_SECRET") or default_secret),
             os.environ.get("OMNI_RAY_API_KEYS", "").replace(",", " ").split(),

@@ -14,6 +14,7 @@ import numpy as np
 
 from omni_ray.errors import InvalidRequest
 from omni_ray.media.recording import Recording
+from omni_ray.media.windows import DEFAULT_CHUNKING, Chunking
 from omni_ray.messages import AudioInput, SpeechSpans, Stream, TranscribeOptions, TranscriptChunk
 from omni_ray.pipeline.job import Job
 from omni_ray.pipeline.routing import Pipeline
@@ -79,12 +80,12 @@ async def transcribe_speakers(
     turns: Sequence[Turn],
     options: TranscribeOptions,
     pool: Executor,
-    chunking=None,
+    chunking: Chunking = DEFAULT_CHUNKING,
 ) -> Stream[TranscriptChunk]:
     """Transcribe one channel, in chunks that each have text and one `speaker`."""
     audio_input = pipeline.spec("transcribe").audio_input
     assert audio_input
-    windows = windows_of(recording, audio_input, pool, *([chunking] if chunking else []))
+    windows = windows_of(recording, audio_input, pool, chunking)
     # A translation's words do not follow the speech, whatever times they are given.
     by_word = audio_input.times_words and not options.translate
     if by_word:
