@@ -1,0 +1,75 @@
+"""Tells the clause cutter where a cut would change how the text is read."""
+
+import re
+
+from omni_ray.text.normalise.draft import WINDOW, any_of
+from omni_ray.text.normalise.english.addresses import STREETS, is_street
+from omni_ray.text.normalise.english.dates import DAY_FORMS, MONTH, MONTH_FORMS, WEEKDAY
+from omni_ray.text.normalise.english.grammar import CONTINUATIONS
+from omni_ray.text.normalise.english.measures import UNIT
+from omni_ray.text.normalise.english.words import (
+    ABBREVIATIONS,
+    BEFORE_NAMES,
+    BEFORE_NUMBERS,
+    INITIALS,
+    TRAILING,
+)
+
+LONGEST_WORD = 20
+OPENERS = "(\"'“‘*_"
+# A formula or a citation that has begun and not ended. "$5" is a price, and "$2x" a formula.
+UNCLOSED = re.compile(
+    r"\\\((?:(?!\\\)).)*$|\\\[(?:(?!\\\]).)*$|\[(?:\d|\^|cite|source)[^\[\]]{0,30}$|【[^】]{0,80}$"
+    r"|(?<![^\s(])\$\$?(?:[A-Za-z\\(|{-]|\d+(?:[a-jl-z\\^]| ?[-+=\\] ?[A-Za-z\\]))[^$\n]*$"
+    r"|\\[a-z]+\{[^{}]*$"
+)
+SHORT_NAMES = {form for form, name in (DAY_FORMS | MONTH_FORMS).items() if len(form) < len(name)}
+MAY_END_A_SENTENCE = re.compile(
+    rf"(?:\d ?(?:[ap]\.?m|[AP]\.M|{UNIT}(?<=[a-z]{{2}})|sq|fl|cu|B\.C|A\.D|B\.C\.E)"
+    rf"|\b(?:{any_of(SHORT_NAMES)}|(?i:{any_of(form[:-1] for form in TRAILING)})|et al))\.$"
+)
+GOES_ON = re.compile(rf"[a-z\d(&–-]|(?:{CONTINUATIONS})\b")
+DATE_SO_FAR = re.compile(rf"(?:{MONTH}\.? \d\d?(?:st|nd|rd|th)?|\b(?:Sat|Sun|Wed|Mon)),$")
+IS_READ_WITH_NEIGHBOURS = re.compile(rf"[\d$€£¥=+×*/<>^&–-]|\b(?:{MONTH}|{WEEKDAY}|[IVX]+|St|Dr)\b")
+
+
+def is_abbreviation(word: str) -> bool:
+    """Whether a word's final full stop is its own."""
+    word = word.lstrip(OPENERS)
+    return word.lower() in ABBREVIATIONS | TRAILING or bool(INITIALS.fullmatch(word))
+
+
+def joins(before: str, after: str) -> bool | None:
+    """Whether the text on the two sides of a cut must be read together.
+
+    None means that more of `after` is needed, which is never more than its first word.
+    """
+    if "\n" in before[len(before.rstrip()) :] + after[: len(after) - len(after.lstrip())]:
+        return False
+    before, coming = before.rstrip(), after.lstrip()
+    if UNCLOSED.search(before):
+        return True
+    before = before[-WINDOW:]
+    word = "".join(before.split()[-1:]).lstrip(OPENERS)
+    first = coming[:1] or None
+    whole_word = re.match(rf"\w{{{LONGEST_WORD}}}|\w*\W", coming)
+    if word.endswith(","):
+        return first and first.isalnum() if DATE_SO_FAR.search(before) else False
+    if not word.endswith("."):
+        if word[-1:] in "!?;:…。！？，、；：؟।،":
+            return False
+        if IS_READ_WITH_NEIGHBOURS.search(" ".join(before.split()[-2:])):
+            return True
+        return whole_word and bool(IS_READ_WITH_NEIGHBOURS.search(whole_word[0]))
+    if word[:-1] in STREETS:
+        start = before[: -len(word)]
+        if not is_street(start, word[:-1], ""):
+            return is_abbreviation(word)
+        if not whole_word:
+            return None
+        return bool(GOES_ON.match(coming)) or not is_street(start, word[:-1], f". {whole_word[0]}")
+    if MAY_END_A_SENTENCE.search(before):
+        return whole_word and bool(GOES_ON.match(coming))
+    if word.lower() in BEFORE_NUMBERS and not INITIALS.fullmatch(word):
+        return first and first.isdigit()
+    return is_abbreviation(word) or word in BEFORE_NAMES

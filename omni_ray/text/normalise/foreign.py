@@ -1,0 +1,67 @@
+"""Letters that a voice cannot say. Espeak would name each one: "Chinese letter", "Cyrillic em"."""
+
+import re
+import unicodedata
+from functools import lru_cache
+from itertools import groupby
+
+from anyascii import anyascii
+
+from omni_ray.text.normalise.locales import Locale
+
+# The start of the Unicode names of a script's letters, by its ISO 15924 code.
+NAMES = {
+    **{"Latn": "LATIN", "Cyrl": "CYRILLIC", "Grek": "GREEK", "Arab": "ARABIC", "Hebr": "HEBREW"},
+    **{"Deva": "DEVANAGARI", "Beng": "BENGALI", "Geor": "GEORGIAN", "Armn": "ARMENIAN"},
+    **{"Mlym": "MALAYALAM", "Telu": "TELUGU", "Taml": "TAMIL", "Knda": "KANNADA", "Thai": "THAI"},
+    **{"Gujr": "GUJARATI", "Guru": "GURMUKHI", "Sinh": "SINHALA", "Ethi": "ETHIOPIC"},
+    **{"Hans": "CJK IDEOGRAPHIC", "Hant": "CJK IDEOGRAPHIC", "Kore": "HANGUL"},
+    "Jpan": "CJK IDEOGRAPHIC HIRAGANA KATAKANA KATAKANA-HIRAGANA",
+}
+# Letter by letter, these give a word that a listener knows. Scripts that leave out vowels do not,
+# nor do ideographs, whose sound depends on the language. Those are skipped.
+TRANSLITERATED = {"LATIN", "CYRILLIC", "GREEK", "HANGUL", "HIRAGANA", "KATAKANA", "GEORGIAN"}
+TRANSLITERATED |= {"ARMENIAN", "MATHEMATICAL", "FULLWIDTH", "DOUBLE-STRUCK", "ROMAN", "SCRIPT"}
+ANY_VOICE = "ºªµʼʻ"
+WESTERN = ("en", "de", "fr", "es", "it", "pt", "nl")
+GREEK_SYMBOL = re.compile("[Α-ω]{1,2}")  # as in mathematics, which espeak reads well
+EMPTY_BRACKETS = re.compile(r"\(\W*\)|“\W*”|\"\"|[、。，！？：；「」『』（）《》،؟]")
+
+
+def sayable(word: str, locale: Locale) -> str:
+    """The word with each letter that is foreign to the voice transliterated or left out."""
+    if word.isascii() or locale.script not in NAMES:
+        return word
+    word = unicodedata.normalize("NFC", word)
+    runs = [(name, "".join(run)) for name, run in groupby(word, lambda it: _foreign(it, locale))]
+    scripts = {name for name, _ in runs if name}
+    if not scripts:
+        return word
+    said = ""
+    for name, run in runs:
+        if not name or GREEK_SYMBOL.fullmatch(run):
+            said += run
+        elif name in TRANSLITERATED and "CJK" not in scripts:
+            latin = re.sub("[^A-Za-z]", "", anyascii(run))
+            said += latin[:1] + latin[1:].lower()
+        elif name != "COMBINING":
+            said += " "
+    return " ".join(EMPTY_BRACKETS.sub(" ", said).split())
+
+
+@lru_cache(maxsize=4096)
+def _foreign(character: str, locale: Locale) -> str:
+    """The script of a letter that the voice cannot say, or else ""."""
+    category = unicodedata.category(character)
+    if (
+        character.isascii()
+        or character in ANY_VOICE
+        or not (category[0] in "LM" or category == "Nl")
+    ):
+        return ""
+    script = unicodedata.name(character, "UNKNOWN").split()[0]
+    if script not in NAMES[locale.script].split():
+        return "" if script == "COMBINING" and locale.script != "Latn" else script
+    # Espeak's languages know their own accents, and most of their neighbours'.
+    is_rare = script == "LATIN" and character > "\u017f" and locale.language in WESTERN
+    return script if is_rare or (character == "ß" and locale.language == "en") else ""
