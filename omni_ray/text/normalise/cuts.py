@@ -14,6 +14,8 @@ from omni_ray.text.normalise.english.words import (
     INITIALS,
     TRAILING,
 )
+from omni_ray.text.normalise.european.dates import GERMAN_ARTICLE, GERMAN_MONTH
+from omni_ray.text.normalise.european.vocabulary import VOCABULARIES
 
 LONGEST_WORD = 20
 OPENERS = "(\"'“‘*_"
@@ -31,6 +33,9 @@ MAY_END_A_SENTENCE = re.compile(
 GOES_ON = re.compile(rf"[a-z\d(&–-]|(?:{CONTINUATIONS})\b")
 DATE_SO_FAR = re.compile(rf"(?:{MONTH}\.? \d\d?(?:st|nd|rd|th)?|\b(?:Sat|Sun|Wed|Mon)),$")
 IS_READ_WITH_NEIGHBOURS = re.compile(rf"[\d$€£¥=+×*/<>^&–-]|\b(?:{MONTH}|{WEEKDAY}|[IVX]+|St|Dr)\b")
+FOREIGN_SHORT_FORMS = {form for words in VOCABULARIES.values() for form in words.abbreviations}
+FOREIGN_SHORT_FORMS |= {"z.", "d.", "u.", "h.", "ej.", "Mio.", "Mrd."}
+GERMAN_ORDINAL = re.compile(rf"(?<!I )(?:{GERMAN_ARTICLE} \d{{1,3}})\.$")
 
 
 def is_abbreviation(word: str) -> bool:
@@ -72,4 +77,8 @@ def joins(before: str, after: str) -> bool | None:
         return whole_word and bool(GOES_ON.match(coming))
     if word.lower() in BEFORE_NUMBERS and not INITIALS.fullmatch(word):
         return first and first.isdigit()
-    return is_abbreviation(word) or word in BEFORE_NAMES
+    if GERMAN_ORDINAL.search(before):
+        return True
+    if re.fullmatch(r"\d\d?\.|[IVX]{2,}\.", word):  # "3. März", "Ludwig XIV. war"
+        return whole_word and bool(re.match(rf"[a-zäöü]|{GERMAN_MONTH} (?<!April )", coming))
+    return is_abbreviation(word) or word in BEFORE_NAMES or word in FOREIGN_SHORT_FORMS

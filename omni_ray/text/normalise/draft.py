@@ -7,6 +7,7 @@ from functools import cached_property
 from typing import NamedTuple
 
 from omni_ray.text.normalise.locales import Locale
+from omni_ray.text.scripts import starts_unspaced
 
 FIRST_PLACEHOLDER = 0xF0000  # private use, so neither a letter nor a space to any pattern
 PLACEHOLDER = re.compile("([\U000f0000-\U0010ffff])")
@@ -49,18 +50,21 @@ class Found:
         return self.draft.written(self.match.string[end : end + WINDOW])
 
 
+Reader = Callable[[Found], Reading]
+
+
 class Rule(NamedTuple):
     pattern: re.Pattern[str]
-    read: Callable[[Found], Reading]
+    read: Reader
 
 
 class Rules(list[Rule]):
     """Rules in the order in which they are tried."""
 
-    def add(self, pattern: str) -> Callable[[Callable[[Found], Reading]], Rule]:
-        def register(read: Callable[[Found], Reading]) -> Rule:
+    def add(self, pattern: str) -> Callable[[Reader], Reader]:
+        def register(read: Reader) -> Reader:
             self.append(Rule(re.compile(pattern), read))
-            return self[-1]
+            return read
 
         return register
 
@@ -109,6 +113,7 @@ class Draft:
         for piece in PLACEHOLDER.split(word):
             piece = piece.translate(self._spoken)
             apart = piece[:1].isalnum() and (said[-1:].isalnum() or said.endswith((",", "A-")))
+            apart = apart and not (starts_unspaced(piece) or starts_unspaced(said[-1]))
             said += f" {piece}" if apart else piece
         return said
 
