@@ -2,7 +2,6 @@
 
 import asyncio
 from bisect import bisect_left, bisect_right
-from collections import Counter
 from collections.abc import Sequence
 from concurrent.futures import Executor
 from contextlib import aclosing
@@ -18,15 +17,15 @@ from omni_ray.media.windows import DEFAULT_CHUNKING, Chunking
 from omni_ray.messages import AudioInput, SpeechSpans, Stream, TranscribeOptions, TranscriptChunk
 from omni_ray.pipeline.job import Job
 from omni_ray.pipeline.routing import Pipeline
-from omni_ray.pipeline.transcript_parts import split_before
 from omni_ray.pipeline.transcripts import windows_of
 from omni_ray.runtime.streams import off_loop
 from omni_ray.speakers.cells import Cell, speech_cells
-from omni_ray.speakers.clustering import Speech, Voiceprint
 from omni_ray.speakers.turns import Turn as Turn
 from omni_ray.speakers.turns import find_turns
+from omni_ray.speakers.voiceprints import Speech, Voiceprint
 
 LEAST_REFERENCE = 0.5  # seconds of speech
+SLIVER = 0.1  # seconds of a turn at a window's edge, too few for a window of their own
 
 
 @dataclass(frozen=True)
@@ -82,58 +81,47 @@ async def transcribe_speakers(
     pool: Executor,
     chunking: Chunking = DEFAULT_CHUNKING,
 ) -> Stream[TranscriptChunk]:
-    """Transcribe one channel, in chunks that each have text and one `speaker`."""
+    """Transcribe one channel, in chunks that each have text and one `speaker`.
+
+    Windows are cut where the speaker changes, even for a model that times its words: those times
+    are too rough at a change, and such a model may skip a second voice.
+    """
     audio_input = pipeline.spec("transcribe").audio_input
     assert audio_input
-    windows = windows_of(recording, audio_input, pool, chunking)
-    # A translation's words do not follow the speech, whatever times they are given.
-    by_word = audio_input.times_words and not options.translate
-    if by_word:
-        chunks = pipeline.transcribe(job, windows, replace(options, words=True))
-    else:
-        chunks = pipeline.transcribe(job, _cut_at_changes(windows, turns), options)
-    async with aclosing(chunks):
+    windows = _cut_at_changes(windows_of(recording, audio_input, pool, chunking), turns)
+    async with aclosing(pipeline.transcribe(job, windows, options)) as chunks:
         async for chunk in chunks:
-            for part in _by_speaker(chunk, turns, by_word):
-                if part.text.strip():
-                    yield part if options.words else replace(part, words=None)
-
-
-def _by_speaker(
-    window: TranscriptChunk, turns: Sequence[Turn], by_word: bool
-) -> list[TranscriptChunk]:
-    if not (by_word and window.words):
-        return [replace(window, speaker=_speaker_of(window.start, window.end, turns))]
-    speakers = [_speaker_of(word.start, word.end, turns) for word in window.words]
-    cuts = [n for n in range(1, len(speakers)) if speakers[n] != speakers[n - 1]]
-    parts = zip(split_before(window, cuts), [0, *cuts], strict=True)
-    return [replace(part, speaker=speakers[first]) for part, first in parts]
-
-
-def _speaker_of(start: float, end: float, turns: Sequence[Turn]) -> str:
-    """Whoever speaks most in that time, or else nearest to it."""
-    first = bisect_right(turns, start, key=attrgetter("end"))
-    last = bisect_left(turns, end, key=attrgetter("start"))
-    seconds: dict[str, float] = Counter()
-    for turn in turns[first:last]:
-        seconds[turn.speaker] += min(turn.end, end) - max(turn.start, start)
-    if seconds:
-        return max(seconds, key=seconds.__getitem__)
-    beside = turns[max(first - 1, 0) : first + 1]
-    return min(beside, key=lambda turn: max(turn.start - end, start - turn.end)).speaker
+            if chunk.text.strip():
+                yield _with_speaker(chunk, turns)
 
 
 async def _cut_at_changes(windows: Stream[AudioInput], turns: Sequence[Turn]) -> Stream[AudioInput]:
-    """Windows of one speaker each, for a model that does not time its words."""
     async with aclosing(windows):
         async for window in windows:
             rate, start = window.sample_rate, window.start
-            first = bisect_right(turns, start, key=attrgetter("end"))
-            last = bisect_left(turns, start + len(window.audio) / rate, key=attrgetter("start"))
+            end = start + len(window.audio) / rate
             cuts = [
                 round(((before.end + after.start) / 2 - start) * rate)
-                for before, after in pairwise(turns[first:last])
+                for before, after in pairwise(_during(turns, start + SLIVER, end - SLIVER))
                 if before.speaker != after.speaker
             ]
             for left, right in pairwise([0, *cuts, len(window.audio)]):
                 yield replace(window, audio=window.audio[left:right], start=start + left / rate)
+
+
+def _with_speaker(chunk: TranscriptChunk, turns: Sequence[Turn]) -> TranscriptChunk:
+    """The chunk of a window with one speaker. Without word times, it is trimmed to their speech."""
+    own = _during(turns, chunk.start + SLIVER, chunk.end - SLIVER)
+    if not own:
+        nearest = min(turns, key=lambda turn: max(turn.start - chunk.end, chunk.start - turn.end))
+        return replace(chunk, speaker=nearest.speaker)
+    if not chunk.words:
+        chunk = replace(
+            chunk, start=max(chunk.start, own[0].start), end=min(chunk.end, own[-1].end)
+        )
+    return replace(chunk, speaker=own[len(own) // 2].speaker)
+
+
+def _during(turns: Sequence[Turn], start: float, end: float) -> Sequence[Turn]:
+    first = bisect_right(turns, start, key=attrgetter("end"))
+    return turns[first : bisect_left(turns, end, key=attrgetter("start"))]

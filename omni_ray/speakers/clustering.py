@@ -1,74 +1,29 @@
 """Clusters the cells of one channel by speaker, without being told how many there are.
 
-Ward's method makes too many clusters. Then two steps alternate: Viterbi decoding gives each cell
-to a cluster, at a cost for each change, and clusters that sound like one speaker are merged.
+In each section, Ward's method makes too many clusters. Then two steps alternate: Viterbi decoding
+gives each cell to a cluster, at a cost for each change, and clusters that sound alike are merged.
+A section's voices are linked to those before it, so the cost is linear.
 """
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
 from itertools import pairwise
 
 import numpy as np
 
 from omni_ray.payload import Array
-from omni_ray.speakers.cells import Cell
+from omni_ray.speakers.voiceprints import KNOWN, Speech, Voiceprint, directions, distances
 
-SECTION, CELLS_PER_CLUSTER = 240, 8  # a section has about a minute of speech
-ROUNDS = 4
+SECTION, CELLS_PER_CLUSTER = 240, 8  # a section has up to a minute of speech
+ROUNDS = 3
 # The cost of a change of speaker, in cosine similarity summed over cells.
 CHANGE, CHANGE_AT_PAUSE, PAUSE_SECONDS = 0.2, 0.05, 0.25
-# The cosine distance between two samples of one speaker is under `SAME`, plus `NOISE` over each
-# sample's seconds.
-SAME, SAME_LATER, NOISE = 0.065, 0.08, 0.21
+# The greatest of the `distances` between two voiceprints of one speaker. It is less if they sound
+# like different known speakers.
+SAME, SAME_DESPITE_REFERENCES = 0.06, 0.02
+Merge = Callable[[Voiceprint, Voiceprint], Voiceprint]
 
 
-@dataclass(frozen=True)
-class Voiceprint:
-    """What some speech sounds like: the sum of its cells' embeddings."""
-
-    total: Array
-    seconds: float
-
-    @classmethod
-    def of(cls, embeddings: Array, seconds: Array) -> "Voiceprint":
-        return cls(embeddings.sum(axis=0), float(seconds.sum()))
-
-    def __add__(self, other: "Voiceprint") -> "Voiceprint":
-        return Voiceprint(self.total + other.total, self.seconds + other.seconds)
-
-    def linked(self, other: "Voiceprint") -> "Voiceprint":
-        """Their sum, trusted no more than the longer. Over hours, a voice's quirks recur."""
-        return Voiceprint(self.total + other.total, max(self.seconds, other.seconds))
-
-
-def distances(left: Sequence[Voiceprint], right: Sequence[Voiceprint]) -> Array:
-    """The cosine distance of each pair, less what so little speech could show by chance."""
-    chance = np.add.outer(*([NOISE / each.seconds for each in side] for side in (left, right)))
-    apart: Array = 1 - _directions(left) @ _directions(right).T - chance
-    return apart
-
-
-def _directions(voices: Sequence[Voiceprint]) -> Array:
-    totals = np.stack([voice.total for voice in voices])
-    units: Array = totals / np.linalg.norm(totals, axis=1, keepdims=True).clip(1e-9)
-    return units
-
-
-@dataclass(frozen=True)
-class Speech:
-    """The cells of one recording, and an embedding for each."""
-
-    cells: Sequence[Cell]
-    embeddings: Array
-
-    def voiceprints(self, labels: Array) -> list[Voiceprint]:
-        """One for each label that is in use, in order."""
-        seconds = np.diff(self.cells).ravel()
-        masks = (labels == label for label in np.unique(labels))
-        return [Voiceprint.of(self.embeddings[mask], seconds[mask]) for mask in masks]
-
-
-def cluster(speech: Speech) -> Array:
+def cluster(speech: Speech, known: Sequence[Voiceprint] = ()) -> Array:
     """Each cell's speaker, numbered from 0."""
     if len(speech.cells) < 2:
         return np.zeros(len(speech.cells), int)
@@ -76,38 +31,48 @@ def cluster(speech: Speech) -> Array:
     edges = np.linspace(0, len(speech.cells), 2 + len(speech.cells) // SECTION).astype(int)
     for first, last in pairwise(edges):
         section = Speech(speech.cells[first:last], speech.embeddings[first:last])
-        voices = _merged(voices + _section_voices(section), Voiceprint.linked, SAME_LATER)
+        voices = _merged(voices + _section_voices(section, known), Voiceprint.linked, known)
     return _assign(speech, voices)
 
 
-def _section_voices(speech: Speech) -> list[Voiceprint]:
+def _section_voices(speech: Speech, known: Sequence[Voiceprint]) -> list[Voiceprint]:
     from scipy.cluster.hierarchy import fcluster, ward  # slow to import, and seldom needed
 
     count = 2 + len(speech.cells) // CELLS_PER_CLUSTER
     voices = speech.voiceprints(fcluster(ward(speech.embeddings), count, "maxclust"))
     for _ in range(ROUNDS):
-        voices = _merged(speech.voiceprints(_assign(speech, voices)), Voiceprint.__add__, SAME)
+        voices = _merged(speech.voiceprints(_assign(speech, voices)), Voiceprint.__add__, known)
     return voices
 
 
 def _merged(
-    voices: list[Voiceprint], merge: Callable[[Voiceprint, Voiceprint], Voiceprint], limit: float
+    voices: list[Voiceprint], merge: Merge, known: Sequence[Voiceprint]
 ) -> list[Voiceprint]:
-    """Merge the nearest two, for as long as their distance is within `limit`."""
-    while len(voices) > 1:
-        apart = distances(voices, voices) + np.diag([np.inf] * len(voices))
-        if apart.min() > limit:
-            break
-        first, second = sorted(divmod(int(apart.argmin()), len(voices)))
+    """Merge the nearest two, for as long as they sound like one speaker."""
+    while True:
+        excess = distances(voices, voices) - _limits(voices, known)
+        np.fill_diagonal(excess, np.inf)
+        if excess.min() > 0:
+            return voices
+        first, second = sorted(divmod(int(excess.argmin()), len(voices)))
         voices[first] = merge(voices[first], voices.pop(second))
-    return voices
+
+
+def _limits(voices: Sequence[Voiceprint], known: Sequence[Voiceprint]) -> Array | float:
+    """For each pair of voices, the distance up to which they are one speaker."""
+    if not known:
+        return SAME
+    apart = distances(voices, known)
+    nearest, is_known = apart.argmin(axis=1), apart.min(axis=1) <= KNOWN
+    differ = np.not_equal.outer(nearest, nearest) & np.outer(is_known, is_known)
+    return np.where(differ, SAME_DESPITE_REFERENCES, SAME)
 
 
 def _assign(speech: Speech, voices: Sequence[Voiceprint]) -> Array:
     starts, ends = np.transpose(speech.cells)
     pauses = np.concatenate([[0], starts[1:] - ends[:-1]])
     costs = np.interp(pauses, [0, PAUSE_SECONDS], [CHANGE, CHANGE_AT_PAUSE])
-    return _viterbi(speech.embeddings @ _directions(voices).T, costs)
+    return _viterbi(speech.embeddings @ directions(voices).T, costs)
 
 
 def _viterbi(scores: Array, costs: Array) -> Array:

@@ -7,10 +7,10 @@ from string import ascii_uppercase
 
 import numpy as np
 
-from omni_ray.speakers.clustering import Speech, Voiceprint, cluster, distances
+from omni_ray.speakers.clustering import cluster
+from omni_ray.speakers.voiceprints import KNOWN, Speech, Voiceprint, distances
 
-# The most `distances` to a speaker on another channel, and to a known speaker.
-ACROSS_CHANNELS, KNOWN = 0.02, 0.06
+ACROSS_CHANNELS = 0.02  # the greatest of the `distances` at which two channels share a speaker
 
 
 @dataclass(frozen=True)
@@ -24,13 +24,13 @@ class Turn:
 
 def find_turns(channels: Sequence[Speech], known: Mapping[str, Voiceprint]) -> list[list[Turn]]:
     """Each channel's turns, in order. Speakers who are not `known` are "A", "B" and so on."""
-    voices: list[Voiceprint] = []
+    references, voices = list(known.values()), list[Voiceprint]()
     speakers = []  # for each cell of each channel, its place in `voices`
     for speech in channels:
-        labels = cluster(speech)
+        labels = cluster(speech, references)
         places = _join(voices, speech.voiceprints(labels))
         speakers.append([places[label] for label in labels])
-    matches = _pairs(voices, list(known.values()), KNOWN)
+    matches = _pairs(voices, references, KNOWN)
     names = {voice: list(known)[reference] for voice, reference in matches.items()}
     spoken = [
         list(zip(speech.cells, its_speakers, strict=True))
@@ -67,7 +67,7 @@ def _join(voices: list[Voiceprint], channel: Sequence[Voiceprint]) -> list[int]:
 def _pairs(left: Sequence[Voiceprint], right: Sequence[Voiceprint], limit: float) -> dict[int, int]:
     """Match voices one to one, the nearest first. Those with none within `limit` are left out."""
     pairs: dict[int, int] = {}
-    apart = distances(left, right) if left and right else np.zeros((0, 0))
+    apart = distances(left, right)
     for i, j in sorted(np.argwhere(apart <= limit).tolist(), key=lambda pair: apart[*pair]):
         if i not in pairs and j not in pairs.values():
             pairs[i] = j
