@@ -6,7 +6,8 @@ from contextlib import aclosing
 from omni_ray.errors import NoAudio
 from omni_ray.messages import AudioChunk, ReplyChunk, Stream, TextInput
 from omni_ray.rpc.protocol import Source
-from omni_ray.text.clauses import ClauseCutter, readable
+from omni_ray.text.reading import TextReader
+from omni_ray.text.words import Reading
 
 
 async def check_reply_has_audio(
@@ -30,18 +31,21 @@ async def check_speech_has_audio(
     text: Source, speak: Callable[[Source], Stream[AudioChunk]]
 ) -> Stream[AudioChunk]:
     """Speaks the text, and raises NoAudio at the end if it had words and gave no samples."""
-    cutter, has_words, has_audio = ClauseCutter(), False, False
+    reader, has_words, has_audio = TextReader(Reading(normalise=False)), False, False
+
+    def finds_words(text: str, final: bool = False) -> bool:
+        return any(clause.words for clause in reader.feed(text, final))
 
     async def watched_text() -> Source:
         nonlocal has_words
         async with aclosing(text):
             async for piece in text:
-                has_words = has_words or any(map(readable, cutter.feed(TextInput.of(piece).text)))
+                has_words = has_words or finds_words(TextInput.of(piece).text)
                 yield piece
 
     async with aclosing(speak(watched_text())) as chunks:
         async for chunk in chunks:
             has_audio = has_audio or len(chunk.audio) > 0
             yield chunk
-    if not has_audio and (has_words or readable(cutter.flush())):
+    if not has_audio and (has_words or finds_words("", final=True)):
         raise NoAudio("the model made no audio for this text")

@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from omni_ray.text.scripts import UNSPACED_RANGES, starts_unspaced
+from omni_ray.text.tags import HIDDEN, with_markup_hidden
 
 # Scripts without spaces are cut between any two characters.
 UNIT = re.compile(rf"[{UNSPACED_RANGES}]|[^\W_{UNSPACED_RANGES}]+")
@@ -30,7 +31,8 @@ def heard_by_marks(text: str, marks: Sequence[WordMark], seconds: float) -> str:
 
     Marks may skip markup, and add or split words.
     """
-    written = list(UNIT.finditer(text))
+    shown = with_markup_hidden(text)
+    written = list(UNIT.finditer(shown))
     units = [found[0] for found in written]
     spoken = list(_units(marks))
     position, partial = 0, ""
@@ -51,14 +53,15 @@ def heard_by_marks(text: str, marks: Sequence[WordMark], seconds: float) -> str:
                 position = candidate + 1
                 break
     reached = written[position - 1].end() if position else 0
-    return text[: max((w.end() for w in WORD.finditer(text) if w.start() < reached), default=0)]
+    return text[: max((w.end() for w in WORD.finditer(shown) if w.start() < reached), default=0)]
 
 
 def heard_in_proportion(text: str, seconds: float, duration: float) -> str:
     """The text played after `seconds`, if the whole takes `duration` at an even pace."""
-    left, end = spoken_size(text) * seconds / duration if duration else 0, 0
-    for word in WORD.finditer(text):
-        size = spoken_size(text[end : word.end()])
+    shown = with_markup_hidden(text)
+    left, end = spoken_size(shown) * seconds / duration if duration else 0, 0
+    for word in WORD.finditer(shown):
+        size = spoken_size(shown[end : word.end()])
         if size / 2 > left:
             break
         left, end = left - size, word.end()
@@ -75,12 +78,13 @@ def spread(text: str, start: float, seconds: float) -> Iterator[WordMark]:
 
 
 def usual_duration(text: str, speed: float) -> float:
-    return spoken_size(text) / LETTERS_A_SECOND / speed
+    return spoken_size(with_markup_hidden(text)) / LETTERS_A_SECOND / speed
 
 
 def spoken_size(text: str) -> float:
     """How long a text takes to say, in letters' worth of speech."""
-    return len(text) + (SLOW_LETTERS - 1) * len(re.findall(rf"[\d{UNSPACED_RANGES}]", text))
+    slow = len(re.findall(rf"[\d{UNSPACED_RANGES}]", text))
+    return len(text) - text.count(HIDDEN) + (SLOW_LETTERS - 1) * slow
 
 
 def _units(marks: Sequence[WordMark]) -> Iterator[tuple[str, float]]:

@@ -1,6 +1,7 @@
 """Kokoro with its real weights. A second of audio takes most of a second, so texts are short."""
 
 import asyncio
+from itertools import pairwise
 
 import numpy as np
 import onnx
@@ -147,9 +148,17 @@ async def test_both_stages_resume_to_the_sample(kokoro, spoken):
 async def test_prosody_does_not_depend_on_how_the_text_arrives(kokoro):
     text = "Hello.\n🎉\nGoodbye."
     whole, letters = await talk(kokoro, [text]), await talk(kokoro, text)
-    assert [chunk.offset for chunk in whole] == [0, whole[0].bulk.frames]
+    assert [chunk.offset for chunk in whole] == [chunk.offset for chunk in letters]
     for one, other in zip(whole, letters, strict=True):
         assert np.array_equal(one.bulk.pitch, other.bulk.pitch)
+
+
+async def test_the_gaps_between_words_grow_from_a_comma_to_a_heading(kokoro):
+    chunks = await talk(kokoro, ["Well, go. Stop.\n- tea\n\nSoon\n# Plan"])
+    words = [word for chunk in chunks for word in chunk.words]
+    gaps = [after.start - word.end for word, after in pairwise(words)]
+    assert gaps == sorted(gaps)
+    assert gaps == pytest.approx([0.3, 0.55, 0.8, 1, 1.2], abs=0.15)
 
 
 async def test_a_script_that_the_voice_cannot_read_is_refused_at_the_start_and_then_skipped(kokoro):

@@ -58,7 +58,7 @@ def test_a_word_keeps_its_written_form(language, text, word, sounds):
         ("3:05", "三点零五分"),
         ("2个", "两个"),
         ("第2个", "第二个"),
-        ("138012345", "一三八零一二三四五"),
+        ("138012345", "幺三八零幺二三四五"),
     ],
 )
 def test_mandarin_reads_numbers(digits, hanzi):

@@ -89,9 +89,9 @@ async def test_the_talker_sends_a_latent_for_each_clause_with_words(pipeline):
     call = Call(request, stream_of([TextInput(text="Hello.\n🎉\nGoodbye.")]))
     first, second = map(LatentChunk.of, await collect(part(pipeline, "talker").run(call)))
     assert set(first) == {"offset", "bulk", "resume"}
-    assert (first.offset, second.offset) == (0, first.bulk.latent.shape[1])
+    assert first.offset == 0 and second.offset > first.bulk.latent.shape[1]  # after a pause
     resume = ClauseTalkerResume.of(second.resume)
-    assert resume.clauses_done == 3
+    assert resume.clauses_done == 2
     assert resume.frames_done == second.offset + second.bulk.latent.shape[1]
 
 

@@ -6,12 +6,12 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from omni_ray.text.marks import WordMark, heard_by_marks, heard_in_proportion, spread
-from omni_ray.text.spoken import spoken_words
+from tests.text.reading import read
 
 
 def marks_of(text):
     """As a talker gives them, at a word each second."""
-    words = [w.written for w in spoken_words(text) if any(c.isalnum() for c in w.written)]
+    words = [w.written for c in read(text, locale="auto") for w in c.words if w.is_timed]
     return [WordMark(word, number, number + 1) for number, word in enumerate(words)]
 
 

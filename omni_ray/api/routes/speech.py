@@ -78,6 +78,7 @@ async def _voice(context: RequestContext, body: SpeechRequest) -> Voice:
     service = context.service
     chosen = service.chosen("speak", body.model)
     voice = Voice("", body.speed, body.word_timestamps, instructions=body.instructions.strip())
+    voice = replace(voice, normalise=body.normalises)
     if reference := body.ref_audio:
         spec = cloning_model([chosen] if chosen else service.pipeline.models("speak"), "ref_audio")
         sample = Sample(await read_clip(context, clip_source(reference), "ref_audio"))

@@ -13,8 +13,12 @@ SampleText = Annotated[
 ]
 
 
+class NormalizationOptions(Fields):
+    normalize: bool = True
+
+
 class SpeechRequest(Fields):
-    input: str = Field(description="The text. Markdown and emoji are not read out.")
+    input: str = Field(description="Plain text, Markdown or SSML. Markup is not read out.")
     model: ModelName = ""
     voice: VoiceName = ""
     speaker: VoiceName = Field("", description="Another name for `voice`.")
@@ -29,6 +33,14 @@ class SpeechRequest(Fields):
     ref_text: SampleText = ""
     cross_lingual: bool = Field(False, description="Take the clip's timbre, and not its accent.")
     instructions: str = Field("", description="How to speak, for a model that can be told.")
+    normalize: bool = Field(True, description="Spell out numbers, dates, units and the like.")
+    normalization_options: NormalizationOptions = Field(
+        NormalizationOptions(), description="Kokoro-FastAPI's place for `normalize`."
+    )
+
+    @property
+    def normalises(self) -> bool:
+        return self.normalize and self.normalization_options.normalize
 
     @property
     def wants_events(self) -> bool:

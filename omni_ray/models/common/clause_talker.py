@@ -1,40 +1,55 @@
 """The base of talkers that predict a whole clause at once, with a duration for each phoneme."""
 
 from abc import abstractmethod
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
+from omni_ray.errors import InvalidRequest
 from omni_ray.messages import Stream, TalkerChunk, TalkerOptions, TextInput
 from omni_ray.payload import Array, Message
 from omni_ray.runtime.batcher import Batcher
 from omni_ray.runtime.pacing import PlaybackClock
 from omni_ray.runtime.streams import numbered
 from omni_ray.stages import Call, Runtime, Talker
-from omni_ray.text.clauses import clauses
+from omni_ray.text.pauses import NO_PAUSE
+from omni_ray.text.reading import TextReader, read_clauses
+from omni_ray.text.spoken import warm_up
+from omni_ray.text.words import Reading, Word
+
+LONGEST_UNREAD = 12  # letters at the start of a text, in a script that the voice cannot read
 
 
 class ClauseTalkerResume(Message):
-    clauses_done: int  # of the text, counting those with nothing to say
+    clauses_done: int  # of the text, counting those that the voice could not say
     frames_done: int
+    own_pause: float = 0.0  # seconds; the voice's own silence between this clause and the next
+
+
+START = ClauseTalkerResume(clauses_done=0, frames_done=0)
 
 
 @dataclass(frozen=True)
 class ClauseJob:
     options: TalkerOptions
     seed: int
-    text: str
+    words: Sequence[Word]
     number: int
-    offset: int  # the frames of the clauses before it
+    offset: int  # the frames of the clauses and pauses before it
 
-    def resume_after(self, frames: int) -> ClauseTalkerResume:
+    def resume_after(self, frames: int, own_pause: float = 0) -> ClauseTalkerResume:
         """The `resume` of this clause's chunk, if it has so many frames."""
-        return ClauseTalkerResume(clauses_done=self.number + 1, frames_done=self.offset + frames)
+        return ClauseTalkerResume(
+            clauses_done=self.number + 1, frames_done=self.offset + frames, own_pause=own_pause
+        )
 
 
 class ClauseTalker(Talker[TextInput]):
-    """Cuts the text into clauses, and sends the vocoder one chunk for each."""
+    """Cuts the text into clauses, and sends the vocoder one chunk for each.
+
+    A pause is a gap between two chunks' frames, which the vocoder fills with silence.
+    """
 
     input_type = TextInput
 
@@ -46,27 +61,52 @@ class ClauseTalker(Talker[TextInput]):
     async def talk(
         self, call: Call, options: TalkerOptions, inputs: AsyncIterator[TextInput]
     ) -> Stream[TalkerChunk]:
-        resume = call.resume_state(ClauseTalkerResume)
-        clauses_done, offset = (resume.clauses_done, resume.frames_done) if resume else (0, 0)
-        playback = PlaybackClock()
-        async for number, text in numbered(clauses(inputs), 0):
-            if number < clauses_done:
+        done = call.resume_state(ClauseTalkerResume) or START
+        reading = Reading.of(options, self._locale(options.voice))
+        frame_seconds, playback = self._frame_seconds(options.voice), PlaybackClock()
+        pause, unread = NO_PAUSE, 0
+        async for number, clause in numbered(read_clauses(inputs, reading), 0):
+            if number < done.clauses_done:
                 continue
-            job = ClauseJob(options, call.seed, text, number, offset)
-            if chunk := await self._batcher.submit(job, due=playback.due):
-                offset = ClauseTalkerResume.of(chunk["resume"]).frames_done
-                playback.add_audio((offset - job.offset) * self._frame_seconds(options.voice))
+            pause = pause.then(clause.pause)
+            wanted = pause.seconds if pause.explicit or done.frames_done else 0
+            silence = max(round((wanted / options.speed - done.own_pause) / frame_seconds), 0)
+            job = ClauseJob(options, call.seed, clause.words, number, done.frames_done + silence)
+            if not clause.words:
+                yield self._empty_chunk(job)
+            elif chunk := await self._batcher.submit(job, due=playback.due):
+                started, done = done, ClauseTalkerResume.of(chunk["resume"])
+                playback.add_audio((done.frames_done - started.frames_done) * frame_seconds)
+                pause, unread = NO_PAUSE, 0
                 yield chunk
+            elif not (done.frames_done or options.live):  # later, a foreign phrase is skipped
+                unread += sum(letter.isalpha() for word in clause.words for letter in word.written)
+                if unread > LONGEST_UNREAD:
+                    break
+        if unread:
+            problem = f"'{options.voice}' cannot read the script that the text begins in"
+            raise InvalidRequest(f"{problem}; choose a voice of the text's language", "voice")
 
     def check_health(self) -> None:
         self._batcher.check_health()
 
     def _warm_up(self, voice: str) -> None:
-        self._batcher.warm_up(ClauseJob(TalkerOptions(voice=voice), 0, "1, 2, 3.", 0, 0))
+        warm_up(locale := self._locale(voice))
+        clauses = TextReader(Reading(locale)).feed("1, 2, 3.", final=True)
+        words = [word for clause in clauses for word in clause.words]
+        self._batcher.warm_up(ClauseJob(TalkerOptions(voice=voice), 0, words, 0, 0))
 
     @abstractmethod
     def _predict(self, job: ClauseJob) -> TalkerChunk | None:
         """The clause's chunk, or None if it has nothing to say. It runs on the batcher's thread."""
+
+    @abstractmethod
+    def _empty_chunk(self, job: ClauseJob) -> TalkerChunk:
+        """A chunk with no frames, to end a break that no word follows."""
+
+    @abstractmethod
+    def _locale(self, voice: str) -> str:
+        """Such as "en_GB"."""
 
     @abstractmethod
     def _frame_seconds(self, voice: str) -> float:

@@ -11,12 +11,13 @@ from omni_ray.checkpoint import TOKENIZER_FILES, Checkpoint
 from omni_ray.engines.sampling import Bias, Draw, MultiDraw, key_at
 from omni_ray.models.cosyvoice3 import TEXT_MODEL
 from omni_ray.models.cosyvoice3.recipe import CosyLmShape, RepetitionAwareSampling
+from omni_ray.models.cosyvoice3.tags import ADDED_TOKENS
 from omni_ray.payload import Array
 from omni_ray.runtime.device import upload
 from omni_ray.text.tokens import SafeTokenizer
 
 CONTROL_CODES = 200  # they follow the speech codes
-# The makers add these to the tokenizer in code, and their order sets their ids.
+# The makers add these to the tokenizer in code, and then the tags. Their order sets their ids.
 ADDED = ("<|endoftext|>", "<|im_start|>", "<|im_end|>", "<|endofprompt|>")
 
 
@@ -46,7 +47,7 @@ def read_tokenizer(checkpoint: Checkpoint) -> tuple[SafeTokenizer, int]:
         checkpoint.path(file)
     folder = checkpoint.path(f"{TEXT_MODEL}/config.json").parent
     tokenizer = Qwen2Tokenizer.from_pretrained(folder).backend_tokenizer
-    tokenizer.add_special_tokens(list(ADDED))
+    tokenizer.add_special_tokens([*ADDED, *ADDED_TOKENS])
     return SafeTokenizer(tokenizer), tokenizer.token_to_id(ADDED[-1])
 
 

@@ -15,6 +15,7 @@ class CosyCodes(CodesChunk):
     """Talker to vocoder: the next codes of a segment. `ends` ends the segment."""
 
     whole: bool = False  # it is the whole segment, to be decoded in one hop
+    silence: int = 0  # the pause before a segment, counted in codes; its first chunk has it
 
 
 class CosyTalkerResume(SampledCodes):

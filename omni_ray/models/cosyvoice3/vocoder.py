@@ -13,7 +13,7 @@ from omni_ray.messages import AudioChunk, Stream, VocoderOptions
 from omni_ray.models.common.speech.execution import Execution
 from omni_ray.models.common.speech.hift import Hift
 from omni_ray.models.common.speech.messages import FlowVoice
-from omni_ray.models.common.speech.shapes import LOOKAHEAD, MEL_HOP, SAMPLE_RATE
+from omni_ray.models.common.speech.shapes import CODES_PER_SECOND, LOOKAHEAD, MEL_HOP, SAMPLE_RATE
 from omni_ray.models.cosyvoice3 import CosyOptions
 from omni_ray.models.cosyvoice3.decoder import CosyDecoder, Hop, SegmentState
 from omni_ray.models.cosyvoice3.flow import CosyFlow
@@ -97,6 +97,17 @@ class CosyVocoder(Vocoder[CosyCodes]):
                 stream, first_input = _Stream(replace(blank, start=start // MEL_HOP)), number
                 codes, hops = list[int](), self._recipe.hops(len(voice.prompt))
                 hop = next(hops)
+            if samples := chunk.silence * SAMPLE_RATE // CODES_PER_SECOND:
+                if offset > call.last_offset:
+                    playback.add_audio(samples / SAMPLE_RATE)
+                    yield AudioChunk(
+                        offset=offset,
+                        audio=np.zeros(samples, np.float32),
+                        sample_rate=SAMPLE_RATE,
+                        consumed=first_input,
+                        resume=CosyVocoderResume(segment_start=start),
+                    )
+                offset += samples
             codes += chunk.codes.tolist()
             ready = []
             while not chunk.whole and hop + LOOKAHEAD <= len(codes):
@@ -122,7 +133,7 @@ class CosyVocoder(Vocoder[CosyCodes]):
                     )
                 offset += len(audio)
             if chunk.ends:
-                stream = None
+                stream, start = None, offset
         if stream:
             raise BadPayload("the talker's stream ended in mid-segment")
 

@@ -13,22 +13,31 @@ from omni_ray.models.common.clause_talker import ClauseJob, ClauseTalker, frame_
 from omni_ray.models.kokoro.g2p import g2p_for
 from omni_ray.models.kokoro.g2p.base import Phonemes, WordSpan
 from omni_ray.models.kokoro.graph import KokoroGraph
-from omni_ray.models.kokoro.messages import FRAME_SECONDS, ClauseProsody, ProsodyChunk
+from omni_ray.models.kokoro.messages import (
+    FRAME_SECONDS,
+    ClauseProsody,
+    ProsodyChunk,
+    blank_prosody,
+)
 from omni_ray.models.kokoro.voices import MOST_TOKENS, VoiceStyles
 from omni_ray.payload import Array
 from omni_ray.runtime.onnx_session import open_session
 from omni_ray.stages import Runtime
-from omni_ray.text.clauses import readable
+from omni_ray.text.clauses import ends_sentence
 from omni_ray.text.voice_mix import Mix, parse_mix
+from omni_ray.text.words import spoken_text
 
 EDGE = "$"  # the token before and after an input
 # These are in frames.
 # The model opens with up to half a second of silence, which costs as much to make as speech. So we
 # keep only this much. Shortening its token instead would make the model drop the first sound.
 OPENING = 7
+# It closes with as much, even at a comma. There we keep this much, and the next pause tops it up.
+CLOSING = 8
 SOUND_LEADS = 3  # a sound is heard this long before its token's frames
 LONGEST_SOUND = 8  # at a speed of 1; the rest of a token's duration is the pause after it
 AUDIBLE = 2.0  # energy above a clause's least, on the model's log scale
+FADED = -1.5  # the energy, on that scale, below which a clause's last sound has died away
 
 
 class KokoroTalker(ClauseTalker):
@@ -57,14 +66,16 @@ class KokoroTalker(ClauseTalker):
     def _frame_seconds(self, voice: str) -> float:
         return FRAME_SECONDS
 
+    def _locale(self, voice: str) -> str:
+        return g2p_for(parse_mix(voice)[0][0]).locale
+
+    def _empty_chunk(self, job: ClauseJob) -> ProsodyChunk:
+        return ProsodyChunk(offset=job.offset, speed=job.options.speed, bulk=blank_prosody(0))
+
     def _predict(self, job: ClauseJob) -> ProsodyChunk | None:
         mix, speed = parse_mix(job.options.voice), job.options.speed
-        phonemes = self._known(g2p_for(mix[0][0])(job.text))
+        phonemes = self._known(g2p_for(mix[0][0]).phonemes(job.words))
         if not any(map(str.isalpha, phonemes.text)):
-            # Once speech has begun, or in an LLM's reply, a foreign phrase is skipped.
-            if not (job.offset or job.options.live) and any(map(str.isalpha, readable(job.text))):
-                problem = f"'{job.options.voice}' cannot read the script that the text begins in"
-                raise InvalidRequest(f"{problem}; choose a voice of the text's language", "voice")
             return None
         pieces = list(cut_to_fit(phonemes.text))
         encoded = zip(*(self._encode(piece, mix) for piece in pieces), strict=True)
@@ -76,6 +87,9 @@ class KokoroTalker(ClauseTalker):
         aligned = np.repeat(hidden, np.diff(edges), axis=1)[None]
         pitch, energy = self._prosody.run(None, {"cut.hidden": aligned, "style": style})
         skipped = _silent_frames(energy[0], opening)
+        closing = int(np.argmax(energy[0][::-1] > FADED)) // 2
+        is_sentence = ends_sentence(spoken_text(job.words))
+        trimmed = 0 if is_sentence else max(closing - round(CLOSING / speed), 0)
         words = None
         if job.options.words:
             is_phoneme = [flag for piece in pieces for flag in (False, *[True] * len(piece), False)]
@@ -90,8 +104,10 @@ class KokoroTalker(ClauseTalker):
             energy=energy[0],
             style=style,
             skipped=skipped,
+            trimmed=trimmed,
         )
-        resume = job.resume_after(prosody.frames)
+        own_pause = (closing - trimmed + OPENING - SOUND_LEADS) * FRAME_SECONDS
+        resume = job.resume_after(prosody.frames, own_pause)
         return ProsodyChunk(
             offset=job.offset, speed=speed, bulk=prosody, words=words, resume=resume
         )
@@ -136,6 +152,6 @@ def _silent_frames(energy: Array, opening: int) -> int:
 def _word_times(words: Sequence[WordSpan], starts: Array, ends: Array) -> Iterator[WordTime]:
     """`starts` and `ends` are each phoneme's, in seconds."""
     for written, first, after in words:
-        if any(map(str.isalnum, written)):
+        if any(map(str.isalnum, written)) or (written and first < after):
             end = ends[after - 1] if after else starts[0]
             yield WordTime(word=written, start=starts[first] if first < after else end, end=end)

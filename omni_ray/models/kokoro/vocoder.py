@@ -1,7 +1,7 @@
 """Kokoro's vocoder: turns each `ProsodyChunk` into audio, a long one in windows that grow."""
 
 from collections.abc import AsyncIterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
@@ -14,8 +14,8 @@ from omni_ray.models.kokoro.messages import (
     ClauseProsody,
     KokoroVocoderResume,
     ProsodyChunk,
+    blank_prosody,
 )
-from omni_ray.models.kokoro.voices import STYLE_SIZE
 from omni_ray.models.kokoro.windows import generator_frames, window_end
 from omni_ray.payload import Array
 from omni_ray.runtime.batcher import Batcher
@@ -49,7 +49,7 @@ class KokoroVocoder(Vocoder[ProsodyChunk]):
         self._batcher = Batcher[tuple[_Clause, int, int], Array](
             lambda windows: [self._generate(*window) for window in windows], runtime
         )
-        self._batcher.warm_up((_Clause(_blank_prosody(4)), 0, 4))
+        self._batcher.warm_up((_Clause(blank_prosody(4)), 0, 4))
 
     async def vocode(
         self, call: Call, options: VocoderOptions, inputs: AsyncIterator[ProsodyChunk]
@@ -58,7 +58,17 @@ class KokoroVocoder(Vocoder[ProsodyChunk]):
         playback = PlaybackClock()
         async for number, chunk in numbered(inputs, call.consumed):
             clause, frames = _Clause(chunk.bulk), chunk.bulk.frames
-            energy = chunk.bulk.energy[chunk.bulk.skipped * LATENT_RATE :]
+            energy = chunk.bulk.energy[chunk.bulk.skipped * LATENT_RATE :][: frames * LATENT_RATE]
+            if (pause := chunk.offset - state.frames_done) > 0:
+                playback.add_audio(pause * FRAME / SAMPLE_RATE)
+                state = replace(START, frames_done=chunk.offset)
+                yield AudioChunk(
+                    offset=(chunk.offset - pause) * FRAME,
+                    audio=np.zeros(pause * FRAME, np.float32),
+                    sample_rate=SAMPLE_RATE,
+                    consumed=number,
+                    resume=state,
+                )
             while (start := state.frames_done - chunk.offset) < frames:
                 end = window_end(energy, start, state.frames_done, chunk.speed)
                 end = frames if self._whole_clauses else end
@@ -92,8 +102,9 @@ class KokoroVocoder(Vocoder[ProsodyChunk]):
             }
             clause.decoded = self._decoder.run(None, inputs)
         latent, harmonics = clause.decoded
+        total, is_last = int(prosody.durations.sum()), end == prosody.frames
         start, end = start + prosody.skipped, end + prosody.skipped
-        frames = generator_frames(start, end, int(prosody.durations.sum()), prosody.skipped)
+        frames = generator_frames(start, total if is_last else end, total, prosody.skipped)
         inputs = {
             "cut.latent": _gather(latent, frames, LATENT_RATE),
             "cut.harmonics": _gather(harmonics, frames, HARMONICS_RATE),
@@ -110,15 +121,3 @@ def _gather(signal: Array, frames: list[int], rate: int) -> Array:
         indices = np.append(indices, indices[-1] + 1)
     gathered: Array = signal.take(indices, axis=-1)
     return gathered
-
-
-def _blank_prosody(frames: int) -> ClauseProsody:
-    curve = np.zeros(LATENT_RATE * frames, np.float32)
-    return ClauseProsody(
-        text=np.zeros((512, 1), np.float32),
-        durations=np.array([frames]),
-        pitch=curve,
-        energy=curve,
-        style=np.zeros((1, STYLE_SIZE), np.float32),
-        skipped=0,
-    )

@@ -75,6 +75,7 @@ class TalkerText(Chunk):
     unit: int | None = None
     reply: int | None = None
     segment: int | None = None
+    pause: float = 0.0  # seconds of silence between two passages; the chunk has no states
 
     @property
     def states(self) -> TextStates:
@@ -88,6 +89,7 @@ class MiniCodes(CodesChunk):
     unit: int | None = None
     reply: int | None = None
     segment: int | None = None
+    silence: int = 0  # a pause, in place of codes and counted in them
 
 
 class MiniTalkerResume(SampledCodes):

@@ -19,7 +19,7 @@ from omni_ray.models.minicpm_o.messages import MiniCodes, MiniTalkerResume, Talk
 from omni_ray.models.minicpm_o.speech_lm import MiniSpeechLm, TalkerRow, TextToken
 from omni_ray.runtime.device import Placement
 from omni_ray.runtime.pacing import PlaybackClock
-from omni_ray.runtime.streams import numbered
+from omni_ray.runtime.streams import numbered, stream_of
 from omni_ray.stages import Call, Runtime, Talker
 from omni_ray.text.marks import spread, usual_duration
 from omni_ray.weights.pickles import weight_norm
@@ -70,7 +70,11 @@ class MiniTalker(Talker[TalkerText]):
             groups = grouped(_utterance(first, texts))
             consumed: int | None = number
             length = LOOKAHEAD  # the vocoder begins with so many codes of silence
-            async with aclosing(self._generate(groups, sampler, start)) as chunks:
+            chunks = self._generate(groups, sampler, start)
+            if first.pause:
+                length = max(round(first.pause * CODES_PER_SECOND), 1)
+                chunks = stream_of([MiniCodes(codes=np.zeros(0, int), ends=True, silence=length)])
+            async with aclosing(chunks):
                 async for chunk in chunks:
                     resume = MiniTalkerResume(start=start, drawn=sampler.since_last())
                     if offset > call.last_offset:

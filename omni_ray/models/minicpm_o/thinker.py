@@ -18,6 +18,7 @@ from omni_ray.messages import (
     DuplexText,
     Embeddings,
     EncodedMedia,
+    ReadingOptions,
     Stream,
     TextInput,
     TranscribeOptions,
@@ -30,12 +31,14 @@ from omni_ray.models.minicpm_o import MiniOptions
 from omni_ray.models.minicpm_o.duplex import DuplexDecoder
 from omni_ray.models.minicpm_o.layout import MiniLayout
 from omni_ray.models.minicpm_o.llm import MiniLlm, SpokenPrompt, rows_of
-from omni_ray.models.minicpm_o.messages import SpokenPassage, TextStates
+from omni_ray.models.minicpm_o.messages import SpokenPassage, TalkerText, TextStates
 from omni_ray.models.minicpm_o.prompts import DUPLEX_ONLY, MiniPrompts, in_voice
 from omni_ray.payload import Array
 from omni_ray.runtime.streams import numbered
 from omni_ray.stages import Call, Runtime
-from omni_ray.text.clauses import passages
+from omni_ray.text.reading import read_passages
+from omni_ray.text.spoken import AUTO, warm_up
+from omni_ray.text.words import Reading
 
 # The makers' model card gives the first two. The English one also translates Chinese.
 TRANSCRIBE = "Please listen to the audio snippet carefully and transcribe the content."
@@ -58,6 +61,7 @@ class MiniThinker(Transcriber):
         ends = [prompts.ids["<|tts_eos|>"], prompts.ids["<|im_end|>"]]
         self._generator = ChatGenerator(layout.checkpoint, prompts.builder, self._llm, ends)
         self._duplex = DuplexDecoder(self._llm, prompts, options)
+        warm_up(AUTO)
         super().__init__(self._llm, self._generator.stop_tokens, prompts.tokenizer)
 
     async def chat(
@@ -88,11 +92,16 @@ class MiniThinker(Transcriber):
                 states = self._text_states([output[n] for n in kept], [hidden[n] for n in kept])
                 yield chunk.carrying(states).carrying(Chunk(ends=chunk.finish_reason is not None))
 
-    async def read_aloud(self, call: Call, text: AsyncIterator[TextInput]) -> Stream[SpokenPassage]:
+    async def read_aloud(self, call: Call, text: AsyncIterator[TextInput]) -> Stream[Chunk]:
         """Prefill the text as the model's own reply, so that it cannot reword it."""
         voice = await _voice(call)
-        async for number, passage in numbered(passages(text), 0):
-            if number > call.last_offset and passage:
+        passages = read_passages(text, Reading.of(ReadingOptions.of(call.request)))
+        async for number, (passage, pause) in numbered(passages, 0):
+            if number <= call.last_offset:
+                continue
+            if pause:
+                yield TalkerText(offset=number, pause=pause, ends=True)
+            else:
                 request = ChatMessage(role="user", content=f"{READ}\n{passage}")
                 conversation = in_voice({"messages": [request]}, "")
                 _, prompt = await asyncio.to_thread(self._build_prompt, conversation, [voice])

@@ -91,7 +91,8 @@ class MiniVocoder(Vocoder[MiniCodes]):
             if utterance is None:
                 decoded = DecoderState(voice, call.seed + number, blank.decoded.cache)
                 utterance, first = _UtteranceState(voice, decoded), number
-            codes, parts = utterance.codes, [NOTHING]
+            silence: Array = np.zeros(chunk.silence * SAMPLE_RATE // CODES_PER_SECOND, np.float32)
+            codes, parts = utterance.codes, [silence]
             codes += chunk.codes.tolist()
             needed = FEWEST if duplex and number == first else CODES_PER_SECOND
             while len(codes) >= LOOKAHEAD + needed:

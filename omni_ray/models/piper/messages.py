@@ -11,7 +11,7 @@ class ClauseLatent(Message):
 class LatentChunk(TalkerChunk):
     """The talker sends the vocoder one of these for each clause: its latent, and any word times.
 
-    `offset` is the number of latent frames in the clauses before it.
+    `offset` is the number of latent frames before it. A gap since the last chunk is a pause.
     """
 
     bulk: ClauseLatent

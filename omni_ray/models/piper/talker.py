@@ -15,7 +15,9 @@ from omni_ray.models.piper.phonemes import Phonemiser
 from omni_ray.payload import Array
 from omni_ray.runtime.onnx_session import open_session
 from omni_ray.stages import Runtime
-from omni_ray.text.spoken import spoken_words
+from omni_ray.text.pauses import COMMA
+
+OWN_PAUSE = 0.15  # seconds; about the silence at the two ends of a clause
 
 
 class PiperTalker(ClauseTalker):
@@ -36,15 +38,27 @@ class PiperTalker(ClauseTalker):
         config = self._priors[self._speakers[voice].file].phonemiser.config
         return config.hop_length / config.sample_rate
 
+    def _locale(self, voice: str) -> str:
+        return self._priors[self._speakers[voice].file].phonemiser.locale
+
+    def _empty_chunk(self, job: ClauseJob) -> LatentChunk:
+        return LatentChunk(
+            offset=job.offset, bulk=ClauseLatent(latent=np.zeros((0, 0), np.float32))
+        )
+
     def _predict(self, job: ClauseJob) -> LatentChunk | None:
         speaker = self._speakers[job.options.voice]
         prior = self._priors[speaker.file]
         phonemiser, config = prior.phonemiser, prior.phonemiser.config
-        words = spoken_words(job.text, phonemiser.english)
-        if not (phonemes := words and phonemiser.phonemes(words)):
+        if job.options.words or any(word.ipa for word in job.words):
+            phonemes, spans = phonemiser.aligned(job.words)
+        else:
+            phonemes, spans = phonemiser.phonemes(job.words), []
+        if not any(phoneme[0].isalnum() for phoneme in phonemes):
             return None
         rng = rng_at(job.seed, "talker", job.number)
         mean, log_std, durations = prior.predict(phonemiser.ids(phonemes), speaker.number, rng)
+        _limit_commas(durations, phonemes, phonemiser)
         edges = frame_edges(durations, job.options.speed)
         if not edges[-1]:
             return None
@@ -56,13 +70,23 @@ class PiperTalker(ClauseTalker):
             times = (job.offset + edges) * config.hop_length / config.sample_rate
             word_times = [
                 WordTime(word=word.written, start=times[start], end=times[end])
-                for word, (start, end) in zip(words, phonemiser.spans(words, phonemes), strict=True)
-                if any(character.isalnum() for character in word.written)
+                for word, (start, end) in zip(job.words, spans, strict=True)
+                if word.is_timed
             ]
-        resume = job.resume_after(edges[-1])
+        resume = job.resume_after(edges[-1], OWN_PAUSE / job.options.speed)
         return LatentChunk(
             offset=job.offset, bulk=ClauseLatent(latent=latent), words=word_times, resume=resume
         )
+
+
+def _limit_commas(durations: Array, phonemes: list[str], phonemiser: Phonemiser) -> None:
+    """Some voices rest longer at a comma than a reader does at a full stop."""
+    longest = COMMA.seconds * phonemiser.config.sample_rate / phonemiser.config.hop_length
+    for index, phoneme in enumerate(phonemes):
+        if phoneme in (",", ";", ":"):  # the pause lies on it, and on the space after it
+            pause = slice(*(phonemiser.id_index(phonemes, at) for at in (index, index + 2)))
+            if (frames := durations[pause].sum()) > longest:
+                durations[pause] = np.ceil(durations[pause] * longest / frames)
 
 
 class _VoicePrior:

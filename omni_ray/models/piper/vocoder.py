@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from itertools import accumulate, pairwise
 
 import numpy as np
+from piper.config import DEFAULT_HOP_LENGTH
 
 from omni_ray.checkpoint import Checkpoint
 from omni_ray.messages import AudioChunk, Stream, VocoderOptions
@@ -92,12 +93,23 @@ class PiperVocoder(Vocoder[LatentChunk]):
         self, call: Call, speaker: PiperSpeaker, inputs: AsyncIterator[LatentChunk]
     ) -> Stream[AudioChunk]:
         rate = speaker.config["audio"]["sample_rate"]
+        hop_length = speaker.config.get("hop_length", DEFAULT_HOP_LENGTH)
         resume = call.resume_state(PiperVocoderResume)
         frames_done = resume.frames_done if resume else 0
         playback = PlaybackClock()
         async for number, clause in numbered(inputs, call.consumed):
             latent, flow_cache = clause.bulk.latent, dict[int, Array]()
             frames = latent.shape[1]
+            if (pause := clause.offset - frames_done) > 0:
+                playback.add_audio(pause * hop_length / rate)
+                yield AudioChunk(
+                    offset=frames_done * hop_length,
+                    audio=np.zeros(pause * hop_length, np.float32),
+                    sample_rate=rate,
+                    consumed=number,
+                    resume=PiperVocoderResume(frames_done=clause.offset),
+                )
+                frames_done = clause.offset
             while (start := frames_done - clause.offset) < frames:
                 size = _chunk_size(frames_done)
                 end = frames if frames - start < size + FIRST_CHUNK else start + size

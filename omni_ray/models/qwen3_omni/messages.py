@@ -30,12 +30,14 @@ class OmniTalkerInput(Chunk):
     # It begins an utterance.
     bulk: OmniTalkerPrompt | None = None  # type: ignore[assignment]
     embeddings: Array | None = None  # unless they are in `bulk`
+    pause: float = 0.0  # seconds of silence between two utterances; the chunk has nothing else
 
 
 class OmniCodes(CodesChunk):
     """Talker to vocoder. `offset` counts frames."""
 
     begins: bool  # it begins an utterance
+    pause: float = 0.0  # seconds of silence, in place of codes
 
 
 class OmniThinkerResume(Message):

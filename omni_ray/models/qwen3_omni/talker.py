@@ -2,6 +2,7 @@
 
 from collections.abc import AsyncIterator
 from contextlib import aclosing
+from dataclasses import replace
 
 import numpy as np
 
@@ -50,8 +51,13 @@ class OmniTalker(Talker[OmniTalkerInput]):
         offset = emitted[0].offset if emitted else 0
         remaining, playback = numbered(inputs, call.consumed), PlaybackClock()
         async for number, first in remaining:
+            if first.pause:
+                if offset > call.last_offset:
+                    pause = OmniCodes(codes=np.zeros(0, int), begins=True, pause=first.pause)
+                    yield replace(pause, offset=offset, consumed=number)
+                offset += 1
             if first.bulk is None:
-                continue  # text that the last utterance ended before
+                continue  # a pause, or text that the last utterance ended before
             seed = int(rng_at(call.seed, "utterance", number).integers(2**63))
             utterance = Utterance(first.bulk, options.voice, seed, frames=frames)
             async with aclosing(self._generate(utterance, first, remaining, playback)) as chunks:

@@ -17,6 +17,7 @@ from omni_ray.messages import (
     ContentPart,
     Embeddings,
     EncodedMedia,
+    ReadingOptions,
     ReplyChunk,
     Stream,
     TextInput,
@@ -33,8 +34,10 @@ from omni_ray.payload import Array
 from omni_ray.runtime.device import as_array
 from omni_ray.runtime.streams import numbered
 from omni_ray.stages import Call, Runtime, Thinker
-from omni_ray.text.clauses import passages
+from omni_ray.text.reading import read_passages
 from omni_ray.text.reasoning import without_reasoning
+from omni_ray.text.spoken import AUTO, warm_up
+from omni_ray.text.words import Reading
 from omni_ray.weights.safetensors import Weights
 
 HEADER_TOKENS = 3  # <|im_start|>, assistant, a line break
@@ -72,6 +75,7 @@ class OmniThinker(Thinker):
         templates: Mapping[str, str],
         runtime: Runtime,
     ) -> None:
+        warm_up(AUTO)
         config = self._config = modules.read_config(checkpoint)
         builder = PromptBuilder(checkpoint, templates, caches=bool(options.prefix_tokens))
         engine = load_engine(decoder_of(checkpoint, config), options, runtime)
@@ -121,9 +125,14 @@ class OmniThinker(Thinker):
         self, call: Call, text: AsyncIterator[TextInput]
     ) -> Stream[OmniTalkerInput]:
         """Embed each passage. The talker reads only embeddings, so nothing is generated."""
-        async for number, passage in numbered(passages(text), 0):
-            if passage and number > call.last_offset:
-                bulk = await asyncio.to_thread(self._read_aloud_prompt, passage)
+        passages = read_passages(text, Reading.of(ReadingOptions.of(call.request)))
+        async for number, passage in numbered(passages, 0):
+            if number <= call.last_offset:
+                continue
+            if passage.pause:
+                yield OmniTalkerInput(offset=number, pause=passage.pause)
+            else:
+                bulk = await asyncio.to_thread(self._read_aloud_prompt, passage.text)
                 yield OmniTalkerInput(offset=number, bulk=bulk, ends=True)
 
     def _read_aloud_prompt(self, text: str) -> OmniTalkerPrompt:

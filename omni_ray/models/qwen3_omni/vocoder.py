@@ -83,7 +83,11 @@ class OmniVocoder(Vocoder[OmniCodes]):
                 utterance_offset += state.samples
                 state, first = _Code2WavState(), number
             offset = utterance_offset + state.samples
-            audio = await self._decode(state, chunk.codes, playback.due)
+            if chunk.pause:
+                state.samples = round(chunk.pause * SAMPLE_RATE)
+                audio: Array = np.zeros(state.samples, np.float32)
+            else:
+                audio = await self._decode(state, chunk.codes, playback.due)
             if offset > call.last_offset:
                 playback.add_audio(len(audio) / SAMPLE_RATE)
                 yield AudioChunk(

@@ -2,9 +2,13 @@
 
 import re
 import unicodedata
-from collections.abc import Iterable
+from abc import ABC, abstractmethod
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from typing import NamedTuple, Protocol
+from difflib import SequenceMatcher
+from typing import NamedTuple
+
+from omni_ray.text.words import Reading, Word, WordReader, spoken_text
 
 # Kokoro reads punctuation as tokens of its own, in these forms.
 MARKS = {
@@ -44,8 +48,46 @@ class Phonemes:
         return cls(text.rstrip(), spans)
 
 
-class G2P(Protocol):
-    def __call__(self, clause: str) -> Phonemes: ...
+class G2P(ABC):
+    locale: str
+
+    def __call__(self, clause: str) -> Phonemes:
+        return self.phonemes(WordReader(Reading(self.locale)).read(clause))
+
+    @abstractmethod
+    def phonemes(self, words: Sequence[Word]) -> Phonemes: ...
+
+
+class SegmentingG2P(G2P):
+    """For a language without spaces, whose words it finds itself. It does not take IPA."""
+
+    def phonemes(self, words: Sequence[Word]) -> Phonemes:
+        written = " ".join(word.written for word in words)
+        segments = list(self._segments(unicodedata.normalize("NFKC", spoken_text(words))))
+        spoken = "".join(text for text, _ in segments)
+        # The places in the spoken text that have one in the written. Others are within a word.
+        places = {len(spoken): len(written)}
+        for start, other, size in SequenceMatcher(
+            None, spoken, written, False
+        ).get_matching_blocks():
+            places = {start + step: other + step for step in range(size + 1) if size} | places
+        pairs, sounds, at, done = [], "", 0, 0
+        for text, phonemes in segments:
+            at += len(text)
+            if phonemes:
+                sounds = f"{sounds} {phonemes}".lstrip()
+            if sounds and (at in places or not phonemes):
+                end = max(places.get(at if phonemes else at - len(text), done), done)
+                pairs.append((written[done:end].strip(), sounds))
+                sounds, done = "", end
+            if not phonemes:
+                pairs.append((text, ""))
+                done = max(places.get(at, done), done)
+        return Phonemes.of_words(pairs)
+
+    @abstractmethod
+    def _segments(self, text: str) -> Iterable[tuple[str, str]]:
+        """Each word and its phonemes. Punctuation has none."""
 
 
 def with_marks(phonemes: str, written: str) -> str:

@@ -2,13 +2,13 @@
 
 import re
 import unicodedata
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
 from piper import PhonemeType, PiperConfig, PiperVoice
 
-from omni_ray.models.common.word_spans import word_spans
-from omni_ray.models.kokoro.g2p.base import Phonemes, WordSpan, with_marks
-from omni_ray.text.spoken import spoken_words
+from omni_ray.models.common.word_spans import phrase_phonemes
+from omni_ray.models.kokoro.g2p.base import G2P, Phonemes, WordSpan, with_marks
+from omni_ray.text.words import Word
 
 # Kokoro has one token for each diphthong and affricate. Keys are patterns, applied in order.
 DIPHTHONGS = {"aɪ": "I", "aʊ": "W", "eɪ": "A", "ɔɪ": "Y", "oʊ": "O"}
@@ -70,14 +70,14 @@ ANY_SCRIPT = ("COMBINING", "GREEK", "MICRO", "OHM", "FEMININE ORDINAL", "MASCULI
 GREEK_WORD = re.compile("[\u0370-\u03ff\u1f00-\u1fff]{3,}")
 
 
-class EspeakG2P:
+class EspeakG2P(G2P):
     """Espeak's language is global to a process, where Piper's voices may be using it too.
 
     So every call goes through `PiperVoice`, which sets the language and reads under one lock.
     """
 
     def __init__(self, espeak_voice: str) -> None:
-        self._english = espeak_voice.startswith("en")
+        self.locale = "en-gb" if espeak_voice == "en" else espeak_voice
         self._scripts = ("LATIN", SCRIPTS.get(espeak_voice, "LATIN"))
         self._respellings = RESPELLINGS[espeak_voice]
         config = PiperConfig(
@@ -90,18 +90,17 @@ class EspeakG2P:
         )
         self._espeak = PiperVoice(session=None, config=config)
 
-    def __call__(self, clause: str) -> Phonemes:
-        words = spoken_words(clause, self._english)
-        text = self.read(" ".join(word.spoken for word in words))
-        spans = word_spans([self.read(word.spoken) for word in words], text)
+    def phonemes(self, words: Sequence[Word]) -> Phonemes:
+        phonemes, spans = phrase_phonemes(words, self.read, lambda ipa: self._respelt(ipa).strip())
         pairs = zip(words, spans, strict=True)
-        return Phonemes(text, [WordSpan(word.written, *span) for word, span in pairs])
+        return Phonemes("".join(phonemes), [WordSpan(word.written, *span) for word, span in pairs])
 
     def read(self, text: str) -> str:
         phonemes = ""
         for number, part in enumerate(DROPPED_MARKS.split(self._readable(text))):
             if number % 2 == 0:
-                phonemes += self._respelt(part)
+                sentences = self._espeak.phonemize(part.strip())
+                phonemes += self._respelt(" ".join(map("".join, sentences)))
             elif part.startswith('"') and phonemes.count("“") == phonemes.count("”"):
                 phonemes += "“"
             else:
@@ -119,10 +118,9 @@ class EspeakG2P:
 
         return "".join(map(kept, GREEK_WORD.sub(" ", text)))
 
-    def _respelt(self, text: str) -> str:
-        """Its phonemes, with a space after each word."""
-        sentences = self._espeak.phonemize(text.strip())
-        ipa = " ".join("".join(sentence) for sentence in sentences)
+    def _respelt(self, ipa: str) -> str:
+        """In Kokoro's phonemes, with a space after each word."""
+        ipa = unicodedata.normalize("NFD", ipa)
         for pattern, replacement in self._respellings.items():
             ipa = re.sub(pattern, replacement, ipa)
         return "".join(f"{word} " for word in ipa.replace("c\u0327", "ç").split())

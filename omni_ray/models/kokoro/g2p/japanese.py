@@ -4,8 +4,7 @@ import re
 
 import pyopenjtalk
 
-from omni_ray.models.kokoro.g2p.base import Phonemes
-from omni_ray.text.clauses import readable
+from omni_ray.models.kokoro.g2p.base import SegmentingG2P
 
 # OpenJTalk's phones. Its capitals are devoiced vowels, which Kokoro does not mark.
 PHONES = {
@@ -31,9 +30,10 @@ ALLOPHONES = {
 }
 
 
-class JapaneseG2P:
-    def __call__(self, clause: str) -> Phonemes:
-        text = readable(clause)
+class JapaneseG2P(SegmentingG2P):
+    locale = "ja"
+
+    def _segments(self, text: str) -> list[tuple[str, str]]:
         words: list[tuple[str, str]] = []
         in_number = False
         for morpheme in pyopenjtalk.g2p_mapping(text):
@@ -48,7 +48,7 @@ class JapaneseG2P:
                 written, sounds = earlier[0] + written, earlier[1] + sounds
             words.append((written, sounds))
             in_number = is_number and bool(sounds)
-        return Phonemes.of_words((written, _in_context(sounds)) for written, sounds in words)
+        return [(written, _in_context(sounds)) for written, sounds in words]
 
 
 def _in_context(sounds: str) -> str:

@@ -4,7 +4,6 @@ Espeak's tones and syllables are not those that Kokoro learnt.
 """
 
 import re
-import unicodedata
 from collections.abc import Iterator
 
 import rjieba
@@ -12,9 +11,8 @@ from cn2an import an2cn
 from pinyin_to_ipa import pinyin_to_ipa
 from pypinyin import Style, lazy_pinyin
 
-from omni_ray.models.kokoro.g2p.base import Phonemes
+from omni_ray.models.kokoro.g2p.base import SegmentingG2P
 from omni_ray.models.kokoro.g2p.espeak import EspeakG2P
-from omni_ray.text.clauses import readable
 
 # Applied in order: tones become arrows, and each affricate and apical vowel one token.
 RESPELLINGS = {
@@ -35,16 +33,15 @@ MEASURE_WORDS = tuple("个位件天次本只张台周种条份点")  # before th
 LONGEST_AMOUNT = 8  # more digits than this, without commas, are a phone or order number
 
 
-class MandarinG2P:
+class MandarinG2P(SegmentingG2P):
     """Words in Latin letters are read as English."""
+
+    locale = "zh"
 
     def __init__(self) -> None:
         self._english = EspeakG2P("en-us")
 
-    def __call__(self, clause: str) -> Phonemes:
-        return Phonemes.of_words(self._words(unicodedata.normalize("NFKC", readable(clause))))
-
-    def _words(self, text: str) -> Iterator[tuple[str, str]]:
+    def _segments(self, text: str) -> Iterator[tuple[str, str]]:
         for token in TOKEN.finditer(text):
             if token["hanzi"]:
                 yield from ((word, _sounds(word)) for word in rjieba.cut(token[0]))
