@@ -15,10 +15,11 @@ STRETCH = FRAMES_A_SECOND // 5  # frames whose power is averaged, to even out a 
 ABOVE_FLOOR = 4  # of a channel's sound, over its steady noise
 APART = 40  # how far the balance of two channels swings between different voices: 16 dB
 FAINT = 1e-4  # of a channel's loudest sound; a codec or a room's decay decides what is below
+RINGING = 0.15  # of a sound, a stretch later, in a hall
 SILENT = 1e-12
 
 
-def channel_groups(levels: Array, subwoofer: int | None) -> Generator[None, None, list[list[int]]]:
+def channel_groups(levels: Array) -> Generator[None, None, list[list[int]]]:
     """The channels of each distinct sound, from `[channels, frames]` of RMS levels.
 
     Channels that are silent or steady noise are in no group.
@@ -30,9 +31,6 @@ def channel_groups(levels: Array, subwoofer: int | None) -> Generator[None, None
     floor = np.percentile(frames, 10, axis=1, keepdims=True)
     active = (power > ABOVE_FLOOR * floor) & (power > FAINT * power.max(axis=1, keepdims=True))
     live = np.flatnonzero(active.sum(axis=1) >= 2).tolist()
-    # A recorder may label its microphones as 5.1, but then the subwoofer's channel is one too.
-    if subwoofer is not None and subwoofer not in live:
-        return [live]
     groups: list[list[int]] = []
     for channel in live:
         for group in groups:
@@ -47,6 +45,10 @@ def channel_groups(levels: Array, subwoofer: int | None) -> Generator[None, None
 
 def _differ(power: Array, active: Array) -> bool:
     """Whether each of two channels has moments of its own. Their gains cancel out of this."""
-    first_leads = np.partition((power[0] / power[1])[active[0]], -2)[-2]
-    second_leads = np.partition((power[1] / power[0])[active[1]], -2)[-2]
+    # A channel that only rings on after the other has no moment of its own.
+    ringing = power.copy()
+    for age in range(1, 5):
+        ringing[:, age:] = np.maximum(ringing[:, age:], power[:, :-age] * RINGING**age)
+    first_leads = np.partition((power[0] / ringing[1])[active[0]], -2)[-2]
+    second_leads = np.partition((power[1] / ringing[0])[active[1]], -2)[-2]
     return float(first_leads) * float(second_leads) > APART

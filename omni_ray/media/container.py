@@ -1,6 +1,7 @@
 """Opens an audio or video file with FFmpeg, and reads a sound track in blocks."""
 
-from collections.abc import Generator, Iterator
+from collections import defaultdict
+from collections.abc import Generator, Iterator, Sequence
 from contextlib import contextmanager
 from itertools import groupby
 from typing import IO, Any
@@ -50,14 +51,16 @@ def opened(file: IO[bytes]) -> Iterator[InputContainer]:
         raise InvalidRequest("the file is damaged, or is in no known format") from None
 
 
-def check_length(file: IO[bytes], track: int, max_seconds: float) -> Generator[None, None, None]:
+def check_length(
+    file: IO[bytes], tracks: Sequence[int], max_seconds: float
+) -> Generator[None, None, None]:
     """Refuse a long track by adding up its packets' lengths, which is far quicker than decoding."""
     with opened(file) as container:
-        declared_seconds = 0.0
-        for number, packet in enumerate(container.demux(audio=track), 1):
+        declared_seconds = defaultdict[int, float](float)
+        for number, packet in enumerate(container.demux(audio=tuple(tracks)), 1):
             if packet.duration and packet.time_base:
-                declared_seconds += packet.duration * float(packet.time_base)
-            if declared_seconds > 1.01 * max_seconds + 1:
+                declared_seconds[packet.stream_index] += packet.duration * float(packet.time_base)
+            if declared_seconds[packet.stream_index] > 1.01 * max_seconds + 1:
                 raise _too_long(max_seconds)
             if number % PACKETS_A_STEP == 0:
                 yield

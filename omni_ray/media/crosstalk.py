@@ -6,6 +6,7 @@ whole recording, so it needs no time to converge, and a leak may run both ways.
 
 from collections.abc import Generator, Sequence
 from itertools import combinations
+from math import ceil
 
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
@@ -27,47 +28,98 @@ SIGNIFICANT = 8  # standard deviations of a correlation that is due to chance
 # Ratios of power.
 TIE = 0.7  # a sound that is about as loud in two channels stays in the first
 ABOVE_FLOOR, ABOVE_LEAK = 4, 8
+CANCELLED = 30  # how much of a leak subtraction is trusted to remove
+FAINT = 3e-3  # -25 dB: of a channel's own speech, and of the others' sound at the time
 DECAY = 0.6  # of a leak's reverberation, from frame to frame
 TINY = 1e-12
 
 
 def remove_crosstalk(
-    channels: Sequence[Recording], into: Sequence[Recording]
+    channels: Sequence[Recording], speech_levels: Sequence[float], into: Sequence[Recording]
 ) -> Generator[None, None, None]:
-    """Copy each channel without the others' sound. Yields between short steps."""
+    """Copy each channel without the others' sound, given the RMS of each one's speech.
+
+    Yields between short steps.
+    """
     length = max(channel.samples for channel in channels)
-    for start in range(0, length, BLOCK):
-        size = min(BLOCK, length - start)
-        blocks = [excerpt(channel, start, size) for channel in channels]
-        for first, second in combinations(range(len(blocks)), 2):
-            lags = shared_lags(blocks[first], blocks[second])
-            # In turn, so that a sound cannot be taken from both.
-            for lag in lags:
-                blocks[second] = _without(blocks[second], np.roll(blocks[first], lag), TIE)
-                yield
-            for lag in lags:
-                blocks[first] = _without(blocks[first], np.roll(blocks[second], -lag), 1)
-                yield
+    step = HOP * ceil(length / ceil(length / BLOCK) / HOP)  # no last block too short to learn from
+    for start in range(0, length, step):
+        blocks = []
+        for channel in channels:
+            blocks.append(_Block(channel.excerpt(start - MOST_LAG, step + 2 * MOST_LAG)))
             yield
-        for block, recording in zip(blocks, into, strict=True):
-            recording.append(block[MOST_LAG : MOST_LAG + size])
+        for first, second in combinations(blocks, 2):
+            lags = _shared_lags(first, second)
+            third = _loudest([block for block in blocks if block not in (first, second)])
+            yield
+            # In turn, so that a sound cannot be taken from both.
+            for source, target, sign, lead in (first, second, 1, TIE), (second, first, -1, 1):
+                for lag in lags:
+                    target.subtract(np.roll(source.audio, sign * lag), lead, third)
+                    yield
+        for block, level, recording in zip(blocks, speech_levels, into, strict=True):
+            audio = block.gated(level**2, _loudest([b for b in blocks if b is not block]))
+            recording.append(audio[MOST_LAG:][: min(step, length - start)])
+            yield
 
 
-def excerpt(recording: Recording, start: int, size: int) -> Array:
-    """Whole frames, with `MOST_LAG` more on each side. It is silent past the recording's ends."""
-    padded = np.zeros(size + -size % HOP + 2 * MOST_LAG, np.float32)
-    missing = max(MOST_LAG - start, 0)
-    audio = recording.read(start - MOST_LAG + missing, len(padded) - missing)
-    padded[missing : missing + len(audio)] = audio
-    return padded
+class _Block:
+    """Some seconds of one channel. Its powers have a value for each frame."""
+
+    def __init__(self, audio: Array) -> None:
+        self.audio, self._spectra = audio, _spectra(audio)
+        self.recorded_power = _power(self._spectra)
+        # Unwhitened, any two vowels of one pitch would match.
+        phases = np.zeros_like(self._spectra)
+        phases[:, BAND] = _phases(self._spectra[:, BAND])
+        size = 1 << (len(audio) - 1).bit_length()
+        self.whitened_spectrum = np.fft.rfft(_samples(phases), size, norm="ortho")
+        self._leaked = np.zeros_like(self.recorded_power)
+        self._most_left = np.zeros_like(self.recorded_power)  # of the leaks, once subtracted
+
+    def subtract(self, source: Array, lead: float, third: Array) -> None:
+        """Remove any leak of an aligned source.
+
+        It is learnt where the source has `lead` times the power of this and of any `third` channel.
+        """
+        heard, played = self._spectra, _spectra(source)
+        heard_power, played_power = _power(heard), _power(played)
+        leading = played_power > lead * np.maximum(heard_power, third)
+        leading &= played_power > ABOVE_FLOOR * _floor(played_power)
+        if leading.sum() < FEWEST_FRAMES or not _coherent(heard[leading], played[leading]):
+            return
+        leak = _path(heard[leading], played[leading]) * played
+        # A leak that has stopped or changed must not be added where it is not.
+        self._spectra = np.where((_power(heard - leak) < heard_power)[:, None], heard - leak, heard)
+        self.audio = _samples(self._spectra)
+        gain, ringing = (
+            _power(leak[leading]).sum() / played_power[leading].sum(),
+            _ring(played_power),
+        )
+        # The upper limit is for double talk, which would pass for a leak that is left.
+        left = np.median((_power(self._spectra) / ringing)[leading]).clip(gain / CANCELLED, gain)
+        self._leaked = np.maximum(self._leaked, gain * ringing)
+        self._most_left = np.maximum(self._most_left, min(ABOVE_LEAK * left, lead**-2) * ringing)
+
+    def gated(self, speech_power: float, others: Array) -> Array:
+        """The audio, silenced where it holds only what is left of the other channels.
+
+        Quiet speech is amplified for the model, which would otherwise transcribe even a trace.
+        """
+        power = _power(self._spectra)
+        floor = _floor(power)
+        # A codec's joint stereo leaks too, faintly and along no steady path.
+        faint = np.minimum(FAINT * speech_power, FAINT * _ring(others))
+        above = power > ABOVE_FLOOR * floor + np.maximum(self._most_left, faint)
+        own = _count(_count(above, SHORTEST_SOUND // 2) == SHORTEST_SOUND, HANGOVER) > 0
+        exposed = _count(np.maximum(self._leaked, faint) > floor / ABOVE_FLOOR, HANGOVER) > 0
+        return _samples(self._spectra * (own | ~exposed)[:, None])
 
 
-def shared_lags(first: Array, second: Array) -> list[int]:
-    """The delays at which two excerpts have sound in common, by whitened cross-correlation."""
-    size = 1 << (len(first) - 1).bit_length()
-    one, other = (np.fft.rfft(_whitened(audio), size, norm="ortho") for audio in (first, second))
-    scores = np.roll(np.fft.irfft(other * one.conj(), norm="ortho"), MOST_LAG)[: 2 * MOST_LAG]
-    scores, lags = abs(scores), list[int]()
+def _shared_lags(first: _Block, second: _Block) -> list[int]:
+    """The delays at which two blocks have sound in common, by whitened cross-correlation."""
+    scores = np.fft.irfft(second.whitened_spectrum * first.whitened_spectrum.conj(), norm="ortho")
+    scores, lags = abs(np.roll(scores, MOST_LAG)[: 2 * MOST_LAG]), list[int]()
     chance = 1.48 * np.median(scores) + TINY
     while len(lags) < PATHS and scores[peak := int(scores.argmax())] > SIGNIFICANT * chance:
         lags.append(peak - MOST_LAG)
@@ -75,18 +127,9 @@ def shared_lags(first: Array, second: Array) -> list[int]:
     return lags
 
 
-def _without(audio: Array, source: Array, lead: float) -> Array:
-    """The audio without any leak of the aligned source, whose power is at least `lead` times it."""
-    heard, played = _spectra(audio), _spectra(source)
-    heard_power, played_power = _power(heard), _power(played)
-    leading = played_power > np.maximum(lead * heard_power, ABOVE_FLOOR * _floor(played_power))
-    if leading.sum() < FEWEST_FRAMES or not _coherent(heard[leading], played[leading]):
-        return audio
-    leak = _path(heard[leading], played[leading]) * played
-    # A leak that has stopped or changed must not be added where it is not.
-    rest = np.where((_power(heard - leak) < heard_power)[:, None], heard - leak, heard)
-    gain = _power(leak[leading]).sum() / played_power[leading].sum()
-    return _samples(rest * _gate(_power(rest), played_power, leading, gain)[:, None])
+def _loudest(blocks: Sequence[_Block]) -> Array:
+    power: Array = np.max([block.recorded_power for block in blocks], axis=0, initial=0)
+    return power
 
 
 def _coherent(heard: Array, played: Array) -> bool:
@@ -107,20 +150,11 @@ def _path(heard: Array, played: Array) -> Array:
     return path
 
 
-def _gate(rest: Array, played: Array, leading: Array, gain: float) -> Array:
-    """False for the frames that hold only what is left of a leak, from each frame's power.
-
-    Quiet speech is amplified for the model, which would otherwise transcribe even a faint trace.
-    """
-    recent = sliding_window_view(np.pad(played, (REVERBERATION, 1)), REVERBERATION + 2)
-    ages = np.arange(REVERBERATION, -2, -1).clip(0)
-    ringing = (recent * DECAY**ages).max(axis=1)
-    left = min(np.percentile((rest / ringing)[leading], 30), 2 * gain)
-    floor = _floor(rest)
-    above = rest > ABOVE_FLOOR * floor + ABOVE_LEAK * left * ringing
-    own = _count(_count(above, SHORTEST_SOUND // 2) == SHORTEST_SOUND, HANGOVER) > 0
-    kept: Array = own | (_count(gain * ringing > floor / ABOVE_FLOOR, HANGOVER) == 0)
-    return kept
+def _ring(power: Array) -> Array:
+    """The power with a room's decay after each frame, and a frame of slack before it."""
+    recent = sliding_window_view(np.pad(power, (REVERBERATION, 1)), REVERBERATION + 2)
+    ringing: Array = (recent * DECAY ** np.arange(REVERBERATION, -2, -1).clip(0)).max(axis=1)
+    return ringing
 
 
 def _count(flags: Array, reach: int) -> Array:
@@ -129,7 +163,7 @@ def _count(flags: Array, reach: int) -> Array:
 
 
 def _floor(power: Array) -> float:
-    """The power of the steady noise. An excerpt's padding and gated frames have none."""
+    """The power of the steady noise. Digital silence is not counted."""
     sounding = power[power > 2 * TINY]
     return float(np.percentile(sounding, 5)) if len(sounding) else TINY
 
@@ -142,14 +176,6 @@ def _power(spectra: Array) -> Array:
 def _phases(spectra: Array) -> Array:
     phases: Array = spectra * (1 / (abs(spectra) + TINY))
     return phases
-
-
-def _whitened(audio: Array) -> Array:
-    """Only the phases within `BAND`. Unwhitened, any two vowels of one pitch would match."""
-    spectra = _spectra(audio)
-    phases = np.zeros_like(spectra)
-    phases[:, BAND] = _phases(spectra[:, BAND])
-    return _samples(phases)
 
 
 def _spectra(audio: Array) -> Array:

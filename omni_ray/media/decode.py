@@ -8,7 +8,7 @@ import numpy as np
 
 from omni_ray.errors import InvalidRequest
 from omni_ray.media.channel_groups import channel_groups
-from omni_ray.media.container import BLOCK, check_length, opened, read_blocks  # noqa
+from omni_ray.media.container import BLOCK, check_length, read_blocks
 from omni_ray.media.mixer import Mixer
 from omni_ray.media.recording import Recording
 from omni_ray.media.resample import Resampler
@@ -25,7 +25,7 @@ def decode(file: IO[bytes], into: Recording, max_seconds: float) -> Generator[No
     Channels are mixed, and so are the tracks that have speech of their own.
     """
     with closing(_Decoder(file, into.sample_rate, max_seconds)) as decoder:
-        tracks = tracks_of(file)
+        tracks = yield from decoder.tracks()
         if len(tracks) == 1:
             yield from decoder.mix(tracks[0], into)
             return
@@ -43,7 +43,8 @@ def decode_channels(
     `into` is `MOST_CHANNELS` empty recordings. The first one or more are filled, to one length.
     """
     with closing(_Decoder(file, into[0].sample_rate, max_seconds)) as decoder:
-        parts = yield from decoder.speech(tracks_of(file), MOST_CHANNELS)
+        tracks = yield from decoder.tracks()
+        parts = yield from decoder.speech(tracks, MOST_CHANNELS)
         for recording, part in zip(into, parts, strict=False):
             recording.swap(part)
 
@@ -55,37 +56,46 @@ class _Decoder:
         self._file, self._rate, self._max_seconds = file, rate, max_seconds
         self._recordings = ExitStack()
 
+    def tracks(self) -> Generator[None, None, list[Track]]:
+        """The file's tracks. One that says it is too long is refused before any is decoded."""
+        tracks = tracks_of(self._file)
+        yield from check_length(self._file, [track.index for track in tracks], self._max_seconds)
+        return tracks
+
     def speech(
         self, tracks: Sequence[Track], most_channels: int
     ) -> Generator[None, None, list[Recording]]:
         """Recordings of one length, each with different speech. Without any, the first track."""
         mixes: dict[int, Recording] = {}
-        sounds, errors, main = list[Sound](), list[InvalidRequest](), None
+        sounds, damage, scanned = list[Sound](), "", 0
+        main: Track | None = None  # the first with speech
         for track in tracks:
             if (main and track.replaces(main)) or len(sounds) == MOST_CHANNELS:
                 continue
-            mix, room = self._new_recording(), min(most_channels, MOST_CHANNELS - len(sounds))
+            mix = self._new_recording()
+            room = 1 if track.surround else min(most_channels, MOST_CHANNELS - scanned)
             try:
                 levels = yield from self.mix(track, mix, room)
                 parts = yield from self._split(track, levels)
             except InvalidRequest as error:
-                errors.append(InvalidRequest(error.message))  # without its traceback's frames
+                damage = damage or error.message
                 continue
             if len(tracks) == 1 and not parts:
                 return [mix]
             mixes[track.index] = mix
             for part in parts or [mix]:
+                scanned += 1
                 if (sound := (yield from scan(track.index, part))).speaks:
                     sounds.append(sound)
                     main = main or track
-        if not sounds and tracks[0].index not in mixes:
-            raise errors.pop(0)
+        if not main and tracks[0].index not in mixes:
+            raise InvalidRequest(damage)
         found = yield from distinct(sounds, self._new_recording)
-        if not found:
-            return [mixes[(main or tracks[0]).index]]
-        if len(found) == 1 and sum(sound.track == found[0].track for sound in sounds) > 1:
-            return [mixes[found[0].track]]  # its channels have the same speech
         recordings = [sound.recording for sound in found]
+        if not found:
+            recordings = [mixes[(main or tracks[0]).index]]
+        elif len(found) == 1 and sum(sound.track == found[0].track for sound in sounds) > 1:
+            recordings = [mixes[found[0].track]]  # its channels have the same speech
         yield from _pad(recordings, max(mix.samples for mix in mixes.values()))
         return recordings
 
@@ -93,7 +103,6 @@ class _Decoder:
         self, track: Track, into: Recording, most_channels: int = 1
     ) -> Generator[None, None, Array]:
         """Decode a track to mono. Returns its channels' levels, if it has no more than so many."""
-        yield from check_length(self._file, track.index, self._max_seconds)
         resampler, mixer, levels = Resampler(self._rate), Mixer(), list[Array]()
         with closing(read_blocks(self._file, track.index, self._max_seconds)) as blocks:
             for block, rate in blocks:
@@ -109,7 +118,7 @@ class _Decoder:
 
     def _split(self, track: Track, levels: Array) -> Generator[None, None, list[Recording]]:
         """Decode a track again, into its groups of channels, if their levels show several."""
-        groups = yield from channel_groups(levels, track.subwoofer)
+        groups = yield from channel_groups(levels)
         if len(groups) < 2:
             return []
         parts = [(group, Mixer(), Resampler(self._rate), self._new_recording()) for group in groups]

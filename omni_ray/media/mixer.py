@@ -12,13 +12,12 @@ FRAMES_A_SECOND = 25
 class Mixer:
     def __init__(self) -> None:
         self._weights: Array = np.ones(0, np.float32)  # remembers which channels are only noise
-        # Each channel's RMS in each frame of the last block, if that had several channels.
+        # Each channel's RMS in each frame of the last block that had several channels.
         self.levels: Array = np.zeros((0, 0), np.float32)
 
     def mono(self, block: Array, rate: int) -> Array:
         """`block` is `[channels, samples]`."""
         block = np.nan_to_num(block, posinf=0, neginf=0).clip(-1e10, 1e10).astype(np.float32)
-        self.levels = np.zeros((len(block), 0), np.float32)
         if len(block) == 1:
             return block.ravel()
         # A channel wired backwards would cancel the others.
@@ -34,8 +33,9 @@ class Mixer:
         """Hiss or hum beside a channel that varies like speech is turned down, and stays down."""
         if len(self._weights) != len(block):
             self._weights = np.ones(len(block), np.float32)
-        if (frames := block.shape[1] // frame) >= 8:
-            self.levels = block[:, : frames * frame].reshape(len(block), frames, frame).std(axis=2)
+        frames = block.shape[1] // frame
+        self.levels = block[:, : frames * frame].reshape(len(block), frames, frame).std(axis=2)
+        if frames >= 8:
             quiet, loud = np.percentile(self.levels, [10, 95], axis=1)
             steady, varied = quiet > STEADY * loud, quiet < VARIED * loud
             self._weights[~steady] = 1

@@ -38,6 +38,12 @@ class Recording:
             self._file.seek(4 * start)
             return np.frombuffer(self._file.read(4 * count), np.float32)
 
+    def excerpt(self, start: int, count: int) -> Array:
+        """Like `read`, with silence before the first sample and after the last."""
+        before = min(max(-start, 0), count)
+        audio = self.read(max(start, 0), count - before)
+        return np.pad(audio, (before, count - before - len(audio)))
+
     def swap(self, other: "Recording") -> None:
         """Exchange samples with a recording at the same rate, without copying them."""
         with self._lock, other._lock:

@@ -19,6 +19,7 @@ ALTERNATIVE = (
     | Disposition.hearing_impaired
 )
 ALTERNATIVE_TITLE = re.compile(r"\b(commentary|dub|dubbed|description|descriptive)\b", re.I)
+SURROUND = ("5.1", "6.1", "7.1")
 NO_LANGUAGE = {"", "und", "unk", "mis", "mul", "zxx"}
 
 
@@ -27,7 +28,7 @@ class Track:
     index: int  # among the file's sound tracks
     language: str | None
     alternative: bool  # it is tagged as a dub, a commentary or an audio description
-    subwoofer: int | None  # the channel that a surround layout gives to low frequencies
+    surround: bool  # its channels are a film's loudspeakers
 
     def replaces(self, other: "Track") -> bool:
         """Whether a listener would play this instead of the other track, and not beside it."""
@@ -54,10 +55,11 @@ def _track(index: int, stream: av.AudioStream) -> Track:
     tags = {key.lower(): value for key, value in stream.metadata.items()}
     title = " ".join(tags.get(key, "") for key in ("title", "name", "handler_name"))
     language = tags.get("language", "").lower()
-    speakers = [channel.name for channel in stream.layout.channels]
+    # A recorder's six microphones may be labelled 5.1 too, but it does not compress them.
+    surround = stream.codec_context.codec.lossy and stream.layout.name.startswith(SURROUND)
     return Track(
         index,
         None if language in NO_LANGUAGE else language,
         bool(stream.disposition & ALTERNATIVE or ALTERNATIVE_TITLE.search(title)),
-        speakers.index("LFE") if "LFE" in speakers and len(speakers) >= 6 else None,
+        surround,
     )

@@ -3,17 +3,15 @@
 from collections.abc import Sequence
 from contextlib import AsyncExitStack, aclosing
 from dataclasses import replace
-from itertools import count, pairwise
+from itertools import count
 
-from omni_ray.messages import Stream, TranscriptChunk, WordTime
-from omni_ray.pipeline.transcript_parts import split_before
+from omni_ray.messages import Stream, TranscriptChunk
+from omni_ray.pipeline.transcript_parts import sentences_of
 from omni_ray.runtime.streams import in_order, stream_of
-from omni_ray.text.clauses import CLOSERS, PAUSES, STOPS, WIDE_PAUSES, WIDE_STOPS
+from omni_ray.text.clauses import CLOSERS, WIDE_PAUSES, WIDE_STOPS
 from omni_ray.text.scripts import starts_unspaced
-from omni_ray.text.spoken import is_abbreviation
 
-# An utterance ends with its sentence or at a pause, and a long one at a comma.
-PAUSE_SECONDS, LONG_SECONDS = 0.7, 10.0
+PAUSE_SECONDS = 0.7  # room for another's turn; word times understate a pause
 
 
 async def merged_by_time(streams: Sequence[Stream[TranscriptChunk]]) -> Stream[TranscriptChunk]:
@@ -47,24 +45,8 @@ async def _next(utterances: Stream[TranscriptChunk]) -> TranscriptChunk | None:
 
 async def _utterances(windows: Stream[TranscriptChunk]) -> Stream[TranscriptChunk]:
     async for window in windows:
-        for part in split_before(window, _cuts(window.words)) if window.words else [window]:
-            if part.text.strip():
-                yield part
-
-
-def _cuts(words: Sequence[WordTime]) -> list[int]:
-    """The index of each word that begins a new utterance."""
-    cuts, began = [], words[0].start
-    for index, (word, following) in enumerate(pairwise(words), 1):
-        last = word.word.strip().rstrip(CLOSERS) or " "
-        if any(map(str.isalnum, following.word)) and (
-            (last[-1] in STOPS + WIDE_STOPS and not is_abbreviation(last))
-            or (last[-1] in PAUSES + WIDE_PAUSES and word.end - began > LONG_SECONDS)
-            or following.start - word.end > PAUSE_SECONDS
-        ):
-            cuts.append(index)
-            began = following.start
-    return cuts
+        for sentence in sentences_of(window, PAUSE_SECONDS):
+            yield sentence
 
 
 def _needs_space(previous: str, text: str) -> bool:
