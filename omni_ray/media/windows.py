@@ -1,12 +1,13 @@
 """Cuts a recording at its pauses into windows that a model can take. Silence is left out."""
 
-from collections.abc import Generator
-from dataclasses import dataclass
+from collections.abc import Generator, Sequence
+from dataclasses import dataclass, replace
 from itertools import pairwise
 
 import numpy as np
 
 from omni_ray.media import vad
+from omni_ray.media.phrases import FRAME_SECONDS, FrameSpan, joined, runs
 from omni_ray.media.recording import Recording
 from omni_ray.messages import AudioInput
 from omni_ray.payload import Array
@@ -17,8 +18,6 @@ MAYBE, SURELY = 0.2, 0.5
 MARGIN, LONG_PAUSE, PHRASE_PAUSE, SHORTEST_SPEECH = 25, 94, 6, 3
 FAR_QUIETER, MOST_GAIN = 2.5, 100
 HIGHEST_THRESHOLD = 0.9  # clear speech passes it
-FRAME_SECONDS = vad.FRAME / vad.SAMPLE_RATE
-FrameSpan = tuple[int, int]
 
 
 @dataclass(frozen=True)
@@ -50,9 +49,22 @@ def windows(
             first, last = vad.samples_in(start, rate), vad.samples_in(end, rate)
             window = _normalise_loudness(audio[first:last], speech[start:end], rate)
             begins = (position + first) / rate
-            found.append(AudioInput(audio=window, sample_rate=rate, start=begins))
+            found.append(
+                AudioInput(audio=window, sample_rate=rate, start=begins, speech=speech[start:end])
+            )
         yield found
         position += vad.samples_in(done, rate)
+
+
+def parts_of(window: AudioInput, cuts: Sequence[int]) -> list[AudioInput]:
+    """The window, cut at these rising frames of the VAD."""
+    rate, parts = window.sample_rate, []
+    for start, end in zip([0, *cuts], [*cuts, None], strict=True):
+        first, last = vad.samples_in(start, rate), end and vad.samples_in(end, rate)
+        speech = None if window.speech is None else window.speech[start:end]
+        audio = vad.levelled(window.audio[first:last], rate=rate) if cuts else window.audio
+        parts.append(replace(window, audio=audio, start=window.start + first / rate, speech=speech))
+    return parts
 
 
 def plan(
@@ -70,7 +82,7 @@ def plan(
         """Where a span begins. It shares a short pause with the speech before it."""
         return max(start - prefix, min(previous_end + MARGIN, (previous_end + start) // 2), 0)
 
-    groups = _joined(_runs(speech > min(MAYBE, surely)), pause)
+    groups = joined(runs(speech > min(MAYBE, surely)), pause)
     if not final:
         start, end = groups[-1] if groups else (0, -frames - 1)
         if frames - end >= pause:
@@ -98,7 +110,7 @@ def _frames(seconds: float, most: int) -> int:
 
 def _normalise_loudness(audio: Array, speech: Array, rate: int) -> Array:
     """Also raises phrases that are far quieter than the rest. Models take those for background."""
-    phrases = [run for run in _joined(_runs(speech > SURELY), PHRASE_PAUSE) if run[1] - run[0] > 8]
+    phrases = [run for run in joined(runs(speech > SURELY), PHRASE_PAUSE) if run[1] - run[0] > 8]
     audio, loudest = audio - audio.mean(), vad.level(audio, rate)
     frames, gains = list[int](), list[float]()
     for start, end in phrases:
@@ -112,25 +124,11 @@ def _normalise_loudness(audio: Array, speech: Array, rate: int) -> Array:
     return vad.levelled(audio, rate=rate)
 
 
-def _joined(runs: list[FrameSpan], pause: int) -> list[FrameSpan]:
-    joined: list[FrameSpan] = []
-    for start, end in runs:
-        if joined and start - joined[-1][1] < pause:
-            start = joined.pop()[0]
-        joined.append((start, end))
-    return joined
-
-
 def _best_pause(speech: Array) -> int:
     """The middle of the longest pause in the later part, or else its least speech-like frame."""
     first, last = len(speech) // 2, len(speech) - MARGIN // 2
     later = speech[first:last]
-    if pauses := _runs(later < SURELY):
+    if pauses := runs(later < SURELY):
         start, end = max(reversed(pauses), key=lambda pause: pause[1] - pause[0])
         return first + (start + end) // 2
     return first + int(later.argmin())
-
-
-def _runs(flags: Array) -> list[FrameSpan]:
-    edges = np.flatnonzero(np.diff(flags, prepend=False, append=False)).tolist()
-    return list(zip(edges[::2], edges[1::2], strict=True))

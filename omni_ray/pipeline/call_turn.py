@@ -105,7 +105,8 @@ class TurnTranscriber:
         options = replace(options, language=alone.language, words=timed)
         async with aclosing(self._windows(audio, options)) as stream:
             windows = [window async for window in stream]
-        heard = timed_units(windows[-1:], -_seconds(lead_in))
+        last = [window for window in windows if window.offset == windows[-1].offset]
+        heard = timed_units(last, -_seconds(lead_in))
         text = matching_end(alone.text, [unit.text for unit in heard if unit.end > 0 or not timed])
         if similarity(alone.text, text) < LEAST_SIMILARITY:
             return alone
@@ -118,7 +119,11 @@ class TurnTranscriber:
         if self._context.is_voice:
             stream = transcribe_window(pipeline, job, audio, SAMPLE_RATE, options)
         else:
-            stream = transcribe_audio(pipeline, job, audio, SAMPLE_RATE, options, self._pool)
+            # A probe or a short answer cannot wait for another try, and the call judges it.
+            checked = _seconds(clip) > PHRASE_SECONDS
+            stream = transcribe_audio(
+                pipeline, job, audio, SAMPLE_RATE, options, self._pool, checked
+            )
         async with aclosing(stream):
             async for window in stream:
                 yield window

@@ -4,6 +4,7 @@ import asyncio
 from collections.abc import Sequence
 from concurrent.futures import Executor
 from contextlib import aclosing, closing
+from dataclasses import replace
 
 from omni_ray.media.recording import Recording
 from omni_ray.media.resample import resampled
@@ -38,17 +39,25 @@ async def transcribe_audio(
     sample_rate: int,
     options: TranscribeOptions,
     pool: Executor,
+    checked: bool = True,
 ) -> Stream[TranscriptChunk]:
-    """Transcribe samples that are in memory, at any rate."""
+    """Transcribe samples that are in memory, at any rate. `checked`: against the VAD."""
     audio_input = pipeline.spec("transcribe").audio_input
     assert audio_input
     rate = audio_input.sample_rate
     with closing(Recording(rate)) as recording:
         await asyncio.to_thread(lambda: recording.append(resampled(audio, sample_rate, rate)))
-        chunks = pipeline.transcribe(job, windows_of(recording, audio_input, pool), options)
+        found = windows_of(recording, audio_input, pool)
+        chunks = pipeline.transcribe(job, found if checked else _unchecked(found), options)
         async with aclosing(chunks):
             async for chunk in chunks:
                 yield chunk
+
+
+async def _unchecked(found: Stream[AudioInput]) -> Stream[AudioInput]:
+    async with aclosing(found):
+        async for window in found:
+            yield replace(window, speech=None)
 
 
 def transcribe_window(

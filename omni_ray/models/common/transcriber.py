@@ -14,7 +14,14 @@ from omni_ray.engines.logprobs import LogprobRecorder
 from omni_ray.engines.prompt import Prompt
 from omni_ray.engines.sampling import Sampling, rng_at
 from omni_ray.errors import ContextTooLong
-from omni_ray.messages import Embeddings, EncodedMedia, Stream, TranscribeOptions, TranscriptChunk
+from omni_ray.messages import (
+    Embeddings,
+    EncodedMedia,
+    Stream,
+    TranscribeOptions,
+    TranscriptChunk,
+    WindowEvidence,
+)
 from omni_ray.models.common.token_logprobs import TokenSpeller
 from omni_ray.payload import Array
 from omni_ray.runtime.streams import in_order, numbered
@@ -73,7 +80,8 @@ class Transcriber(Thinker, ABC):
         async with aclosing(self._engine.generate(prompt, sampling)) as steps:
             tokens = [token async for step in steps for token in step]
         # Only a text that overruns its audio is a loop.
-        tokens = tokens[:-1] if tokens[-1] in self._stop_tokens else cut_loop(tokens)
+        has_ended, generated = tokens[-1] in self._stop_tokens, len(tokens)
+        tokens = tokens[:-1] if has_ended else cut_loop(tokens)
         text, language = self.read(tokens)
         if (text := text.strip()) and not starts_unspaced(text):
             text = f" {text}"
@@ -90,4 +98,5 @@ class Transcriber(Thinker, ABC):
             start=window.start,
             end=window.start + window.seconds,
             logprobs=logprobs,
+            evidence=WindowEvidence(looped=not has_ended and len(tokens) < generated),
         )

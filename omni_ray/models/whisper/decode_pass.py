@@ -34,9 +34,13 @@ class WindowRequest:
     seed: int = 0
     timestamps: bool = False  # it then mishears more words, but skips fewer sentences
     no_repeats: bool = False  # it may not repeat a phrase
+    locates: bool = False  # note where in the audio each token was heard
+    language_only: bool = False  # stop once the language is detected
 
     @property
     def max_tokens(self) -> int:
+        if self.language_only:
+            return 1
         return min(math.ceil(self.seconds * TOKENS_PER_SECOND) + SPARE_TOKENS, CONTEXT // 2)
 
     @property
@@ -66,6 +70,7 @@ class DecodePass(Prompt):
     generated: list[int] = field(default_factory=list)
     logprobs: list[float] = field(default_factory=list)  # one for each of `generated`
     attention: list[Array] = field(default_factory=list)  # `[heads, frames]` for each token
+    peaks: list[Array] = field(default_factory=list)  # the frame that each head favours, likewise
     endings: list[Floats] = field(default_factory=list)  # each step's logprobs of `vocab.endings`
     _last_logits: Array = field(init=False)
 
@@ -75,9 +80,18 @@ class DecodePass(Prompt):
 
     def detect_language(self, logits: Array) -> None:
         """`logits` are those of `vocab.languages`, in its order, after the start token."""
+        if shortlist := self.request.options.languages:
+            logits = np.where(np.isin(list(self.vocab.languages), shortlist), logits, -np.inf)
         best = int(logits.argmax())
         self.language = list(self.vocab.languages)[best]
         self.language_probability = math.exp(logits[best] - logsumexp(logits))
+
+    def task_tokens(self) -> list[int]:
+        """The control tokens that follow the start token, once the language is known."""
+        request = self.request
+        if request.language_only:
+            return []
+        return self.vocab.task(self.language, request.options.translate, request.timestamps)
 
     def accept(self, token: int, logprob: float | None = None, endings: Floats = ()) -> None:
         """The log probabilities are needed unless the token came from those of `mask_logits`."""

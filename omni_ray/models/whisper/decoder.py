@@ -38,6 +38,8 @@ class Hypothesis:
     language_probability: float | None = None  # if it was detected
     ending: TextEnding | None = None
     logprobs: Sequence[float] = ()  # from the first of `tokens` on
+    peaks: Sequence[Array] = ()  # likewise, if the request `locates`: see `DecodePass.peaks`
+    looped: bool = False  # its first try ran into a loop
 
 
 class WindowDecoder:
@@ -64,6 +66,14 @@ class WindowDecoder:
                 return replace(second, language_probability=first.language_probability)
         return first
 
+    async def detect_language(
+        self, encoded: EncoderStates, options: TranscribeOptions
+    ) -> tuple[str, float]:
+        """The likeliest language and its probability, from one step of the decoder."""
+        shortlist = TranscribeOptions(languages=options.languages)
+        found = await self._run_pass(WindowRequest(encoded, 0, shortlist, language_only=True))
+        return found.language, found.language_probability or 0.0
+
     async def _without_loop(self, request: WindowRequest) -> Hypothesis:
         """People repeat themselves too, so only a text that overruns its audio is a loop."""
         first = await self._run_pass(request)
@@ -72,8 +82,8 @@ class WindowDecoder:
         retry = replace(request, language=first.language, timestamps=False, no_repeats=True)
         second = await self._run_pass(retry)
         if second.overruns:
-            return replace(first, tokens=shorter)
-        return replace(second, language_probability=first.language_probability)
+            return replace(first, tokens=shorter, looped=True)
+        return replace(second, looped=True, language_probability=first.language_probability)
 
     async def _run_pass(self, request: WindowRequest) -> Hypothesis:
         state, end = self._new_pass(request), self._vocab.end
@@ -101,6 +111,7 @@ class WindowDecoder:
             language_probability=state.language_probability,
             ending=state.ending(),
             logprobs=[state.logprobs[n] for n in text_steps],
+            peaks=[state.peaks[n] for n in text_steps if request.locates],
         )
 
     def _new_pass(self, request: WindowRequest) -> DecodePass:

@@ -1,12 +1,14 @@
 """Whisper's encoder: turns each window of audio into `EncoderStates`."""
 
 from collections.abc import AsyncIterator, Sequence
+from dataclasses import replace
 from typing import Protocol
 
 import numpy as np
 
 from omni_ray.checkpoint import Checkpoint
 from omni_ray.errors import BadPayload
+from omni_ray.media.phrases import FRAME_SECONDS, utterances
 from omni_ray.messages import AudioInput, EncodedMedia, MediaInput, Stream
 from omni_ray.models.whisper import SAMPLE_RATE, WINDOW_SECONDS, WhisperOptions
 from omni_ray.models.whisper.messages import EncoderStates
@@ -48,12 +50,16 @@ class WhisperEncoder(Encoder):
         number, window = item[0], AudioInput.of(item[1])
         if window.sample_rate != SAMPLE_RATE or len(window.audio) > WINDOW:
             raise BadPayload(f"Whisper takes up to {WINDOW_SECONDS} s at {SAMPLE_RATE} Hz")
+        encoded = await self._batcher.submit(window.audio, kind=self._model.bucket(window.audio))
+        if window.speech is not None:
+            spans = np.reshape(utterances(window.speech), (-1, 2)) * FRAME_SECONDS
+            encoded = replace(encoded, utterances=spans)
         return EncodedMedia(
             offset=number,
             consumed=number + 1,
             start=window.start,
             seconds=len(window.audio) / SAMPLE_RATE,
-            bulk=await self._batcher.submit(window.audio, kind=self._model.bucket(window.audio)),
+            bulk=encoded,
         )
 
 

@@ -8,3 +8,4 @@ class EncoderStates(Message):
 
     states: Array  # the encoder's hidden states: [frames, width], in float32 or float16
     bias: Array  # [frames], added to attention scores; see padding.py
+    utterances: Array | None = None  # [count, 2]: starts and ends in seconds, if the VAD gave any

@@ -77,7 +77,7 @@ class WhisperRunner:
             logits, queries = self._run({key: tokens})[key]
         state.language = request.language or state.language
         state.no_speech = float(np.exp(logits[vocab.no_speech] - logsumexp(logits)))
-        if task := vocab.task(state.language, request.options.translate, request.timestamps):
+        if task := state.task_tokens():
             logits, queries = self._run({key: task})[key]
         return self._next_logits(key, logits, queries)
 
@@ -108,9 +108,11 @@ class WhisperRunner:
 
     def _next_logits(self, key: Hashable, logits: Array, queries: Array) -> Array:
         state = self._passes[key]
-        if state.request.options.words:
+        if state.request.options.words or state.request.locates:
             keys = self._cross_kv.block[::2, self._cross_kv.row(key), :, : state.request.frames]
             scaled = queries.reshape(-1, self._heads, self._head_size) / self._head_size**0.5
-            scores = [keys[*head] @ scaled[*head] for head in self._alignment_heads]
-            state.attention.append(np.stack(scores))
+            scores = np.stack([keys[*head] @ scaled[*head] for head in self._alignment_heads])
+            state.peaks.append(scores.argmax(axis=1))
+            if state.request.options.words:
+                state.attention.append(scores)
         return state.mask_logits(logits)

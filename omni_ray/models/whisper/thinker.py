@@ -3,13 +3,15 @@
 import asyncio
 from collections.abc import AsyncIterator
 from contextlib import aclosing
+from functools import partial
 
 from omni_ray.checkpoint import Checkpoint
 from omni_ray.messages import EncodedMedia, Stream, TranscribeOptions, TranscriptChunk
 from omni_ray.models.common.token_logprobs import TokenSpeller
 from omni_ray.models.whisper import WhisperOptions
 from omni_ray.models.whisper.decode_pass import WindowRequest
-from omni_ray.models.whisper.decoder import Hypothesis, WindowDecoder
+from omni_ray.models.whisper.decoder import WindowDecoder
+from omni_ray.models.whisper.evidence import evidence_of
 from omni_ray.models.whisper.messages import EncoderStates
 from omni_ray.models.whisper.vocabulary import Vocabulary
 from omni_ray.models.whisper.words import timed_words
@@ -18,7 +20,7 @@ from omni_ray.stages import AudioInputSpec, Call, Runtime, Thinker
 
 
 class WhisperThinker(Thinker):
-    """Decodes several windows at once. The first with words in it sets the language of the rest."""
+    """Decodes several windows at once. Each has its own language, unless the request gives one."""
 
     def __init__(
         self,
@@ -38,23 +40,7 @@ class WhisperThinker(Thinker):
         prompt = tuple[int, ...]()
         if options.prompt:
             prompt = await asyncio.to_thread(self._vocabulary.prompt, options.prompt)
-        language = (TranscriptChunk.of(call.emitted[-1]) if call.emitted else options).language
-        detecting_language = asyncio.Lock()
-
-        async def decode(number: int, window: EncodedMedia) -> Hypothesis:
-            encoded, seed = EncoderStates.of(window.bulk), call.seed + number
-            request = WindowRequest(encoded, window.seconds, options, language, prompt, seed)
-            return await self._decoder.decode(request)
-
-        async def transcribe_window(item: tuple[int, EncodedMedia]) -> TranscriptChunk:
-            nonlocal language
-            async with detecting_language:
-                if not language:
-                    hypothesis = await decode(*item)
-                    language = hypothesis.language if hypothesis.tokens else None
-                    return await self._chunk(*item, hypothesis, language, options)
-            return await self._chunk(*item, await decode(*item), language, options)
-
+        transcribe_window = partial(self._window, options, prompt, call.seed)
         items = numbered(windows, call.consumed)
         async with aclosing(in_order(items, transcribe_window, self._at_once)) as chunks:
             async for chunk in chunks:
@@ -63,20 +49,31 @@ class WhisperThinker(Thinker):
     def check_health(self) -> None:
         self._decoder.engine.check_health()
 
-    async def _chunk(
+    async def _window(
         self,
-        number: int,
-        window: EncodedMedia,
-        hypothesis: Hypothesis,
-        language: str | None,
         options: TranscribeOptions,
+        prompt: tuple[int, ...],
+        seed: int,
+        item: tuple[int, EncodedMedia],
     ) -> TranscriptChunk:
-        tokenizer, tokens, words = self._vocabulary.tokenizer, hypothesis.tokens, None
+        number, window = item
+        encoded = EncoderStates.of(window.bulk)
+        request = WindowRequest(
+            encoded,
+            window.seconds,
+            options,
+            options.language,
+            prompt,
+            seed + number,
+            locates=encoded.utterances is not None,
+        )
+        hypothesis = await self._decoder.decode(request)
+        tokenizer, tokens = self._vocabulary.tokenizer, hypothesis.tokens
+        text, words, logprobs = tokenizer.decode(tokens), None, None
         if hypothesis.attention:
             words = await asyncio.to_thread(
                 timed_words, tokenizer, tokens, hypothesis.attention, window.seconds, window.start
             )
-        text, logprobs = tokenizer.decode(tokens), None
         if options.logprobs:
             scores = hypothesis.logprobs[: len(tokens)]
             logprobs = await asyncio.to_thread(self._speller.logprobs, text, tokens, scores)
@@ -85,13 +82,14 @@ class WhisperThinker(Thinker):
             consumed=number + 1,
             text=text,
             tokens=tokens,
-            language=language,
+            language=hypothesis.language if tokens else options.language,
             start=window.start,
             end=window.start + window.seconds,
             logprob=hypothesis.logprob,
             no_speech=hypothesis.no_speech,
             words=words,
-            language_probability=hypothesis.language_probability if language else None,
+            language_probability=hypothesis.language_probability if tokens else None,
             ending=hypothesis.ending,
             logprobs=logprobs,
+            evidence=await evidence_of(self._decoder, self._vocabulary, request, hypothesis),
         )

@@ -87,7 +87,7 @@ class TorchWhisperRunner:
         else:  # detect it without the user's prompt, which may be in another
             opening, _ = decoder.prefill([vocab.start], 0, LogitMask(), frames)
             state.detect_language(as_array(opening[self._languages]))
-        fed = [*tokens, *vocab.task(state.language, request.options.translate, request.timestamps)]
+        fed = [*tokens, *state.task_tokens()]
         opening, logits = decoder.prefill(fed, len(tokens) - 1, state.next_mask(), frames)
         decoder.keep(self._reserved[key])
         state.no_speech = float(opening.softmax(dim=0)[vocab.no_speech])
@@ -105,19 +105,16 @@ class TorchWhisperRunner:
         return [logits[each.row] for each in passes]
 
     def sample(self, logits: Mapping[Hashable, Tensor], draws: Sequence[Draw]) -> list[int]:
-        """Makes one copy to the host, and a second if passes that time their words end here."""
+        """Makes one copy to the host, and more if passes that need their attention end here."""
         passes, scores = [self._passes[key] for key in logits], torch.stack([*logits.values()])
         drawn = sample_batch(scores, draws, self._place)[:, None]
         wanted = torch.cat([drawn, self._endings.expand(len(passes), -1)], dim=1)
         both = as_array(torch.cat([drawn.float(), scores.log_softmax(1).gather(1, wanted)], dim=1))
         tokens: list[int] = both[:, 0].astype(int).tolist()
         ending = [
-            each
-            for each, token in zip(passes, tokens, strict=True)
-            if each.state.request.options.words and each.state.ends_with(token)
+            each for each, token in zip(passes, tokens, strict=True) if each.state.ends_with(token)
         ]
-        for each, attention in zip(ending, self._attention(ending), strict=True):
-            each.state.attention = list(attention)
+        self._note_attention(ending)
         # Last, so that a step that fails can be run again.
         for each, token, logprobs in zip(passes, tokens, both[:, 1:].tolist(), strict=True):
             each.state.accept(token, logprobs[0], logprobs[1:])
@@ -127,15 +124,24 @@ class TorchWhisperRunner:
         self._reserved.pop(key, None)
         self._passes.pop(key, None)
 
-    def _attention(self, passes: Sequence[_RunningPass]) -> list[Array]:
-        if not passes:
-            return []
-        scores = [
-            self._decoder.alignment_scores(
-                each.row, slice(each.prefilled - 1, each.position + 1), each.state.request.frames
-            )
-            for each in passes
-        ]
-        joined = as_array(torch.cat([part.flatten() for part in scores]))
-        flat = np.split(joined, np.cumsum([part.numel() for part in scores])[:-1])
-        return [values.reshape(part.shape) for values, part in zip(flat, scores, strict=True)]
+    def _note_attention(self, passes: Sequence[_RunningPass]) -> None:
+        timed = [each for each in passes if each.state.request.options.words]
+        for each, scores in zip(timed, _to_host([*map(self._scores, timed)]), strict=True):
+            each.state.attention = list(scores)
+        located = [each for each in passes if each.state.request.locates]
+        peaks = [self._scores(each).argmax(dim=2).float() for each in located]
+        for each, frames in zip(located, _to_host(peaks), strict=True):
+            each.state.peaks = list(frames)
+
+    def _scores(self, running: _RunningPass) -> Tensor:
+        positions = slice(running.prefilled - 1, running.position + 1)
+        return self._decoder.alignment_scores(running.row, positions, running.state.request.frames)
+
+
+def _to_host(tensors: Sequence[Tensor]) -> list[Array]:
+    """All in one copy."""
+    if not tensors:
+        return []
+    joined = as_array(torch.cat([part.flatten() for part in tensors]))
+    flat = np.split(joined, np.cumsum([part.numel() for part in tensors])[:-1])
+    return [values.reshape(part.shape) for values, part in zip(flat, tensors, strict=True)]

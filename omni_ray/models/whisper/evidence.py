@@ -1,0 +1,70 @@
+"""What the gateway needs to check a window: where its words were heard, and in what languages."""
+
+import numpy as np
+
+from omni_ray.messages import UtteranceLanguage, WindowEvidence
+from omni_ray.models.whisper.decode_pass import WindowRequest
+from omni_ray.models.whisper.decoder import Hypothesis, WindowDecoder
+from omni_ray.models.whisper.messages import EncoderStates
+from omni_ray.models.whisper.vocabulary import Vocabulary
+from omni_ray.models.whisper.words import SECONDS_PER_FRAME
+from omni_ray.payload import Array
+
+SHORTEST_UTTERANCE = 0.9  # seconds; less says little about its language
+# A window has one language if the model is this sure of it, and of each utterance's tokens.
+SURE_LANGUAGE, SURE_LOGPROB = 0.97, -0.5
+# A sample of the frames tells the language as well as all do, in half the time.
+SPEECH_FRAMES, PADDING_STEP = 64, 3
+
+
+async def evidence_of(
+    decoder: WindowDecoder, vocab: Vocabulary, request: WindowRequest, hypothesis: Hypothesis
+) -> WindowEvidence:
+    if not request.locates:
+        return WindowEvidence(looped=hypothesis.looped)
+    # Attention wanders during punctuation.
+    is_spoken = np.array([not vocab.is_punctuation(token) for token in hypothesis.tokens], bool)
+    return WindowEvidence(
+        looped=hypothesis.looped,
+        heard_at=np.sort(_token_times(hypothesis)[is_spoken]),
+        utterances=await _languages(decoder, request, hypothesis),
+    )
+
+
+def _token_times(hypothesis: Hypothesis) -> Array:
+    """The seconds into the window at which the alignment heads heard each token."""
+    peaks = hypothesis.peaks[: len(hypothesis.tokens)]
+    return np.array([np.median(heads) for heads in peaks]) * SECONDS_PER_FRAME
+
+
+async def _languages(
+    decoder: WindowDecoder, request: WindowRequest, hypothesis: Hypothesis
+) -> list[UtteranceLanguage]:
+    """Each utterance's language, if the window may have several. Whisper would write only one."""
+    spans, probability = request.encoded.utterances, hypothesis.language_probability
+    if spans is None or probability is None:
+        return []
+    spans = spans[spans[:, 1] - spans[:, 0] >= SHORTEST_UTTERANCE]
+    times = _token_times(hypothesis)
+    logprobs = np.array(hypothesis.logprobs[: len(times)])
+    own = (logprobs[(times >= start) & (times <= end)] for start, end in spans)
+    is_sure = all(len(each) and each.mean() > SURE_LOGPROB for each in own)
+    if len(spans) < 2 or (probability >= SURE_LANGUAGE and is_sure):
+        return []
+
+    async def detect(start: float, end: float) -> UtteranceLanguage:
+        encoded = _only(request, start, end)
+        found, probability = await decoder.detect_language(encoded, request.options)
+        return UtteranceLanguage(start=start, end=end, language=found, probability=probability)
+
+    return [await detect(start, end) for start, end in spans.tolist()]
+
+
+def _only(request: WindowRequest, start: float, end: float) -> EncoderStates:
+    """The states of one stretch of the audio, with the padding that the decoder rests on."""
+    encoded, frames = request.encoded, request.frames
+    first, last = round(start / SECONDS_PER_FRAME), min(round(end / SECONDS_PER_FRAME), frames)
+    speech = np.linspace(first, last - 1, min(last - first, SPEECH_FRAMES)).astype(int)
+    padding = np.arange(frames, len(encoded.bias), PADDING_STEP)
+    bias = np.append(encoded.bias[speech], encoded.bias[padding] + np.float32(np.log(PADDING_STEP)))
+    return EncoderStates(states=encoded.states[np.append(speech, padding)], bias=bias)

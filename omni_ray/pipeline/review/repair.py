@@ -1,0 +1,103 @@
+"""Repairs one window's transcript: drops what is not speech, and recovers what was left out."""
+
+import re
+from dataclasses import replace
+from itertools import pairwise
+
+from omni_ray.media.phrases import FRAME_SECONDS, voiced_seconds
+from omni_ray.media.windows import parts_of
+from omni_ray.messages import TranscribeOptions, TranscriptChunk
+from omni_ray.payload import Array
+from omni_ray.pipeline.review.coverage import cuts_near, missed
+from omni_ray.pipeline.review.drafts import Draft, Transcribe, redone
+from omni_ray.pipeline.review.noise import is_speech, may_be_echo
+from omni_ray.text.overlap import similarity
+from omni_ray.text.scripts import starts_unspaced
+
+MOST_TRIES = 2  # after the first
+SURE_LANGUAGE = 0.6  # a probability
+LEAST_SIMILARITY = 0.4  # of two transcripts of the same speech
+SHORTEST_HALVED = 3.0  # seconds of speech
+LONG_WORD = 8  # letters
+
+
+async def repaired(
+    transcribe: Transcribe, options: TranscribeOptions, draft: Draft, tries: int = MOST_TRIES
+) -> list[Draft]:
+    """The draft, or better ones for the parts of its window."""
+    if not (window := draft.window) or (speech := window.speech) is None:
+        return [draft]
+    draft = await _without_noise(transcribe, options, draft, speech)
+    gaps, changes = missed(draft.chunk, speech), _language_changes(draft.chunk)
+    if not tries or not (gaps or changes):
+        return [draft]
+    cuts = cuts_near(speech, [*changes, *(edge for gap in gaps for edge in gap)])
+    if not cuts and voiced_seconds(speech) >= SHORTEST_HALVED:
+        cuts = cuts_near(speech, [len(speech) // 2])
+    if not cuts and not options.prompt:
+        return [draft]
+    if gaps:  # a model skips what its prompt has said already
+        options = replace(options, prompt=_terms(options.prompt) if tries > 1 else "")
+    parts = []
+    for part in await redone(transcribe, options, draft, parts_of(window, cuts)):
+        parts += await repaired(transcribe, options, part, tries - 1)
+    has_changed = changes and len({part.chunk.language for part in parts if part.chunk.text}) > 1
+    return parts if has_changed or _is_fuller(parts, draft) else [draft]
+
+
+async def _without_noise(
+    transcribe: Transcribe, options: TranscribeOptions, draft: Draft, speech: Array
+) -> Draft:
+    plain = draft
+    if options.prompt:
+        if not may_be_echo(draft.chunk, speech):
+            return draft
+        assert draft.window
+        (plain,) = await redone(transcribe, replace(options, prompt=""), draft, [draft.window])
+    if not is_speech(plain.chunk, speech):
+        return replace(plain, chunk=_emptied(plain.chunk))
+    return draft if similarity(draft.chunk.text, plain.chunk.text) >= LEAST_SIMILARITY else plain
+
+
+def _emptied(chunk: TranscriptChunk) -> TranscriptChunk:
+    return replace(
+        chunk,
+        text="",
+        tokens=(),
+        words=chunk.words and (),
+        logprobs=chunk.logprobs and (),
+        language=None if chunk.language_probability else chunk.language,
+        language_probability=None,
+        ending=None,
+    )
+
+
+def _language_changes(chunk: TranscriptChunk) -> list[int]:
+    """The frames between utterances at which the language changes."""
+    utterances = chunk.evidence.utterances if chunk.evidence else ()
+    spoken = {each.language for each in utterances if each.probability >= SURE_LANGUAGE}
+    known = [each for each in utterances if each.language in {*spoken, chunk.language}]
+    return [
+        round(after.start / FRAME_SECONDS)
+        for before, after in pairwise(known)
+        if before.language != after.language
+    ]
+
+
+def _terms(prompt: str) -> str:
+    """A prompt's names and long words, out of their order: its spellings, but not its sentences."""
+    words = [word for word in re.findall(r"\w+(?:[-'.]\w+)*", prompt) if not starts_unspaced(word)]
+    terms = [word for word in words if len(word) >= LONG_WORD or word[:4].lower() != word[:4]]
+    return ", ".join(dict.fromkeys(term for term in reversed(terms) if len(term) > 2))
+
+
+def _is_fuller(parts: list[Draft], whole: Draft) -> bool:
+    """Whether the parts cover more of the speech. A loop's length counts for nothing."""
+    is_longer = sum(len(part.chunk.text) for part in parts) > len(whole.chunk.text)
+    return (is_longer or whole.looped) and sum(map(_missed_seconds, parts)) < _missed_seconds(whole)
+
+
+def _missed_seconds(draft: Draft) -> float:
+    speech = draft.window.speech if draft.window else None
+    assert speech is not None
+    return sum(voiced_seconds(speech[start:end]) for start, end in missed(draft.chunk, speech))
