@@ -5,7 +5,7 @@ import re
 from omni_ray.text.normalise.draft import WINDOW, any_of
 from omni_ray.text.normalise.english.addresses import STREETS, is_street
 from omni_ray.text.normalise.english.dates import DAY_FORMS, MONTH, MONTH_FORMS, WEEKDAY
-from omni_ray.text.normalise.english.grammar import CONTINUATIONS
+from omni_ray.text.normalise.english.grammar import CONTINUATIONS, NEW_SENTENCE
 from omni_ray.text.normalise.english.measures import UNIT
 from omni_ray.text.normalise.english.words import (
     ABBREVIATIONS,
@@ -21,7 +21,7 @@ LONGEST_WORD = 20
 OPENERS = "(\"'“‘*_"
 # A formula or a citation that has begun and not ended. "$5" is a price, and "$2x" a formula.
 UNCLOSED = re.compile(
-    r"\\\((?:(?!\\\)).)*$|\\\[(?:(?!\\\]).)*$|\[(?:\d|\^|cite|source)[^\[\]]{0,30}$|【[^】]{0,80}$"
+    r"\\\((?:(?!\\\)).)*$|\\\[(?:(?!\\\]).)*$|\[(?:\d|\^|cit|source)[^\[\]]{0,30}$|【[^】]{0,80}$"
     r"|(?<![^\s(])\$\$?(?:[A-Za-z\\(|{-]|\d+(?:[a-jl-z\\^]| ?[-+=\\] ?[A-Za-z\\]))[^$\n]*$"
     r"|\\[a-z]+\{[^{}]*$"
 )
@@ -32,7 +32,9 @@ MAY_END_A_SENTENCE = re.compile(
 )
 GOES_ON = re.compile(rf"[a-z\d(&–-]|(?:{CONTINUATIONS})\b")
 DATE_SO_FAR = re.compile(rf"(?:{MONTH}\.? \d\d?(?:st|nd|rd|th)?|\b(?:Sat|Sun|Wed|Mon)),$")
-IS_READ_WITH_NEIGHBOURS = re.compile(rf"[\d$€£¥=+×*/<>^&–-]|\b(?:{MONTH}|{WEEKDAY}|[IVX]+|St|Dr)\b")
+IS_READ_WITH_NEIGHBOURS = re.compile(
+    rf"[\d¼-¾⅐-⅞$€£¥=+×*/<>^&–-]|\b(?:{MONTH}|{WEEKDAY}|[IVX]+|St|Dr)\b"
+)
 FOREIGN_SHORT_FORMS = {form for words in VOCABULARIES.values() for form in words.abbreviations}
 FOREIGN_SHORT_FORMS |= {"z.", "d.", "u.", "h.", "ej.", "Mio.", "Mrd."}
 GERMAN_ORDINAL = re.compile(rf"(?<!I )(?:{GERMAN_ARTICLE} \d{{1,3}})\.$")
@@ -77,6 +79,8 @@ def joins(before: str, after: str) -> bool | None:
         return whole_word and bool(GOES_ON.match(coming))
     if word.lower() in BEFORE_NUMBERS and not INITIALS.fullmatch(word):
         return first and first.isdigit()
+    if INITIALS.fullmatch(word) and word.isupper():
+        return whole_word and not re.match(NEW_SENTENCE, whole_word[0])
     if GERMAN_ORDINAL.search(before):
         return True
     if re.fullmatch(r"\d\d?\.|[IVX]{2,}\.", word):  # "3. März", "Ludwig XIV. war"

@@ -20,7 +20,7 @@ WORDS = table(r"""
     \partial: partial; \nabla: del; \cup: union; \cap: intersect; \subset \subseteq: subset of;
     \forall: for all; \exists: there exists; \equiv: is equivalent to; \propto: is proportional to;
     \ldots \dots \cdots: and so on; \angle: angle; \mid: given; \hbar: h bar; \circ \degree: degrees;
-    !: factorial; ' \prime: prime; /: over; \xi: ksi
+    !: factorial; ' \prime: prime; /: over; \xi: zai
 """)
 GREEK = "alpha beta gamma delta epsilon zeta eta theta iota kappa lambda mu nu xi pi rho sigma tau "
 GREEK += "upsilon phi chi psi omega"
@@ -38,23 +38,28 @@ DOLLARS = r"(?<![\\\w$])\$(?=[^\s$])(?:[^$\\]|\\.){1,300}+(?<!\s)\$(?![\w$])"
 DELIMITED = rf"\$\$[^$]{{1,400}}\$\$|\\\(.{{1,400}}?\\\)|\\\[.{{1,400}}?\\\]|{DOLLARS}"
 SPACED_DOLLARS = r"(?<![\\\w$])\$ [^$\\=^]{0,100}[\\=^][^$]{0,200} \$(?![\w$]| \d)"
 BRACES = r"\{(?:[^{}]|\{(?:[^{}]|\{[^{}]*+\})*+\})*+\}"
-COMMANDS = {*SIGNS, *WORDS, r"\frac", r"\dfrac", r"\sqrt", r"\boxed", r"\text"}
+COMMANDS = {*SIGNS, *WORDS, r"\frac", r"\dfrac", r"\sqrt", r"\boxed", r"\text", r"\begin", r"\end"}
 COMMANDS |= {f"\\{form}" for name in GREEK.split() for form in (name, name.title())}
-PROSE = re.compile(r"(?<![\\{\w])[A-Za-z]{2,} [A-Za-z]{2,}|^\$[\d.,]+[kKM]?,? [a-z]{2,}|^\$+$")
-OPEN_BLOCK = re.compile(r"(?:^|[^$\w}] ?|[a-z]{3} )(?:\$\$|\\\[) $")
+# Two words in a row, or a price and then a word.
+PROSE = re.compile(
+    r"(?<![\\{\w])(?:[A-Za-z]{2,} [A-Za-z]{2,}|[A-Za-z]{4,}:? )|^\$[\d.,]+[kKM]?,? [A-Za-z]{2,}"
+)
 
 RULES = Rules()
 
 
-@RULES.add(r"(?s)\A(?=.*[\\=^])[^$]+\Z")
+@RULES.add(r"\A(?!.*\\[(\[])[^$]*\\[^$]*\Z")
 def line_of_a_block(found: Found) -> Reading:
-    is_math = OPEN_BLOCK.search(found.before) and not PROSE.search(re.sub(TEXT, "", found[0]))
+    """A formula whose delimiters are on other lines."""
+    is_math = COMMANDS.intersection(re.findall(r"\\[A-Za-z]+", found[0])) and not _is_prose(
+        found[0]
+    )
     return _read(found[0], found) if is_math else None
 
 
 @RULES.add(rf"(?s){DELIMITED}|{SPACED_DOLLARS}|\$\$(?<!\S..)(?=\s*$)")
 def delimited(found: Found) -> Reading:
-    if found[0][0] == "$" and found[0] != "$$" and PROSE.search(re.sub(TEXT, "", found[0])):
+    if found[0][0] == "$" and not found[0].startswith("$$") and _is_prose(found[0]):
         return None
     return _read(found[0].strip("$"), found)
 
@@ -64,6 +69,10 @@ def delimited(found: Found) -> Reading:
 )
 def bare_command(found: Found) -> Reading:
     return _read(found[0], found) if found["name"] in {*COMMANDS, ""} else None
+
+
+def _is_prose(text: str) -> bool:
+    return bool(PROSE.search(re.sub(TEXT, "", text)))
 
 
 def _read(source: str, found: Found) -> str:
@@ -123,6 +132,8 @@ class _Parser:
             low = f"{'as' if token.endswith('lim') else 'from'} {self._argument(depth)}"
             high = f"to {self._argument(depth)}" if self._takes("^") else ""
             return f"{WORDS[token]} {low} {high} of"
+        if token in (r"\log", "log") and self._takes("_"):
+            return f"log base {self._argument(depth)} of"
         if token in "fghP" and self._takes("("):
             return f"{token} of"
         if token in "aA":

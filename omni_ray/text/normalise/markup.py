@@ -15,6 +15,7 @@ MARKUP = [
     (re.compile(r"\]\([^()\s]*\)"), ""),  # a link's target
     (re.compile(rf"</?(?:{TAGS})(?:\s[^<>=]*=[^<>]*)?\s*/?>"), " "),
     (re.compile(r"(?<=[^\W_])_++(?=\w)|\\(?![$%&#])|(?<=\w)\[|\](?=[\w\[])"), " "),
+    (re.compile(r"(?<=[\d%]) ?→ ?(?=[$€£]?\d)"), " – "),  # a change, read as a range
     (re.compile(r"^\s*\||\|\s*$"), ""),
     (re.compile(r"(?<!\s)\s*\|+"), ","),
     (re.compile(rf"({SIGN})|!(?=\[)|[*_`~\[\]\\]|(?<!\w)#++(?!\d|[A-Z]+-?\d)"), r"\1"),
@@ -37,16 +38,17 @@ CITATION = re.compile(
 BRACKETED = re.compile(rf" ?\[{REFERENCES}(?:, pp?\. ?[\d–-]+)?\](?:[,–-]? ?\[{REFERENCES}\])*")
 # After these, bracketed numbers are a list or an index, and are read.
 BEFORE_LIST = re.compile(
-    r"(?:[=`]|\b(?:is|are|of|to|in|get|gives|returns|becomes|list|array|vector|interval|range)"
-    r"|\b(?:[a-z]|arr|nums|items|data|args|argv|row)(?<!'s))$"
+    r"(?:=|\b(?:is|are|of|in|get|gives|returns|list|array|vector|interval)):?$"
 )
+BEFORE_INDEX = re.compile(r"(?:`\w*|(?<![\w'’])(?:[a-z]|arr|array|list|nums|items|args|argv))$")
 
 
 def without_citations(text: str, context: str = "") -> str:
     def cited(found: re.Match[str]) -> str:
-        before = context + found.string[max(found.start() - 12, 0) : found.start()]
-        is_list = BEFORE_LIST.search(before[-12:].rstrip(": ")) or "[0" in found[0]
-        return found[0] if is_list else ""
+        before = (context + found.string[max(found.start() - 20, 0) : found.start()])[-20:]
+        is_list = "," in found[0] and BEFORE_LIST.search(before)
+        is_index = found[0][0] == "[" and BEFORE_INDEX.search(before)
+        return found[0] if is_list or is_index or "[0" in found[0] else ""
 
     return BRACKETED.sub(cited, CITATION.sub("", text))
 

@@ -14,7 +14,7 @@ from omni_ray.text.normalise.english import (
 )
 
 RULES = (
-    *codes.PHONES,
+    *codes.FIRST,
     *dates.RULES,
     *times.RULES,
     *money.RULES,
@@ -28,6 +28,6 @@ RULES = (
     *dates.YEARS,
     *roman.RULES,
     *arithmetic.RULES,
-    *codes.MIXED,
+    *codes.LAST,
     *words.RULES,
 )

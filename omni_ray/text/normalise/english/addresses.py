@@ -3,7 +3,13 @@
 import re
 
 from omni_ray.text.normalise.draft import Found, Reading, Rules, any_of, behind, table
-from omni_ray.text.normalise.english.grammar import DOT, MONTH_NAMES, WEEKDAYS, in_pairs
+from omni_ray.text.normalise.english.grammar import (
+    DOT,
+    MONTH_NAMES,
+    NEW_SENTENCE,
+    WEEKDAYS,
+    in_pairs,
+)
 from omni_ray.text.normalise.numerals import END, START, digits, letters
 
 STREETS = table("""
@@ -29,10 +35,7 @@ NAME = rf"(?!(?:{'|'.join([*WEEKDAYS, *MONTH_NAMES])}|[AP]M)\b)(?:[A-Z][\w'’]*
 STREET = any_of([*STREETS, *STREETS.values(), "Way", "Broadway"])
 NUMBERED = re.compile(rf"(?<![Ii]n )\b\d+[A-Z]? (?:[NSEW]\.? )?(?:{NAME} ){{1,3}}$")
 NAMED = re.compile(rf"\S {NAME} $|^{NAME} $")
-SURNAME = re.compile(
-    r"\.? (?!(?:The|Then|It|It's|He|She|We|They|You|I|I'm|There|This|That|A|And|But|If|Turn|Take|Go|"
-    r"Please|Call|Our|My|Your|[NS][EW]|Apt|Suite)\b)[A-Z]"
-)
+SURNAME = re.compile(rf"\.? (?!{NEW_SENTENCE}|(?:[NS][EW]|Apt|Suite)\b)[A-Z]")
 
 after_town = behind(r"(?-i:[A-Z][a-z]+),")
 after_placed_town = behind(

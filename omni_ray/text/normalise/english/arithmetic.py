@@ -35,8 +35,12 @@ POWERS = {"2": "squared", "3": "cubed"}
 _MONTH = "|".join(name[:3] for name in MONTH_NAMES)
 _VARIABLE = r"(?<![A-Za-z'’])[a-z]"
 
-after_operand = behind(rf"[\d)²³%]|{_VARIABLE}")
+after_operand = behind(rf"[\d)²³%πα-ω]|{_VARIABLE}")
 after_variable, before_variable = behind(_VARIABLE), ahead(r"[b-z](?![a-z'’])|\(")
+before_operator, before_word = (
+    ahead(rf"[²³^]|(?:{SIGN}|-) ?[a-z]\b|= "),
+    ahead(r"[a-z]{3}|[<>+]?[$\d]"),
+)
 after_low_end = behind(
     rf"(?<![\w.])\d[\d.,:/]*(?: ?(?:[ap]\.?m\.?|[%°¼-¾]|°[CF]|(?:{_MONTH})\w*)|[a-z]{{1,3}})?|noon|\b[¼-¾]"
 )
@@ -63,7 +67,7 @@ def score(found: Found) -> Reading:
         return None
     if ours == theirs == 50:
         return "fifty fifty"
-    if not (locale.british and (about_games(found) or ours >= theirs)):
+    if not (locale.british and about_games(found)):
         return None
     return " ".join(spell(goals, locale) if goals else "nil" for goals in (ours, theirs))
 
@@ -75,12 +79,15 @@ def dash(found: Found) -> Reading:
     if found[0] != "~" and after_operand(found) and (touches or is_spaced):
         is_algebra = (after_variable(found) and is_spaced) or before_variable(found)
         has_right = before_variable(found) or before_high_end(found)
-        if has_right and (in_equation(found) or (is_algebra and is_spaced and found[0] == "-")):
+        is_algebra = (is_algebra and is_spaced and found[0] == "-") or re.search(
+            r"\b[xyn]$", before
+        )
+        if has_right and (in_equation(found) or is_algebra):
             return "minus"
     if (touches or is_spaced) and after_low_end(found) and before_high_end(found):
         if after_between(found):
             return "and"
-        sides = re.search(r"(?<!\S)(\d{1,9}) - (\d{1,9})(?:[.?]|$)", f"{before}-{after}")
+        sides = re.search(r"(?<!\S)(\d{1,9}) - (\d{1,9})(?:[.?]|$| is\b)", f"{before}-{after}")
         is_descending = sides and int(sides[1]) > int(sides[2]) and not about_games(found)
         return "minus" if is_descending else None if found[0] == "—" and is_spaced else "to"
     if found[0] == "~":
@@ -125,22 +132,29 @@ def division(found: Found) -> Reading:
         return None
     if found[0] == "·":
         return "times"
+    if before_variable(found):
+        return "over"
+    if re.search(r"[$€£][\d.,]+$", found.before) and found.after[:1].isdigit():
+        return "per"
     is_spaced = found.before[-1] == " "
     return "divided by" if is_spaced or in_equation(found) else "slash"
 
 
-@RULES.add(
-    rf"(?<![\w'’])a(?= ?(?:{SIGN}(?![$\d])|[²³]|= |- [a-z]\b|\^))|(?<={SIGN} )a(?! [a-z]{{4}})\b"
-)
-def variable_a(found: Found) -> Reading:
-    return letters("a", found.locale) if beside_sign(found) or found.after[:1] in "²³ " else None
+@RULES.add(r"(?<![\w'’])(?:[aA]\b(?![-'’.]\w)|(?P<function>[fgh])(?=\([a-z\d]\)))")
+def variable(found: Found) -> Reading:
+    if found["function"]:
+        return f"{found[0]} of"
+    is_variable = before_operator(found) or (beside_sign(found) and not before_word(found))
+    return letters("a", found.locale) if is_variable else None
 
 
 @RULES.add(any_of(SYMBOLS))
 def symbol(found: Found) -> Reading:
     words = SYMBOLS[found[0]]
     if found[0] in "<>" and not (
-        found.before[-1:] == " " == found.after[:1] or before_high_end(found)
+        found.before[-1:] == " " == found.after[:1]
+        or before_high_end(found)
+        or (after_variable(found) and before_variable(found))
     ):
         return ""  # an angle bracket
     if found[0] == "≈" and not after_operand(found):

@@ -17,34 +17,38 @@ _THINGS = (
 )
 after_code_word = behind(
     rf"\b(?:(?:{_THINGS}|reference|security|your) {_NUMBER}|codes?|pin(?: number)?|passcode|"
-    r"password|otp|zip|postcode|id|ref\.?|reference|sku|isbn|vin|cvv|ssn|extension|ext\.?|"
+    r"password|otp|zip|postcode|id|ref\.?|reference|sku|plate|isbn|vin|cvv|ssn|extension|ext\.?|"
     r"flight(?: number)?(?: (?-i:[A-Z][A-Z\d]))?|combination|(?:ending|ends)(?: in| with)?(?<!ends in)|digits)"
     rf"(?: (?:for|of|on) (?:\w+ ){{0,2}}\w+(?= is))?{_LINK}{_LISTED}"
 )
-after_thing = behind(rf"\b(?:{_THINGS}|number|no\.|box):? ?#?|#")
+after_thing = behind(rf"\b(?:{_THINGS}|number|no\.):? ?#?|#")
 after_phone_word = behind(
     r"\b(?:call(?:ed|ing|s)?|dial(?:l?ed|l?ing)?|ring|rang|text|phone|tel\.?|fax|mobile|cell|"
     r"hotline|helpline|lifeline|(?:phone|emergency|contact|fax|mobile|my|our|his|her|their) number|reach(?:ed)?|contact)"
     rf"(?: (?:me|us|him|her|them|back|the \w+))*(?: (?:at|on))?{_LINK}{_LISTED}"
 )
-about_emergencies = nearby(r"emergenc\w+|ambulance|police|dispatcher|operator|crisis|NHS|call")
+about_emergencies = nearby(
+    r"emergenc\w+|ambulance|police|dispatcher|operator|crisis|NHS|call|ring|dial"
+)
+about_codes = nearby(r"(?:pass)?code|pin|otp|log ?in|sign in|verify")
+about_orders = nearby(rf"{_THINGS}|reference|text")
 after_place = behind(
     r"\b(?:room|rm\.?|suite|ste\.?|apartment|apt\.?|unit|flat|route|highway|hwy\.?|interstate|"
-    r"boeing|airbus|rtx|gtx|form|error|status|http|port)(?: number)?(?: is)? ?#?"
+    r"boeing|airbus|rtx|gtx|form|error|status|http|port|box)(?: number)?(?: is)? ?#?"
 )
 before_status = ahead(r"(?:error|not found|status|response)\b")
 EMERGENCY = {"911", "999", "112", "111", "000", "988", "311", "411", "211", "101", "110", "119"}
 
-PHONES = Rules()
+FIRST = Rules()  # before dates, prices and units
 RULES = Rules()
-MIXED = Rules()
+LAST = Rules()
 
 
-@PHONES.add(
+@FIRST.add(
     rf"{START}(?:\+\d{{1,3}}(?:[ .-]?\(\d{{1,4}}\) ?\d{{1,8}})?(?:[ .-]?\d{{1,8}}+){{1,5}}"  # international
     r"|(?:1[ .-]?)?(?:\(\d{3}\) ?|\d{3}[ .-])\d{3}[ .-]\d{4}"  # North American
     r"|(?:\(0\d{1,4}\)|0\d{1,4})(?: \d{3,7}){1,3}"  # with a trunk prefix
-    rf"|(?P<free>1-8\d\d)-(?:\d{{3}}-)?[A-Z]{{2,}}(?:-[A-Z]+)?){END}"
+    rf"|(?P<free>1-8\d\d-(?:\d{{3}}-)?)[A-Z]{{2,}}(?:-[A-Z]+)?){END}"
 )
 def phone_number(found: Found) -> Reading:
     if found["free"]:
@@ -52,7 +56,14 @@ def phone_number(found: Found) -> Reading:
     return telephone(found[0], found.locale) if len(re.findall(r"\d", found[0])) > 6 else None
 
 
-@PHONES.add(rf"{START}(?<![-$€£])(?P<exchange>\d{{3}})-(?P<line>\d{{4}}){END}(?!-\d)")
+@FIRST.add(r"(?<=[^\w\s] )(?P<x>x)(?P<line>\d{2,5})\b")
+def extension(found: Found) -> Reading:
+    if not re.search(r"\d{3}[-. ]\d{4},? $", found.before):
+        return None
+    return {"x": "extension", "line": digits(found["line"], found.locale)}
+
+
+@FIRST.add(rf"{START}(?<![-$€£])(?P<exchange>\d{{3}})-(?P<line>\d{{4}}){END}(?!-\d)")
 def local_phone_number(found: Found) -> Reading:
     is_range = found["exchange"].endswith("0") and found["line"].endswith("0")
     if not after_phone_word(found) and (is_range or before_plural(found) or in_equation(found)):
@@ -65,6 +76,16 @@ def grouped_digits(found: Found) -> Reading:
     if len(found[0]) < 10 and all(len(group) == 1 for group in found[0].split("-")):
         return digits(found[0].replace("-", ""), found.locale)
     return None if in_equation(found) else digits(found[0], found.locale)
+
+
+@RULES.add(rf"{START}\d\d(?:[ -]\d\d){{1,5}}{END}")
+def code_in_pairs(found: Found) -> Reading:
+    return digits(found[0], found.locale) if after_code_word(found) else None
+
+
+@RULES.add(r"(?<=light )[A-Z]{2}(?= \d)")
+def airline(found: Found) -> Reading:
+    return letters(found[0], found.locale)
 
 
 @RULES.add(rf"{START}(?P<first>\d{{3,}}+)(?P<rest>(?:[ -]\d{{3,}}+)*){END}(?![%°]|-[a-z])")
@@ -83,6 +104,14 @@ def numeric_code(found: Found) -> Reading:
     if in_equation(found) and not found.before.endswith("#"):
         return None
     is_long = len(found["first"]) > 7 and not text.endswith("000")
+    if len(text) > 4 and not is_round and (about_codes(found) or about_orders(found)):
+        return digits(text, locale) if found["rest"][:1] != "-" else None
+    if (
+        len(text) == 4
+        and about_codes(found)
+        and re.search(r"(?:is|:|[Ee]nter|[Uu]se) $", found.before)
+    ):
+        return digits(text, locale)
     return (
         digits(text, locale)
         if is_long or text == "911" or (len(text) > 3 and after_thing(found))
@@ -90,7 +119,20 @@ def numeric_code(found: Found) -> Reading:
     )
 
 
-@MIXED.add(r"(?<!\w)(?:[A-Z\d]++(?:-[A-Z\d]++)++(?!\w)|[A-Za-z\d]++(?!\.\d))")
+@FIRST.add(r"(?<![\w-])[A-Z\d]++(?:-[A-Z\d]++)*+(?!\w|[.,:]\d)")
+def known_code(found: Found) -> Reading:
+    """A code whose parts would otherwise be read as years, units or ranges."""
+    if quarters := re.fullmatch(r"([A-Z])(\d)-\1(\d)", found[0]):
+        return " to ".join(
+            f"{quarters[1]} {digits(n, found.locale)}" for n in quarters.groups()[1:]
+        )
+    is_code = re.match(r"(?!UTC|GMT|Q\d)[A-Z].*-", found[0]) or (
+        found[0][0].isdigit() and after_code_word(found)
+    )
+    return letters_and_digits(found) if is_code else None
+
+
+@LAST.add(r"(?<!\w)[A-Za-z\d]++(?!\.\d)")
 def letters_and_digits(found: Found) -> Reading:
     runs, locale = re.findall(r"\d+|[A-Za-z]+", found[0]), found.locale
     numbers = [run for run in runs if run.isdecimal()]

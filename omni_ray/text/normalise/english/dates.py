@@ -11,12 +11,14 @@ from omni_ray.text.normalise.english.grammar import (
     before_plural,
     beside_sign,
     in_equation,
+    is_attributive,
     two_digits,
 )
 from omni_ray.text.normalise.locales import Locale
 from omni_ray.text.normalise.numerals import END, START, letters, spell, year
 
 MONTH_FORMS = {form: name for name in MONTH_NAMES for form in (name, name[:3], name.upper())}
+MONTH_FORMS |= {name.lower(): name for name in MONTH_NAMES if name not in ("March", "May")}
 MONTH_FORMS["Sept"] = "September"
 DAY_FORMS = {form: name for name in WEEKDAYS for form in (name, name[:3])}
 DAY_FORMS |= {"Tues": "Tuesday", "Weds": "Wednesday", "Thur": "Thursday", "Thurs": "Thursday"}
@@ -39,11 +41,11 @@ after_year_word = behind(
 )
 after_count_word = behind(
     r"\b(?:about|approximately|roughly|nearly|almost|over|than|only|exactly|least|most|up to|plus|"
-    r"minus|times|equals|has|have|had|sold|costs?|scored?|(?:total|sum|answer|result|score|count|"
+    r"minus|times|equals|has|have|had|are|were|seats|holds|sold|costs?|scored?|(?:total|sum|answer|result|score|count|"
     r"population|balance|number|value|rating)(?: is| was| of|:)?|page|(?:divided|multiplied) by)"
 )
 after_owner = behind(r"\b(?:the|a|its|their|our|his|her|my|your)|'s")
-beside_date = nearby(rf"{WEEKDAY}[-–]|(?-i:{MONTH}|Mon|Tue|Thu|Fri)")
+beside_date = nearby("(?-i:Mon|Tues?|Wed|Thu|Thurs|Fri|Sat|Sun|Feb|Aug|Sept?|Oct|Nov|Dec)")
 before_digit, after_digit = ahead(rf"[,/]? ?(?:\d|(?-i:{MONTH}|{WEEKDAY})\b)"), behind(r"\d[a-z]*")
 after_age_word = behind(
     r"\b(?:the|my|your|his|her|their|our|early|late|mid|low|high|upper|and|to)-?"
@@ -125,10 +127,18 @@ def short_name(found: Found) -> Reading:
 
 @DECADES.add(rf"(?<![\w.,])(?P<tick>['’‘])?(?P<number>{YEAR}(?<=0)|\d0)['’]?s\b")
 def decade(found: Found) -> Reading:
-    if len(found["number"]) == 2 and not (found["tick"] or after_age_word(found)):
+    is_cued = (
+        found["tick"] or after_age_word(found) or (before_noun(found) and not is_attributive(found))
+    )
+    if len(found["number"]) == 2 and not is_cued:
         return None
     words = year(int(found["number"]), found.locale)
     return re.sub("y$", "ie", words) + "s"
+
+
+@YEARS.add(rf"\b(?P<name>FY|Q[1-4]-?)(?P<year>{YEAR})\b")
+def fiscal_year(found: Found) -> Reading:
+    return {"year": year(int(found["year"]), found.locale)}
 
 
 @YEARS.add(r"(?<![\w'‘])['’](?P<number>\d\d)(?![\w'’])")

@@ -16,6 +16,11 @@ ZONES = "(?:[ECMP][SD]?T|UTC|GMT|BST|CES?T|IST|JST|AE[SD]T)"
 CONTINUATIONS = "|".join(
     [*WEEKDAYS, *MONTH_NAMES, ZONES, "Eastern|Central|Pacific|[NS][EW]|Apt|Suite"]
 )
+# And these start a new one, though a name could stand there.
+NEW_SENTENCE = (
+    r"(?:The|Then|It|He|She|We|They|You|I|There|This|That|A|And|But|If|In|So|His|Her|Turn|Take|Go|"
+    r"Please|Call|Our|My|Your)(?![\w.])"
+)
 # A short form's own full stop. One that also ends the sentence is left in the text.
 DOT = rf"(?:\.(?=[,;:/–-]|\)? (?:[^A-Z\"“]|(?:{CONTINUATIONS})\b)))?"
 
@@ -94,6 +99,11 @@ def fraction_parts(text: str) -> tuple[str, int, int] | None:
         return None
     *integer, top, bottom = re.findall(r"\d+", plain)
     return "".join(integer), int(top), int(bottom)
+
+
+def describing(text: str, locale: Locale) -> str:
+    """An amount before the noun that it describes: "a quarter inch gap"."""
+    return re.sub(r"^one (?=half|quarter)|(?<=quarter)s$", "", amount(text, locale))
 
 
 def part_of(text: str, unit: str, locale: Locale) -> tuple[str, str]:

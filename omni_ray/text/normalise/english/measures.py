@@ -21,6 +21,7 @@ from omni_ray.text.normalise.english.grammar import (
     amount,
     before_noun,
     before_plural,
+    describing,
     fraction_parts,
     in_equation,
     in_pairs,
@@ -78,6 +79,7 @@ after_label = behind(
 before_size = ahead(r"(?:[x×,;)]|by\b|(?:long|wide|tall|high|deep|thick|of)\b|\.(?: |$)|$)")
 before_seconds, after_hours = ahead(r"\d+ ?s\b"), behind(r"\d ?h")
 after_open_quote = behind(r"(?:^|\s)[\"“][^\"”]*")
+before_described = ahead(r"-[a-z]|(?:an?|the|price)\b")
 after_step = behind(r"\b(?:step|page|part|slide|question|day|round)")
 after_quantity = behind(rf"\d ?(?:{SYMBOL}|[kMB]|[a-z]{{3,}})?\.?")
 
@@ -148,12 +150,13 @@ def measure(found: Found) -> Reading:
     if parts and not parts[0] and symbol != "%":
         if parts[1] > parts[2]:
             return None
-        if not is_attributive(found):
+        if not is_attributive(found) and found["gap"] != "-":
             words, name = part_of(found["amount"], one, locale)
             return {"amount": words, "unit": name}
     is_one = found["amount"] == "1" and not found["scale"]
     is_singular = is_one or found["gap"] == "-" or (is_attributive(found) and "per" not in one)
-    return {"amount": amount(found["amount"], locale), "unit": one if is_singular else many}
+    read = describing if is_singular else amount
+    return {"amount": read(found["amount"], locale), "unit": one if is_singular else many}
 
 
 @RULES.add(
@@ -170,6 +173,16 @@ def rate(found: Found) -> Reading:
     return {"slash": "per", "unit": name, "named": name}
 
 
+@RULES.add(r"(?<![\w/])(?:km/h|m/s|km|kg|cm|mg|mph|kWh|lbs|°[CF])(?![\w/])|(?<=degrees )[CF]\b")
+def lone_unit(found: Found) -> Reading:
+    return _name(found[0], 2, found.locale).removeprefix("degrees " * (len(found[0]) == 1))
+
+
+@RULES.add(rf"{START}\d\d?\.\d\d?(?P<slash>/)(?:5|10|100){END}")
+def rating(found: Found) -> Reading:
+    return None if in_equation(found) else {"slash": "out of"}
+
+
 @RULES.add(
     rf"{START}(?P<amount>{FRACTION})(?:st|nd|rd|th)?s?{END}(?: (?P<unit>(?:{PLURAL_MEASURES})\b))?"
 )
@@ -184,7 +197,8 @@ def fraction(found: Found) -> Reading:
         return {"amount": words, "unit": name}
     plural = found["unit"] + ("es" if found["unit"] == "inch" else "s")
     unit = {"unit": plural} if integer and not is_attributive(found) else {}
-    return {"amount": amount(found["amount"], locale), **unit}
+    read = describing if is_attributive(found) or before_described(found) else amount
+    return {"amount": read(found["amount"], locale), **unit}
 
 
 def _not_a_fraction(found: Found, top: int, bottom: int) -> str:
@@ -199,7 +213,9 @@ def _not_a_fraction(found: Found, top: int, bottom: int) -> str:
         return " out of "
     if top == bottom:
         return " out of "
-    return " over " if top > bottom and (bottom > 10 or about_pressure(found)) else ""
+    if top > bottom and (bottom > 10 or about_pressure(found)):
+        return " over "
+    return " divided by " if top > max(bottom, 11) else ""
 
 
 def _is_unit(symbol: str, found: Found) -> bool:
@@ -213,7 +229,7 @@ def _is_unit(symbol: str, found: Found) -> bool:
     if symbol == "in":
         return found["gap"] != " " or found["unit"] == "in." or before_size(found)
     if symbol in "CF":
-        return about_heat(found) or "." in found["amount"] or found.before.endswith("-")
+        return about_heat(found) or (len(found["amount"]) > 1 and not before_noun(found))
     if symbol == "A":
         return about_current(found)
     if symbol == "st":

@@ -23,30 +23,34 @@ SCALE = (
     rf"(?:[ -]?(?i:{'|'.join(SCALES)}|lakh|crore)|(?i:{any_of(SHORT_SCALES)})| (?:bn|mn|M|B|K))\b"
 )
 
+# With a decimal comma, as "€1.299,99" is written in Europe.
+AMOUNT = rf"(?:\d{{1,3}}(?:\.\d{{3}}){{0,4}},\d\d(?![\d,])|{NUMBER})"
+
 RULES = Rules()
 
 
 @RULES.add(
     rf"(?<![^\W\d])(?P<currency>{CURRENCY})(?: ?\$)? ?(?P<minus>-)?"
     rf"(?:(?P<low>{NUMBER})(?P<low_scale>{SCALE})?(?P<to>[-–]| to (?=[\d.]+{SCALE})))?"
-    rf"(?P<amount>{NUMBER})(?P<scale>{SCALE})?"
+    rf"(?P<amount>{AMOUNT})(?P<scale>{SCALE})?"
     rf"(?: (?P<code>{any_of(CURRENCY_CODES)}|dollars|euros)\b)?"
 )
 def sign_first(found: Found) -> Reading:
     currency = found["code"] if found["code"] in CURRENCY_CODES else found["currency"]
     words = _price(found, currency, is_exact=not found["low"])
+    if found["code"]:
+        words = _ending_on("code", words)
     if found["low"]:
         words |= {"low": number(found["low"], found.locale), "to": "to"}
         words["low_scale"] = _scale(found["low_scale"])
-    return {**words, "currency": "", "code": "", "minus": "minus"}
+    return {**words, "currency": "", "minus": "minus"}
 
 
 @RULES.add(
-    rf"{START}(?P<amount>{NUMBER})(?P<scale>{SCALE})? ?(?P<currency>{CURRENCY})(?<!\.)(?!\w)"
+    rf"{START}(?P<amount>{AMOUNT})(?P<scale>{SCALE})? ?(?P<currency>{CURRENCY})(?<!\.)(?!\w)"
 )
 def sign_last(found: Found) -> Reading:
-    words = _price(found, found["currency"], is_exact=True)
-    return {**words, "currency": ""}
+    return _ending_on("currency", _price(found, found["currency"], is_exact=True))
 
 
 @RULES.add(rf"{START}(?P<amount>{NUMBER})(?P<sign> ?¢|p\b)")
@@ -60,10 +64,13 @@ def small_change(found: Found) -> Reading:
 
 def _price(found: Found, currency: str, is_exact: bool) -> dict[str, str]:
     code, locale, attributive = CURRENCIES[currency], found.locale, is_attributive(found)
-    integer, _, decimals = found["amount"].partition(".")
+    amount = found["amount"]
+    if amount[-3:-2] == ",":
+        amount = amount.replace(".", "").replace(",", ".")
+    integer, _, decimals = amount.partition(".")
     own = NAMES.get(currency) or NAMES.get(code)
     one, many = own.split() if own else (get_currency_name(code, n, "en") for n in (1, 2))
-    words, name = number(found["amount"], locale), one if attributive else many
+    words, name = number(amount, locale), one if attributive else many
     if found["scale"]:
         return {"amount": words, "scale": f"{_scale(found['scale'])} {name}"}
     in_hundredths = len(decimals) == 2 and (decimals == "00" or code in HUNDREDTHS)
@@ -76,6 +83,13 @@ def _price(found: Found, currency: str, is_exact: bool) -> dict[str, str]:
         small = HUNDREDTHS[code].split()[cents != 1 and not (attributive and code != "GBP")]
         parts.append(f"{spell(cents, locale)} {small}")
     return {"amount": " and ".join(parts)}
+
+
+def _ending_on(group: str, words: dict[str, str]) -> dict[str, str]:
+    """Gives the last word of a price to the currency that is written after it."""
+    *_, last = words
+    head, _, name = words[last].rpartition(" ")
+    return {**words, last: head, group: name}
 
 
 def _scale(text: str) -> str:

@@ -4,6 +4,7 @@ import re
 import unicodedata
 
 from omni_ray.text.normalise.draft import Found, Reading, Rules, ahead, behind
+from omni_ray.text.normalise.english.grammar import NEW_SENTENCE
 from omni_ray.text.normalise.numerals import ROMAN, letters, roman_value, spell, year
 
 RULERS = (
@@ -68,10 +69,14 @@ def numeral(found: Found) -> Reading:
     if after_label(found) and (is_small or len(text) > 1) and text not in WORDS - {"XL", "LI"}:
         return spell(value, locale)
     if is_small and after_ruler(found):
-        is_initial = len(text) == 1 and re.match(r"\. [A-Z][a-z]", found.after) and text != "I"
+        is_initial = (
+            len(text) == 1 and re.match(rf"\. (?!{NEW_SENTENCE})[A-Z]", found.after) and text != "I"
+        )
         if is_initial or (text == "I" and after_verb_of_telling(found)):
             return None
         return f"the {spell(value, locale, 'ordinal')}"
+    if is_small and found.after.lower().startswith(" centur"):
+        return spell(value, locale, "ordinal")
     if text == "V" and after_title(found):
         return "five"
     if len(text) == 1 or text in WORDS:

@@ -22,11 +22,22 @@ about_durations = nearby(
 )
 after_clock_word = behind(r"\b(?:at|by|until|till|from|since|before|after|around|now|time is|it's)")
 after_in = behind(r"\b(?:in|of|for)")
-before_clock_word = ahead(rf"(?:o['’]clock|{HALF})")
+before_clock_word = ahead(rf"(?:o['’]clock|noon|midnight|{HALF})")
 before_zone = ahead(rf"(?-i:{ZONES}|Z)\b")
 in_range_of_halves = ahead(rf"(?:[-–]|to|and) ?\d\d?(?::\d\d)? ?{HALF}")
 
 RULES = Rules()
+
+
+@RULES.add(rf"\b(?P<zone>{ZONES})(?:(?P<sign>[-+−])(?P<offset>\d\d?(?::\d\d)?))?\b")
+def time_zone(found: Found) -> Reading:
+    if not found["sign"] and not re.search(r"(?i)(?:\d|m\.?|noon|night) \(?$", found.before):
+        return None
+    return {
+        "zone": letters(found["zone"], found.locale),
+        "sign": "plus" if found["sign"] == "+" else "minus",
+        "offset": clock(found["offset"] or "0", found.locale, bare=True),
+    }
 
 
 @RULES.add(
@@ -80,17 +91,6 @@ def ratio(found: Found) -> Reading:
     if found[0] == "1:1" and not about_ratios(found):
         return "one on one"
     return " to ".join(number(part, found.locale) for part in found[0].split(":"))
-
-
-@RULES.add(rf"\b(?P<zone>{ZONES})(?:(?P<sign>[-+−])(?P<offset>\d\d?(?::\d\d)?))?\b")
-def time_zone(found: Found) -> Reading:
-    if not found["sign"] and not re.search(r"(?i)(?:\d|m\.?|noon|night) \(?$", found.before):
-        return None
-    return {
-        "zone": letters(found["zone"], found.locale),
-        "sign": "plus" if found["sign"] == "+" else "minus",
-        "offset": clock(found["offset"] or "0", found.locale, bare=True),
-    }
 
 
 def clock(text: str, locale: Locale, bare: bool = False) -> str:

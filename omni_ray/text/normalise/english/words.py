@@ -3,7 +3,7 @@
 import re
 
 from omni_ray.text.normalise.draft import Found, Reading, Rules, any_of, behind, table
-from omni_ray.text.normalise.english.grammar import DOT, NUMBER, number
+from omni_ray.text.normalise.english.grammar import DOT, NEW_SENTENCE, NUMBER, number
 from omni_ray.text.normalise.numerals import LONGEST, START, letters, spell
 
 # These lead into what follows, so their full stop ends no sentence.
@@ -29,7 +29,7 @@ BEFORE_NAMES = table(
 )
 SLASHED = table("""
     w/: with; w/o: without; and/or: and or; c/o: care of; N/A n/a: not applicable; C#: C sharp;
-    F#: F sharp; 401(k): four oh one K; Xi: Shee; vs: versus; WWI WW1: World War One;
+    24/7/365: twenty-four seven three sixty-five; F#: F sharp; 401(k): four oh one K; Xi: Shee; vs: versus; WWI WW1: World War One;
     WWII WW2: World War Two; Mr: mister; Mrs: missus; Apt: apartment
 """)
 INITIALS = re.compile(r"(?:[^\W\d_]\.){2,}|[A-HJ-Z]\.")
@@ -55,12 +55,24 @@ def ordinal(found: Found) -> Reading:
     return spell(int(digits), found.locale, "ordinal") + found["s"]
 
 
+@FORMS.add(rf"{START}(?<!\d )[1-9]\d{{0,2}}(?: \d{{3}}){{0,3}} 000(?!\w)")
+def spaced_thousands(found: Found) -> Reading:
+    return number(found[0].replace(" ", ""), found.locale)
+
+
+@FORMS.add(rf"{START}(?P<count>10|100|1,?000)['’]?s(?= of\b)")
+def round_plural(found: Found) -> Reading:
+    return number(found["count"], found.locale).removeprefix("one ") + "s"
+
+
 @RULES.add(
     rf"(?<![\w.])(?:(?i:{any_of(ABBREVIATIONS)})|(?:{any_of(BEFORE_NAMES)}|Dr|St)(?= [A-Z]))"
 )
 def leading_abbreviation(found: Found) -> Reading:
     if found[0] in ("MS.", "ms.", "MT."):
         return None
+    if found[0].lower() == "st." and not found.after.lstrip()[:1].isupper():
+        return "Street"
     return BEFORE_NAMES.get(found[0]) or ABBREVIATIONS[found[0].lower().rstrip(".") + "."]
 
 
@@ -84,7 +96,7 @@ def label_of_a_number(found: Found) -> Reading:
 
 @RULES.add(r"(?<![\w.])(?:(?:[A-Za-z]\.){2,}+|[A-HJ-Z]\.(?= [A-Z]))")
 def initials(found: Found) -> Reading:
-    ends_sentence = not found.after.strip('"”’)')
+    ends_sentence = bool(re.match(rf"[\"”’)]*(?:$| {NEW_SENTENCE})", found.after))
     return letters(found[0].replace(".", ""), found.locale) + "." * ends_sentence
 
 

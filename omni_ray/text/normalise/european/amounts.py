@@ -99,7 +99,7 @@ def rate(found: Found) -> Reading:
     return {"slash": vocabulary(found).signs["/"], "unit": name}
 
 
-@RULES.add(rf"{START}(?:\d/(?:[2-9]|10)|{VULGAR}){END}")
+@RULES.add(rf"{START}(?:\d[/⁄](?:[2-9]|10)|{VULGAR}){END}")
 def fraction(found: Found) -> Reading:
     top, bottom = map(int, re.findall(r"\d+", unicodedata.normalize("NFKC", found[0])))
     locale, forms = found.locale, vocabulary(found).fractions.get(str(bottom))

@@ -23,7 +23,7 @@ def split_number(text: str, locale: Locale) -> tuple[str, str, str]:
     """A match of NUMBER as its whole part's digits, its decimal mark and its decimals."""
     head, mark, tail = re.split(r"([., ])(?=\d+$)|$", text, maxsplit=1)
     own_mark = locale.cldr.number_symbols["latn"]["decimal"] if locale.cldr else ","
-    if len(tail) == 3 and (mark != own_mark or mark in head) and head != "0":
+    if len(tail) == 3 and (mark != own_mark or mark in head) and (head != "0" or mark == " "):
         return re.sub(r"\D", "", text), "", ""
     return re.sub(r"\D", "", head), mark or "", tail
 
