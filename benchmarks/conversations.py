@@ -59,12 +59,10 @@ def splice(
         ][: random.integers(2, MOST_TURNS + 1)]
         for speaker, own in clips.items()
     }
-    turns: list[Utterance] = []
-    parts = []
-    while able := [
-        s for s, own in unsaid.items() if own and not (turns and turns[-1].speaker == s)
-    ]:
-        turns.append(unsaid[random.choice(able)].pop(0))
+    turns, parts, latest = [], [], None
+    while able := [speaker for speaker, own in unsaid.items() if own and speaker != latest]:
+        latest = random.choice(able)
+        turns.append(unsaid[latest].pop(0))
         parts += [turns[-1].audio, np.zeros(int(random.uniform(*style.gap) * ASR_RATE), np.float32)]
     audio = np.concatenate(parts)
     return (by_phone(audio) if style.phone else audio), turns

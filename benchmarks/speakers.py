@@ -44,13 +44,13 @@ Clips = Mapping[str, Sequence[Utterance]]  # by speaker
 Said = Sequence[tuple[str, str]]  # a speaker and their text, in order
 
 
-async def read_clips(pipeline: Pipeline, folder: Path, left_out: Sequence[str]) -> Clips:
+async def read_clips(pipeline: Pipeline, folder: Path, wanted: Sequence[str]) -> Clips:
     """The English clips that have a `speaker`, with the times of their words."""
     lines = filter(bytes.strip, (folder / "manifest.jsonl").read_bytes().splitlines())
     clips, timed = defaultdict(list), replace(ENGLISH, words=True)
     for clip, entry in zip(read_folder(folder), map(json.loads, lines), strict=True):
         speaker = entry.get("speaker")
-        if speaker and speaker not in left_out and clip.language == "en":
+        if speaker and speaker in (wanted or [speaker]) and clip.language == "en":
             chunks = transcribe_audio(pipeline, Job(seed=0), clip.audio, ASR_RATE, timed, POOL)
             words = [word async for chunk in chunks for word in chunk.words or ()]
             clips[speaker].append(Utterance(speaker, clip.audio, words))
@@ -135,10 +135,10 @@ async def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("folder", type=Path, help="clips, with a `speaker` in its manifest.jsonl")
     parser.add_argument("--count", type=int, default=12, help="conversations of each kind")
-    parser.add_argument("--without", nargs="*", default=[], help="speakers to leave out")
+    parser.add_argument("--speakers", nargs="*", default=[], help="only these, as of one sex")
     args = parser.parse_args()
     pipeline = load_pipeline(Args(asr=default_args().roles["asr"]))
-    clips = await read_clips(pipeline, args.folder, args.without)
+    clips = await read_clips(pipeline, args.folder, args.speakers)
     print("| Conversations | Words | Right speaker | Right count | WER |\n|---|---|---|---|---|")
     overall = Counter[str]()
     for name, style in STYLES.items():

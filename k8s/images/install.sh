@@ -24,6 +24,8 @@ python3 -m pip list --format=freeze | grep -iE '^(torch|torchvision|torchaudio|t
 # The server's user cannot save bytecode there, so each process would compile its imports anew.
 python3 -m uv pip install --system --break-system-packages --no-cache --compile-bytecode \
     --override /tmp/kept.txt "$@"
+# Only for the speaker encoder's weights, which a pod would otherwise download at first use.
+python3 -m uv pip install --system --break-system-packages --no-cache --no-deps resemblyzer==0.1.4
 
 # Torch's compiler wants a user with a name.
 getent passwd 1000 || useradd --uid 1000 --no-create-home omni

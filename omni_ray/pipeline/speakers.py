@@ -20,8 +20,7 @@ from omni_ray.pipeline.routing import Pipeline
 from omni_ray.pipeline.transcripts import windows_of
 from omni_ray.runtime.streams import off_loop
 from omni_ray.speakers.cells import Cell, speech_cells
-from omni_ray.speakers.turns import Turn as Turn
-from omni_ray.speakers.turns import find_turns
+from omni_ray.speakers.turns import SpeakerTurn, find_turns
 from omni_ray.speakers.voiceprints import Speech, Voiceprint
 
 LEAST_REFERENCE = 0.5  # seconds of speech
@@ -40,7 +39,7 @@ async def find_speakers(
     channels: Sequence[Recording],
     known: Sequence[KnownSpeaker],
     pool: Executor,
-) -> list[list[Turn]]:
+) -> list[list[SpeakerTurn]]:
     """The turns of each channel of one recording. The VAD and the clustering run in `pool`."""
     voices: dict[str, Voiceprint] = {}
     for number, speaker in enumerate(known, 1):
@@ -76,7 +75,7 @@ async def transcribe_speakers(
     pipeline: Pipeline,
     job: Job,
     recording: Recording,
-    turns: Sequence[Turn],
+    turns: Sequence[SpeakerTurn],
     options: TranscribeOptions,
     pool: Executor,
     chunking: Chunking = DEFAULT_CHUNKING,
@@ -95,7 +94,9 @@ async def transcribe_speakers(
                 yield _with_speaker(chunk, turns)
 
 
-async def _cut_at_changes(windows: Stream[AudioInput], turns: Sequence[Turn]) -> Stream[AudioInput]:
+async def _cut_at_changes(
+    windows: Stream[AudioInput], turns: Sequence[SpeakerTurn]
+) -> Stream[AudioInput]:
     async with aclosing(windows):
         async for window in windows:
             rate, start = window.sample_rate, window.start
@@ -109,19 +110,18 @@ async def _cut_at_changes(windows: Stream[AudioInput], turns: Sequence[Turn]) ->
                 yield replace(window, audio=window.audio[left:right], start=start + left / rate)
 
 
-def _with_speaker(chunk: TranscriptChunk, turns: Sequence[Turn]) -> TranscriptChunk:
+def _with_speaker(chunk: TranscriptChunk, turns: Sequence[SpeakerTurn]) -> TranscriptChunk:
     """The chunk of a window with one speaker. Without word times, it is trimmed to their speech."""
     own = _during(turns, chunk.start + SLIVER, chunk.end - SLIVER)
     if not own:
         nearest = min(turns, key=lambda turn: max(turn.start - chunk.end, chunk.start - turn.end))
         return replace(chunk, speaker=nearest.speaker)
     if not chunk.words:
-        chunk = replace(
-            chunk, start=max(chunk.start, own[0].start), end=min(chunk.end, own[-1].end)
-        )
+        start, end = max(chunk.start, own[0].start), min(chunk.end, own[-1].end)
+        chunk = replace(chunk, start=start, end=end)
     return replace(chunk, speaker=own[len(own) // 2].speaker)
 
 
-def _during(turns: Sequence[Turn], start: float, end: float) -> Sequence[Turn]:
+def _during(turns: Sequence[SpeakerTurn], start: float, end: float) -> Sequence[SpeakerTurn]:
     first = bisect_right(turns, start, key=attrgetter("end"))
     return turns[first : bisect_left(turns, end, key=attrgetter("start"))]

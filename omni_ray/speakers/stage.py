@@ -47,7 +47,7 @@ class SpeakerEncoder(Stage):
             await asyncio.shield(asyncio.wrap_future(self._loading))
         except Exception as error:  # each library has its own way to say "bad file"
             reason = error.message if isinstance(error, ConfigError) else repr(error)
-            logger.error("cannot load the speaker encoder: %s", reason)
+            logger.error("cannot load the speaker encoder: %s", error)
             raise StageUnavailable(f"cannot load the speaker encoder: {reason}") from None
         assert self._batcher
         return self._batcher

@@ -14,7 +14,7 @@ ACROSS_CHANNELS = 0.02  # the greatest of the `distances` at which two channels 
 
 
 @dataclass(frozen=True)
-class Turn:
+class SpeakerTurn:
     """One speaker's speech up to their next pause, in seconds."""
 
     start: float
@@ -22,7 +22,9 @@ class Turn:
     speaker: str
 
 
-def find_turns(channels: Sequence[Speech], known: Mapping[str, Voiceprint]) -> list[list[Turn]]:
+def find_turns(
+    channels: Sequence[Speech], known: Mapping[str, Voiceprint]
+) -> list[list[SpeakerTurn]]:
     """Each channel's turns, in order. Speakers who are not `known` are "A", "B" and so on."""
     references, voices = list(known.values()), list[Voiceprint]()
     speakers = []  # for each cell of each channel, its place in `voices`
@@ -42,13 +44,13 @@ def find_turns(channels: Sequence[Speech], known: Mapping[str, Voiceprint]) -> l
             names[voice] = next(letters)
     found = []
     for channel in spoken:
-        turns: list[Turn] = []
+        turns: list[SpeakerTurn] = []
         for (start, end), voice in channel:
             if turns and (turns[-1].end, turns[-1].speaker) == (start, names[voice]):
                 start = turns.pop().start
-            turns.append(Turn(start, end, names[voice]))
+            turns.append(SpeakerTurn(start, end, names[voice]))
         # A transcriber may still hear a word where the VAD found too little for a cell.
-        found.append(turns or [Turn(0, 0, next(letters))])
+        found.append(turns or [SpeakerTurn(0, 0, next(letters))])
     return found
 
 
