@@ -71,7 +71,7 @@ test-clients: $(DEV) $(CLIENTS)/installed $(LLAMA)/installed
 
 # The docs' agent on quality.yaml's real weights, which are 8 GB. Then each of Kokoro's languages.
 test-quality: $(DEV)
-	$(BIN)/pytest -m slow tests/e2e/test_quality.py tests/models/test_kokoro_languages.py
+	$(BIN)/pytest -m slow tests/e2e/test_quality.py tests/models/test_kokoro_languages.py tests/models/test_read_aloud.py
 
 # COSYVOICE_REPO and MINICPM_O_REPO name checkouts of the makers' code, for the whole chains.
 test-parity: $(DEV) $(PARITY)/installed

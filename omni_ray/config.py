@@ -109,7 +109,7 @@ class Pronunciation(Settings):
         if isinstance(value, str):
             is_ipa = len(value) > 2 and value[0] == value[-1] == "/"
             return {"ipa": value[1:-1]} if is_ipa else {"say": value}
-        if not (value and isinstance(value, Mapping)):
+        if not isinstance(value, Mapping) or all(part is None for part in value.values()):
             raise ValueError(f"give a respelling or /IPA/, in quotes; YAML read it as {value!r}")
         return value
 

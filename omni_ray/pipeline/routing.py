@@ -23,6 +23,7 @@ from omni_ray.messages import (
     Stream,
     TalkerOptions,
     TextInput,
+    TranscribeOptions,
     TranscriptChunk,
     VocoderOptions,
     VoiceClip,
@@ -33,6 +34,7 @@ from omni_ray.pipeline.conditioning import Conditioning
 from omni_ray.pipeline.empty_audio import check_reply_has_audio, check_speech_has_audio
 from omni_ray.pipeline.encoder_cache import CachedMedia, encode_missing, load_media
 from omni_ray.pipeline.job import Job, Span, Voice
+from omni_ray.pipeline.review import reviewed
 from omni_ray.rpc.caller import CallTarget, StageCaller
 from omni_ray.rpc.protocol import Source, StageClient
 from omni_ray.runtime.metrics import Metrics, NoMetrics
@@ -104,9 +106,13 @@ class Pipeline:
         raise UnknownModel(f"there is no model '{voice.model}' that speaks", "voice")
 
     def transcribe(self, job: Job, windows: Source, options: Options) -> Stream[TranscriptChunk]:
-        """Transcribe a stream of `AudioInput`, with `TranscribeOptions`."""
-        stages: StageOptions = {"encoder": {}, "thinker": options}
-        return self._route("transcribe", job, windows, stages, TranscriptChunk)
+        """Transcribe a stream of `AudioInput`, with `TranscribeOptions`. See `review`."""
+
+        def once(windows: Source, options: Options) -> Stream[TranscriptChunk]:
+            stages: StageOptions = {"encoder": {}, "thinker": options}
+            return self._route("transcribe", job, windows, stages, TranscriptChunk)
+
+        return reviewed(once, windows, TranscribeOptions.of(options))
 
     def embed_speakers(self, job: Job, speech: Source) -> Stream[SpeakerEmbeddings]:
         """The speaker embeddings of a stream of `SpeechSpans`, one chunk for each."""

@@ -88,7 +88,7 @@ def ends_clause(word: str) -> bool:
     return word.strip().rstrip(CLOSERS).endswith(tuple(PAUSES + WIDE_PAUSES))
 
 
-class Layout:
+class CueLayout:
     """A sentence's words, each with the space before it. `indent` is the width of a label."""
 
     def __init__(self, words: Sequence[str], language: str | None, indent: int = 0) -> None:
@@ -144,7 +144,7 @@ def wrap(text: str, language: str | None, indent: int = 0) -> list[str]:
     """A cue's lines. There are more than two only if the text is too long for one cue."""
     text = " ".join(text.split())
     words = [text[a:b] for a, b in pairwise([0, *(word.end() for word in WORD.finditer(text))])]
-    layout, edges = Layout(words, language, indent), [0]
+    layout, edges = CueLayout(words, language, indent), [0]
     while edges[-1] < len(words):
         best = layout.lines(edges[-1], len(words)) if len(edges) == 1 else None
         edges += [best[1], len(words)] if best else [layout.filled_line(edges[-1])]

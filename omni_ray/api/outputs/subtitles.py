@@ -9,7 +9,7 @@ from omni_ray.messages import TranscriptChunk
 from omni_ray.pipeline.timed_text import with_word_times
 from omni_ray.pipeline.transcript_parts import PAUSE_SECONDS as PAUSE_SECONDS
 from omni_ray.pipeline.transcript_parts import sentences_of, split_before
-from omni_ray.text.line_breaks import LINE_WIDTH, Layout, width, wrap
+from omni_ray.text.line_breaks import LINE_WIDTH, CueLayout, width, wrap
 
 # A segment fits two lines of a subtitle, and is shown briefly.
 LONGEST_TEXT, LONGEST_SECONDS = 2 * LINE_WIDTH, 8.0
@@ -70,7 +70,7 @@ def _cue_sized(window: TranscriptChunk) -> Iterator[TranscriptChunk]:
 
 def _cue_starts(sentence: TranscriptChunk) -> list[int]:
     words = sentence.words or ()
-    layout = Layout([word.word for word in words], sentence.language, _indent(sentence.speaker))
+    layout = CueLayout([word.word for word in words], sentence.language, _indent(sentence.speaker))
     return layout.cues(
         lambda first, last: words[last - 1].end - words[first].start > LONGEST_SECONDS
     )
