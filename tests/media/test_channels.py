@@ -129,13 +129,14 @@ def test_ordinary_stereo_is_mixed_down(sides, kind):
 
 
 @pytest.mark.parametrize("codec", ["flac", "ac3"])
-def test_surround_sound_is_one_recording(sides, codec):
+def test_surround_sound_is_mixed_down(sides, codec):
     speech = sum(sides)
     front = [music(SECONDS, seed) + speech / 3 for seed in (1, 2)]
     back = [(music(SECONDS, seed) + in_a_room(speech, seed, 0)) / 4 for seed in (3, 4)]
     track = SoundTrack(np.stack([*front, speech, SILENCE, *back]), layout="5.1")
-    (found,) = apart(muxed([track], codec=codec, rate=32_000, bit_rate=256_000))
-    assert np.corrcoef(levels(found)[:55], levels(speech)[:55])[0, 1] > 0.85
+    data = muxed([track], codec=codec, rate=32_000, bit_rate=256_000)
+    (found,) = apart(data)
+    np.testing.assert_array_equal(found, decoded(data, RATE, 100))
 
 
 def tagged(audio, **tags):
