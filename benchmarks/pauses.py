@@ -73,7 +73,8 @@ async def main() -> None:
     parser.add_argument("model", nargs="?", default="rhasspy/piper-voices")
     parser.add_argument("voices", nargs="*")
     args = parser.parse_args()
-    pipeline = load_pipeline(Args(tts={"model": args.model, "voices": args.voices}))
+    tts = {"model": args.model, "voices": args.voices}
+    pipeline = load_pipeline(Args.model_validate({"tts": tts}))
     for voice in args.voices or pipeline.spec("speak").voices[:1]:
         for name, joint in JOINTS.items():
             pauses = [

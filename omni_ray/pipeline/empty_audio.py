@@ -6,7 +6,8 @@ from contextlib import aclosing
 from omni_ray.errors import NoAudio
 from omni_ray.messages import AudioChunk, ReplyChunk, Stream, TextInput
 from omni_ray.rpc.protocol import Source
-from omni_ray.text.reading import TextReader
+from omni_ray.runtime.streams import stream_of
+from omni_ray.text.reading import read_clauses
 from omni_ray.text.words import Reading
 
 
@@ -31,21 +32,20 @@ async def check_speech_has_audio(
     text: Source, speak: Callable[[Source], Stream[AudioChunk]]
 ) -> Stream[AudioChunk]:
     """Speaks the text, and raises NoAudio at the end if it had words and gave no samples."""
-    reader, has_words, has_audio = TextReader(Reading(normalise=False)), False, False
-
-    def finds_words(text: str, final: bool = False) -> bool:
-        return any(clause.words for clause in reader.feed(text, final))
+    pieces, has_audio = list[TextInput](), False
 
     async def watched_text() -> Source:
-        nonlocal has_words
         async with aclosing(text):
             async for piece in text:
-                has_words = has_words or finds_words(TextInput.of(piece).text)
+                if not has_audio:
+                    pieces.append(TextInput.of(piece))
                 yield piece
 
     async with aclosing(speak(watched_text())) as chunks:
         async for chunk in chunks:
             has_audio = has_audio or len(chunk.audio) > 0
             yield chunk
-    if not has_audio and (has_words or finds_words("", final=True)):
-        raise NoAudio("the model made no audio for this text")
+    if not has_audio:
+        async with aclosing(read_clauses(stream_of(pieces), Reading(normalise=False))) as clauses:
+            if await anext(clauses, None):
+                raise NoAudio("the model made no audio for this text")

@@ -1,12 +1,13 @@
 """Finds the headings, list items and paragraphs in a stream of Markdown or plain text."""
 
 import re
+import unicodedata
 from collections.abc import Iterator
 from enum import Enum, auto
 
 from omni_ray.text import pauses
 from omni_ray.text.clauses import PAUSES, WIDE_PAUSES, ends_sentence
-from omni_ray.text.pauses import Pause
+from omni_ray.text.pauses import ReadingPause
 from omni_ray.text.scripts import UNSPACED_RANGES
 
 NEWLINES = frozenset("\n\r\v\f\x85\u2028\u2029")
@@ -34,7 +35,7 @@ WIDE = re.compile(f"[{UNSPACED_RANGES}\u3000-\u303f\uff00-\uff60]")
 OPEN_ENDED = re.compile(r"\b(?:an?|the|of|to|in|on|at|by|for|from|with|and|or|but|is|are|was)$")
 
 
-class _Block(Enum):
+class _LineKind(Enum):
     TEXT = auto()
     HEADING = auto()
     ITEM = auto()
@@ -51,12 +52,12 @@ class LayoutParser:
         self._start: list[str] | None = []  # of a line, until it shows the line's kind
         self._line = ""
         self._above = ""  # the line before, if this one may continue it
-        self._block, self._is_wrapped = _Block.TEXT, False
+        self._kind, self._is_wrapped = _LineKind.TEXT, False
         self._after_return = False
 
-    def feed(self, unit: str | Pause) -> Iterator[str | Pause]:
+    def feed(self, unit: str | ReadingPause) -> Iterator[str | ReadingPause]:
         after_return, self._after_return = self._after_return, unit == "\r"
-        if isinstance(unit, Pause):
+        if isinstance(unit, ReadingPause):
             if self._start and not BLANK.fullmatch("".join(self._start)):
                 yield from self._begin_line(self._start)
             yield unit if unit.explicit else self._end_block(unit)
@@ -71,39 +72,45 @@ class LayoutParser:
             if len(self._start) >= KEPT or not UNDECIDED.fullmatch("".join(self._start)):
                 yield from self._begin_line(self._start)
 
-    def finish(self) -> Iterator[str | Pause]:
+    def finish(self) -> Iterator[str | ReadingPause]:
         if self._start != []:
             yield from self._end_line()
-        if self._block != _Block.TEXT:
+        if self._kind != _LineKind.TEXT:
             yield pauses.ITEM
 
-    def _end_block(self, pause: Pause) -> Pause:
+    def _end_block(self, pause: ReadingPause) -> ReadingPause:
         self._start, self._line, self._above = [], "", ""
-        self._block, self._is_wrapped = _Block.TEXT, False
+        self._kind, self._is_wrapped = _LineKind.TEXT, False
         return pause
 
-    def _begin_line(self, start: list[str]) -> Iterator[str | Pause]:
+    def _begin_line(self, start: list[str]) -> Iterator[str | ReadingPause]:
         text = "".join(start)
         marker = MARKER.match(text)
         assert marker
         # A wrapped line may begin with a number that ends a sentence.
-        in_sentence = self._block == _Block.TEXT and self._above[-1:].isalnum()
+        in_sentence = self._kind == _LineKind.TEXT and self._above[-1:].isalnum()
         is_numbered = marker["number"] and (marker["number"][:-1] in "1aA" or not in_sentence)
         is_lower = next(filter(str.isalnum, text), "").islower()
-        pause: Pause | None
+        pause: ReadingPause | None
         if marker["heading"]:
-            pause, self._block = pauses.HEADING, _Block.HEADING
-        elif marker["bullet"] or is_numbered or text.lstrip().startswith("|"):
-            pause, self._block = pauses.ITEM, _Block.ITEM
+            pause, self._kind = pauses.HEADING, _LineKind.HEADING
+        elif marker["bullet"] or is_numbered or self._begins_like_an_item(text.lstrip()):
+            pause, self._kind = pauses.ITEM, _LineKind.ITEM
         elif pause := self._line_break(is_lower, is_indented=text[0].isspace()):
-            self._block = _Block.BARE_ITEM if is_lower else _Block.TEXT
+            self._kind = _LineKind.BARE_ITEM if is_lower else _LineKind.TEXT
         self._is_wrapped = bool(self._above) and not (pause or ends_sentence(self._above))
         self._start, self._line = None, text[marker.end() :]
         if pause:
             yield pause
         yield from start[marker.end() :]
 
-    def _line_break(self, is_lower: bool, is_indented: bool) -> Pause | None:
+    def _begins_like_an_item(self, text: str) -> bool:
+        """A table's row; or, below another line, an emoji or a second label in bold."""
+        has_emoji = unicodedata.category(text[:1] or " ") == "So"
+        has_label = text.startswith("**") and self._above.startswith("**")
+        return text.startswith("|") or has_label or (has_emoji and bool(self._above))
+
+    def _line_break(self, is_lower: bool, is_indented: bool) -> ReadingPause | None:
         """The pause before a line with no marker, or None if it continues the line above."""
         above = self._above
         width = len(above) + len(WIDE.findall(above))
@@ -112,7 +119,7 @@ class LayoutParser:
             return None
         if width > LONG_LINE and not is_lower:
             return pauses.PARAGRAPH
-        if self._block == _Block.ITEM:
+        if self._kind == _LineKind.ITEM:
             ends = (is_short or is_closed) and not (is_lower or is_indented)
         elif is_closed or OPEN_ENDED.search(above):
             ends = False
@@ -120,12 +127,12 @@ class LayoutParser:
             ends = is_short or not is_lower
         elif is_lower:
             is_one_word = " " not in above and not self._is_wrapped
-            ends = is_short and (is_one_word or self._block == _Block.BARE_ITEM)
+            ends = is_short and (is_one_word or self._kind == _LineKind.BARE_ITEM)
         else:
             ends = is_short
         return pauses.ITEM if ends else None
 
-    def _end_line(self) -> Iterator[str | Pause]:
+    def _end_line(self) -> Iterator[str | ReadingPause]:
         if self._start is not None:
             text = "".join(self._start)
             if BLANK.fullmatch(text):
@@ -136,8 +143,10 @@ class LayoutParser:
                 return
             yield from self._begin_line(self._start)
         line = self._line.rstrip()
-        is_bold = self._block == _Block.TEXT and not self._is_wrapped and BOLD_LINE.fullmatch(line)
-        if self._block == _Block.HEADING or is_bold:
+        is_bold = (
+            self._kind == _LineKind.TEXT and not self._is_wrapped and BOLD_LINE.fullmatch(line)
+        )
+        if self._kind == _LineKind.HEADING or is_bold:
             yield self._end_block(pauses.HEADING)
         elif TABLE_ROW.search(line):
             yield self._end_block(pauses.ITEM)

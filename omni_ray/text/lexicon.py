@@ -17,7 +17,7 @@ UNIT = regex.compile(rf"{LETTER}+(?:(?:(?<=\d)[.,:](?=\d)|'(?=t\b)){LETTER}+)*|\
 LONGEST_PHRASE = 100  # as in the config
 
 
-class Lexicon:
+class PronunciationLexicon:
     """A key in lower case matches any case. Any other matches as it is written, or in capitals."""
 
     def __init__(self, entries: Mapping[str, Pronunciation]) -> None:
@@ -60,9 +60,9 @@ class Lexicon:
 
 
 @lru_cache(maxsize=4)  # an update to the config overlaps the one before
-def lexicon_from(json: str | None) -> Lexicon:
+def lexicon_from(json: str | None) -> PronunciationLexicon:
     """The lexicon that a request carries."""
-    return Lexicon(LexiconConfig.model_validate_json(json).root if json else {})
+    return PronunciationLexicon(LexiconConfig.model_validate_json(json).root if json else {})
 
 
 def _canonical(text: str) -> str:

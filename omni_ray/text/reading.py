@@ -6,10 +6,11 @@ Each step is incremental and holds a bounded amount. The result does not depend 
 arrives, so a replica that takes a call over reads the text again and skips what has been said.
 """
 
+import asyncio
 from collections.abc import AsyncIterator, Iterable, Iterator, Sequence
 from typing import NamedTuple
 
-from omni_ray.messages import TextInput
+from omni_ray.messages import Stream, TextInput
 from omni_ray.text import pauses
 from omni_ray.text.clauses import (
     PASSAGE,
@@ -21,18 +22,19 @@ from omni_ray.text.clauses import (
 )
 from omni_ray.text.layout import LayoutParser
 from omni_ray.text.marks import usual_duration
-from omni_ray.text.pauses import NO_PAUSE, Pause
+from omni_ray.text.pauses import NO_PAUSE, ReadingPause
 from omni_ray.text.scripts import starts_unspaced
-from omni_ray.text.ssml import Span, SsmlParser
+from omni_ray.text.ssml import SpokenSpan, SsmlParser
 from omni_ray.text.words import Reading, Word, WordReader, spoken_text
 
 BREAK_ALLOWANCE = 300.0  # seconds of breaks in one text, beyond the time that its words take
+SLICE = 256  # characters read between turns of the event loop, which a long text would block
 LONGEST_CLAUSE = 1000  # spoken letters, which aliases and the lexicon could multiply
 
 
 class Clause(NamedTuple):
     words: Sequence[Word]  # empty only for a break at the end of the text
-    pause: Pause = NO_PAUSE  # before it
+    pause: ReadingPause = NO_PAUSE  # before it
 
     @property
     def text(self) -> str:
@@ -67,7 +69,7 @@ class TextReader:
     def feed(self, text: str, final: bool = False) -> Iterator[Clause]:
         """`final` ends the text."""
         for event in self._ssml.feed(text, final):
-            unit = self._words.stand_in(event) if isinstance(event, Span) else event
+            unit = self._words.stand_in(event) if isinstance(event, SpokenSpan) else event
             yield from self._cut(self._layout.feed(unit))
         if final:
             yield from self._cut(self._layout.finish())
@@ -76,9 +78,9 @@ class TextReader:
             if self._pause.explicit:
                 yield Clause([], self._take_pause())
 
-    def _cut(self, units: Iterable[str | Pause]) -> Iterator[Clause]:
+    def _cut(self, units: Iterable[str | ReadingPause]) -> Iterator[Clause]:
         for unit in units:
-            if isinstance(unit, Pause):
+            if isinstance(unit, ReadingPause):
                 *earlier, last = self._cutter.finish()
                 for clause in earlier:
                     yield from self._read(clause)
@@ -102,14 +104,14 @@ class TextReader:
         if closing_mark(text):
             self._pause = pauses.SENTENCE if ends_sentence(text) else pauses.COMMA
 
-    def _take_pause(self) -> Pause:
+    def _take_pause(self) -> ReadingPause:
         pause, has_begun = self._pause, self._has_begun
         self._pause, self._has_begun = NO_PAUSE, True
         if not pause.explicit:
             return pause if has_begun else NO_PAUSE
         seconds = min(pause.seconds, max(self._allowance, pauses.SENTENCE.seconds))
         self._allowance = max(self._allowance - seconds, 0)
-        return Pause(seconds, explicit=True)
+        return ReadingPause(seconds, explicit=True)
 
 
 def _within_limit(words: Sequence[Word]) -> Iterator[Sequence[Word]]:
@@ -123,11 +125,14 @@ def _within_limit(words: Sequence[Word]) -> Iterator[Sequence[Word]]:
     yield words[start:]
 
 
-async def read_clauses(inputs: AsyncIterator[TextInput], reading: Reading) -> AsyncIterator[Clause]:
+async def read_clauses(inputs: AsyncIterator[TextInput], reading: Reading) -> Stream[Clause]:
     reader = TextReader(reading)
     async for piece in inputs:
-        for clause in reader.feed(piece.text):
-            yield clause
+        for start in range(0, len(piece.text), SLICE):
+            if start:
+                await asyncio.sleep(0)
+            for clause in reader.feed(piece.text[start : start + SLICE]):
+                yield clause
     for clause in reader.feed("", final=True):
         yield clause
 

@@ -5,7 +5,7 @@ from collections.abc import Collection, Iterator
 from typing import NamedTuple
 
 from omni_ray.text import pauses
-from omni_ray.text.pauses import Pause
+from omni_ray.text.pauses import ReadingPause
 from omni_ray.text.scripts import starts_unspaced
 from omni_ray.text.tags import BLOCK_NAMES, INLINE_NAMES, Tag, TagScanner
 
@@ -24,7 +24,7 @@ NEXT_CELL = ", "
 OPENERS = "([{\"'“‘$€£"
 
 
-class Span(NamedTuple):
+class SpokenSpan(NamedTuple):
     """The text within a `sub`, `phoneme` or `say-as`, and how to say it."""
 
     written: str
@@ -49,7 +49,7 @@ class SsmlParser:
         self._open: Tag | None = None  # a span's
         self._span_text = ""
 
-    def feed(self, text: str, final: bool = False) -> Iterator[str | Span | Pause]:
+    def feed(self, text: str, final: bool = False) -> Iterator[str | SpokenSpan | ReadingPause]:
         """Text comes a character at a time. `final` ends it."""
         for value, _ in self._scanner.feed(text, final):
             if isinstance(value, Tag):
@@ -61,7 +61,7 @@ class SsmlParser:
         if final:
             yield from self._abandon_span()
 
-    def _character(self, character: str) -> Iterator[str | Pause]:
+    def _character(self, character: str) -> Iterator[str | ReadingPause]:
         if self._open:
             self._span_text += character
             if len(self._span_text) > LONGEST_SPAN:
@@ -89,7 +89,7 @@ class SsmlParser:
             yield from separator
         self._separator = ""
 
-    def _tag(self, tag: Tag) -> Iterator[str | Span | Pause]:
+    def _tag(self, tag: Tag) -> Iterator[str | SpokenSpan | ReadingPause]:
         written = f"</{tag.name}>" if tag.closes else f"<{tag.name}>"
         if tag.name == "speak":
             self._in_speak = not tag.closes
@@ -112,13 +112,13 @@ class SsmlParser:
         elif tag.name not in INLINE:
             self._separator = self._separator or " "
 
-    def _end_span(self, tag: Tag) -> Iterator[str | Span]:
+    def _end_span(self, tag: Tag) -> Iterator[str | SpokenSpan]:
         text, attributes = self._span_text, tag.attributes
         self._open, self._span_text = None, ""
         is_ipa = attributes.get("alphabet", "ipa").lower() == "ipa"
         yield from self._separated(" " if text[:1].isspace() else "a")
         yield from " " * text[:1].isspace()
-        yield Span(
+        yield SpokenSpan(
             " ".join(text.split()),
             alias=attributes.get("alias"),
             ipa=attributes.get("ph", "") if is_ipa else "",
@@ -127,13 +127,13 @@ class SsmlParser:
         )
         yield from " " * text[-1:].isspace()
 
-    def _abandon_span(self) -> Iterator[str | Pause]:
+    def _abandon_span(self) -> Iterator[str | ReadingPause]:
         text, self._open, self._span_text = self._span_text, None, ""
         for character in text:
             yield from self._character(character)
 
 
-def _pause(tag: Tag) -> Pause | None:
+def _pause(tag: Tag) -> ReadingPause | None:
     if tag.name != "break" or tag.closes:
         return TAG_PAUSES.get(tag.name)
     if time := TIME.fullmatch(tag.attributes.get("time", "").strip().lower()):
@@ -142,4 +142,4 @@ def _pause(tag: Tag) -> Pause | None:
             seconds /= 1000
     else:
         seconds = STRENGTHS.get(tag.attributes.get("strength", "").lower(), STRENGTHS["medium"])
-    return Pause(min(seconds, pauses.LONGEST_BREAK), explicit=True) if seconds else None
+    return ReadingPause(min(seconds, pauses.LONGEST_BREAK), explicit=True) if seconds else None

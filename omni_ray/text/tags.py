@@ -21,10 +21,12 @@ OTHER_NAMES = "br dd dt h1 h2 h3 h4 h5 h6 hr img li sentence sup tbody td th the
 KNOWN_NAMES = frozenset(f"{SSML_NAMES} {INLINE_NAMES} {BLOCK_NAMES} {OTHER_NAMES}".split())
 
 PLAIN = regex.compile(r"[^<&\[]+")
-# An attribute must have a value, which keeps "x<y and z>3" as text. Editors curl quotes.
+# An attribute must have a value, which keeps "x<y and z>3" as text. Editors curl quotes, and
+# JSON that was encoded twice escapes them.
 ATTRIBUTE = r"""
     (?P<key>[\w:.-]++) \s*+ = \s*+
     (?: ["“”] (?P<value>[^"“”<]*+) ["“”] | ['‘’] (?P<value>[^'‘’<]*+) ['‘’]
+      | \\" (?P<value>[^"\\<]*+) \\"
       | (?P<value>(?:[^\s<>"“”'‘’/] | /(?!>))++) )
 """
 MARKUP = regex.compile(

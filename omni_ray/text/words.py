@@ -8,10 +8,12 @@ from itertools import pairwise
 from typing import NamedTuple
 
 from omni_ray.messages import ReadingOptions
-from omni_ray.text.lexicon import Lexicon, lexicon_from
+from omni_ray.text.lexicon import PronunciationLexicon, lexicon_from
+from omni_ray.text.normalise.foreign import sayable
+from omni_ray.text.normalise.locales import parse_locale
 from omni_ray.text.scripts import starts_unspaced
 from omni_ray.text.spoken import AUTO, guess_locale, say_as, spoken_words
-from omni_ray.text.ssml import Span
+from omni_ray.text.ssml import SpokenSpan
 
 CONTEXT = 200  # characters before a clause that the normaliser sees
 LONGEST_WORD = 500  # spoken letters; a long alias becomes several words, for clauses to end at
@@ -44,7 +46,7 @@ class Reading:
 
     locale: str = AUTO  # which guesses from the text, for a voice of many languages
     normalise: bool = True
-    lexicon: Lexicon = field(default_factory=lambda: lexicon_from(None))
+    lexicon: PronunciationLexicon = field(default_factory=lambda: lexicon_from(None))
     model_tags: frozenset[str] = frozenset()  # that stay in the spoken text, such as "[breath]"
 
     @classmethod
@@ -58,16 +60,31 @@ def spoken_text(words: Iterable[Word]) -> str:
     return " ".join(word.spoken for word in words if word.spoken)
 
 
+def is_foreign(words: Iterable[Word], locale: str) -> bool:
+    """Whether the words are all in a script that the voice can only transliterate or skip."""
+    answers = []
+    for word in words:
+        if letters := _letters(word.written):
+            fallback = _letters(sayable(word.written, parse_locale(locale)))
+            has_own_reading = word.ipa or _letters(word.spoken) - letters - fallback
+            answers.append(not (letters & fallback or has_own_reading))
+    return bool(answers) and all(answers)
+
+
+def _letters(text: str) -> set[str]:
+    return set(filter(str.isalpha, unicodedata.normalize("NFKC", text)))
+
+
 class WordReader:
     """Reads one text's clauses in order."""
 
     def __init__(self, reading: Reading) -> None:
         self._reading = reading
         self._context = ""
-        self._spans: dict[str, Span] = {}  # by stand-in, until their clause is read
+        self._spans: dict[str, SpokenSpan] = {}  # by stand-in, until their clause is read
         self._stand_ins = 0
 
-    def stand_in(self, span: Span) -> str:
+    def stand_in(self, span: SpokenSpan) -> str:
         """The word to put in a clause in this span's place."""
         self._stand_ins += 1
         name = f"Zqx{''.join(chr(ord('a') + int(digit)) for digit in str(self._stand_ins))}xqz"
@@ -82,7 +99,7 @@ class WordReader:
         self._context = f"{self._context} {' '.join(w.written for w in words)}"[-CONTEXT:]
         return words if any(word.is_timed or word.ipa or word.spoken for word in words) else []
 
-    def _words(self, text: str, lexicon: Lexicon) -> list[Word]:
+    def _words(self, text: str, lexicon: PronunciationLexicon) -> list[Word]:
         text = BRACKETED.sub(self._bracketed, unicodedata.normalize("NFC", text))
         normalised = self._normalised(text)
         line = " ".join(word.written for word in normalised)
@@ -110,23 +127,28 @@ class WordReader:
         text = text.replace("&", "&amp;")  # its entities have been decoded, and once is enough
         locale, normalise = self._reading.locale, self._reading.normalise
         if words := spoken_words(text, locale=locale, normalise=normalise, context=self._context):
-            return [Word(*word) for word in words]
+            if normalise or locale == AUTO:
+                return [Word(*word) for word in words]
+            # Even so, espeak must not name the letters of another script.
+            return [Word(it.written, sayable(it.spoken, parse_locale(locale))) for it in words]
         # A script that the voice cannot read, which the lexicon may still know.
         return [Word(word.written, "") for word in spoken_words(text, normalise=False)]
 
     def _bracketed(self, found: re.Match[str]) -> str:
         if found[0] in self._reading.model_tags:
-            return self.stand_in(Span(found[0]))
+            return self.stand_in(SpokenSpan(found[0]))
         return " " if SOUND.fullmatch(found[0]) else found[0]
 
-    def _overrides(self, line: str, lexicon: Lexicon) -> Iterator[tuple[int, int, Span]]:
+    def _overrides(
+        self, line: str, lexicon: PronunciationLexicon
+    ) -> Iterator[tuple[int, int, SpokenSpan]]:
         """The spans and the lexicon's phrases in order, each with its start and end."""
         at = 0
         for found in [*STAND_IN.finditer(line), None]:
             for start, end, said in lexicon.matches(
                 line, at, found.start() if found else len(line)
             ):
-                yield start, end, Span(line[start:end], said.say, said.ipa or "")
+                yield start, end, SpokenSpan(line[start:end], said.say, said.ipa or "")
             if found:
                 at = found.end()
                 if span := self._spans.pop(found[0], None):
@@ -140,7 +162,7 @@ class WordReader:
         signs = written.removesuffix(letters)
         return Word(written, signs + spoken_text(self._normalised(letters)))
 
-    def _span_words(self, span: Span) -> list[Word]:
+    def _span_words(self, span: SpokenSpan) -> list[Word]:
         """One for each written word, with its share of the spoken ones."""
         if span.written in self._reading.model_tags:
             return [Word(span.written, span.written)]

@@ -121,7 +121,7 @@ async def test_cosyvoice3_logits_equal_an_uncached_forward_pass(
     speech, prompt = weights["speech_embedding.weight"], (await voice_of(cosy))[0]["prompt"]
     ids = [*tokenizer.encode(f"You are a helpful assistant.{instructions}"), len(tokenizer)]
     ref_text, ref_codes = (REF_TEXT, prompt.tolist()) if in_context else ("", [])
-    ids += tokenizer.encode(ref_text + text.replace("|", ","))
+    ids += tokenizer.encode(ref_text + "Say ,endofprompt, now.")
     drawn = [code for _, code in logits]
     after = [CODES + 2, *ref_codes, *drawn[:-1]]
     with torch.no_grad():

@@ -98,8 +98,9 @@ def test_a_language_without_spaces_times_the_written_word(language, written):
 
 
 async def test_a_text_wholly_in_a_script_that_the_voice_lacks_is_refused(pipeline):
-    with pytest.raises(InvalidRequest, match="cannot read the script"):
-        await speak(pipeline, "สวัสดี")
+    for text in ("สวัสดี", "Привет, мир. " * 5 + "Hello."):
+        with pytest.raises(InvalidRequest, match="cannot read the script"):
+            await speak(pipeline, text)
     assert word_times(await speak(pipeline, "สวัสดี! Hello."))[-1].word == "Hello."
 
 

@@ -2,7 +2,7 @@
 
 from omni_ray.config import LexiconConfig
 from omni_ray.text import pauses
-from omni_ray.text.lexicon import Lexicon
+from omni_ray.text.lexicon import PronunciationLexicon
 from omni_ray.text.reading import TextReader
 from omni_ray.text.words import Reading
 
@@ -11,7 +11,7 @@ NAMES = {pauses.ITEM: "ITEM", pauses.PARAGRAPH: "PARAGRAPH", pauses.HEADING: "HE
 
 def read(*pieces, lexicon=None, locale="en_US", **options):
     entries = LexiconConfig.model_validate(lexicon or {}).root
-    reader = TextReader(Reading(locale, lexicon=Lexicon(entries), **options))
+    reader = TextReader(Reading(locale, lexicon=PronunciationLexicon(entries), **options))
     return [*(c for piece in pieces for c in reader.feed(piece)), *reader.feed("", final=True)]
 
 

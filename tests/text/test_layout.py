@@ -28,6 +28,8 @@ LONG = "This line is far too long for anyone to have wrapped it" + ", and it goe
         ("Pick\na) tea\nb) milk\n", "Pick. ITEM a) tea. ITEM b) milk."),
         ("- a long item that\n  Ann wrapped\n- more", "a long item that Ann wrapped. ITEM more."),
         ("Buy:\nmilk\nolive oil\nbread", "Buy: ITEM milk. ITEM olive oil. ITEM bread."),
+        ("**Tea** is hot\n**Ice** is not", "Tea is hot. ITEM Ice is not."),
+        ("Why us\n✅ very fast\n✅ cheap", "Why us. ITEM very fast. ITEM cheap."),
         ("Our plan\nWe go now.", "Our plan. ITEM We go now."),
         ("The quick brown\nfox saw the\nQueen.", "The quick brown fox saw the Queen."),
         ("> It is a\n> quote\n>\n> More.", "It is a quote. PARAGRAPH More."),

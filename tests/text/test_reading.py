@@ -49,6 +49,7 @@ def test_markup_that_never_ends_holds_only_so_much_back(start):
         ({"locale": "en_GB"}, "On 03/04/2027", "On the third of April"),
         ({"locale": "auto"}, "It is 3:07 now.", "It is three oh seven now."),
         ({"normalise": False}, "**It** is <b>3:07</b> now.", "It is 3:07 now."),
+        ({"normalise": False}, "Hi 你好 there", "Hi there"),
         ({}, "Your code is: 48213.", "Your code is: four eight two one three."),
     ],
 )

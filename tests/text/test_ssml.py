@@ -12,6 +12,7 @@ from tests.text.reading import read, script, words
         ('<speak>Wait <break time="1s"/> here.</speak>', "Wait, (1) here."),
         ("Wait.<break time='250ms' />Go.", "Wait. (0.25) Go."),
         ("Wait. <break time=“1.5 s”> Go.", "Wait. (1.5) Go."),
+        (r"Wait. <break time=\"3s\"/> Go.", "Wait. (3) Go."),
         ("Wait. <BREAK TIME=2s/> Go.", "Wait. (2) Go."),
         ('Wait. <break time="500"></break> Go.', "Wait. (0.5) Go."),
         ('A cat. <break/> Go. <break strength="x-strong"/> Stop.', "A cat. (0.5) Go. (1.2) Stop."),

@@ -14,11 +14,11 @@ from omni_ray.runtime.pacing import PlaybackClock
 from omni_ray.runtime.streams import numbered
 from omni_ray.stages import Call, Runtime, Talker
 from omni_ray.text.pauses import NO_PAUSE
-from omni_ray.text.reading import TextReader, read_clauses
+from omni_ray.text.reading import Clause, TextReader, read_clauses
 from omni_ray.text.spoken import warm_up
-from omni_ray.text.words import Reading, Word
+from omni_ray.text.words import Reading, Word, is_foreign
 
-LONGEST_UNREAD = 12  # letters at the start of a text, in a script that the voice cannot read
+LONGEST_FOREIGN = 40  # characters at the start of a text, in a script that is not the voice's
 
 
 class ClauseTalkerResume(Message):
@@ -64,8 +64,11 @@ class ClauseTalker(Talker[TextInput]):
         done = call.resume_state(ClauseTalkerResume) or START
         reading = Reading.of(options, self._locale(options.voice))
         frame_seconds, playback = self._frame_seconds(options.voice), PlaybackClock()
-        pause, unread = NO_PAUSE, 0
-        async for number, clause in numbered(read_clauses(inputs, reading), 0):
+        clauses: AsyncIterator[Clause] = read_clauses(inputs, reading)
+        if not options.live:  # it is too late to refuse an LLM's reply
+            clauses = _in_own_script(clauses, options.voice, reading.locale)
+        pause = NO_PAUSE  # it gathers over clauses that the voice cannot say
+        async for number, clause in numbered(clauses, 0):
             if number < done.clauses_done:
                 continue
             pause = pause.then(clause.pause)
@@ -77,15 +80,8 @@ class ClauseTalker(Talker[TextInput]):
             elif chunk := await self._batcher.submit(job, due=playback.due):
                 started, done = done, ClauseTalkerResume.of(chunk["resume"])
                 playback.add_audio((done.frames_done - started.frames_done) * frame_seconds)
-                pause, unread = NO_PAUSE, 0
+                pause = NO_PAUSE
                 yield chunk
-            elif not (done.frames_done or options.live):  # later, a foreign phrase is skipped
-                unread += sum(letter.isalpha() for word in clause.words for letter in word.written)
-                if unread > LONGEST_UNREAD:
-                    break
-        if unread:
-            problem = f"'{options.voice}' cannot read the script that the text begins in"
-            raise InvalidRequest(f"{problem}; choose a voice of the text's language", "voice")
 
     def check_health(self) -> None:
         self._batcher.check_health()
@@ -111,6 +107,27 @@ class ClauseTalker(Talker[TextInput]):
     @abstractmethod
     def _frame_seconds(self, voice: str) -> float:
         """How much audio one frame becomes."""
+
+
+async def _in_own_script(
+    clauses: AsyncIterator[Clause], voice: str, locale: str
+) -> AsyncIterator[Clause]:
+    """Refuses a text that is in another script, unless that is only its opening phrase."""
+    opening, size = [], 0
+    async for clause in clauses:
+        opening.append(clause)
+        if clause.words and not is_foreign(clause.words, locale):
+            size = 0
+            break
+        if (size := size + sum(len(word.written) for word in clause.words)) > LONGEST_FOREIGN:
+            break
+    if size:
+        problem = f"'{voice}' cannot read the script that the text begins in"
+        raise InvalidRequest(f"{problem}; choose a voice of the text's language", "voice")
+    for clause in opening:
+        yield clause
+    async for clause in clauses:
+        yield clause
 
 
 def frame_edges(durations: Array, speed: float) -> Array:
