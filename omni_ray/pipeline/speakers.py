@@ -4,7 +4,7 @@ import asyncio
 from bisect import bisect_left, bisect_right
 from collections.abc import Sequence
 from concurrent.futures import Executor
-from contextlib import aclosing
+from contextlib import aclosing, closing
 from dataclasses import dataclass, replace
 from itertools import pairwise
 from operator import attrgetter
@@ -12,8 +12,10 @@ from operator import attrgetter
 import numpy as np
 
 from omni_ray.errors import InvalidRequest
+from omni_ray.media.phrases import FRAME_SECONDS
 from omni_ray.media.recording import Recording
-from omni_ray.media.windows import DEFAULT_CHUNKING, Chunking
+from omni_ray.media.resample import resampled
+from omni_ray.media.windows import DEFAULT_CHUNKING, Chunking, parts_of
 from omni_ray.messages import AudioInput, SpeechSpans, Stream, TranscribeOptions, TranscriptChunk
 from omni_ray.pipeline.job import Job
 from omni_ray.pipeline.routing import Pipeline
@@ -24,6 +26,7 @@ from omni_ray.speakers.turns import SpeakerTurn, find_turns
 from omni_ray.speakers.voiceprints import Speech, Voiceprint
 
 LEAST_REFERENCE = 0.5  # seconds of speech
+PHONE_RATE = 8000
 SLIVER = 0.1  # seconds of a turn at a window's edge, too few for a window of their own
 
 
@@ -43,19 +46,29 @@ async def find_speakers(
     """The turns of each channel of one recording. The VAD and the clustering run in `pool`."""
     voices: dict[str, Voiceprint] = {}
     for number, speaker in enumerate(known, 1):
-        reference = await embed_speech(pipeline, job, speaker.recording, pool)
-        if sum(cell.end - cell.start for cell in reference.cells) < LEAST_REFERENCE:
+        if not (voice := await _reference_voice(pipeline, job, speaker.recording, pool)):
             problem = f"reference {number} has no speech, or too little to know a speaker by"
             raise InvalidRequest(problem, "known_speaker_references")
-        (voice,) = reference.voiceprints(np.zeros(len(reference.cells), int))
         voices[speaker.name] = voices[speaker.name] + voice if speaker.name in voices else voice
-    speech = [await embed_speech(pipeline, job, channel, pool) for channel in channels]
+    speech = [await _embed(pipeline, job, channel, pool) for channel in channels]
     return await asyncio.wrap_future(pool.submit(find_turns, speech, voices))
 
 
-async def embed_speech(
-    pipeline: Pipeline, job: Job, recording: Recording, pool: Executor
-) -> Speech:
+async def _reference_voice(
+    pipeline: Pipeline, job: Job, reference: Recording, pool: Executor
+) -> Voiceprint | None:
+    """Midway between the clip and its sound by phone, so that it matches either."""
+    voice = (await _embed(pipeline, job, reference, pool)).voiceprint()
+    if voice.seconds < LEAST_REFERENCE:
+        return None
+    with closing(Recording(PHONE_RATE)) as narrow:
+        audio, rate = reference.read(0, reference.samples), reference.sample_rate
+        narrow.append(await asyncio.wrap_future(pool.submit(resampled, audio, rate, PHONE_RATE)))
+        by_phone = await _embed(pipeline, job, narrow, pool)
+    return voice.linked(by_phone.voiceprint()) if by_phone.cells else voice
+
+
+async def _embed(pipeline: Pipeline, job: Job, recording: Recording, pool: Executor) -> Speech:
     """The recording's cells, with their embeddings from the encoder stage."""
     cells: list[Cell] = []
 
@@ -99,15 +112,14 @@ async def _cut_at_changes(
 ) -> Stream[AudioInput]:
     async with aclosing(windows):
         async for window in windows:
-            rate, start = window.sample_rate, window.start
-            end = start + len(window.audio) / rate
+            start, end = window.start, window.start + len(window.audio) / window.sample_rate
             cuts = [
-                round(((before.end + after.start) / 2 - start) * rate)
+                round(((before.end + after.start) / 2 - start) / FRAME_SECONDS)
                 for before, after in pairwise(_during(turns, start + SLIVER, end - SLIVER))
                 if before.speaker != after.speaker
             ]
-            for left, right in pairwise([0, *cuts, len(window.audio)]):
-                yield replace(window, audio=window.audio[left:right], start=start + left / rate)
+            for part in parts_of(window, cuts):
+                yield part
 
 
 def _with_speaker(chunk: TranscriptChunk, turns: Sequence[SpeakerTurn]) -> TranscriptChunk:

@@ -7,6 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from omni_ray.media import vad
+from omni_ray.media.phrases import VOICED, runs
 from omni_ray.media.recording import Recording
 from omni_ray.media.resample import resampled
 from omni_ray.messages import SpeechSpans
@@ -14,7 +15,6 @@ from omni_ray.payload import Array
 
 RATE = vad.SAMPLE_RATE
 BLOCK_SECONDS = 30
-SPEECH = 0.5  # the VAD's threshold
 SHORTEST_PHRASE = 4  # VAD frames
 # In samples. A cell's edge moves to the quietest step within reach, so that few words are cut.
 CELL, REACH, STEP = 3840, 1280, 320
@@ -52,10 +52,9 @@ def speech_cells(recording: Recording) -> Generator[tuple[list[Cell], SpeechSpan
 
 def _phrases(speech: Array, samples: int) -> list[tuple[int, int]]:
     """The samples between one pause and the next."""
-    edges = np.flatnonzero(np.diff(speech > SPEECH, prepend=False, append=False)).reshape(-1, 2)
     return [
         (first * vad.FRAME, min(last * vad.FRAME, samples))
-        for first, last in edges.tolist()
+        for first, last in runs(speech > VOICED)
         if last - first >= SHORTEST_PHRASE
     ]
 

@@ -6,11 +6,12 @@ A section's voices are linked to those before it, so the cost is linear.
 """
 
 from collections.abc import Callable, Sequence
-from itertools import pairwise
+from itertools import compress, pairwise
 
 import numpy as np
 
 from omni_ray.payload import Array
+from omni_ray.speakers.cells import CONTEXT, RATE
 from omni_ray.speakers.voiceprints import KNOWN, Speech, Voiceprint, directions, distances
 
 SECTION, CELLS_PER_CLUSTER = 240, 8  # a section has up to a minute of speech
@@ -20,24 +21,35 @@ CHANGE, CHANGE_AT_PAUSE, PAUSE_SECONDS = 0.2, 0.05, 0.25
 # The greatest of the `distances` between two voiceprints of one speaker. It is less if they sound
 # like different known speakers.
 SAME, SAME_DESPITE_REFERENCES = 0.06, 0.02
+REPLAY = 0.95  # cells are this similar only if they overlap, or are one sound played again
 Merge = Callable[[Voiceprint, Voiceprint], Voiceprint]
 
 
 def cluster(speech: Speech, known: Sequence[Voiceprint] = ()) -> Array:
     """Each cell's speaker, numbered from 0."""
-    if len(speech.cells) < 2:
-        return np.zeros(len(speech.cells), int)
+    if not speech.cells:
+        return np.zeros(0, int)
     voices: list[Voiceprint] = []
     edges = np.linspace(0, len(speech.cells), 2 + len(speech.cells) // SECTION).astype(int)
     for first, last in pairwise(edges):
-        section = Speech(speech.cells[first:last], speech.embeddings[first:last])
+        section = _without_replays(Speech(speech.cells[first:last], speech.embeddings[first:last]))
         voices = _merged(voices + _section_voices(section, known), Voiceprint.linked, known)
     return _assign(speech, voices)
+
+
+def _without_replays(speech: Speech) -> Speech:
+    """A looped phrase would count as a long sample, of a voice with no other phrase like it."""
+    starts = np.array([cell.start for cell in speech.cells])
+    is_apart = np.subtract.outer(starts, starts) > CONTEXT / RATE
+    is_new = ~(is_apart & (speech.embeddings @ speech.embeddings.T > REPLAY)).any(axis=1)
+    return Speech(list(compress(speech.cells, is_new)), speech.embeddings[is_new])
 
 
 def _section_voices(speech: Speech, known: Sequence[Voiceprint]) -> list[Voiceprint]:
     from scipy.cluster.hierarchy import fcluster, ward  # slow to import, and seldom needed
 
+    if len(speech.cells) == 1:
+        return [speech.voiceprint()]
     count = 2 + len(speech.cells) // CELLS_PER_CLUSTER
     voices = speech.voiceprints(fcluster(ward(speech.embeddings), count, "maxclust"))
     for _ in range(ROUNDS):

@@ -22,7 +22,7 @@ class Voiceprint:
         return Voiceprint(self.total + other.total, self.seconds + other.seconds)
 
     def linked(self, other: "Voiceprint") -> "Voiceprint":
-        """Their sum, trusted no more than the longer. Over hours, a voice's quirks recur."""
+        """Their sum, trusted no more than the longer, for samples that may share their quirks."""
         return Voiceprint(self.total + other.total, max(self.seconds, other.seconds))
 
 
@@ -32,6 +32,9 @@ class Speech:
 
     cells: Sequence[Cell]
     embeddings: Array
+
+    def voiceprint(self) -> Voiceprint:
+        return Voiceprint(self.embeddings.sum(0), sum(end - start for start, end in self.cells))
 
     def voiceprints(self, labels: Array) -> list[Voiceprint]:
         """One for each label that is in use, in order."""

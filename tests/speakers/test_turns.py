@@ -1,5 +1,7 @@
 """Clustering and naming, on made-up embeddings that scatter as real ones do."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 
@@ -30,8 +32,7 @@ def speech(turns, start=0.0, gap=0.0, distance=0.25, seed=0):
 
 
 def reference(number, distance=0.25):
-    clip = speech([(number, 8)], distance=distance, seed=1)
-    return clip.voiceprints(np.zeros(len(clip.cells)))[0]
+    return speech([(number, 8)], distance=distance, seed=1).voiceprint()
 
 
 def speakers(*channels, known=None):
@@ -48,6 +49,12 @@ def test_turns_have_their_times_and_are_lettered_by_first_speech(gap):
 @pytest.mark.parametrize("seconds", [0.25, 0.5, 3, 600])
 def test_one_speaker_stays_one(seconds):
     assert speakers(speech([(0, seconds)])) == [["A"]]
+
+
+def test_a_looped_clip_has_the_speakers_of_the_clip():
+    clip = speech([(0, 1), (1, 1)], distance=0.15)  # too short to tell from one voice's phrases
+    looped = replace(speech([(0, 40)]), embeddings=np.tile(clip.embeddings, (20, 1)))
+    assert speakers(looped) == speakers(clip) == [["A"]]
 
 
 def test_a_long_recording_keeps_its_labels_and_its_rare_speaker():
