@@ -1,4 +1,4 @@
-"""Text normalisation for speech: what is said for each written word. The rules are in `normalise/`."""
+"""Text normalisation for speech: what is said for each written word, by `normalise/`'s rules."""
 
 import html
 import re
@@ -6,11 +6,11 @@ from collections.abc import Iterator
 
 from omni_ray.text.normalise import latex
 from omni_ray.text.normalise.cuts import is_abbreviation, joins
-from omni_ray.text.normalise.draft import Draft, SpokenWord
+from omni_ray.text.normalise.draft import ClauseDraft, SpokenWord
 from omni_ray.text.normalise.english import web
 from omni_ray.text.normalise.english.words import BEFORE_NUMBERS
 from omni_ray.text.normalise.foreign import sayable
-from omni_ray.text.normalise.languages import rules_for
+from omni_ray.text.normalise.languages import RULES, rules_for
 from omni_ray.text.normalise.locales import COMMON_WORDS, Locale, guess_locale, parse_locale
 from omni_ray.text.normalise.markup import without_citations, without_markup
 from omni_ray.text.normalise.say_as import reworded
@@ -52,7 +52,7 @@ def spoken_words(
     """
     context = context[-CONTEXT:]
     chosen = _chosen(locale or ("en" if english else None), f"{context} {clause}")
-    words = list(_words(html.unescape(clause), chosen if normalise else None, context))
+    words = list(_words(clause, chosen if normalise else None, context))
     if chosen and normalise and locale != AUTO:
         words = [SpokenWord(word.written, sayable(word.spoken, chosen)) for word in words]
     return words if any(it.isalnum() for word in words for it in word.spoken) else []
@@ -80,18 +80,18 @@ def _chosen(name: str | None, text: str) -> Locale | None:
 
 
 def _words(text: str, locale: Locale | None, context: str) -> Iterator[SpokenWord]:
-    for piece in PIECE.findall(text):
+    for piece in map(html.unescape, PIECE.findall(text)):
         before = " ".join(re.sub("[*_`]", "", context).split())
-        draft = Draft(piece, locale or Locale(""), before and f"{before} ")
+        draft = ClauseDraft(piece, locale or Locale(""), before and f"{before} ")
         if locale:
             draft.apply(latex.RULES)
         draft.text = without_citations(draft.text, before)
         if locale and locale.language == "en":
             draft.apply(web.ADDRESSES)
         draft.text = without_markup(ADDRESS.sub(r"\1", draft.text))
+        if not (locale and locale.language in RULES):
+            draft.text = re.sub(r"(?<=\d) ?(\*\*?|~) ?(?=\d)", lambda it: SIGNS[it[1]], draft.text)
         if locale:
             draft.apply(rules_for(locale))
-        else:
-            draft.text = re.sub(r"(?<=\d) ?(\*\*?|~) ?(?=\d)", lambda it: SIGNS[it[1]], draft.text)
         yield from (SpokenWord(it.written, NEVER_SAID.sub("", it.spoken)) for it in draft.words())
         context = piece[-CONTEXT:]

@@ -19,12 +19,14 @@ from omni_ray.text.normalise.european.vocabulary import VOCABULARIES
 
 LONGEST_WORD = 20
 OPENERS = "(\"'“‘*_"
-# A formula or a citation that has begun and not ended. "$5" is a price, and "$2x" a formula.
+# A formula or a citation that has begun and not ended. "$5m" is a price, and "$2x" a formula.
 UNCLOSED = re.compile(
     r"\\\((?:(?!\\\)).)*$|\\\[(?:(?!\\\]).)*$|\[(?:\d|\^|cit|source)[^\[\]]{0,30}$|【[^】]{0,80}$"
-    r"|(?<![^\s(])\$\$?(?:[A-Za-z\\(|{-]|\d+(?:[a-jl-z\\^]| ?[-+=\\] ?[A-Za-z\\]))[^$\n]*$"
+    r"|(?<![^\s(])\$\$?(?![A-Z]{3})(?:[A-Za-z\\(|{-]|\d+(?:[an-z\\^]| ?[-+=\\] ?[A-Za-z\\]))"
+    r"(?!.* [a-z]{2,} [a-z]{2})[^$\n]*$"
     r"|\\[a-z]+\{[^{}]*$"
 )
+CLOSED = re.compile(r"[.,!?;:…—。！？，、；：؟।،]\W*$|[.!?]_+$")
 SHORT_NAMES = {form for form, name in (DAY_FORMS | MONTH_FORMS).items() if len(form) < len(name)}
 MAY_END_A_SENTENCE = re.compile(
     rf"(?:\d ?(?:[ap]\.?m|[AP]\.M|{UNIT}(?<=[a-z]{{2}})|sq|fl|cu|B\.C|A\.D|B\.C\.E)"
@@ -33,10 +35,10 @@ MAY_END_A_SENTENCE = re.compile(
 GOES_ON = re.compile(rf"[a-z\d(&–-]|(?:{CONTINUATIONS})\b")
 DATE_SO_FAR = re.compile(rf"(?:{MONTH}\.? \d\d?(?:st|nd|rd|th)?|\b(?:Sat|Sun|Wed|Mon)),$")
 IS_READ_WITH_NEIGHBOURS = re.compile(
-    rf"[\d¼-¾⅐-⅞$€£¥=+×*/<>^&–-]|\b(?:{MONTH}|{WEEKDAY}|[IVX]+|St|Dr)\b"
+    rf"[\d¼-¾⅐-⅞$€£¥=+×*/<>^&–-]|\b(?:{MONTH}|{WEEKDAY}|[IVX]+|{any_of(STREETS)})\b"
 )
 FOREIGN_SHORT_FORMS = {form for words in VOCABULARIES.values() for form in words.abbreviations}
-FOREIGN_SHORT_FORMS |= {"z.", "d.", "u.", "h.", "ej.", "Mio.", "Mrd."}
+FOREIGN_SHORT_FORMS |= {"z.", "d.", "u.", "h.", "ej."}
 GERMAN_ORDINAL = re.compile(rf"(?<!I )(?:{GERMAN_ARTICLE} \d{{1,3}})\.$")
 
 
@@ -63,9 +65,9 @@ def joins(before: str, after: str) -> bool | None:
     if word.endswith(","):
         return first and first.isalnum() if DATE_SO_FAR.search(before) else False
     if not word.endswith("."):
-        if word[-1:] in "!?;:…。！？，、；：؟।،":
+        if CLOSED.search(word):
             return False
-        if IS_READ_WITH_NEIGHBOURS.search(" ".join(before.split()[-2:])):
+        if IS_READ_WITH_NEIGHBOURS.search(" ".join(before.split()[-4:])):
             return True
         return whole_word and bool(IS_READ_WITH_NEIGHBOURS.search(whole_word[0]))
     if word[:-1] in STREETS:

@@ -29,7 +29,7 @@ class Found:
     """A rule's match, and the text around it as it was written."""
 
     match: re.Match[str]
-    draft: "Draft"
+    draft: "ClauseDraft"
 
     def __getitem__(self, group: str | int) -> str:
         return self.match[group] or ""
@@ -69,7 +69,7 @@ class Rules(list[Rule]):
         return register
 
 
-class Draft:
+class ClauseDraft:
     """Text in which each piece that has been read is one placeholder, so no rule reads it again."""
 
     def __init__(self, text: str, locale: Locale, context: str = "") -> None:

@@ -22,8 +22,9 @@ NAMES = {
 # nor do ideographs, whose sound depends on the language. Those are skipped.
 TRANSLITERATED = {"LATIN", "CYRILLIC", "GREEK", "HANGUL", "HIRAGANA", "KATAKANA", "GEORGIAN"}
 TRANSLITERATED |= {"ARMENIAN", "MATHEMATICAL", "FULLWIDTH", "DOUBLE-STRUCK", "ROMAN", "SCRIPT"}
-ANY_VOICE = "ºªµʼʻ"
+ANY_VOICE = "ºªµʼ"
 WESTERN = ("en", "de", "fr", "es", "it", "pt", "nl")
+FOREIGN_SIGN = re.compile("[\u0530-\u1fff\u2700-\u27bf\u3000-\u33ff]")  # stops, digits, dingbats
 GREEK_SYMBOL = re.compile("[Α-ω]{1,2}")  # as in mathematics, which espeak reads well
 EMPTY_BRACKETS = re.compile(r"\(\W*\)|“\W*”|\"\"|[、。，！？：；「」『』（）《》،؟]")
 
@@ -44,7 +45,7 @@ def sayable(word: str, locale: Locale) -> str:
         elif name in TRANSLITERATED and "CJK" not in scripts:
             latin = re.sub("[^A-Za-z]", "", anyascii(run))
             said += latin[:1] + latin[1:].lower()
-        elif name != "COMBINING":
+        elif name not in ("COMBINING", "MODIFIER"):
             said += " "
     return " ".join(EMPTY_BRACKETS.sub(" ", said).split())
 
@@ -53,15 +54,17 @@ def sayable(word: str, locale: Locale) -> str:
 def _foreign(character: str, locale: Locale) -> str:
     """The script of a letter that the voice cannot say, or else ""."""
     category = unicodedata.category(character)
-    if (
-        character.isascii()
-        or character in ANY_VOICE
-        or not (category[0] in "LM" or category == "Nl")
-    ):
+    is_letter = category[0] in "LM" or category == "Nl"
+    is_sign = locale.script == "Latn" and FOREIGN_SIGN.match(character)
+    if character.isascii() or character in ANY_VOICE or not (is_letter or is_sign):
         return ""
     script = unicodedata.name(character, "UNKNOWN").split()[0]
     if script not in NAMES[locale.script].split():
         return "" if script == "COMBINING" and locale.script != "Latn" else script
     # Espeak's languages know their own accents, and most of their neighbours'.
-    is_rare = script == "LATIN" and character > "\u017f" and locale.language in WESTERN
+    is_rare = (
+        script == "LATIN"
+        and (character > "\u017e" or character in "ıŉ")
+        and locale.language in WESTERN
+    )
     return script if is_rare or (character == "ß" and locale.language == "en") else ""

@@ -4,13 +4,15 @@ import re
 import unicodedata
 from collections import deque
 
-from omni_ray.text.normalise.draft import Draft, Found, Reading, Rules, table
+from omni_ray.text.normalise.draft import ClauseDraft, Found, Reading, Rule, Rules, table
 from omni_ray.text.normalise.languages import rules_for
 from omni_ray.text.normalise.locales import Locale
+from omni_ray.text.normalise.markup import audible
 from omni_ray.text.normalise.numerals import letters
 
 SIGNS = table(r"""
-    \times \cdot \ast *: ×; \div: ÷; \pm: ±; \le \leq: ≤; \ge \geq: ≥; \ne \neq: ≠; \lt: <; \gt: >;
+    \times \cdot \ast *: ×; \div: ÷; \pm: ±; \le \leq: ≤; \ge \geq: ≥;
+    \ne \neq: ≠; \lt: <; \gt: >;
     \approx \sim \simeq: ≈; \infty: ∞; \%: %; \$: $; \degree \circ: °; -: −; \sum: ∑; \int: ∫
 """)
 WORDS = table(r"""
@@ -19,8 +21,8 @@ WORDS = table(r"""
     \to \rightarrow: approaches; \Rightarrow \implies: implies; \iff: if and only if; \in: in;
     \partial: partial; \nabla: del; \cup: union; \cap: intersect; \subset \subseteq: subset of;
     \forall: for all; \exists: there exists; \equiv: is equivalent to; \propto: is proportional to;
-    \ldots \dots \cdots: and so on; \angle: angle; \mid: given; \hbar: h bar; \circ \degree: degrees;
-    !: factorial; ' \prime: prime; /: over; \xi: zai
+    \ldots \dots \cdots: and so on; \angle: angle; \mid: given; \hbar: h bar;
+    \circ \degree: degrees; !: factorial; ' \prime: prime; /: over; \xi: zai
 """)
 GREEK = "alpha beta gamma delta epsilon zeta eta theta iota kappa lambda mu nu xi pi rho sigma tau "
 GREEK += "upsilon phi chi psi omega"
@@ -45,6 +47,9 @@ PROSE = re.compile(
     r"(?<![\\{\w])(?:[A-Za-z]{2,} [A-Za-z]{2,}|[A-Za-z]{4,}:? )|^\$[\d.,]+[kKM]?,? [A-Za-z]{2,}"
 )
 
+# Keeps the m of "2m" from being read as metres.
+VARIABLE = Rule(re.compile(r"(?<=\d )[A-Za-z](?![\w-])"), lambda found: found[0])
+
 RULES = Rules()
 
 
@@ -59,13 +64,18 @@ def line_of_a_block(found: Found) -> Reading:
 
 @RULES.add(rf"(?s){DELIMITED}|{SPACED_DOLLARS}|\$\$(?<!\S..)(?=\s*$)")
 def delimited(found: Found) -> Reading:
-    if found[0][0] == "$" and not found[0].startswith("$$") and _is_prose(found[0]):
+    if (
+        found[0][0] == "$"
+        and not re.match(r"\$(?:\$|[A-Za-z]+ ?[=\\])", found[0])
+        and _is_prose(found[0])
+    ):
         return None
     return _read(found[0].strip("$"), found)
 
 
 @RULES.add(
-    rf"(?<![:\\])(?P<name>\\[A-Za-z]++)(?!\\\w{{3}})(?:\[\d\])?(?:[_^]?{BRACES}|[_^]\w)*+|\b\w[_^]{BRACES}"
+    rf"(?<![:\\])(?P<name>\\[A-Za-z]++)(?!\\\w{{3}})(?:\[\d\])?"
+    rf"(?:[_^]?{BRACES}|[_^]\w)*+|\b\w[_^]{BRACES}"
 )
 def bare_command(found: Found) -> Reading:
     return _read(found[0], found) if found["name"] in {*COMMANDS, ""} else None
@@ -78,7 +88,9 @@ def _is_prose(text: str) -> bool:
 def _read(source: str, found: Found) -> str:
     """The formula becomes words, digits and signs, which the language's own rules then read."""
     text = _Parser(source, found.locale).group()
-    draft = Draft(" ".join(text.split()).replace(" ,", ","), found.locale, context="= ")
+    draft = ClauseDraft(audible(text).replace(" ,", ","), found.locale, context="= ")
+    if not re.search(r"\\(?:text|mathrm|[, ])", source):  # with which units are set
+        draft.apply([VARIABLE])
     draft.apply(rules_for(found.locale))
     return " ".join(word.spoken for word in draft.words())
 
@@ -109,7 +121,7 @@ class _Parser:
             return self.group(depth + 1, "}")
         if token in (r"\frac", r"\dfrac", r"\tfrac"):
             top, bottom = self._argument(depth), self._argument(depth)
-            if re.fullmatch(r"\d{1,2} (?:[2-9]|10)", f"{top} {bottom}"):
+            if re.fullmatch(r"\d{1,2} (?:[2-9]|10)", f"{top} {bottom}") and int(top) < int(bottom):
                 return f"{top}⁄{bottom}"
             return f"{top} {'over' if self._english else '÷'} {bottom}"
         if token == r"\sqrt":
@@ -122,6 +134,8 @@ class _Parser:
         return self._in_english(token, depth) if self._english else _symbol(token)
 
     def _in_english(self, token: str, depth: int) -> str:
+        if token == ")" and self._tokens and self._tokens[0] == "^":
+            return ","  # the power is of all that came before
         if token == "_":
             return f"sub {self._argument(depth)}"
         if token in ACCENTS:
@@ -134,7 +148,7 @@ class _Parser:
             return f"{WORDS[token]} {low} {high} of"
         if token in (r"\log", "log") and self._takes("_"):
             return f"log base {self._argument(depth)} of"
-        if token in "fghP" and self._takes("("):
+        if token in "fghOP" and self._takes("("):
             return f"{token} of"
         if token in "aA":
             return letters(token, self._locale)

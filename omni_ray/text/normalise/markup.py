@@ -20,6 +20,8 @@ MARKUP = [
     (re.compile(r"(?<!\s)\s*\|+"), ","),
     (re.compile(rf"({SIGN})|!(?=\[)|[*_`~\[\]\\]|(?<!\w)#++(?!\d|[A-Z]+-?\d)"), r"\1"),
 ]
+RAISED = re.compile(r"<sup>([-−]?\d{1,6}|st|nd|rd|th)</sup>")
+SUPERSCRIPTS = str.maketrans("0123456789-−", "⁰¹²³⁴⁵⁶⁷⁸⁹⁻⁻")
 KEPT_SYMBOLS = "°©®™^℃℉№"
 
 REFERENCES = r"\d{1,3}(?: ?[-–,;] ?\d{1,3})*"
@@ -54,8 +56,14 @@ def without_citations(text: str, context: str = "") -> str:
 
 
 def without_markup(text: str) -> str:
+    text = RAISED.sub(lambda found: found[1].translate(SUPERSCRIPTS), text)
     for pattern, replacement in MARKUP:
         text = pattern.sub(replacement, text)
+    return audible(text)
+
+
+def audible(text: str) -> str:
+    """The text with single spaces, less its emoji and control characters."""
     return " ".join("".join(map(_audible, text)).split())
 
 

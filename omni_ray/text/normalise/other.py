@@ -10,7 +10,10 @@ from babel.numbers import get_currency_name
 from omni_ray.text.normalise.draft import Found, Reading, Rules, any_of
 from omni_ray.text.normalise.units import CURRENCY_SIGNS, UNITS, unit_words
 
-NUMBER = r"(?<![\d.,])(?P<amount>\d{1,3}(?:[., ]\d{3}){1,4}(?:[.,]\d\d?)?|\d{1,12}(?:[.,]\d{1,6})?)(?![.,]?\d)"
+NUMBER = (
+    r"(?<![\d.,])(?P<amount>\d{1,3}(?:[., ]\d{3}){1,4}(?:[.,]\d\d?)?"
+    r"|\d{1,12}(?:[.,]\d{1,6})?)(?![.,]?\d)"
+)
 SIGN = rf"(?P<sign>{any_of(sign for sign in CURRENCY_SIGNS if not sign[0].isalpha())})"
 # One letter may well be a word of the language.
 SYMBOL = any_of(symbol for symbol in UNITS if len(symbol) > 1 or not symbol.isalpha())

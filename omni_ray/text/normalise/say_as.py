@@ -65,10 +65,10 @@ def _spelt(word: str, locale: Locale) -> str:
 
 
 def _fields(text: str, form: str, locale: Locale) -> dict[str, str]:
-    """A date's numbers by "y", "m" and "d", in the order of a format such as "dmy" or "yyyymmdd"."""
+    """A date's numbers by "y", "m" and "d", ordered by a format such as "dmy" or "yyyymmdd"."""
     runs = [run[0] for run in re.finditer("y+|m+|d+", form)]
     parts = re.findall(r"\d+", text)
-    if len(runs) > 1 and len(parts) == 1 and len(text) == len(form):
+    if len(runs) > 1 and text.isdecimal() and len(text) == len(form):
         parts = [text[run.start() : run.end()] for run in re.finditer("y+|m+|d+", form)]
     local = "mdy" if locale.language == "en" and not locale.british else "dmy"
     order = [run[0] for run in runs] or list("ymd" if text[:4].isdecimal() else local)[: len(parts)]

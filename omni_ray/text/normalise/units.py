@@ -36,7 +36,10 @@ CURRENCY_SIGNS = table("""
     ₫: VND; ₦: NGN; ₱: PHP; ฿: THB; R$: BRL; US$: USD; C$ CA$: CAD; A$ AU$: AUD; NZ$: NZD;
     HK$: HKD; S$: SGD; MX$: MXN; CN¥ RMB: CNY; zł: PLN; Kč: CZK
 """)
-CURRENCY_CODES = {*CURRENCY_SIGNS.values(), *"CHF SEK NOK DKK ZAR AED SAR HUF IDR ARS".split()}
+CURRENCY_CODES = {
+    *CURRENCY_SIGNS.values(),
+    *["CHF", "SEK", "NOK", "DKK", "ZAR", "AED", "SAR", "HUF", "IDR", "ARS"],
+}
 CURRENCIES = CURRENCY_SIGNS | {code: code for code in CURRENCY_CODES - {"TRY", "PHP"}}
 
 

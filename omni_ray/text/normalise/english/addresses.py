@@ -13,11 +13,12 @@ from omni_ray.text.normalise.english.grammar import (
 from omni_ray.text.normalise.numerals import END, START, digits, letters
 
 STREETS = table("""
-    St: Street; Dr: Drive; Ave Av: Avenue; Rd: Road; Blvd: Boulevard; Ln: Lane; Ct: Court; Pl: Place;
-    Hwy: Highway; Pkwy: Parkway; Sq: Square; Ter: Terrace; Cir: Circle; Cres: Crescent
+    St: Street; Dr: Drive; Ave Av: Avenue; Rd: Road; Blvd: Boulevard; Ln: Lane; Ct: Court;
+    Pl: Place; Hwy: Highway; Pkwy: Parkway; Sq: Square; Ter: Terrace; Cir: Circle; Cres: Crescent
 """)
 SIDES = table(
-    "N: North; S: South; E: East; W: West; NE: Northeast; NW: Northwest; SE: Southeast; SW: Southwest"
+    "N: North; S: South; E: East; W: West; "
+    "NE: Northeast; NW: Northwest; SE: Southeast; SW: Southwest"
 )
 STATES = table("""
     AL: Alabama; AK: Alaska; AZ: Arizona; AR: Arkansas; CA: California; CO: Colorado;
@@ -46,7 +47,8 @@ RULES = Rules()
 
 
 @RULES.add(
-    rf"{START}(?<![Ii]n )(?<![$€£])(?P<house>\d{{1,5}})(?P<flat>[A-D])? (?:(?P<side>{any_of(SIDES)}\.?) )?"
+    rf"{START}(?<![Ii]n )(?<![$€£])(?P<house>\d{{1,5}})(?P<flat>[A-D])? "
+    rf"(?:(?P<side>{any_of(SIDES)}\.?) )?"
     rf"(?=(?:{NAME} ){{1,3}}{STREET}\b|Broadway)"
 )
 def house_number(found: Found) -> Reading:
@@ -82,9 +84,7 @@ def zip_after_a_name(found: Found) -> Reading:
 def is_street(before: str, short: str, after: str) -> bool:
     """Whether a short form such as "Dr" or "St" ends a street's name, and starts no person's."""
     if short not in ("St", "Dr"):
-        return (
-            bool(NAMED.search(before))
-            or short in ("Ave", "Blvd", "Hwy")
-            and not SURNAME.match(after)
+        return bool(NAMED.search(before)) or (
+            short in ("Ave", "Blvd", "Hwy") and not SURNAME.match(after)
         )
     return bool(NUMBERED.search(before) or (NAMED.search(before) and not SURNAME.match(after)))

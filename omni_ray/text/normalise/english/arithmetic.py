@@ -24,11 +24,11 @@ from omni_ray.text.normalise.english.grammar import (
 from omni_ray.text.normalise.numerals import END, START, letters, spell
 
 SYMBOLS = table("""
-    * × ∗ ⋅: times; ** ^: to the power of; <: less than; >: greater than; <= ≤: less than or equal to;
-    >= ≥: greater than or equal to; != ≠: is not equal to; = ==: equals; +: plus; −: minus;
-    ÷: divided by; ± +/-: plus or minus; ≈: is approximately; √: the square root of;
-    ∛: the cube root of; ∞: infinity; π: pi; &: and; @: at; %: percent; §: section; №: number;
-    °: degrees; ©: copyright; ® ™: ; -> =>: to
+    * × ∗ ⋅: times; ** ^: to the power of; <: less than; >: greater than;
+    <= ≤: less than or equal to; >= ≥: greater than or equal to; != ≠: is not equal to;
+    = ==: equals; +: plus; −: minus; ÷: divided by; ± +/-: plus or minus; ≈: is approximately;
+    √: the square root of; ∛: the cube root of; ∞: infinity; &: and; @: at; %: percent; §: section;
+    №: number; °: degrees; ©: copyright; ® ™:; -> =>: to
 """)
 COMPARISONS = ("<", ">", "<=", ">=", "≤", "≥")
 POWERS = {"2": "squared", "3": "cubed"}
@@ -42,9 +42,11 @@ before_operator, before_word = (
     ahead(r"[a-z]{3}|[<>+]?[$\d]"),
 )
 after_low_end = behind(
-    rf"(?<![\w.])\d[\d.,:/]*(?: ?(?:[ap]\.?m\.?|[%°¼-¾]|°[CF]|(?:{_MONTH})\w*)|[a-z]{{1,3}})?|noon|\b[¼-¾]"
+    rf"(?<![\w.])\d[\d.,:/]*(?: ?(?:[ap]\.?m\.?|[%°¼-¾]|°[CF]|(?:{_MONTH})\w*)|[a-z]{{1,3}})?"
+    rf"|noon|\b[¼-¾]"
 )
 before_high_end = ahead(rf"[-$€£¥₹]?\.?\d|[¼-¾]|(?-i:{_MONTH})\w*\.? \d|noon|midnight")
+after_rate = behind(r"[$€£][\d.,]+|\d ?(?:m?l|[mk]?g|kwh|kcal)")
 after_between = behind(r"\bbetween \S+(?: [ap]\.?m\.?)?")
 about_games = nearby(
     r"w[oi]n|wins|lost|los[es]|beat|dr[ae]w|scored?|lead|led|victory|defeat|ended|finished"
@@ -128,14 +130,14 @@ def multiple(found: Found) -> Reading:
 
 @RULES.add(r"/|(?<= )·(?= )")
 def division(found: Found) -> Reading:
+    if found[0] == "/" and after_rate(found) and found.after[:1].isdigit():
+        return "per"
     if not (after_operand(found) and (before_variable(found) or before_high_end(found))):
         return None
     if found[0] == "·":
         return "times"
     if before_variable(found):
         return "over"
-    if re.search(r"[$€£][\d.,]+$", found.before) and found.after[:1].isdigit():
-        return "per"
     is_spaced = found.before[-1] == " "
     return "divided by" if is_spaced or in_equation(found) else "slash"
 
@@ -146,6 +148,12 @@ def variable(found: Found) -> Reading:
         return f"{found[0]} of"
     is_variable = before_operator(found) or (beside_sign(found) and not before_word(found))
     return letters("a", found.locale) if is_variable else None
+
+
+@RULES.add(r"(?<![Ͱ-Ͽἀ-῿])[Α-ΡΣ-Ωα-ω](?![Ͱ-Ͽἀ-῿])")
+def greek_letter(found: Found) -> Reading:
+    name = unicodedata.name(found[0]).split()[-1].lower()
+    return {"lamda": "lambda", "xi": "zai"}.get(name, name)
 
 
 @RULES.add(any_of(SYMBOLS))

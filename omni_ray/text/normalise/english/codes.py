@@ -9,7 +9,7 @@ from omni_ray.text.normalise.numerals import END, START, digits, letters, whole
 
 _NUMBER = r"(?:numbers?|no\.?|num\.?|codes?|id|#)"
 _LINK = r"(?: (?:is|was|are|reads|will be|to|as|now|again))*:? ?#?"
-_LISTED = r"(?:[A-Z\d-]{3,}(?:,|,? and|,? or) ){0,3}"
+_LISTED = r"(?:[A-Z\d-]{3,}(?:,|,? (?:and|or|not|then)) ){0,3}"
 _THINGS = (
     "order|account|acct\\.?|confirmation|tracking|ticket|invoice|booking|reservation|case|claim|"
     "policy|card|serial|member|membership|customer|employee|patient|transaction|receipt|routing|"
@@ -18,19 +18,22 @@ _THINGS = (
 after_code_word = behind(
     rf"\b(?:(?:{_THINGS}|reference|security|your) {_NUMBER}|codes?|pin(?: number)?|passcode|"
     r"password|otp|zip|postcode|id|ref\.?|reference|sku|plate|isbn|vin|cvv|ssn|extension|ext\.?|"
-    r"flight(?: number)?(?: (?-i:[A-Z][A-Z\d]))?|combination|(?:ending|ends)(?: in| with)?(?<!ends in)|digits)"
+    r"flight(?: number)?(?: (?-i:[A-Z][A-Z\d]))?|combination|digits|"
+    r"(?:card|account|number|visa|mastercard|amex|phone),?(?: \w+){0,2} (?:ending|ends)"
+    r"(?: in| with)?)"
     rf"(?: (?:for|of|on) (?:\w+ ){{0,2}}\w+(?= is))?{_LINK}{_LISTED}"
 )
 after_thing = behind(rf"\b(?:{_THINGS}|number|no\.):? ?#?|#")
 after_phone_word = behind(
     r"\b(?:call(?:ed|ing|s)?|dial(?:l?ed|l?ing)?|ring|rang|text|phone|tel\.?|fax|mobile|cell|"
-    r"hotline|helpline|lifeline|(?:phone|emergency|contact|fax|mobile|my|our|his|her|their) number|reach(?:ed)?|contact)"
+    r"hotline|helpline|lifeline|"
+    r"(?:phone|emergency|contact|fax|mobile|my|our|his|her|their) number|reach(?:ed)?|contact)"
     rf"(?: (?:me|us|him|her|them|back|the \w+))*(?: (?:at|on))?{_LINK}{_LISTED}"
 )
 about_emergencies = nearby(
     r"emergenc\w+|ambulance|police|dispatcher|operator|crisis|NHS|call|ring|dial"
 )
-about_codes = nearby(r"(?:pass)?code|pin|otp|log ?in|sign in|verify")
+about_codes = nearby(r"(?:pass)?code|pin|otp|log ?in|sign in|verify|enter")
 about_orders = nearby(rf"{_THINGS}|reference|text")
 after_place = behind(
     r"\b(?:room|rm\.?|suite|ste\.?|apartment|apt\.?|unit|flat|route|highway|hwy\.?|interstate|"
@@ -45,15 +48,21 @@ LAST = Rules()
 
 
 @FIRST.add(
-    rf"{START}(?:\+\d{{1,3}}(?:[ .-]?\(\d{{1,4}}\) ?\d{{1,8}})?(?:[ .-]?\d{{1,8}}+){{1,5}}"  # international
-    r"|(?:1[ .-]?)?(?:\(\d{3}\) ?|\d{3}[ .-])\d{3}[ .-]\d{4}"  # North American
-    r"|(?:\(0\d{1,4}\)|0\d{1,4})(?: \d{3,7}){1,3}"  # with a trunk prefix
+    # International, North American, with a trunk prefix, and with letters.
+    rf"{START}(?:\+\d{{1,3}}(?:[ .-]?\(\d{{1,4}}\) ?\d{{1,8}})?(?:[ .-]?\d{{1,8}}+){{1,5}}"
+    r"|(?:1[ .-]?)?(?:\(\d{3}\) ?|\d{3}[ .-])\d{3}[ .-]\d{4}"
+    r"|(?:\(0\d{1,4}\)|0\d{1,4})(?: \d{3,7}){1,3}"
     rf"|(?P<free>1-8\d\d-(?:\d{{3}}-)?)[A-Z]{{2,}}(?:-[A-Z]+)?){END}"
 )
 def phone_number(found: Found) -> Reading:
     if found["free"]:
         return {"free": f"{telephone(found['free'], found.locale)},"}
     return telephone(found[0], found.locale) if len(re.findall(r"\d", found[0])) > 6 else None
+
+
+@FIRST.add(r"\b0x[\dA-Fa-f]+\b")
+def hexadecimal(found: Found) -> Reading:
+    return " ".join((digits if it.isdecimal() else letters)(it, found.locale) for it in found[0])
 
 
 @FIRST.add(r"(?<=[^\w\s] )(?P<x>x)(?P<line>\d{2,5})\b")
@@ -78,8 +87,8 @@ def grouped_digits(found: Found) -> Reading:
     return None if in_equation(found) else digits(found[0], found.locale)
 
 
-@RULES.add(rf"{START}\d\d(?:[ -]\d\d){{1,5}}{END}")
-def code_in_pairs(found: Found) -> Reading:
+@RULES.add(rf"{START}\d\d(?:[ -]\d{{2,12}}){{1,5}}{END}")
+def code_in_groups(found: Found) -> Reading:
     return digits(found[0], found.locale) if after_code_word(found) else None
 
 
@@ -109,7 +118,7 @@ def numeric_code(found: Found) -> Reading:
     if (
         len(text) == 4
         and about_codes(found)
-        and re.search(r"(?:is|:|[Ee]nter|[Uu]se) $", found.before)
+        and re.search(r"(?:is|:|then|[Ee]nter|[Uu]se) $", found.before)
     ):
         return digits(text, locale)
     return (

@@ -30,13 +30,16 @@ ERA = r"(?:B\.?C\.?E|B\.?C|A\.?D|C\.?E)"
 
 after_the = behind(r"\bthe")
 after_date_word = behind(
-    rf"\b(?:on|by|due|until|till|since|from|before|after|dated?|through|born|deadline|{WEEKDAY})(?: is)?[.,:]?"
+    rf"\b(?:on|by|due|until|till|since|from|before|after|dated?|through|"
+    rf"born|deadline|{WEEKDAY})(?: is)?[.,:]?"
 )
 about_expiry = nearby(r"exp|expir\w+|valid")
 before_measure = ahead(r"(?:of|cups?|inch\w*|tsp|tbsp|miles?|pounds?|lbs?|hours?|an?)\b")
 after_year_word = behind(
-    r"\b(?:in|since|until|till|circa|c\.|ca\.|during|before|after|year(?: is| was)?|born|died|est\.|"
-    rf"early|late|mid|pre|post|spring|summer|autumn|fall|winter|(?:class|battle|war|act|fire|{MONTH}) of|"
+    r"\b(?:in|since|until|till|circa|c\.|ca\.|during|before|after|"
+    r"year(?: is| was)?|born|died|est\.|"
+    rf"early|late|mid|pre|post|spring|summer|autumn|fall|winter|"
+    rf"(?:class|battle|war|act|fire|{MONTH}) of|"
     rf"FY|Q[1-4]|©|{MONTH}(?: {DAY})?|AD)[.,-]?(?: {YEAR}(?:,|,? and|,? or| to| ?[-–]))*"
 )
 after_count_word = behind(
@@ -44,6 +47,7 @@ after_count_word = behind(
     r"minus|times|equals|has|have|had|are|were|seats|holds|sold|costs?|scored?|(?:total|sum|answer|result|score|count|"
     r"population|balance|number|value|rating)(?: is| was| of|:)?|page|(?:divided|multiplied) by)"
 )
+about_periods = nearby(r"from|between|by|around|year|century|dates?|built|founded|born|died")
 after_owner = behind(r"\b(?:the|a|its|their|our|his|her|my|your)|'s")
 beside_date = nearby("(?-i:Mon|Tues?|Wed|Thu|Thurs|Fri|Sat|Sun|Feb|Aug|Sept?|Oct|Nov|Dec)")
 before_digit, after_digit = ahead(rf"[,/]? ?(?:\d|(?-i:{MONTH}|{WEEKDAY})\b)"), behind(r"\d[a-z]*")
@@ -65,7 +69,15 @@ def iso_date(found: Found) -> Reading:
 
 @RULES.add(rf"{START}(?<!\d-)(?P<a>\d\d?)([-/.])(?P<b>\d\d?)\2(?P<year>{YEAR}|(?<=/)\d\d){END}")
 def numeric_date(found: Found) -> Reading:
-    return _in_local_order(found, found["year"])
+    return _in_local_order(found, found["a"], found["b"], found["year"])
+
+
+@RULES.add(rf"{START}(?P<first>\d\d?/\d\d?) ?(?:[-–]|to) ?(?P<last>\d\d?/\d\d?){END}")
+def range_of_short_dates(found: Found) -> Reading:
+    ends = {end: found[end].split("/") for end in ("first", "last")}
+    are_fractions = all(int(a) < int(b) and int(b) in (2, 3, 4, 8, 16) for a, b in ends.values())
+    words = {end: _in_local_order(found, a, b) or "" for end, (a, b) in ends.items()}
+    return None if are_fractions or in_equation(found) or not all(words.values()) else words
 
 
 @RULES.add(rf"{START}(?P<a>\d\d?)/(?P<b>\d\d?|{YEAR}){END}")
@@ -79,11 +91,13 @@ def short_date(found: Found) -> Reading:
     is_fraction = before_measure(found) or (found[0] in ("1/2", "1/3", "2/3") and not is_padded)
     if len(found["b"]) > 2 or found[0] == "24/7" or is_fraction:
         return None
-    return _in_local_order(found, "") if is_padded or after_date_word(found) else None
+    is_date = is_padded or after_date_word(found)
+    return _in_local_order(found, found["a"], found["b"]) if is_date else None
 
 
 @RULES.add(
-    rf"{START}{DAYS}(?P<of> of |[ -])(?P<month>{MONTH}\b{DOT})(?! {DAY}\b)(?:(?P<dash>-)(?=\d{{4}}))?"
+    rf"{START}{DAYS}(?P<of> of |[ -])(?P<month>{MONTH}\b{DOT})"
+    rf"(?! {DAY}\b)(?:(?P<dash>-)(?=\d{{4}}))?"
 )
 def day_and_month(found: Found) -> Reading:
     article = "" if after_the(found) else "the "
@@ -153,7 +167,8 @@ def year_of_an_era(found: Found) -> Reading:
 
 
 @YEARS.add(
-    rf"{START}(?P<first>{YEAR})(?:(?P<to>[-–/]| [-–] )(?P<last>{YEAR}|\d\d|present))?{END}(?!%|-[a-z]+\b(?<!-era))"
+    rf"{START}(?P<first>{YEAR})(?:(?P<to>[-–/]| [-–] )(?P<last>{YEAR}|\d\d|present))?{END}"
+    rf"(?!%|-[a-z]+\b(?<!-era))"
 )
 def years(found: Found) -> Reading:
     first, last, locale = int(found["first"]), found["last"], found.locale
@@ -180,8 +195,8 @@ def date(locale: Locale, month: int, day: int | None, years: str, has_the: bool 
     return f"{words}{',' * bool(day)} {_year(years, locale)}" if years else words
 
 
-def _in_local_order(found: Found, years: str) -> str | None:
-    month, day = int(found["a"]), int(found["b"])
+def _in_local_order(found: Found, first: str, second: str, years: str = "") -> str | None:
+    month, day = int(first), int(second)
     if (found.locale.british or month > 12) and day <= 12:
         month, day = day, month
     return date(found.locale, month, day, years, after_the(found)) or None
@@ -189,7 +204,7 @@ def _in_local_order(found: Found, years: str) -> str | None:
 
 def _is_year(found: Found, number: int) -> bool:
     is_round, is_recent = number % 50 == 0, 1900 <= number < 2050
-    if beside_sign(found):
+    if beside_sign(found) or re.search(r"\b\d{2,3}[-–]$", found.before):
         return False
     if before_plural(found):
         is_cued = after_year_word(found) or (is_recent and after_owner(found))
@@ -198,7 +213,7 @@ def _is_year(found: Found, number: int) -> bool:
         return True
     if after_count_word(found):
         return False
-    return number < 2100 and (is_recent or not is_round or not before_noun(found))
+    return number < 2100 and (is_recent or not is_round or about_periods(found))
 
 
 def _year(text: str, locale: Locale) -> str:

@@ -46,10 +46,11 @@ before_plural = ahead(
 )
 before_noun = ahead(rf"(?<= )(?!(?:{NOT_NOUNS})\b)[a-z]{{2}}")
 _after_determiner = behind(
-    rf"\b(?:an?(?: (?!(?:{NOT_NOUNS}|further|mere|good)\b)[a-z]+(?<!ed))?|the|this|my|our|your|its|their)"
+    rf"\b(?:an?(?: (?!(?:{NOT_NOUNS}|further|mere|good)\b)[a-z]+(?<!ed))?"
+    rf"|the|this|each|every|one|two|three|four|my|our|your|its|their)"
 )
 _before_sign, _after_sign = ahead(SIGN), behind(SIGN)
-_before_equals = ahead(r"[-\d\s.,()/x+×÷*^−]{0,40}(?:[=≈]|equals)")
+_before_equals = ahead(r"[-\d\s.,()/x+×÷*^−]{0,40}(?:[=≈]|equals|\) ?[/*×÷+^]|\d ?[+×÷*] ?\d)")
 _after_question = behind(
     rf"(?:{SIGN}|\b(?:what is|what's|calculate|compute|solve|evaluate|simplify))[-\d\s.()/x]*"
 )

@@ -1,4 +1,4 @@
-"""Quantities: units, rates, heights, dimensions and fractions."""
+"""Quantities: units, rates, heights and dimensions."""
 
 import re
 from decimal import Decimal
@@ -16,7 +16,6 @@ from omni_ray.text.normalise.draft import (
 from omni_ray.text.normalise.english.grammar import (
     AMOUNT,
     DOT,
-    FRACTION,
     NUMBER,
     amount,
     before_noun,
@@ -31,20 +30,22 @@ from omni_ray.text.normalise.english.grammar import (
 )
 from omni_ray.text.normalise.english.money import SHORT_SCALES
 from omni_ray.text.normalise.locales import Locale
-from omni_ray.text.normalise.numerals import END, START, spell
+from omni_ray.text.normalise.numerals import END, START
 from omni_ray.text.normalise.units import UNITS, unit_words
 
 CLDR_UNITS = UNITS | table("""
-    mi: length-mile; yd yds: length-yard; ft ′: length-foot; in ″: length-inch; kms: length-kilometer;
-    sqft sq.ft ft² ft2: area-square-foot; sqm sq.m: area-square-meter; sqmi sq.mi mi²: area-square-mile;
-    sqkm sq.km: area-square-kilometer; sqin sq.in in²: area-square-inch; cuft cu.ft ft³: volume-cubic-foot;
-    lb lbs: mass-pound; oz: mass-ounce; floz fl.oz: volume-fluid-ounce; kgs: mass-kilogram;
-    mcg: mass-microgram; tsp: volume-teaspoon; tbsp Tbsp: volume-tablespoon; qt: volume-quart;
-    hr hrs: duration-hour; mins: duration-minute; sec secs: duration-second; d: duration-day;
-    wk wks: duration-week; mo mos: duration-month; yr yrs: duration-year; kn kt kts: speed-knot;
+    mi: length-mile; yd yds: length-yard; ft ′: length-foot; in ″: length-inch;
+    kms: length-kilometer; sqft sq.ft ft² ft2: area-square-foot; sqm sq.m: area-square-meter;
+    sqmi sq.mi mi²: area-square-mile; sqkm sq.km: area-square-kilometer;
+    sqin sq.in in²: area-square-inch; cuft cu.ft ft³: volume-cubic-foot; lb lbs: mass-pound;
+    oz: mass-ounce; floz fl.oz: volume-fluid-ounce; kgs: mass-kilogram; mcg: mass-microgram;
+    tsp: volume-teaspoon; tbsp Tbsp: volume-tablespoon; qt: volume-quart; hr hrs: duration-hour;
+    mins: duration-minute; sec secs: duration-second; d: duration-day; wk wks: duration-week;
+    mo mos: duration-month; yr yrs: duration-year; kn kt kts: speed-knot;
     kph kmh: speed-kilometer-per-hour; C: temperature-celsius; F: temperature-fahrenheit;
-    cal: energy-calorie; J: energy-joule; N: force-newton; Pa: pressure-pascal; atm: pressure-atmosphere;
-    MP: graphics-megapixel; hp: power-horsepower; deg: angle-degree; cc: volume-cubic-centimeter
+    cal Cal: energy-calorie; J: energy-joule; N: force-newton; Pa: pressure-pascal;
+    atm: pressure-atmosphere; MP: graphics-megapixel; hp: power-horsepower; deg: angle-degree;
+    cc: volume-cubic-centimeter
 """)
 # Those that CLDR lacks, or names as no one does. "(s)" marks where the plural's ending goes.
 OWN_UNITS = table("""
@@ -65,29 +66,26 @@ PER = (
     "second|minute|hour|day|night|week|month|quarter|year|person|head|user|seat|unit|item|piece|"
     "share|gallon|lit(?:er|re)|pound|kilo|ton|mile|barrel|ounce|serving|dozen|word|page|visit|token"
 )
-PLURAL_MEASURES = "cup|teaspoon|tablespoon|pound|ounce|mile|inch|hour|gallon|pint|acre|lit(?:er|re)"
 
 about_heat = nearby(
     r"oven|bake|preheat|temperatures?|fever|degrees|heat|highs?|lows?|outside|boils?|freezes?|melts?"
 )
 about_current = nearby(r"current|fuse|breaker|circuit|charg\w+|draws?|amps?|\d+ ?V|rated")
-about_scores = nearby(r"rat(?:ed?|ing)|scored?|got|gave|give|stars?|marks?|grade|correct|pain")
-about_pressure = nearby(r"pressure|BP|mmHg")
 after_label = behind(
-    r"\b(?:seat|row|gate|room|flat|apt\.?|apartment|unit|suite|platform|figure|fig\.|table|section|exit|class|size)"
+    r"\b(?:seat|row|gate|room|flat|apt\.?|apartment|unit|suite|platform|figure|fig\.|table|section|exit|route|class|size)"
 )
 before_size = ahead(r"(?:[x×,;)]|by\b|(?:long|wide|tall|high|deep|thick|of)\b|\.(?: |$)|$)")
+before_sized_thing = ahead(rf"[\d.x× ]+(?:(?-i:{SYMBOL})(?!\w)|\"|(?!is|was|and|or)[a-z]{{3}})")
 before_seconds, after_hours = ahead(r"\d+ ?s\b"), behind(r"\d ?h")
 after_open_quote = behind(r"(?:^|\s)[\"“][^\"”]*")
-before_described = ahead(r"-[a-z]|(?:an?|the|price)\b")
-after_step = behind(r"\b(?:step|page|part|slide|question|day|round)")
-after_quantity = behind(rf"\d ?(?:{SYMBOL}|[kMB]|[a-z]{{3,}})?\.?")
+after_quantity = behind(rf"\d ?(?:{SYMBOL}|[kxMB]|[a-z]{{3,}})?\.?")
 
 RULES = Rules()
 
 
 @RULES.add(
-    rf"{START}(?P<feet>\d{{1,2}} ?['’′]) ?(?P<inches>(?:1[01]|\d)(?:\.\d)?)(?P<mark>[\"”″]|''|(?!\w))"
+    rf"{START}(?P<feet>\d{{1,2}} ?['’′]) ?(?P<inches>(?:1[01]|\d)(?:\.\d)?)"
+    rf"(?P<mark>[\"”″]|''|(?!\w))"
 )
 def height(found: Found) -> Reading:
     feet = number(found["feet"].rstrip(" '’′"), found.locale)
@@ -95,7 +93,8 @@ def height(found: Found) -> Reading:
 
 
 @RULES.add(
-    rf"(?P<degrees>\d{{1,3}}(?:\.\d+)?)° ?(?:(?P<minutes>\d\d?)['′] ?(?:(?P<seconds>\d\d?(?:\.\d+)?)[\"″] ?)?)?(?P<side>[NSEW])\b"
+    r"(?P<degrees>\d{1,3}(?:\.\d+)?)° ?(?:(?P<minutes>\d\d?)['′] ?"
+    r"(?:(?P<seconds>\d\d?(?:\.\d+)?)[\"″] ?)?)?(?P<side>[NSEW])\b"
 )
 def coordinate(found: Found) -> Reading:
     parts = [name for name in ("degrees", "minutes", "seconds") if found[name]]
@@ -115,8 +114,7 @@ def resolution(found: Found) -> Reading:
 def dimensions(found: Found) -> Reading:
     if not re.search(r"\d ?(?:[\"″′']|[cm]?m|ft|in)?$", found.before):
         return None
-    has_noun = re.match(rf"[\d.x× ]+(?:{SYMBOL}(?!\w)|\"|(?!is|was|and|or)[a-z]{{3}})", found.after)
-    is_size = found[0] == "x" or has_noun or not found.before[-1].isdigit()
+    is_size = found[0] == "x" or before_sized_thing(found) or not found.before[-1].isdigit()
     return "by" if is_size and not in_equation(found) else "times"
 
 
@@ -155,12 +153,14 @@ def measure(found: Found) -> Reading:
             return {"amount": words, "unit": name}
     is_one = found["amount"] == "1" and not found["scale"]
     is_singular = is_one or found["gap"] == "-" or (is_attributive(found) and "per" not in one)
-    read = describing if is_singular else amount
-    return {"amount": read(found["amount"], locale), "unit": one if is_singular else many}
+    read, name = (describing, one) if is_singular else (amount, many)
+    has_stop = found["unit"][-1] == "." and found.after[1:2].isdigit() and symbol in UNITS
+    return {"amount": read(found["amount"], locale), "unit": name + "." * has_stop}
 
 
 @RULES.add(
-    rf"(?<=\S)(?P<slash> ?/ ?|(?<= )per )(?:(?P<unit>{UNIT}(?!\w){DOT})|(?:{PER})\b)|\bper (?P<named>{UNIT}(?!\w){DOT})"
+    rf"(?<=\S)(?P<slash> ?/ ?|(?<= )per )(?:(?P<unit>{UNIT}(?!\w){DOT})|(?:{PER})\b)"
+    rf"|\bper (?P<named>{UNIT}(?!\w){DOT})"
 )
 def rate(found: Found) -> Reading:
     symbol = re.sub(r"\.$| ", "", found["unit"] or found["named"])
@@ -173,49 +173,11 @@ def rate(found: Found) -> Reading:
     return {"slash": "per", "unit": name, "named": name}
 
 
-@RULES.add(r"(?<![\w/])(?:km/h|m/s|km|kg|cm|mg|mph|kWh|lbs|°[CF])(?![\w/])|(?<=degrees )[CF]\b")
+@RULES.add(
+    r"(?<![\w/])(?:km/h|m/s|km|kg|cm|mg|mph|mmHg|kWh|lbs|°[CF])(?![\w/])|(?<=degrees )[CF]\b"
+)
 def lone_unit(found: Found) -> Reading:
     return _name(found[0], 2, found.locale).removeprefix("degrees " * (len(found[0]) == 1))
-
-
-@RULES.add(rf"{START}\d\d?\.\d\d?(?P<slash>/)(?:5|10|100){END}")
-def rating(found: Found) -> Reading:
-    return None if in_equation(found) else {"slash": "out of"}
-
-
-@RULES.add(
-    rf"{START}(?P<amount>{FRACTION})(?:st|nd|rd|th)?s?{END}(?: (?P<unit>(?:{PLURAL_MEASURES})\b))?"
-)
-def fraction(found: Found) -> Reading:
-    parts, locale = fraction_parts(found["amount"]), found.locale
-    assert parts
-    integer, top, bottom = parts
-    if not integer and "/" in found[0] and (link := _not_a_fraction(found, top, bottom)):
-        return {"amount": link.join(spell(part, locale) for part in (top, bottom))}
-    if found["unit"] and not integer and not is_attributive(found):
-        words, name = part_of(found["amount"], found["unit"], locale)
-        return {"amount": words, "unit": name}
-    plural = found["unit"] + ("es" if found["unit"] == "inch" else "s")
-    unit = {"unit": plural} if integer and not is_attributive(found) else {}
-    read = describing if is_attributive(found) or before_described(found) else amount
-    return {"amount": read(found["amount"], locale), **unit}
-
-
-def _not_a_fraction(found: Found, top: int, bottom: int) -> str:
-    """What is said for the slash between two numbers that are no fraction, or ""."""
-    if in_equation(found):
-        return " divided by " if top >= bottom else ""
-    if (top, bottom) in ((24, 7), (20, 20)) or (top + bottom == 100 and top % 5 == 0):
-        return " "
-    if after_step(found):
-        return " of "
-    if top <= bottom and bottom >= 5 and about_scores(found) and not found.after.startswith(" of"):
-        return " out of "
-    if top == bottom:
-        return " out of "
-    if top > bottom and (bottom > 10 or about_pressure(found)):
-        return " over "
-    return " divided by " if top > max(bottom, 11) else ""
 
 
 def _is_unit(symbol: str, found: Found) -> bool:

@@ -69,7 +69,7 @@ def _price(found: Found, currency: str, is_exact: bool) -> dict[str, str]:
         amount = amount.replace(".", "").replace(",", ".")
     integer, _, decimals = amount.partition(".")
     own = NAMES.get(currency) or NAMES.get(code)
-    one, many = own.split() if own else (get_currency_name(code, n, "en") for n in (1, 2))
+    one, many = own.split() if own else (_name(code, n) for n in (1, 2))
     words, name = number(amount, locale), one if attributive else many
     if found["scale"]:
         return {"amount": words, "scale": f"{_scale(found['scale'])} {name}"}
@@ -83,6 +83,10 @@ def _price(found: Found, currency: str, is_exact: bool) -> dict[str, str]:
         small = HUNDREDTHS[code].split()[cents != 1 and not (attributive and code != "GBP")]
         parts.append(f"{spell(cents, locale)} {small}")
     return {"amount": " and ".join(parts)}
+
+
+def _name(code: str, count: int) -> str:
+    return get_currency_name(code, count, "en").replace("US ", "U-S ")
 
 
 def _ending_on(group: str, words: dict[str, str]) -> dict[str, str]:

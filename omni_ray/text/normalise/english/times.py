@@ -77,13 +77,21 @@ def time_or_duration(found: Found) -> Reading:
 
 
 @RULES.add(
-    r"(?<![\w.])(?P<hour>[01]\d|2[0-3])(?:(?P<minute>[0-5]\d)(?= (?:hours|hrs)\b)|h(?P<late>[0-5]\d)\b)"
+    r"(?<![\w.])(?P<hour>[01]\d|2[0-3])"
+    r"(?:(?P<minute>[0-5]\d)(?= (?:hours|hrs)\b)|h(?P<late>[0-5]\d)\b)"
 )
 def military_time(found: Found) -> Reading:
     if not (found["late"] or found[0][0] == "0" or after_clock_word(found)):
         return None
     hour = two_digits(found["hour"], found.locale) or "zero"
     return f"{hour} {two_digits(found['minute'] or found['late'], found.locale) or 'hundred'}"
+
+
+@RULES.add(
+    rf"(?:(?<=\bat )|(?<=until ))(?:[01]?\d|2[0-3])\.[0-5][05]{END}(?=[.,?]|$| (?:on|and|to)\b)"
+)
+def british_time(found: Found) -> Reading:
+    return clock(found[0], found.locale) if found.locale.british else None
 
 
 @RULES.add(rf"{START}\d{{1,6}}(?:\.\d{{1,3}})?(?::\d{{1,6}}){{1,3}}{END}")

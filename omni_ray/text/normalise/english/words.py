@@ -29,8 +29,9 @@ BEFORE_NAMES = table(
 )
 SLASHED = table("""
     w/: with; w/o: without; and/or: and or; c/o: care of; N/A n/a: not applicable; C#: C sharp;
-    24/7/365: twenty-four seven three sixty-five; F#: F sharp; 401(k): four oh one K; Xi: Shee; vs: versus; WWI WW1: World War One;
-    WWII WW2: World War Two; Mr: mister; Mrs: missus; Apt: apartment
+    24/7/365: twenty-four seven three sixty-five; F#: F sharp; 401(k): four oh one K; Xi: Shee;
+    vs: versus; WWI WW1: World War One; WWII WW2: World War Two; Mr: mister; Mrs: missus;
+    Apt: apartment
 """)
 INITIALS = re.compile(r"(?:[^\W\d_]\.){2,}|[A-HJ-Z]\.")
 

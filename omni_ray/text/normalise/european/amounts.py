@@ -15,6 +15,7 @@ from omni_ray.text.normalise.european.grammar import (
     vocabulary,
 )
 from omni_ray.text.normalise.european.vocabulary import VOCABULARIES
+from omni_ray.text.normalise.locales import COMMON_WORDS
 from omni_ray.text.normalise.numerals import END, START, VULGAR, digits, spell, whole
 from omni_ray.text.normalise.units import CURRENCIES, UNITS, unit_words
 
@@ -29,6 +30,7 @@ ABBREVIATION = "|".join(
     )
 )
 CURRENCY = any_of(CURRENCIES)
+IS = "(?: (?:ist|lautet|est|es|è|é))?(?: le| el| o)? ?:? "  # between a code and its name
 WITH_CENTS = {"EUR", "USD", "BRL", "MXN", "CAD", "CHF", "GBP"}
 
 PHONES = Rules()
@@ -45,12 +47,13 @@ def phone_number(found: Found) -> Reading:
 
 @PHONES.add(rf"{START}\d{{3,}}+(?:[ -]\d{{2,}}+)*{END}")
 def code(found: Found) -> Reading:
-    cue = rf"(?i)\b(?:{vocabulary(found).phone_words})(?: (?:ist|lautet|est|es|è|é))?(?: le| el| o)? ?:? $"
+    cue = rf"(?i)\b(?:{vocabulary(found).phone_words}){IS}$"
     return _code(found) if re.search(cue, found.before) else None
 
 
 @RULES.add(
-    rf"{START}(?P<amount>{NUMBER})(?:,[-–])?(?: ?(?P<scale>{SCALE}))? ?(?P<currency>{CURRENCY}|Euro|euros?)(?!\w)"
+    rf"{START}(?P<amount>{NUMBER})(?:,[-–])?(?: ?(?P<scale>{SCALE}))? ?"
+    rf"(?P<currency>{CURRENCY}|Euro|euros?)(?!\w)"
 )
 @RULES.add(
     rf"(?<!\w)(?P<currency>{CURRENCY}) ?(?P<amount>{NUMBER})(?: ?(?P<scale>{SCALE}|mil)(?!\w))?"
@@ -105,6 +108,8 @@ def fraction(found: Found) -> Reading:
     locale, forms = found.locale, vocabulary(found).fractions.get(str(bottom))
     if top >= bottom:
         return None
+    if bottom == 2 and (noun := _next_noun(found)) and not found.before[-2:-1].isdigit():
+        return vocabulary(found).half[bool(re.match(vocabulary(found).feminine, noun))]
     if not forms and locale.language == "de":
         forms = f"{spell(bottom, locale, 'ordinal')}l " * 2
     elif not forms:
@@ -137,11 +142,15 @@ def abbreviation(found: Found) -> Reading:
 
 @RULES.add(rf"{START}{NUMBER}{END}")
 def plain_number(found: Found) -> Reading:
-    """Before a word, a number that ends in one agrees with it, as far as its ending tells."""
+    """Before a noun, a number agrees with it, as far as the noun's ending tells."""
+    is_label = found.locale.language == "de" and re.search(r"\w [A-Z]\w+ $", found.before)
+    return number(found[0], found.locale, "" if is_label else _next_noun(found))
+
+
+def _next_noun(found: Found) -> str:
     language = found.locale.language
-    noun = re.match(r" ([A-ZÄÖÜ]\w+)" if language == "de" else r" ([^\W\d]{4,}?)s?\b", found.after)
-    is_month = language != "de" and noun and re.search(r"(?i)\b(?:le|il|l') ?$", found.before)
-    return number(found[0], found.locale, noun[1] if noun and not is_month else "")
+    noun = re.match(r" ([A-ZÄÖÜ]\w+)" if language == "de" else r" ([^\W\d]{3,}?)s?\b", found.after)
+    return noun[1] if noun and noun[0].strip() not in COMMON_WORDS[language] else ""
 
 
 def _code(found: Found) -> str:

@@ -2,7 +2,7 @@
 
 import re
 
-from babel.dates import get_month_names
+from babel.dates import get_day_names, get_month_names
 
 from omni_ray.text.normalise.draft import Found, Reading, Rules, ahead, any_of, behind
 from omni_ray.text.normalise.european.grammar import (
@@ -98,6 +98,30 @@ def roman_numeral(found: Found) -> Reading:
             else None
         )
     return ordinal(count, found, is_queen or found.after.lower().startswith(" guerra"))
+
+
+@RULES.add(rf"{START}1(?= (?P<month>[^\W\d]{{3,9}})\b)")
+def first_of_a_month(found: Found) -> Reading:
+    is_date = found["month"] in get_month_names(locale=found.locale.cldr).values()
+    return ordinal(1, found) if is_date and found.locale.language in ("fr", "it") else None
+
+
+@RULES.add(r"\b(?P<first>[^\W\d]{2,8}\.?)(?P<to> ?[-–] ?)(?P<last>[^\W\d]{2,8})\b")
+def range_of_days(found: Found) -> Reading:
+    full = get_day_names(locale=found.locale.cldr)
+    short = get_day_names("abbreviated", locale=found.locale.cldr)
+    days = {forms[day].rstrip(".").lower(): full[day] for forms in (full, short) for day in full}
+    first, last = (days.get(found[end].rstrip(".").lower()) for end in ("first", "last"))
+    return (
+        {"first": first, "to": vocabulary(found).signs["–"], "last": last}
+        if first and last
+        else None
+    )
+
+
+@RULES.add(rf"{START}(?P<year>(?:1[1-9]|20)\d0)(?P<ending>ern?)\b")
+def german_decade(found: Found) -> Reading:
+    return year(int(found["year"]), found.locale) + found["ending"]
 
 
 @RULES.add(rf"{START}1[1-9]\d\d{END}")

@@ -4,7 +4,7 @@ import re
 from decimal import Decimal
 
 from omni_ray.text.normalise.draft import Found, behind
-from omni_ray.text.normalise.european.vocabulary import VOCABULARIES, Vocabulary
+from omni_ray.text.normalise.european.vocabulary import VOCABULARIES, LocalWords
 from omni_ray.text.normalise.locales import Locale
 from omni_ray.text.normalise.numerals import digits, spell, whole
 
@@ -15,7 +15,7 @@ in_german_dative = behind(
 )
 
 
-def vocabulary(found: Found) -> Vocabulary:
+def vocabulary(found: Found) -> LocalWords:
     return VOCABULARIES[found.locale.language]
 
 
