@@ -10,6 +10,7 @@ from omni_ray.models.whisper.vocabulary import Vocabulary
 from omni_ray.models.whisper.words import SECONDS_PER_FRAME
 from omni_ray.payload import Array
 
+FIRST_TOKEN_SECONDS = 0.6  # at most, from a clause's first token to its second
 SHORTEST_UTTERANCE = 0.9  # seconds; less says little about its language
 # A window has one language if the model is this sure of it, and of each utterance's tokens.
 SURE_LANGUAGE, SURE_LOGPROB = 0.97, -0.5
@@ -22,11 +23,9 @@ async def evidence_of(
 ) -> WindowEvidence:
     if not request.locates:
         return WindowEvidence(looped=hypothesis.looped)
-    # Attention wanders during punctuation.
-    is_spoken = np.array([not vocab.is_punctuation(token) for token in hypothesis.tokens], bool)
     return WindowEvidence(
         looped=hypothesis.looped,
-        heard_at=np.sort(_token_times(hypothesis)[is_spoken]),
+        heard_at=_heard_at(hypothesis, vocab),
         utterances=await _languages(decoder, request, hypothesis),
     )
 
@@ -35,6 +34,17 @@ def _token_times(hypothesis: Hypothesis) -> Array:
     """The seconds into the window at which the alignment heads heard each token."""
     peaks = hypothesis.peaks[: len(hypothesis.tokens)]
     return np.array([np.median(heads) for heads in peaks]) * SECONDS_PER_FRAME
+
+
+def _heard_at(hypothesis: Hypothesis, vocab: Vocabulary) -> Array:
+    """The times of the spoken tokens. Attention wanders during punctuation."""
+    times = _token_times(hypothesis)
+    is_spoken = np.array([not vocab.is_punctuation(token) for token in hypothesis.tokens], bool)
+    # After a skipped sentence, the next one's first token still attends to the skipped one.
+    for n in range(len(times) - 1):
+        if is_spoken[n + 1] and not (n and is_spoken[n - 1]):
+            times[n] = max(times[n], times[n + 1] - FIRST_TOKEN_SECONDS)
+    return np.sort(times[is_spoken])
 
 
 async def _languages(

@@ -3,6 +3,7 @@
 import re
 from dataclasses import replace
 from itertools import pairwise
+from statistics import fmean
 
 from omni_ray.media.phrases import FRAME_SECONDS, voiced_seconds
 from omni_ray.media.windows import parts_of
@@ -15,7 +16,9 @@ from omni_ray.text.overlap import similarity
 from omni_ray.text.scripts import starts_unspaced
 
 MOST_TRIES = 2  # after the first
-SURE_LANGUAGE = 0.6  # a probability
+PLAIN_LANGUAGE, LIKELY_LANGUAGE, POSSIBLE_LANGUAGE = 0.9, 0.6, 0.25  # probabilities
+POOR_LOGPROB = -0.45
+LOGPROB_SLACK = 0.15  # short parts are less likely than a whole window, even if they are right
 LEAST_SIMILARITY = 0.4  # of two transcripts of the same speech
 SHORTEST_HALVED = 3.0  # seconds of speech
 LONG_WORD = 8  # letters
@@ -41,8 +44,8 @@ async def repaired(
     parts = []
     for part in await redone(transcribe, options, draft, parts_of(window, cuts)):
         parts += await repaired(transcribe, options, part, tries - 1)
-    has_changed = changes and len({part.chunk.language for part in parts if part.chunk.text}) > 1
-    return parts if has_changed or _is_fuller(parts, draft) else [draft]
+    is_better = _is_fuller(parts, draft) or (changes and _reads_better_apart(parts, draft))
+    return parts if is_better else [draft]
 
 
 async def _without_noise(
@@ -75,7 +78,10 @@ def _emptied(chunk: TranscriptChunk) -> TranscriptChunk:
 def _language_changes(chunk: TranscriptChunk) -> list[int]:
     """The frames between utterances at which the language changes."""
     utterances = chunk.evidence.utterances if chunk.evidence else ()
-    spoken = {each.language for each in utterances if each.probability >= SURE_LANGUAGE}
+    # Where some utterances are plain and the text is poor, even a weak guess is worth a try.
+    is_clean = any(each.probability >= PLAIN_LANGUAGE for each in utterances)
+    least = POSSIBLE_LANGUAGE if is_clean and chunk.logprob < POOR_LOGPROB else LIKELY_LANGUAGE
+    spoken = {each.language for each in utterances if each.probability >= least}
     known = [each for each in utterances if each.language in {*spoken, chunk.language}]
     return [
         round(after.start / FRAME_SECONDS)
@@ -95,6 +101,15 @@ def _is_fuller(parts: list[Draft], whole: Draft) -> bool:
     """Whether the parts cover more of the speech. A loop's length counts for nothing."""
     is_longer = sum(len(part.chunk.text) for part in parts) > len(whole.chunk.text)
     return (is_longer or whole.looped) and sum(map(_missed_seconds, parts)) < _missed_seconds(whole)
+
+
+def _reads_better_apart(parts: list[Draft], whole: Draft) -> bool:
+    """Whether some part is in another language, and the text is no less likely for it."""
+    chunks = [part.chunk for part in parts if part.chunk.text]
+    if all(chunk.language == whole.chunk.language for chunk in chunks):
+        return False
+    logprob = fmean([chunk.logprob for chunk in chunks], [len(chunk.tokens) for chunk in chunks])
+    return logprob > whole.chunk.logprob - LOGPROB_SLACK
 
 
 def _missed_seconds(draft: Draft) -> float:
