@@ -141,12 +141,13 @@ def _coherent(heard: Array, played: Array) -> bool:
 
 def _path(heard: Array, played: Array) -> Array:
     """The leak's gain at each frequency, by least squares that discounts frames of double talk."""
-    cross, power, path = heard * played.conj(), abs(played) ** 2, np.zeros(HOP + 1, np.complex64)
+    cross, power, frame_power = heard * played.conj(), abs(played) ** 2, _power(played)
+    weights = 1 / frame_power  # each frame counts the same at first, however loud
     for _ in range(3):
-        error = _power(heard - path * played)
-        weights = 1 / (error + np.percentile(error, 25))
         total = weights @ power
-        path = weights @ cross / (total + 1e-6 * total.mean())
+        path: Array = weights @ cross / (total + 1e-6 * total.mean())
+        misfit = _power(heard - path * played) / frame_power
+        weights = 1 / (frame_power * (misfit + np.median(misfit)))
     return path
 
 
@@ -184,4 +185,5 @@ def _spectra(audio: Array) -> Array:
 
 def _samples(spectra: Array) -> Array:
     first, second = np.hsplit(np.fft.irfft(spectra, norm="ortho") * TAPER, 2)
-    return (np.pad(first, [(0, 1), (0, 0)]) + np.pad(second, [(1, 0), (0, 0)])).ravel()
+    overlapped: Array = np.pad(first, [(0, 1), (0, 0)]) + np.pad(second, [(1, 0), (0, 0)])
+    return overlapped.ravel()

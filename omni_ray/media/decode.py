@@ -12,7 +12,8 @@ from omni_ray.media.container import BLOCK, check_length, read_blocks
 from omni_ray.media.mixer import Mixer
 from omni_ray.media.recording import Recording
 from omni_ray.media.resample import Resampler
-from omni_ray.media.separation import Sound, distinct, scan
+from omni_ray.media.separation import distinct
+from omni_ray.media.sound import Sound, scan
 from omni_ray.media.tracks import Track, tracks_of
 from omni_ray.payload import Array
 
@@ -66,7 +67,7 @@ class _Decoder:
         self, tracks: Sequence[Track], most_channels: int
     ) -> Generator[None, None, list[Recording]]:
         """Recordings of one length, each with different speech. Without any, the first track."""
-        mixes: dict[int, Recording] = {}
+        mixes: dict[Track, Recording] = {}
         sounds, damage, scanned = list[Sound](), "", 0
         main: Track | None = None  # the first with speech
         for track in tracks:
@@ -82,20 +83,16 @@ class _Decoder:
                 continue
             if len(tracks) == 1 and not parts:
                 return [mix]
-            mixes[track.index] = mix
+            mixes[track] = mix
             for part in parts or [mix]:
                 scanned += 1
-                if (sound := (yield from scan(track.index, part))).speaks:
+                if (sound := (yield from scan(part, mix))).speaks:
                     sounds.append(sound)
                     main = main or track
-        if not main and tracks[0].index not in mixes:
+        if not main and tracks[0] not in mixes:
             raise InvalidRequest(damage)
-        found = yield from distinct(sounds, self._new_recording)
-        recordings = [sound.recording for sound in found]
-        if not found:
-            recordings = [mixes[(main or tracks[0]).index]]
-        elif len(found) == 1 and sum(sound.track == found[0].track for sound in sounds) > 1:
-            recordings = [mixes[found[0].track]]  # its channels have the same speech
+        recordings = yield from distinct(sounds, self._new_recording)
+        recordings = recordings or [mixes[main or tracks[0]]]
         yield from _pad(recordings, max(mix.samples for mix in mixes.values()))
         return recordings
 

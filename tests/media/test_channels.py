@@ -74,6 +74,8 @@ CALLS = {
     "distorted echo": lambda a, b: telephone([a, b + delayed(a.clip(-0.1, 0.1), 0.2) / 3]),
     "room echo": lambda a, b: wav([a + in_a_room(b, 1) / 3, b + in_a_room(a, 2) / 3]),
     "a quiet side": lambda a, b: wav([a, b / 50]),
+    "a channel recorded low": lambda a, b: wav([a + b / 10, (b + a / 10) / 15]),
+    "one side on both channels": lambda a, b: telephone([a + b, b]),
     "quieter than the echo": lambda a, b: wav([a, b / 12 + delayed(a, 0.15) / 8]),
     "doubled and dead channels": lambda a, b: wav([a, hiss(SECONDS), -a, b, SILENCE, b / 2]),
     "two tracks": lambda a, b: muxed([a, b], "mp4", "aac"),
@@ -114,6 +116,10 @@ STEREO = {
     "one side and its echo": lambda a, b: [a + b, delayed(a + b, 0.3) / 4],
     "a room": lambda a, b: [in_a_room(a + b, 1), in_a_room(a + b, 2)],
     "a far and a near microphone": lambda a, b: [in_a_room(a + b, 1, 0.3, 1), a + b],
+    "a room, with a bang on each side": lambda a, b: [
+        in_a_room(a + b, seed) + placed(SECONDS, (start, hiss(0.6, 0.5, seed)))
+        for seed, start in ((1, 0), (2, 5.4))
+    ],
     "over music": lambda a, b: [a + b + music(SECONDS, 1), a + b + music(SECONDS, 2)],
     "dead": lambda a, b: [SILENCE, a + b],
     "hissing": lambda a, b: [hiss(SECONDS, 0.05), a + b],
@@ -155,6 +161,7 @@ TRACKS = {
         [tagged(SILENCE, language="eng"), tagged(a, language="ger")]
     ),
     "a copy": lambda a, b: muxed([a / 3, a], "mp4", "aac"),
+    "a second microphone": lambda a, b: muxed([a, 2 * in_a_room(a, 1, 0.5)]),
     "a dub": lambda a, b: muxed(
         [tagged(b, language="ger"), SoundTrack(a, disposition=DEFAULT, tags={"language": "eng"})]
     ),
