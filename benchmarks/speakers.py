@@ -7,6 +7,7 @@ one. So a speaker who is split or merged costs words, and a word that is dropped
 import argparse
 import asyncio
 import json
+import re
 import sys
 from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
@@ -39,6 +40,7 @@ STYLES = {
     "8 kHz µ-law": Style(phone=True),
 }
 ENGLISH = TranscribeOptions(language="en")
+WORD = re.compile(r"[\w']+")
 POOL = ThreadPoolExecutor(1)
 Clips = Mapping[str, Sequence[Utterance]]  # by speaker
 Said = Sequence[tuple[str, str]]  # a speaker and their text, in order
@@ -78,12 +80,12 @@ async def diarize(pipeline: Pipeline, audio: Array) -> Said:
 
 
 def score(truth: Said, found: Said) -> Counter[str]:
-    plain = jiwer.Compose([jiwer.ToLowerCase(), jiwer.RemovePunctuation()])
     real, heard = (
-        [(speaker, word) for speaker, text in said for word in plain(text).split()]
+        [(speaker, word) for speaker, text in said for word in WORD.findall(text.lower())]
         for said in (truth, found)
     )
-    aligned = jiwer.process_words(*(" ".join(word for _, word in each) for each in (real, heard)))
+    reference, hypothesis = (" ".join(word for _, word in each) for each in (real, heard))
+    aligned = jiwer.process_words(reference, hypothesis)
     pairs = Counter(
         (real[part.ref_start_idx + n][0], heard[part.hyp_start_idx + n][0])
         for part in aligned.alignments[0]
