@@ -20,6 +20,7 @@ CROSSTALK = 0.3  # a gain at which it is removed well
 SAME_SOUND = 0.7  # a correlation
 SECOND = vad.SAMPLE_RATE // vad.FRAME
 REMOVED, NEARLY_AS_LOUD = 0.5, 0.3  # ratios of power: -3 dB and -5 dB
+NEARLY_ALL = 0.85  # of a sound's energy
 BLENDED = 0.1  # of two sounds' speech
 TOGETHER = 0.6  # the share of their speech at which two tracks are versions of one another
 
@@ -43,9 +44,8 @@ def distinct(
     kept: list[Sound] = []
     for sound, own in cleaned.items():
         others = [other for other in cleaned.values() if other is not own]
-        # Doubtful speech that never comes alone is what music has hidden of a leak.
-        real = own.certainly_speaks or (own.speaks and _speaks_alone(own, others))
-        if real and not _is_dub(own, [cleaned[s] for s in kept if s.track is not own.track]):
+        earlier_tracks = [cleaned[other] for other in kept if other.track is not own.track]
+        if _has_own_speech(sound, own, others) and not _is_dub(own, earlier_tracks):
             kept.append(sound)
         yield
     if len(kept) != 1:
@@ -140,6 +140,15 @@ def _blended(first: Sound, second: Sound, cleaned: Mapping[Sound, Sound]) -> boo
         both = sized(sound.speech, frames) & sized(cleaned[other].speech, frames)
         shared += int(np.count_nonzero(removed & both))
     return bool(shared > BLENDED * np.count_nonzero(_speech_of([first, second], frames)))
+
+
+def _has_own_speech(recorded: Sound, cleaned: Sound, others: Sequence[Sound]) -> bool:
+    """Doubtful speech must come alone or stand out. Else it is what is left of a leak."""
+    if not cleaned.speaks:
+        return False
+    loud = cleaned.speech_level > AS_LOUD * recorded.speech_level
+    stands_out = loud and cleaned.speech_share > NEARLY_ALL
+    return cleaned.certainly_speaks or stands_out or _speaks_alone(cleaned, others)
 
 
 def _speaks_alone(sound: Sound, others: Sequence[Sound]) -> bool:

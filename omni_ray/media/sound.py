@@ -12,7 +12,7 @@ from omni_ray.payload import Array
 SCAN_FRAMES = 8 * vad.STRETCH  # of the VAD, in one step
 SURELY, CERTAINLY = 0.5, 0.97  # the VAD's probabilities
 SHORTEST_SPEECH = 5  # frames
-MOSTLY_SPEECH = 0.3  # of a sound's energy
+LEAST_SHARE = 0.3  # of a sound's energy, for speech that is not certain
 
 
 @dataclass(frozen=True, eq=False)
@@ -37,13 +37,16 @@ class Sound:
         return bool(np.count_nonzero(self.probabilities > CERTAINLY) >= SHORTEST_SPEECH)
 
     @property
+    def speech_share(self) -> float:
+        """Of its energy."""
+        energy = self.levels.astype(np.float64) ** 2
+        return float(energy[self.speech].sum() / energy.sum()) if energy.any() else 0.0
+
+    @property
     def speaks(self) -> bool:
         """Music and barks have moments like speech, but doubtful ones, and little of the energy."""
-        energy = self.levels.astype(np.float64) ** 2
-        return self.certainly_speaks or bool(
-            np.count_nonzero(self.speech) >= SHORTEST_SPEECH
-            and energy[self.speech].sum() > MOSTLY_SPEECH * energy.sum()
-        )
+        enough = bool(np.count_nonzero(self.speech) >= SHORTEST_SPEECH)
+        return self.certainly_speaks or (enough and self.speech_share > LEAST_SHARE)
 
 
 def scan(recording: Recording, track: Recording) -> Generator[None, None, Sound]:

@@ -98,6 +98,11 @@ def test_a_side_that_says_one_thing_a_minute_in_is_found_under_its_echo(clips):
     assert_holds(apart(wav([a, b / 10 + delayed(a, 0.2) / 8]))[1:], [b])
 
 
+def test_a_word_said_only_over_the_other_side_is_kept(sides, clips):
+    a, word = sides[0], placed(SECONDS, (0.8, clips[1][: RATE // 2]))
+    assert_holds(apart(telephone([a, word + delayed(a, 0.1) / 10])), [a, word])
+
+
 def test_four_microphones_that_hear_each_other(clips):
     voices = [placed(10, (2 * seat, clip)) for seat, clip in enumerate(clips)]
     microphones = [
