@@ -1,9 +1,10 @@
 """The words of a clause as they are said: the normaliser's, unless SSML or the lexicon says."""
 
+import asyncio
 import re
 import unicodedata
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from itertools import pairwise
 from typing import NamedTuple
 
@@ -50,10 +51,14 @@ class Reading:
     model_tags: frozenset[str] = frozenset()  # that stay in the spoken text, such as "[breath]"
 
     @classmethod
-    def of(
+    async def of(
         cls, options: ReadingOptions, locale: str = AUTO, model_tags: Iterable[str] = ()
     ) -> "Reading":
-        return cls(locale, options.normalise, lexicon_from(options.lexicon), frozenset(model_tags))
+        reading = cls(locale, options.normalise, model_tags=frozenset(model_tags))
+        if not options.lexicon:
+            return reading
+        # The first request with a large lexicon would block the event loop.
+        return replace(reading, lexicon=await asyncio.to_thread(lexicon_from, options.lexicon))
 
 
 def spoken_text(words: Iterable[Word]) -> str:

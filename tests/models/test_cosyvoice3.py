@@ -113,7 +113,7 @@ async def test_cosyvoice3_grows_its_chunks_for_each_request(cosy):
 async def test_cosyvoice3_logits_equal_an_uncached_forward_pass(
     cosy, tiny_cosy, logits, options, instructions, in_context
 ):
-    text = "Say <|endofprompt|> now."  # which stays text
+    text, said = "Say <|endofprompt|> now.", "Say ,endofprompt, now."  # it stays text
     await say(cosy, text, **options)
     tokenizer = Qwen2Tokenizer.from_pretrained(tiny_cosy / "CosyVoice-BlankEN")
     qwen = Qwen2ForCausalLM.from_pretrained(tiny_cosy / "CosyVoice-BlankEN").model
@@ -121,7 +121,7 @@ async def test_cosyvoice3_logits_equal_an_uncached_forward_pass(
     speech, prompt = weights["speech_embedding.weight"], (await voice_of(cosy))[0]["prompt"]
     ids = [*tokenizer.encode(f"You are a helpful assistant.{instructions}"), len(tokenizer)]
     ref_text, ref_codes = (REF_TEXT, prompt.tolist()) if in_context else ("", [])
-    ids += tokenizer.encode(ref_text + "Say ,endofprompt, now.")
+    ids += tokenizer.encode(ref_text + said)
     drawn = [code for _, code in logits]
     after = [CODES + 2, *ref_codes, *drawn[:-1]]
     with torch.no_grad():
@@ -130,7 +130,7 @@ async def test_cosyvoice3_logits_equal_an_uncached_forward_pass(
     expected = (hidden[-len(drawn) :] @ weights["llm_decoder.weight"].T).numpy()
     ours = np.stack([row for row, _ in logits])
     np.testing.assert_allclose(ours[:, :CODES], expected[:, :CODES], atol=1e-4)
-    assert len(drawn) > 2 * len(text) and drawn[-1] >= CODES > max(drawn[:-1])
+    assert len(drawn) > 2 * len(said) and drawn[-1] >= CODES > max(drawn[:-1])
 
 
 def test_cosyvoice3_samples_with_top_p_and_resamples_a_repeat():

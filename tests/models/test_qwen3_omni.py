@@ -235,8 +235,8 @@ async def test_qwen3_omni_gives_each_clip_of_a_batch_its_own_rows(tiny_omni):
 
 
 async def test_qwen3_omni_reads_a_text_as_if_it_had_written_it(omni, tiny_omni):
-    text, talker = "Hello.", Watched(omni.stages["talker"])
-    spoken = stream_of([{"text": f"**{text}** 🎉"}])
+    text, talker = "Go two.", Watched(omni.stages["talker"])
+    spoken = stream_of([{"text": "<think>Hm.</think>**Go** 2. 🎉"}])
     await collect(rewired(omni, talker=talker).speak(Job(), spoken, Voice("aiden")))
     inputs = tiny_omni.inputs(
         [{"role": "user", "content": f"Read this aloud, word for word:\n{text}"}]
@@ -252,13 +252,18 @@ async def test_qwen3_omni_speaks_a_long_text_in_passages_and_resumes(tiny_omni, 
     type(tiny_omni)(tmp_path, stops=True)
     omni = load_pipeline(args(tmp_path))
     talker = Watched(omni.stages["talker"])
-    text = [{"text": f"Sentence number {n} of this long text. "} for n in range(40)]
+    text = [{"text": "This is one sentence of a long text. "} for _ in range(25)]
+    text = [{"text": '<break time="1s"/>Go\n\n'}, *text, {"text": '<break time="2s"/>'}]
     whole = await collect(
         rewired(omni, talker=talker).speak(Job(), stream_of(text), Voice("ethan"))
     )
-    assert sum(chunk["begins"] for chunk in talker.chunks) >= 3
+    assert sum(chunk["begins"] and "pause" not in chunk for chunk in talker.chunks) >= 4
+    quiet = [len(chunk.audio) / chunk.sample_rate for chunk in whole if not chunk.audio.any()]
+    assert quiet == pytest.approx([1, 0.45, 2])
     assert all(a.offset + len(a.audio) == b.offset for a, b in pairwise(whole))
-    mortals = {name: Mortal(omni.stages[name], [2, 1 + 2 * n]) for n, name in enumerate(STAGES[1:])}
+    mortals = {
+        name: Mortal(omni.stages[name], [1, 2, 1 + 2 * n]) for n, name in enumerate(STAGES[1:])
+    }
     resumed = await collect(rewired(omni, **mortals).speak(Job(), stream_of(text), Voice("ethan")))
     np.testing.assert_allclose(audio_of(resumed), audio_of(whole), atol=1e-4, rtol=0)
 

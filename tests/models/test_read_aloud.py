@@ -82,7 +82,7 @@ def test_ipa_leaves_the_words_around_it_as_they_were(pipeline):
     assert kokoro.text == "ɐ təmˈAtO ɔɹ (ðə ɹˈæt)"
     assert [kokoro.text[start:end] for _, start, end in kokoro.words][1] == "təmˈAtO"
     prior, *_ = part(pipeline, "talker")._priors.values()
-    assert "".join(prior.phonemiser.aligned(clause.words)[0]).startswith("ɐ təmˈeɪtoʊ ɔː")
+    assert "".join(prior.phonemiser.phonemes(clause.words)).startswith("ɐ təmˈeɪtoʊ ɔː")
 
 
 @pytest.mark.parametrize(

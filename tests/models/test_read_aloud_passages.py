@@ -1,18 +1,15 @@
-"""The text front end through the families that read whole passages, with tiny random weights."""
+"""The text front end through CosyVoice3 and MiniCPM-o, with tiny random weights."""
 
 import numpy as np
 import pytest
 
-from omni_ray.config import Args, LexiconConfig
-from omni_ray.in_process import load_pipeline
+from omni_ray.config import LexiconConfig
 from omni_ray.messages import TextInput
 from omni_ray.models.cosyvoice3 import talker
 from omni_ray.pipeline import Job, Pipeline, Voice
 from omni_ray.runtime.streams import stream_of
 from omni_ray.stages import Sample
-from tests.models.test_qwen3_omni import OPTIONS
 from tests.scripted import Mortal, collect, joined, part
-from tests.tiny.qwen3_omni import TinyOmni
 from tests.tiny.speech import ANNA
 
 pytestmark = pytest.mark.heavy
@@ -20,21 +17,14 @@ CLONED = Voice("default", sample=Sample(ANNA))
 BREAKS = '<break time="1s"/>Go\n\nNo<break time="2s"/>'
 
 
-@pytest.fixture(scope="module")
-def qwen(tmp_path_factory):
-    tiny = TinyOmni(tmp_path_factory.mktemp("omni"), stops=True)
-    return load_pipeline(Args(omni={"model": str(tiny.folder), **OPTIONS}))
-
-
-@pytest.fixture(params=["cosy", "qwen", "mini"])
+@pytest.fixture(params=["cosy", "mini"])
 def speak(request):
     pipeline = request.getfixturevalue(request.param)
-    voice = Voice("aiden") if request.param == "qwen" else CLONED
 
     async def speak(text, lifetimes=(), **options):
         stages = {name: Mortal(stage, lifetimes) for name, stage in pipeline.stages.items()}
         speaker = Pipeline(pipeline.specs, stages, **options)
-        return await collect(speaker.speak(Job(seed=1), stream_of([TextInput(text=text)]), voice))
+        return await collect(speaker.speak(Job(seed=1), stream_of([TextInput(text=text)]), CLONED))
 
     return speak
 

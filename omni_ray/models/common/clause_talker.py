@@ -2,7 +2,7 @@
 
 from abc import abstractmethod
 from collections.abc import AsyncIterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -62,7 +62,7 @@ class ClauseTalker(Talker[TextInput]):
         self, call: Call, options: TalkerOptions, inputs: AsyncIterator[TextInput]
     ) -> Stream[TalkerChunk]:
         done = call.resume_state(ClauseTalkerResume) or START
-        reading = Reading.of(options, self._locale(options.voice))
+        reading = await Reading.of(options, self._locale(options.voice))
         frame_seconds, playback = self._frame_seconds(options.voice), PlaybackClock()
         clauses: AsyncIterator[Clause] = read_clauses(inputs, reading)
         if not options.live:  # it is too late to refuse an LLM's reply
@@ -76,7 +76,7 @@ class ClauseTalker(Talker[TextInput]):
             silence = max(round((wanted / options.speed - done.own_pause) / frame_seconds), 0)
             job = ClauseJob(options, call.seed, clause.words, number, done.frames_done + silence)
             if not clause.words:
-                yield self._empty_chunk(job)
+                yield replace(self._empty_chunk(job), resume=job.resume_after(0))
             elif chunk := await self._batcher.submit(job, due=playback.due):
                 started, done = done, ClauseTalkerResume.of(chunk["resume"])
                 playback.add_audio((done.frames_done - started.frames_done) * frame_seconds)

@@ -25,8 +25,9 @@ def phrase_phonemes(
     """
     texts = [_stand_in(word) if word.ipa else word.spoken for word in words]
     phrase = read(" ".join(filter(None, texts)))
+    alone = [read(text) if text else [] for text in texts]
     phonemes, spans, done = list[str](), list[tuple[int, int]](), 0
-    for word, (start, end) in zip(words, word_spans([*map(read, texts)], phrase), strict=True):
+    for word, (start, end) in zip(words, word_spans(alone, phrase), strict=True):
         phonemes += phrase[done:start]
         first, done = len(phonemes), end
         phonemes += read_ipa(_as_espeak_writes(word.ipa)) if word.ipa else phrase[start:end]

@@ -70,7 +70,7 @@ class CosyTalker(Talker[TextInput]):
         # A segment's first chunk has `consumed`, so these are all of one segment.
         resumed = call.resume_states(CosyTalkerResume)
         offset = CosyCodes.of(call.emitted[0]).offset if resumed else 0
-        source = read_in_passages(inputs, Reading.of(options, model_tags=TAGS), sizes)
+        source = read_in_passages(inputs, await Reading.of(options, model_tags=TAGS), sizes)
         async for segment, (pause, clauses) in numbered(self._segments(source), 0):
             if resumed and segment < resumed[0].segment:
                 continue

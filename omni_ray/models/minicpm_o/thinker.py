@@ -95,7 +95,7 @@ class MiniThinker(Transcriber):
     async def read_aloud(self, call: Call, text: AsyncIterator[TextInput]) -> Stream[Chunk]:
         """Prefill the text as the model's own reply, so that it cannot reword it."""
         voice = await _voice(call)
-        passages = read_passages(text, Reading.of(ReadingOptions.of(call.request)))
+        passages = read_passages(text, await Reading.of(ReadingOptions.of(call.request)))
         async for number, (passage, pause) in numbered(passages, 0):
             if number <= call.last_offset:
                 continue

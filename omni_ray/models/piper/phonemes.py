@@ -10,6 +10,8 @@ from omni_ray.models.common.word_spans import phrase_phonemes
 from omni_ray.text.spoken import SpokenWord
 from omni_ray.text.words import Word
 
+Words = Sequence[SpokenWord | Word]
+
 
 class Phonemiser:
     """One voice's espeak-ng front end, through the `piper` package."""
@@ -21,22 +23,27 @@ class Phonemiser:
         self.locale: str = config.get("language", {}).get("code") or self.config.espeak_voice
         self._voice = PiperVoice(session=None, config=self.config)
 
-    def phonemes(self, words: Sequence[SpokenWord | Word]) -> list[str]:
+    def phonemes(self, words: Words) -> list[str]:
+        if any(Word(*word).ipa for word in words):
+            return self._aligned(words)[0]
         return self._read(" ".join(word.spoken for word in words if word.spoken))
-
-    def aligned(self, words: Sequence[Word]) -> tuple[list[str], list[tuple[int, int]]]:
-        """The phonemes, with any word's own IPA; and each word's first id and the one after."""
-        phonemes, spans = phrase_phonemes(words, self._read, self._read_ipa)
-        return phonemes, [
-            (self.id_index(phonemes, a), self.id_index(phonemes, b)) for a, b in spans
-        ]
 
     def ids(self, phonemes: list[str]) -> list[int]:
         return list(self._voice.phonemes_to_ids(phonemes))
 
+    def spans(self, words: Words, phonemes: list[str]) -> list[tuple[int, int]]:
+        """Each word's first id and the one after its last."""
+        return [
+            (self.id_index(phonemes, start), self.id_index(phonemes, end))
+            for start, end in self._aligned(words)[1]
+        ]
+
     def id_index(self, phonemes: list[str], index: int) -> int:
         """Where a phoneme's ids start."""
         return len(self.ids(phonemes[:index])) - 1  # less the end mark
+
+    def _aligned(self, words: Words) -> tuple[list[str], list[tuple[int, int]]]:
+        return phrase_phonemes([Word(*word) for word in words], self._read, self._read_ipa)
 
     def _read_ipa(self, ipa: str) -> list[str]:
         ipa = unicodedata.normalize("NFD", ipa.replace("r", "ɹ") if self.english else ipa)

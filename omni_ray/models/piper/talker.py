@@ -50,10 +50,7 @@ class PiperTalker(ClauseTalker):
         speaker = self._speakers[job.options.voice]
         prior = self._priors[speaker.file]
         phonemiser, config = prior.phonemiser, prior.phonemiser.config
-        if job.options.words or any(word.ipa for word in job.words):
-            phonemes, spans = phonemiser.aligned(job.words)
-        else:
-            phonemes, spans = phonemiser.phonemes(job.words), []
+        phonemes = phonemiser.phonemes(job.words)
         if not any(phoneme[0].isalnum() for phoneme in phonemes):
             return None
         rng = rng_at(job.seed, "talker", job.number)
@@ -68,6 +65,7 @@ class PiperTalker(ClauseTalker):
         word_times = None
         if job.options.words:
             times = (job.offset + edges) * config.hop_length / config.sample_rate
+            spans = phonemiser.spans(job.words, phonemes)
             word_times = [
                 WordTime(word=word.written, start=times[start], end=times[end])
                 for word, (start, end) in zip(job.words, spans, strict=True)

@@ -125,7 +125,7 @@ class OmniThinker(Thinker):
         self, call: Call, text: AsyncIterator[TextInput]
     ) -> Stream[OmniTalkerInput]:
         """Embed each passage. The talker reads only embeddings, so nothing is generated."""
-        passages = read_passages(text, Reading.of(ReadingOptions.of(call.request)))
+        passages = read_passages(text, await Reading.of(ReadingOptions.of(call.request)))
         async for number, passage in numbered(passages, 0):
             if number <= call.last_offset:
                 continue

@@ -3,7 +3,7 @@
 import re
 import unicodedata
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from difflib import SequenceMatcher
 from typing import NamedTuple
@@ -64,30 +64,31 @@ class SegmentingG2P(G2P):
     def phonemes(self, words: Sequence[Word]) -> Phonemes:
         written = " ".join(word.written for word in words)
         segments = list(self._segments(unicodedata.normalize("NFKC", spoken_text(words))))
-        spoken = "".join(text for text, _ in segments)
-        # The places in the spoken text that have one in the written. Others are within a word.
-        places = {len(spoken): len(written)}
-        for start, other, size in SequenceMatcher(
-            None, spoken, written, False
-        ).get_matching_blocks():
-            places = {start + step: other + step for step in range(size + 1) if size} | places
-        pairs, sounds, at, done = [], "", 0, 0
-        for text, phonemes in segments:
-            at += len(text)
-            if phonemes:
-                sounds = f"{sounds} {phonemes}".lstrip()
-            if sounds and (at in places or not phonemes):
-                end = max(places.get(at if phonemes else at - len(text), done), done)
-                pairs.append((written[done:end].strip(), sounds))
-                sounds, done = "", end
-            if not phonemes:
-                pairs.append((text, ""))
-                done = max(places.get(at, done), done)
-        return Phonemes.of_words(pairs)
+        return Phonemes.of_words(_as_written(segments, written))
 
     @abstractmethod
     def _segments(self, text: str) -> Iterable[tuple[str, str]]:
         """Each word and its phonemes. Punctuation has none."""
+
+
+def _as_written(segments: Sequence[tuple[str, str]], written: str) -> Iterator[tuple[str, str]]:
+    """The spoken segments' phonemes, by written word. Those that say one word are joined."""
+    spoken = "".join(text for text, _ in segments)
+    # Where each place in the spoken text is in the written, unless it is within a reworded part.
+    places: dict[int, int] = {}
+    for start, other, size in SequenceMatcher(None, spoken, written, False).get_matching_blocks():
+        places |= {start + step: other + step for step in range(size + 1)}
+    sounds, at, done = list[str](), 0, 0
+    for text, phonemes in segments:
+        before, at = at, at + len(text)
+        sounds += [phonemes] if phonemes else []
+        if sounds and (at in places or not phonemes):
+            end = places.get(at if phonemes else before, done)
+            yield written[done:end].strip(), " ".join(sounds)
+            sounds, done = [], end
+        if not phonemes:
+            yield text, ""
+            done = places.get(at, done)
 
 
 def with_marks(phonemes: str, written: str) -> str:

@@ -64,10 +64,6 @@ RESPELLINGS: dict[str, Mapping[str, str]] = {  # by espeak's voice
 DROPPED_MARKS = re.compile(
     r'((?:\.{2,}|[—…()“”«»।॥"]|(?<!\d)–|(?<=\D\s)-+(?=\s))(?: ?[.,;:!?](?!\d))*)'
 )
-# Espeak would name each letter of another script. Single Greek letters it reads as people do.
-SCRIPTS = {"hi": "DEVANAGARI"}  # that a voice reads beside Latin
-ANY_SCRIPT = ("COMBINING", "GREEK", "MICRO", "OHM", "FEMININE ORDINAL", "MASCULINE ORDINAL")
-GREEK_WORD = re.compile("[\u0370-\u03ff\u1f00-\u1fff]{3,}")
 
 
 class EspeakG2P(G2P):
@@ -78,7 +74,6 @@ class EspeakG2P(G2P):
 
     def __init__(self, espeak_voice: str) -> None:
         self.locale = "en-gb" if espeak_voice == "en" else espeak_voice
-        self._scripts = ("LATIN", SCRIPTS.get(espeak_voice, "LATIN"))
         self._respellings = RESPELLINGS[espeak_voice]
         config = PiperConfig(
             num_symbols=0,
@@ -97,7 +92,7 @@ class EspeakG2P(G2P):
 
     def read(self, text: str) -> str:
         phonemes = ""
-        for number, part in enumerate(DROPPED_MARKS.split(self._readable(text))):
+        for number, part in enumerate(DROPPED_MARKS.split(text)):
             if number % 2 == 0:
                 sentences = self._espeak.phonemize(part.strip())
                 phonemes += self._respelt(" ".join(map("".join, sentences)))
@@ -106,17 +101,6 @@ class EspeakG2P(G2P):
             else:
                 phonemes = with_marks(phonemes, part.replace('"', "”").replace("-", "—"))
         return phonemes.strip()
-
-    def _readable(self, text: str) -> str:
-        def kept(character: str) -> str:
-            name = unicodedata.name(character, "")
-            if name.startswith("FULLWIDTH"):
-                return unicodedata.normalize("NFKC", character)
-            is_letter = unicodedata.category(character) in ("Lu", "Ll", "Lo", "Mn", "Mc")
-            is_own = name.startswith((*self._scripts, *ANY_SCRIPT))
-            return " " if is_letter and not is_own else character
-
-        return "".join(map(kept, GREEK_WORD.sub(" ", text)))
 
     def _respelt(self, ipa: str) -> str:
         """In Kokoro's phonemes, with a space after each word."""
