@@ -64,13 +64,15 @@ def requests(clips, encoded, onnx_thinker):
         for clip, states in zip(clips, encoded, strict=True)
     )
     return [
-        first,
+        replace(first, locates=True),
         replace(second, prompt=onnx_thinker._vocabulary.prompt(" ".join(SENTENCES[3:]))),
         replace(third, timestamps=True),
         replace(first, language="de", options=TranscribeOptions(translate=True, temperature=0)),
         replace(second, language="en", no_repeats=True),
         replace(third, seconds=0),  # it runs out of tokens
         replace(third, seconds=0, timestamps=True, language="ja"),
+        replace(second, options=TranscribeOptions(), locates=True),
+        replace(second, options=TranscribeOptions(languages=["de", "fr"]), language_only=True),
     ]
 
 
@@ -106,6 +108,8 @@ async def test_passes_that_share_a_small_pool_equal_onnx(requests, expected, com
         assert ours.language_probability == detected
         assert dict(ours.ending or {}) == pytest.approx(dict(theirs.ending or {}), abs=1e-3)
         np.testing.assert_allclose(ours.attention, theirs.attention, atol=1e-3)
+        np.testing.assert_allclose(ours.logprobs, theirs.logprobs, atol=1e-3)
+        np.testing.assert_array_equal(ours.peaks, theirs.peaks)
         if request.options.words:
             times = [timed_words(tokenizer, h.tokens, h.attention, 30) for h in (ours, theirs)]
             assert times[0] == times[1]

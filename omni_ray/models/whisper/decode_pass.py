@@ -18,6 +18,7 @@ LATEST_START = 50  # frames
 NO_REPEATS = 4  # tokens
 # Fast speech in a script that takes several tokens a letter stays under this.
 TOKENS_PER_SECOND, SPARE_TOKENS = 25, 12
+PEAK_STEP = 3  # frames; reading every one would slow each step of the decoder
 NO_LIMIT = 2**31  # above every token
 Floats = Sequence[float]
 
@@ -70,7 +71,7 @@ class DecodePass(Prompt):
     generated: list[int] = field(default_factory=list)
     logprobs: list[float] = field(default_factory=list)  # one for each of `generated`
     attention: list[Array] = field(default_factory=list)  # `[heads, frames]` for each token
-    peaks: list[Array] = field(default_factory=list)  # the frame that each head favours, likewise
+    peaks: list[Array] = field(default_factory=list)  # each head's best frame, in `PEAK_STEP`s
     endings: list[Floats] = field(default_factory=list)  # each step's logprobs of `vocab.endings`
     _last_logits: Array = field(init=False)
 

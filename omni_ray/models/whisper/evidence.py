@@ -3,7 +3,7 @@
 import numpy as np
 
 from omni_ray.messages import UtteranceLanguage, WindowEvidence
-from omni_ray.models.whisper.decode_pass import WindowRequest
+from omni_ray.models.whisper.decode_pass import PEAK_STEP, WindowRequest
 from omni_ray.models.whisper.decoder import Hypothesis, WindowDecoder
 from omni_ray.models.whisper.messages import EncoderStates
 from omni_ray.models.whisper.vocabulary import Vocabulary
@@ -11,8 +11,9 @@ from omni_ray.models.whisper.words import SECONDS_PER_FRAME
 from omni_ray.payload import Array
 
 FIRST_TOKEN_SECONDS = 0.6  # at most, from a clause's first token to its second
+DIGIT_SECONDS = 0.4
 SHORTEST_UTTERANCE = 0.9  # seconds; less says little about its language
-# A window has one language if the model is this sure of it, and of each utterance's tokens.
+# An utterance has its window's language if the model is this sure of that, and of its tokens.
 SURE_LANGUAGE, SURE_LOGPROB = 0.97, -0.5
 # A sample of the frames tells the language as well as all do, in half the time.
 SPEECH_FRAMES, PADDING_STEP = 64, 3
@@ -33,7 +34,7 @@ async def evidence_of(
 def _token_times(hypothesis: Hypothesis) -> Array:
     """The seconds into the window at which the alignment heads heard each token."""
     peaks = hypothesis.peaks[: len(hypothesis.tokens)]
-    return np.array([np.median(heads) for heads in peaks]) * SECONDS_PER_FRAME
+    return np.array([np.median(heads) for heads in peaks]) * PEAK_STEP * SECONDS_PER_FRAME
 
 
 def _heard_at(hypothesis: Hypothesis, vocab: Vocabulary) -> Array:
@@ -44,28 +45,31 @@ def _heard_at(hypothesis: Hypothesis, vocab: Vocabulary) -> Array:
     for n in range(len(times) - 1):
         if is_spoken[n + 1] and not (n and is_spoken[n - 1]):
             times[n] = max(times[n], times[n + 1] - FIRST_TOKEN_SECONDS)
-    return np.sort(times[is_spoken])
+    # One token, such as "1975", may be several words.
+    digits = [sum(map(str.isdigit, vocab.tokenizer.decode([token]))) for token in hypothesis.tokens]
+    later = [time + DIGIT_SECONDS * np.arange(1, n) for time, n in zip(times, digits, strict=True)]
+    return np.sort(np.concatenate([times[is_spoken], *later]))
 
 
 async def _languages(
     decoder: WindowDecoder, request: WindowRequest, hypothesis: Hypothesis
 ) -> list[UtteranceLanguage]:
-    """Each utterance's language, if the window may have several. Whisper would write only one."""
+    """Each utterance's language, if the window has several. Whisper writes them all in one."""
     spans, probability = request.encoded.utterances, hypothesis.language_probability
     if spans is None or probability is None:
         return []
     spans = spans[spans[:, 1] - spans[:, 0] >= SHORTEST_UTTERANCE]
+    if len(spans) < 2:
+        return []
     times = _token_times(hypothesis)
     logprobs = np.array(hypothesis.logprobs[: len(times)])
-    own = (logprobs[(times >= start) & (times <= end)] for start, end in spans)
-    is_sure = all(len(each) and each.mean() > SURE_LOGPROB for each in own)
-    if len(spans) < 2 or (probability >= SURE_LANGUAGE and is_sure):
-        return []
 
     async def detect(start: float, end: float) -> UtteranceLanguage:
-        encoded = _only(request, start, end)
-        found, probability = await decoder.detect_language(encoded, request.options)
-        return UtteranceLanguage(start=start, end=end, language=found, probability=probability)
+        own = logprobs[(times >= start) & (times <= end)]
+        found = hypothesis.language, probability
+        if probability < SURE_LANGUAGE or not len(own) or own.mean() < SURE_LOGPROB:
+            found = await decoder.detect_language(_only(request, start, end), request.options)
+        return UtteranceLanguage(start=start, end=end, language=found[0], probability=found[1])
 
     return [await detect(start, end) for start, end in spans.tolist()]
 

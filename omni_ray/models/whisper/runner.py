@@ -10,7 +10,7 @@ from omni_ray.engines.onnx.graph import GraphBuilder, Inputs
 from omni_ray.engines.onnx.kv_cache import BatchKVCache
 from omni_ray.engines.onnx.steps import DecoderSession, FusedAttention
 from omni_ray.engines.prompt import Prompt
-from omni_ray.models.whisper.decode_pass import DecodePass, logsumexp
+from omni_ray.models.whisper.decode_pass import PEAK_STEP, DecodePass, logsumexp
 from omni_ray.models.whisper.graphs import WhisperLayers
 from omni_ray.models.whisper.padding import FRAMES
 from omni_ray.models.whisper.sizes import CONTEXT, WhisperDecoderSizes
@@ -108,11 +108,14 @@ class WhisperRunner:
 
     def _next_logits(self, key: Hashable, logits: Array, queries: Array) -> Array:
         state = self._passes[key]
-        if state.request.options.words or state.request.locates:
-            keys = self._cross_kv.block[::2, self._cross_kv.row(key), :, : state.request.frames]
-            scaled = queries.reshape(-1, self._heads, self._head_size) / self._head_size**0.5
-            scores = np.stack([keys[*head] @ scaled[*head] for head in self._alignment_heads])
-            state.peaks.append(scores.argmax(axis=1))
-            if state.request.options.words:
-                state.attention.append(scores)
+        if state.request.options.words:
+            state.attention.append(self._alignment_scores(key, queries, step=1))
+        if state.request.locates:
+            state.peaks.append(self._alignment_scores(key, queries, PEAK_STEP).argmax(axis=1))
         return state.mask_logits(logits)
+
+    def _alignment_scores(self, key: Hashable, queries: Array, step: int) -> Array:
+        frames = self._passes[key].request.frames
+        keys = self._cross_kv.block[::2, self._cross_kv.row(key), :, :frames:step]
+        scaled = queries.reshape(-1, self._heads, self._head_size) / self._head_size**0.5
+        return np.stack([keys[*head] @ scaled[*head] for head in self._alignment_heads])

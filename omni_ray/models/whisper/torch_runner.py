@@ -13,7 +13,7 @@ from omni_ray.engines.sampling import Draw
 from omni_ray.engines.torch.sampling import sample_batch
 from omni_ray.errors import ConfigError
 from omni_ray.models.whisper import WhisperOptions
-from omni_ray.models.whisper.decode_pass import DecodePass, LogitMask
+from omni_ray.models.whisper.decode_pass import PEAK_STEP, DecodePass, LogitMask
 from omni_ray.models.whisper.sizes import CONTEXT, WhisperDecoderSizes
 from omni_ray.models.whisper.torch_decoder import PooledWhisperDecoder
 from omni_ray.models.whisper.torch_layers import WhisperDecoderModule
@@ -129,7 +129,7 @@ class TorchWhisperRunner:
         for each, scores in zip(timed, _to_host([*map(self._scores, timed)]), strict=True):
             each.state.attention = list(scores)
         located = [each for each in passes if each.state.request.locates]
-        peaks = [self._scores(each).argmax(dim=2).float() for each in located]
+        peaks = [self._scores(each)[..., ::PEAK_STEP].argmax(dim=2).float() for each in located]
         for each, frames in zip(located, _to_host(peaks), strict=True):
             each.state.peaks = list(frames)
 
