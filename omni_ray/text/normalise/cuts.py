@@ -16,6 +16,7 @@ from omni_ray.text.normalise.english.words import (
 )
 from omni_ray.text.normalise.european.dates import GERMAN_ARTICLE, GERMAN_MONTH
 from omni_ray.text.normalise.european.vocabulary import VOCABULARIES
+from omni_ray.text.normalise.units import CURRENCIES
 
 LONGEST_WORD = 20
 OPENERS = "(\"'“‘*_"
@@ -79,7 +80,7 @@ def joins(before: str, after: str) -> bool | None:
         return bool(GOES_ON.match(coming)) or not is_street(start, word[:-1], f". {whole_word[0]}")
     if MAY_END_A_SENTENCE.search(before):
         return whole_word and bool(GOES_ON.match(coming))
-    if word.lower() in BEFORE_NUMBERS and not INITIALS.fullmatch(word):
+    if word in CURRENCIES or (word.lower() in BEFORE_NUMBERS and not INITIALS.fullmatch(word)):
         return first and first.isdigit()
     if INITIALS.fullmatch(word) and word.isupper():
         return whole_word and not re.match(NEW_SENTENCE, whole_word[0])

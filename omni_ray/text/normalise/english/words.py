@@ -46,6 +46,11 @@ def fixed_form(found: Found) -> Reading:
     return SLASHED[found[0]]
 
 
+@FORMS.add(r"\b(?:Ste|Rm|Rte|Ext|Fig|Vol|Tel)(?= #?\d)")
+def undotted_before_a_number(found: Found) -> Reading:
+    return BEFORE_NUMBERS[f"{found[0].lower()}."]
+
+
 @FORMS.add(
     rf"{START}(?P<number>\d{{1,3}}(?:,\d{{3}})+|\d+)(?i:(?<=1)st|nd|rd|th|ˢᵗ|ⁿᵈ|ʳᵈ|ᵗʰ)(?P<s>s?)\b"
 )
