@@ -126,7 +126,9 @@ class Pipeline:
 
     def speak(self, job: Job, text: Source, voice: Voice, live: bool = False) -> Stream[AudioChunk]:
         """Speak a stream of `TextInput`. `live` says that the text is still being generated."""
-        reading = ReadingOptions(normalise=voice.normalise, lexicon=self._lexicon)
+        reading = ReadingOptions(lexicon=self._lexicon)
+        if not voice.normalise:
+            reading = replace(reading, normalise=False)
         speech = _speech_options(voice, live)
         talker = Payload(speech["talker"], **reading)
         stages: StageOptions = {**speech, "thinker": reading, "talker": talker}

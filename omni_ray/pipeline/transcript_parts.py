@@ -5,7 +5,7 @@ from dataclasses import replace
 from itertools import accumulate, pairwise
 
 from omni_ray.messages import TranscriptChunk
-from omni_ray.text.line_breaks import ends_clause, ends_sentence
+from omni_ray.text.line_breaks import has_comma, is_last_word
 
 PAUSE_SECONDS = 1.0
 LONG_SENTENCE_SECONDS = 10.0
@@ -25,9 +25,9 @@ def sentences_of(
     cuts, start = [], words[0].start
     for number, (word, following) in enumerate(pairwise(words), 1):
         ends = (
-            ends_sentence(word.word)
+            is_last_word(word.word)
             or following.start - word.end > pause_seconds
-            or (ends_clause(word.word) and word.end - start > LONG_SENTENCE_SECONDS)
+            or (has_comma(word.word) and word.end - start > LONG_SENTENCE_SECONDS)
         )
         # Each part needs text and time.
         if ends and any(map(str.isalnum, following.word)) and word.end > start:

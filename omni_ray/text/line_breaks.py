@@ -7,7 +7,7 @@ from collections.abc import Callable, Sequence
 from itertools import accumulate, pairwise
 from typing import NamedTuple
 
-from omni_ray.text.clauses import CLOSERS, PAUSES, STOPS, WIDE_PAUSES, WIDE_STOPS
+from omni_ray.text.clauses import CLOSERS, closing_mark, ends_sentence
 from omni_ray.text.marks import WORD
 from omni_ray.text.spoken import is_abbreviation
 
@@ -78,14 +78,14 @@ def width(text: str) -> int:
     return sum(2 if unicodedata.east_asian_width(c) in "WF" else 1 for c in shown)
 
 
-def ends_sentence(word: str) -> bool:
-    word = word.strip().rstrip(CLOSERS)
-    return word.endswith(tuple(STOPS + WIDE_STOPS)) and not is_abbreviation(word)
+def is_last_word(word: str) -> bool:
+    """Whether a sentence ends with it. An abbreviation's full stop is its own."""
+    return ends_sentence(word) and not is_abbreviation(word.strip().rstrip(CLOSERS))
 
 
-def ends_clause(word: str) -> bool:
+def has_comma(word: str) -> bool:
     """Whether a comma or the like follows it."""
-    return word.strip().rstrip(CLOSERS).endswith(tuple(PAUSES + WIDE_PAUSES))
+    return bool(closing_mark(word)) and not ends_sentence(word)
 
 
 class CueLayout:
@@ -155,7 +155,7 @@ def _break_cost(before: str, after: str, known: FunctionWords) -> float:
     spaced, before, after = after[:1].isspace(), before.strip(), after.strip()
     if not before or not any(map(str.isalnum, after)):
         return FORBIDDEN  # no line begins with a mark, such as the " ?" of French
-    if ends_sentence(before) or ends_clause(before):
+    if is_last_word(before) or has_comma(before):
         return AT_MARK
     if not spaced:
         return _unspaced_cost(before[-1], after[0])
