@@ -11,6 +11,7 @@ from omni_ray.speakers.clustering import cluster
 from omni_ray.speakers.voiceprints import KNOWN, Speech, Voiceprint, distances
 
 ACROSS_CHANNELS = 0.02  # the greatest of the `distances` at which two channels share a speaker
+MOST_CHANCE = 0.13  # or a second or two of anybody's speech would match
 
 
 @dataclass(frozen=True)
@@ -69,8 +70,9 @@ def _join(voices: list[Voiceprint], channel: Sequence[Voiceprint]) -> list[int]:
 def _pairs(left: Sequence[Voiceprint], right: Sequence[Voiceprint], limit: float) -> dict[int, int]:
     """Match voices one to one, the nearest first. Those with none within `limit` are left out."""
     pairs: dict[int, int] = {}
-    apart = distances(left, right)
-    for i, j in sorted(np.argwhere(apart <= limit).tolist(), key=lambda pair: apart[*pair]):
+    near = np.argwhere(distances(left, right, MOST_CHANCE) <= limit).tolist()
+    cosine_distances = distances(left, right, most_chance=0)
+    for i, j in sorted(near, key=lambda pair: cosine_distances[*pair]):
         if i not in pairs and j not in pairs.values():
             pairs[i] = j
     return pairs

@@ -49,10 +49,12 @@ def directions(voices: Sequence[Voiceprint]) -> Array:
     return units
 
 
-def distances(left: Sequence[Voiceprint], right: Sequence[Voiceprint]) -> Array:
+def distances(
+    left: Sequence[Voiceprint], right: Sequence[Voiceprint], most_chance: float = np.inf
+) -> Array:
     """The cosine distance of each pair, less what so little speech could show by chance."""
     if not (left and right):
         return np.zeros((len(left), len(right)))
     chance = np.add.outer(*([NOISE / each.seconds for each in side] for side in (left, right)))
-    apart: Array = 1 - directions(left) @ directions(right).T - chance
+    apart: Array = 1 - directions(left) @ directions(right).T - np.minimum(chance, most_chance)
     return apart

@@ -72,6 +72,12 @@ def test_known_speakers_are_named_and_an_absent_one_is_not():
     assert speakers(speech([(0, 4), (1, 4), (2, 4)]), known=known) == [["B", "a", "C"]]
 
 
+def test_a_second_of_a_strangers_speech_takes_no_name_and_no_other_channels_label():
+    brief = speech([(0, 1)], start=9, distance=0.2)
+    assert speakers(brief, known={"Ann": reference(1, 0.2)}) == [["A"]]
+    assert speakers(speech([(1, 8)], distance=0.2, seed=1), brief) == [["A"], ["B"]]
+
+
 def test_references_part_voices_that_would_pass_for_one():
     alike = speech([(0, 10), (1, 10)], gap=1, distance=0.08)
     assert speakers(alike) == [["A", "A"]]
