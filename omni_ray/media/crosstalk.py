@@ -46,7 +46,7 @@ def remove_crosstalk(
     for start in range(0, length, step):
         blocks = []
         for channel in channels:
-            blocks.append(_Block(channel.excerpt(start - MOST_LAG, step + 2 * MOST_LAG)))
+            blocks.append(_ChannelBlock(channel.excerpt(start - MOST_LAG, step + 2 * MOST_LAG)))
             yield
         for first, second in combinations(blocks, 2):
             lags = _shared_lags(first, second)
@@ -63,7 +63,7 @@ def remove_crosstalk(
             yield
 
 
-class _Block:
+class _ChannelBlock:
     """Some seconds of one channel. Its powers have a value for each frame."""
 
     def __init__(self, audio: Array) -> None:
@@ -116,7 +116,7 @@ class _Block:
         return _samples(self._spectra * (own | ~exposed)[:, None])
 
 
-def _shared_lags(first: _Block, second: _Block) -> list[int]:
+def _shared_lags(first: _ChannelBlock, second: _ChannelBlock) -> list[int]:
     """The delays at which two blocks have sound in common, by whitened cross-correlation."""
     scores = np.fft.irfft(second.whitened_spectrum * first.whitened_spectrum.conj(), norm="ortho")
     scores, lags = abs(np.roll(scores, MOST_LAG)[: 2 * MOST_LAG]), list[int]()
@@ -127,7 +127,7 @@ def _shared_lags(first: _Block, second: _Block) -> list[int]:
     return lags
 
 
-def _loudest(blocks: Sequence[_Block]) -> Array:
+def _loudest(blocks: Sequence[_ChannelBlock]) -> Array:
     power: Array = np.max([block.recorded_power for block in blocks], axis=0, initial=0)
     return power
 

@@ -13,7 +13,7 @@ from omni_ray.media.mixer import Mixer
 from omni_ray.media.recording import Recording
 from omni_ray.media.resample import Resampler
 from omni_ray.media.separation import distinct
-from omni_ray.media.sound import Sound, scan
+from omni_ray.media.sound import MonoSound, scan
 from omni_ray.media.tracks import Track, tracks_of
 from omni_ray.payload import Array
 
@@ -68,7 +68,7 @@ class _Decoder:
     ) -> Generator[None, None, list[Recording]]:
         """Recordings of one length, each with different speech. Without any, the first track."""
         mixes: dict[Track, Recording] = {}
-        sounds, damage, scanned = list[Sound](), "", 0
+        sounds, damage, scanned = list[MonoSound](), "", 0
         main: Track | None = None  # the first with speech
         for track in tracks:
             if (main and track.replaces(main)) or len(sounds) == MOST_CHANNELS:

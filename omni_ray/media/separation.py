@@ -11,7 +11,7 @@ from omni_ray.media import vad
 from omni_ray.media.container import BLOCK
 from omni_ray.media.crosstalk import remove_crosstalk
 from omni_ray.media.recording import Recording
-from omni_ray.media.sound import SHORTEST_SPEECH, Sound, scan, sized
+from omni_ray.media.sound import SHORTEST_SPEECH, MonoSound, scan, sized
 from omni_ray.payload import Array
 
 MOMENT, IN_STEP = 15, 3  # frames: what is compared, and how far apart a mix and its part may be
@@ -26,7 +26,7 @@ TOGETHER = 0.6  # the share of their speech at which two tracks are versions of 
 
 
 def distinct(
-    sounds: Sequence[Sound], new_recording: Callable[[], Recording]
+    sounds: Sequence[MonoSound], new_recording: Callable[[], Recording]
 ) -> Generator[None, None, list[Recording]]:
     """Of sounds with speech, those that have their own. If several do, they lose their crosstalk.
 
@@ -41,7 +41,7 @@ def distinct(
             if len(fewer) < len(sounds):
                 return (yield from distinct(fewer, new_recording))
         yield
-    kept: list[Sound] = []
+    kept: list[MonoSound] = []
     for sound, own in cleaned.items():
         others = [other for other in cleaned.values() if other is not own]
         earlier_tracks = [cleaned[other] for other in kept if other.track is not own.track]
@@ -55,8 +55,8 @@ def distinct(
 
 
 def _without_parts(
-    sounds: Sequence[Sound], new_recording: Callable[[], Recording]
-) -> Generator[None, None, list[Sound]]:
+    sounds: Sequence[MonoSound], new_recording: Callable[[], Recording]
+) -> Generator[None, None, list[MonoSound]]:
     """Leave out each sound that another contains, as a mix does its parts."""
     whole = list(sounds)
     for part in reversed(sounds):
@@ -75,7 +75,7 @@ def _without_parts(
     return whole
 
 
-def _amplified(sound: Sound, gain: float, into: Recording) -> Generator[None, None, Sound]:
+def _amplified(sound: MonoSound, gain: float, into: Recording) -> Generator[None, None, MonoSound]:
     for start in range(0, sound.recording.samples, BLOCK):
         into.append(sound.recording.read(start, BLOCK) * gain)
         yield
@@ -83,8 +83,8 @@ def _amplified(sound: Sound, gain: float, into: Recording) -> Generator[None, No
 
 
 def _without_crosstalk(
-    sounds: Sequence[Sound], new_recording: Callable[[], Recording]
-) -> Generator[None, None, dict[Sound, Sound]]:
+    sounds: Sequence[MonoSound], new_recording: Callable[[], Recording]
+) -> Generator[None, None, dict[MonoSound, MonoSound]]:
     cleaned = {sound: sound for sound in sounds}
     if len(sounds) > 1:
         recordings, levels = [new_recording() for _ in sounds], [s.speech_level for s in sounds]
@@ -95,8 +95,8 @@ def _without_crosstalk(
 
 
 def _join(
-    first: Sound, second: Sound, sounds: Sequence[Sound]
-) -> Generator[None, None, list[Sound]]:
+    first: MonoSound, second: MonoSound, sounds: Sequence[MonoSound]
+) -> Generator[None, None, list[MonoSound]]:
     """The sounds with one in place of these two: their track's mix, or one with all the speech."""
     if first.track is second.track:
         mix = yield from scan(first.track, first.track)
@@ -107,14 +107,14 @@ def _join(
     return list(sounds)
 
 
-def _prominence(sound: Sound, other: Sound) -> Array:
+def _prominence(sound: MonoSound, other: MonoSound) -> Array:
     """The power of each moment of its speech, over the other's, up to 40 dB."""
     own, theirs = (_power(each, len(sound.levels)) for each in (sound, other))
     prominence: Array = sound.speech * own / (theirs + 1e-4 * own.max())
     return prominence
 
 
-def _gain_in(mix: Sound, part: Sound) -> float:
+def _gain_in(mix: MonoSound, part: MonoSound) -> float:
     """The gain at which `mix` has `part`, in step, even where that stands out the most; or 0."""
     rate = part.recording.sample_rate
     start = vad.samples_in(max(int(_prominence(part, mix).argmax()) - MOMENT // 2, 0), rate)
@@ -128,7 +128,7 @@ def _gain_in(mix: Sound, part: Sound) -> float:
     return float(shared / power) if shared > SAME_SOUND * np.sqrt(power * size * match.var()) else 0
 
 
-def _blended(first: Sound, second: Sound, cleaned: Mapping[Sound, Sound]) -> bool:
+def _blended(first: MonoSound, second: MonoSound, cleaned: Mapping[MonoSound, MonoSound]) -> bool:
     """Whether much of their speech is the same and about as loud in both, as in a room's stereo."""
     frames, shared = len(first.levels), 0
     for sound, other in (first, second), (second, first):
@@ -142,7 +142,7 @@ def _blended(first: Sound, second: Sound, cleaned: Mapping[Sound, Sound]) -> boo
     return bool(shared > BLENDED * np.count_nonzero(_speech_of([first, second], frames)))
 
 
-def _has_own_speech(recorded: Sound, cleaned: Sound, others: Sequence[Sound]) -> bool:
+def _has_own_speech(recorded: MonoSound, cleaned: MonoSound, others: Sequence[MonoSound]) -> bool:
     """Doubtful speech must come alone or stand out. Else it is what is left of a leak."""
     if not cleaned.speaks:
         return False
@@ -151,23 +151,23 @@ def _has_own_speech(recorded: Sound, cleaned: Sound, others: Sequence[Sound]) ->
     return cleaned.certainly_speaks or stands_out or _speaks_alone(cleaned, others)
 
 
-def _speaks_alone(sound: Sound, others: Sequence[Sound]) -> bool:
+def _speaks_alone(sound: MonoSound, others: Sequence[MonoSound]) -> bool:
     alone = sound.speech & (_summed(_speech_of(others, len(sound.speech))) == 0)
     return bool(np.count_nonzero(alone) >= SHORTEST_SPEECH)
 
 
-def _is_dub(sound: Sound, others: Sequence[Sound]) -> bool:
+def _is_dub(sound: MonoSound, others: Sequence[MonoSound]) -> bool:
     """Whether a track speaks just when the others do. People in a call take turns."""
     own, theirs = sound.speech, _speech_of(others, len(sound.speech))
     return bool(np.count_nonzero(own & theirs) > TOGETHER * np.count_nonzero(own | theirs))
 
 
-def _speech_of(sounds: Sequence[Sound], frames: int) -> Array:
+def _speech_of(sounds: Sequence[MonoSound], frames: int) -> Array:
     speech: Array = np.any([sized(sound.speech, frames) for sound in sounds], axis=0)
     return speech
 
 
-def _power(sound: Sound, frames: int) -> Array:
+def _power(sound: MonoSound, frames: int) -> Array:
     return _summed(sized(sound.levels, frames) ** 2)
 
 

@@ -16,7 +16,7 @@ LEAST_SHARE = 0.3  # of a sound's energy, for speech that is not certain
 
 
 @dataclass(frozen=True, eq=False)
-class Sound:
+class MonoSound:
     """Mono audio that may be one side of a call. The arrays have a value for each VAD frame."""
 
     recording: Recording
@@ -49,7 +49,7 @@ class Sound:
         return self.certainly_speaks or (enough and self.speech_share > LEAST_SHARE)
 
 
-def scan(recording: Recording, track: Recording) -> Generator[None, None, Sound]:
+def scan(recording: Recording, track: Recording) -> Generator[None, None, MonoSound]:
     """Run the VAD over a recording. Yields between short steps."""
     rate, speech, levels = recording.sample_rate, [np.zeros(0, "f4")], [np.zeros(0, "f4")]
     size, frame = vad.samples_in(SCAN_FRAMES, rate), vad.samples_in(1, rate)
@@ -60,7 +60,7 @@ def scan(recording: Recording, track: Recording) -> Generator[None, None, Sound]
         found = vad.speech_probabilities(audio, rate) if levels[-1].any() else levels[-1]
         speech.append(sized(found, frames))
         yield
-    return Sound(recording, track, np.concatenate(speech), np.concatenate(levels))
+    return MonoSound(recording, track, np.concatenate(speech), np.concatenate(levels))
 
 
 def sized(values: Array, frames: int) -> Array:
