@@ -155,6 +155,13 @@ async def test_a_sound_has_no_words(prompt):
     assert await model.words(prompt=prompt) == ["a"]
 
 
+@pytest.mark.parametrize("prompt", ["", "Acme"])
+async def test_sounds_around_speech_add_no_words(prompt):
+    sounds = [Said("woo", start, 0.7, vad=0.8) for start in (1, 9, 17)]
+    model = Listener(*sorted([*sounds, Said("a", 4, 3), Said("b", 12, 3)], key=lambda it: it.start))
+    assert await model.words((0, 19), prompt=prompt) == ["a"] * 10 + ["b"] * 10
+
+
 @pytest.mark.parametrize(
     ("text", "logprob", "no_speech", "frames", "expected"),
     [

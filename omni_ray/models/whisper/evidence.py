@@ -24,9 +24,11 @@ async def evidence_of(
 ) -> WindowEvidence:
     if not request.locates:
         return WindowEvidence(looped=hypothesis.looped)
+    # A translation's words do not follow the speech closely enough to show a gap in it.
+    is_translated = request.options.translate and hypothesis.language != "en"
     return WindowEvidence(
         looped=hypothesis.looped,
-        heard_at=_heard_at(hypothesis, vocab),
+        heard_at=None if is_translated else _heard_at(hypothesis, vocab),
         utterances=await _languages(decoder, request, hypothesis),
     )
 

@@ -16,7 +16,7 @@ from omni_ray.media.phrases import (
 )
 from omni_ray.messages import TranscriptChunk
 from omni_ray.payload import Array
-from omni_ray.pipeline.review.noise import CLEAR
+from omni_ray.pipeline.review.noise import CERTAIN, CLEAR
 
 # In VAD frames of 32 ms. The longest speech between two tokens, and before the first.
 LONGEST_TOKEN, LONGEST_LEAD = 41, 22
@@ -29,13 +29,12 @@ SPARSE_TOKENS_PER_SECOND = 1.2
 def missed(chunk: TranscriptChunk, speech: Array) -> list[FrameSpan]:
     """The stretches of clear speech for which the transcript has no words."""
     assert chunk.evidence
-    heard_at, spans = chunk.evidence.heard_at, list[FrameSpan]()
-    is_sparse = len(chunk.tokens) < SPARSE_TOKENS_PER_SECOND * (voiced_seconds(speech) - 1)
-    if not chunk.text or (heard_at is None and (is_sparse or chunk.evidence.looped)):
-        spans = [(0, len(speech))]
-    elif heard_at is not None:
+    if chunk.text and (heard_at := chunk.evidence.heard_at) is not None:
         spans = _without_tokens(speech, (heard_at / FRAME_SECONDS).astype(int))
-    return [(start, end) for start, end in spans if clarity(speech[start:end]) >= CLEAR]
+        return [(start, end) for start, end in spans if clarity(speech[start:end]) >= CLEAR]
+    is_sparse = len(chunk.tokens) < SPARSE_TOKENS_PER_SECOND * (voiced_seconds(speech) - 1)
+    has_failed = not chunk.text or is_sparse or chunk.evidence.looped
+    return [(0, len(speech))] if has_failed and clarity(speech) >= CERTAIN else []
 
 
 def _without_tokens(speech: Array, tokens: Array) -> list[FrameSpan]:

@@ -1,8 +1,17 @@
 """Tells speech from the words that a model puts to music or to an animal."""
 
+from itertools import pairwise
+
 import numpy as np
 
-from omni_ray.media.phrases import VOICED, clarity, voiced_seconds
+from omni_ray.media.phrases import (
+    FRAME_SECONDS,
+    VOICED,
+    FrameSpan,
+    clarity,
+    utterances,
+    voiced_seconds,
+)
 from omni_ray.messages import TranscriptChunk
 from omni_ray.payload import Array
 from omni_ray.text.overlap import letters, units
@@ -10,9 +19,15 @@ from omni_ray.text.overlap import letters, units
 # Of the VAD's `clarity`. Most speech is certain, even in noise. Few other sounds are even clear.
 CERTAIN, CLEAR, FAIR = 0.99, 0.95, 0.9
 FAIR_SHARE = 0.4  # of a spoken word's voiced frames; in music, few of them are
+SHORT_WORD, SHORTEST_WORD = 4, 3  # frames
 FEW_WORDS, SECONDS_PER_WORD = 2, 0.11  # nobody speaks faster
 # The model is sure enough of a sentence, or of a word or two, to outweigh a doubtful VAD.
-SENTENCE_LOGPROB, WORD_LOGPROB, WORD_NO_SPEECH = -1.0, -0.8, 0.25
+SENTENCE_LOGPROB, WORD_LOGPROB = -1.0, -0.8
+# It hears a voice, though it may not make out the words.
+VOICE_NO_SPEECH, MUFFLED_LOGPROB = 0.25, -1.5
+# In frames: a stretch without plain speech that is judged apart, and the margin that speech keeps.
+INTERLUDE, MARGIN = 50, 10
+PLAIN, MOST_INVENTED = 0.98, 8  # a clarity; the tokens of a phrase that a model makes up
 
 
 def is_speech(chunk: TranscriptChunk, speech: Array) -> bool:
@@ -23,15 +38,37 @@ def is_speech(chunk: TranscriptChunk, speech: Array) -> bool:
         return bool(words)
     if chunk.evidence and chunk.evidence.looped:
         return False
+    is_voice = chunk.no_speech < VOICE_NO_SPEECH
     if len(set(words)) > FEW_WORDS:
         has_time = voiced_seconds(speech) >= SECONDS_PER_WORD * len(words)
-        return peak >= CLEAR or (has_time and chunk.logprob > SENTENCE_LOGPROB)
-    if peak >= CLEAR and np.sum(speech > FAIR) >= FAIR_SHARE * np.sum(speech > VOICED):
+        least = MUFFLED_LOGPROB if is_voice else SENTENCE_LOGPROB
+        return (peak >= CLEAR or has_time) and chunk.logprob > least
+    is_compact = np.sum(speech > FAIR) >= FAIR_SHARE * np.sum(speech > VOICED)
+    if is_compact and chunk.logprob > MUFFLED_LOGPROB and clarity(speech, SHORT_WORD) >= CLEAR:
         return True
-    is_sure = chunk.logprob > WORD_LOGPROB and chunk.no_speech < WORD_NO_SPEECH
-    return is_sure and clarity(speech, frames=3) >= FAIR
+    return is_voice and chunk.logprob > WORD_LOGPROB and clarity(speech, SHORTEST_WORD) >= FAIR
+
+
+def doubtful_interludes(chunk: TranscriptChunk, speech: Array) -> list[FrameSpan]:
+    """Stretches beside a window's speech that have a few words, and may be only a sound."""
+    heard_at = chunk.evidence.heard_at if chunk.evidence else None
+    plain = [
+        (start, end) for start, end in utterances(speech) if clarity(speech[start:end]) >= PLAIN
+    ]
+    if heard_at is None or not plain or not chunk.text:
+        return []
+    tokens, edge = heard_at / FRAME_SECONDS, len(speech) + MARGIN
+    between = pairwise([(-MARGIN, -MARGIN), *plain, (edge, edge)])
+    stretches = [(before[1] + MARGIN, after[0] - MARGIN) for before, after in between]
+    return [
+        (start, end)
+        for start, end in stretches
+        if end - start >= INTERLUDE
+        and np.mean(speech[start:end] > VOICED) < 0.5
+        and 1 < np.sum((tokens >= start) & (tokens < end)) <= MOST_INVENTED
+    ]
 
 
 def may_be_echo(chunk: TranscriptChunk, speech: Array) -> bool:
     """Whether a transcript may have come from its prompt, and not from the audio."""
-    return bool(chunk.text) and (clarity(speech) < CERTAIN or chunk.logprob < SENTENCE_LOGPROB)
+    return clarity(speech) < CERTAIN or chunk.logprob < SENTENCE_LOGPROB

@@ -2,16 +2,16 @@
 
 import re
 from dataclasses import replace
-from itertools import pairwise
+from itertools import chain, pairwise
 from statistics import fmean
 
-from omni_ray.media.phrases import FRAME_SECONDS, voiced_seconds
+from omni_ray.media.phrases import FRAME_SECONDS, FrameSpan, voiced_seconds
 from omni_ray.media.windows import parts_of
 from omni_ray.messages import TranscribeOptions, TranscriptChunk
 from omni_ray.payload import Array
 from omni_ray.pipeline.review.coverage import cuts_near, missed
 from omni_ray.pipeline.review.drafts import Draft, Transcribe, redone
-from omni_ray.pipeline.review.noise import is_speech, may_be_echo
+from omni_ray.pipeline.review.noise import doubtful_interludes, is_speech, may_be_echo
 from omni_ray.text.overlap import similarity
 from omni_ray.text.scripts import starts_unspaced
 
@@ -32,11 +32,10 @@ async def repaired(
         return [draft]
     draft = await _without_noise(transcribe, options, draft, speech)
     gaps, changes = missed(draft.chunk, speech), _language_changes(draft.chunk)
-    if not tries or not (gaps or changes):
+    interludes = doubtful_interludes(draft.chunk, speech)
+    if not tries or not (gaps or changes or interludes):
         return [draft]
-    cuts = cuts_near(speech, [*changes, *(edge for gap in gaps for edge in gap)])
-    if not cuts and voiced_seconds(speech) >= SHORTEST_HALVED:
-        cuts = cuts_near(speech, [len(speech) // 2])
+    cuts = _cuts(speech, [*changes, *chain(*gaps)], interludes)
     if not cuts and not options.prompt:
         return [draft]
     if gaps:  # a model skips what its prompt has said already
@@ -44,8 +43,23 @@ async def repaired(
     parts = []
     for part in await redone(transcribe, options, draft, parts_of(window, cuts)):
         parts += await repaired(transcribe, options, part, tries - 1)
-    is_better = _is_fuller(parts, draft) or (changes and _reads_better_apart(parts, draft))
+    recovered = _missed_seconds(draft) - sum(map(_missed_seconds, parts))
+    # A loop's length counts for nothing.
+    is_longer = draft.looped or sum(len(it.chunk.text) for it in parts) > len(draft.chunk.text)
+    is_better = (
+        (recovered > 0 and is_longer)
+        or (recovered >= 0 and interludes)
+        or (changes and _reads_better_apart(parts, draft))
+    )
     return parts if is_better else [draft]
+
+
+def _cuts(speech: Array, faults: list[int], interludes: list[FrameSpan]) -> list[int]:
+    """Around the interludes, or else near the frames at fault, or else in the middle."""
+    if interludes:
+        return [edge for edge in chain(*interludes) if 0 < edge < len(speech)]
+    can_halve = voiced_seconds(speech) >= SHORTEST_HALVED
+    return cuts_near(speech, faults) or cuts_near(speech, [len(speech) // 2] if can_halve else [])
 
 
 async def _without_noise(
@@ -95,12 +109,6 @@ def _terms(prompt: str) -> str:
     words = [word for word in re.findall(r"\w+(?:[-'.]\w+)*", prompt) if not starts_unspaced(word)]
     terms = [word for word in words if len(word) >= LONG_WORD or word[:4].lower() != word[:4]]
     return ", ".join(dict.fromkeys(term for term in reversed(terms) if len(term) > 2))
-
-
-def _is_fuller(parts: list[Draft], whole: Draft) -> bool:
-    """Whether the parts cover more of the speech. A loop's length counts for nothing."""
-    is_longer = sum(len(part.chunk.text) for part in parts) > len(whole.chunk.text)
-    return (is_longer or whole.looped) and sum(map(_missed_seconds, parts)) < _missed_seconds(whole)
 
 
 def _reads_better_apart(parts: list[Draft], whole: Draft) -> bool:
