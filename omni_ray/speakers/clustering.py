@@ -21,6 +21,9 @@ CHANGE, CHANGE_AT_PAUSE, PAUSE_SECONDS = 0.2, 0.05, 0.25
 # The greatest of the `distances` between two voiceprints of one speaker. It is less if they sound
 # like different known speakers.
 SAME, SAME_DESPITE_REFERENCES = 0.06, 0.02
+# The most that is put down to chance. It grows with the speech, whose oddest second gets odder.
+MOST_CHANCE, CHANCE_PER_SECOND = 0.21, 0.01
+BLIP_SECONDS = 0.9  # a shorter sound, such as a breath, has no such bound
 REPLAY = 0.95  # cells are this similar only if they overlap, or are one sound played again
 Merge = Callable[[Voiceprint, Voiceprint], Voiceprint]
 
@@ -62,12 +65,18 @@ def _merged(
 ) -> list[Voiceprint]:
     """Merge the nearest two, for as long as they sound like one speaker."""
     while True:
-        excess = distances(voices, voices) - _limits(voices, known)
+        excess = distances(voices, voices, _most_chance(voices)) - _limits(voices, known)
         np.fill_diagonal(excess, np.inf)
         if excess.min() > 0:
             return voices
         first, second = sorted(divmod(int(excess.argmin()), len(voices)))
         voices[first] = merge(voices[first], voices.pop(second))
+
+
+def _most_chance(voices: Sequence[Voiceprint]) -> Array:
+    seconds = np.array([voice.seconds for voice in voices])
+    has_blip = np.minimum.outer(seconds, seconds) < BLIP_SECONDS
+    return np.where(has_blip, np.inf, MOST_CHANCE + CHANCE_PER_SECOND * seconds.sum())
 
 
 def _limits(voices: Sequence[Voiceprint], known: Sequence[Voiceprint]) -> Array | float:

@@ -10,7 +10,7 @@ from omni_ray.speakers.cells import Cell
 
 # By chance alone, a voiceprint is off by a cosine distance of up to this over its seconds.
 NOISE = 0.24
-KNOWN = 0.06  # the greatest of the `distances` between a speaker and their reference
+KNOWN = 0.045  # the greatest of the `distances` between a speaker and their reference
 
 
 @dataclass(frozen=True)
@@ -50,7 +50,7 @@ def directions(voices: Sequence[Voiceprint]) -> Array:
 
 
 def distances(
-    left: Sequence[Voiceprint], right: Sequence[Voiceprint], most_chance: float = np.inf
+    left: Sequence[Voiceprint], right: Sequence[Voiceprint], most_chance: Array | float = np.inf
 ) -> Array:
     """The cosine distance of each pair, less what so little speech could show by chance."""
     if not (left and right):

@@ -51,6 +51,14 @@ def test_one_speaker_stays_one(seconds):
     assert speakers(speech([(0, seconds)])) == [["A"]]
 
 
+def test_a_second_each_is_enough_for_voices_that_are_far_apart():
+    assert speakers(speech([(0, 1), (1, 1)], gap=0.3, distance=0.35)) == [["A", "B"]]
+
+
+def test_a_breath_is_no_speaker():
+    assert speakers(speech([(0, 6), (1, 0.25)], gap=0.3, distance=0.4)) == [["A", "A"]]
+
+
 def test_a_looped_clip_has_the_speakers_of_the_clip():
     clip = speech([(0, 1), (1, 1)], distance=0.15)  # too short to tell from one voice's phrases
     looped = replace(speech([(0, 40)]), embeddings=np.tile(clip.embeddings, (20, 1)))
