@@ -64,10 +64,12 @@ async def _settled(
     if _is_own_language(draft, other):
         return [draft]
     probability = current.chunk.language_probability
-    return [
+    parts = [
         replace(part, chunk=replace(part.chunk, language_probability=probability))
         for part in await repaired(transcribe, options, other)
+        if part.chunk.text
     ]
+    return parts or [draft]
 
 
 def _is_own_language(detected: Draft, other: Draft) -> bool:

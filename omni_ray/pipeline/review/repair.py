@@ -105,10 +105,11 @@ def _language_changes(chunk: TranscriptChunk) -> list[int]:
 
 
 def _terms(prompt: str) -> str:
-    """A prompt's names and long words, out of their order: its spellings, but not its sentences."""
+    """A prompt's names and long words, as a list: its spellings, but not its sentences."""
     words = [word for word in re.findall(r"\w+(?:[-'.]\w+)*", prompt) if not starts_unspaced(word)]
     terms = [word for word in words if len(word) >= LONG_WORD or word[:4].lower() != word[:4]]
-    return ", ".join(dict.fromkeys(term for term in reversed(terms) if len(term) > 2))
+    listed = ", ".join(dict.fromkeys(term for term in terms if len(term) > 2))
+    return listed and f"{listed}."  # or the speech would be taken to continue its last word
 
 
 def _reads_better_apart(parts: list[Draft], whole: Draft) -> bool:
