@@ -11,9 +11,10 @@ from rapidfuzz import fuzz
 
 from benchmarks.cuts import asr_pipeline
 from benchmarks.recording_cases import Case, Splicer
-from omni_ray.cli.bench.material import decoded, read_folder
+from omni_ray.cli.bench.material import read_folder
 from omni_ray.cli.reference_models import ASR_RATE, MODELS
 from omni_ray.media.recording import Recording
+from omni_ray.media.samples import decoded
 from omni_ray.media.windows import windows
 from omni_ray.messages import TranscribeOptions, TranscriptChunk
 from omni_ray.payload import Array

@@ -16,6 +16,7 @@ from omni_ray.messages import (
     TranscriptChunk,
     UtteranceLanguage,
     WindowEvidence,
+    WordTime,
 )
 from omni_ray.pipeline.review import reviewed
 from omni_ray.pipeline.review.coverage import cuts_near
@@ -75,7 +76,8 @@ class Listener:
             if not options.language
         ]
         heard_at = np.array([time for time, _ in words]) if self.locates else None
-        text = "".join(f" {word}" for _, word in words)
+        timed = [WordTime(word=f" {word}", start=at, end=at, tokens=[0]) for at, word in words]
+        text = "".join(each.word for each in timed)
         return TranscriptChunk(
             text=text,
             tokens=[0] * len(words),
@@ -85,7 +87,7 @@ class Listener:
             no_speech=0.0 if options.prompt else 0.5,
             start=start,
             end=end,
-            evidence=WindowEvidence(heard_at=heard_at, utterances=utterances),
+            evidence=WindowEvidence(heard_at=heard_at, words=timed, utterances=utterances),
         )
 
     def window(self, start, end):
@@ -126,6 +128,7 @@ async def test_a_skipped_sentence_is_recovered_once_and_in_its_place(skipped, se
         start += said[-1].seconds + 0.4
     model = Listener(*said)
     assert await model.words((0, start)) == model.truth
+    assert len(model.tries) == 2  # the rest of the window is not decoded again
 
 
 @pytest.mark.parametrize("locates", [True, False])

@@ -25,13 +25,8 @@ def timed_words(
     """
     frames = best_path(_affinity(np.stack(attention[: len(tokens) + 1])))
     times = [min(frame * SECONDS_PER_FRAME, seconds) for frame in frames]
-    groups: list[list[tuple[str, int, int]]] = []
-    for text, first, after in _pieces(tokenizer, tokens):
-        if not groups or text[0].isspace() or (starts_unspaced(text) and text[0].isalnum()):
-            groups.append([])
-        groups[-1].append((text, first, after))
     words = []
-    for group in groups:
+    for group in word_pieces(tokenizer, tokens):
         texts, firsts, afters = zip(*group, strict=True)
         word, own_tokens = "".join(texts), tokens[firsts[0] : afters[-1]]
         spoken = [after for text, _, after in group if any(map(str.isalnum, text))]
@@ -40,6 +35,16 @@ def timed_words(
             start = max(start, end - max(SHORTEST_CAP, SECONDS_PER_LETTER * len(word)))
         words.append(WordTime(word=word, start=offset + start, end=offset + end, tokens=own_tokens))
     return words
+
+
+def word_pieces(tokenizer: Any, tokens: list[int]) -> list[list[tuple[str, int, int]]]:
+    """For each word, its pieces: their text, first token, and the token after."""
+    groups: list[list[tuple[str, int, int]]] = []
+    for text, first, after in _pieces(tokenizer, tokens):
+        if not groups or text[0].isspace() or (starts_unspaced(text) and text[0].isalnum()):
+            groups.append([])
+        groups[-1].append((text, first, after))
+    return groups
 
 
 def best_path(gains: Array) -> list[int]:

@@ -1,12 +1,14 @@
 """`Draft`: a window of audio, with the transcript that it has so far."""
 
+from bisect import bisect_right
 from collections.abc import Callable, Sequence
 from contextlib import aclosing
 from dataclasses import dataclass, replace
 
 from omni_ray.media.phrases import voiced_seconds
-from omni_ray.messages import AudioInput, Stream, TranscribeOptions, TranscriptChunk
+from omni_ray.messages import AudioInput, Stream, TranscribeOptions, TranscriptChunk, WindowEvidence
 from omni_ray.payload import Payload
+from omni_ray.pipeline.transcript_parts import split_before
 from omni_ray.rpc.protocol import Source
 from omni_ray.runtime.streams import numbered, stream_of
 
@@ -27,6 +29,32 @@ class Draft:
     @property
     def looped(self) -> bool:
         return bool(self.chunk.evidence and self.chunk.evidence.looped)
+
+
+def shared_out(draft: Draft, parts: Sequence[AudioInput]) -> list[Draft | None]:
+    """The draft's own text for each part of its window, or None where a part has none of it."""
+    chunk, evidence = draft.chunk, draft.chunk.evidence
+    if not (evidence and evidence.words and evidence.heard_at is not None):
+        return [None] * len(parts)
+    starts = [part.start - chunk.start for part in parts]
+    homes = [bisect_right(starts[1:], word.start) for word in evidence.words]
+    if homes != sorted(homes):
+        return [None] * len(parts)
+    cuts = [n for n in range(1, len(homes)) if homes[n] != homes[n - 1]]
+    texts = split_before(replace(chunk, words=chunk.words or evidence.words), cuts)
+    drafts = {}
+    for number, text in zip(dict.fromkeys(homes), texts, strict=True):
+        part, times = parts[number], evidence.heard_at - starts[number]
+        seconds = len(part.audio) / part.sample_rate
+        text = replace(
+            text,
+            start=part.start,
+            end=part.start + seconds,
+            words=chunk.words and text.words,
+            evidence=WindowEvidence(heard_at=times[(times >= 0) & (times < seconds)]),
+        )
+        drafts[number] = Draft(text, part)
+    return [drafts.get(number) for number in range(len(parts))]
 
 
 async def drafts_of(

@@ -3,7 +3,7 @@
 A model detects each window's language alone, and a short or unclear window misleads it.
 """
 
-from collections import Counter
+from collections import defaultdict
 from contextlib import aclosing
 from dataclasses import replace
 
@@ -93,7 +93,7 @@ def _weight(draft: Draft) -> float:
 
 
 def _weights(drafts: list[Draft]) -> dict[str | None, float]:
-    weights: dict[str | None, float] = Counter()
+    weights = defaultdict[str | None, float](float)
     for draft in filter(_weight, drafts):
         weights[draft.chunk.language] += _weight(draft)
     return weights

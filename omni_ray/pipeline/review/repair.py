@@ -10,7 +10,7 @@ from omni_ray.media.windows import parts_of
 from omni_ray.messages import TranscribeOptions, TranscriptChunk
 from omni_ray.payload import Array
 from omni_ray.pipeline.review.coverage import cuts_near, missed
-from omni_ray.pipeline.review.drafts import Draft, Transcribe, redone
+from omni_ray.pipeline.review.drafts import Draft, Transcribe, redone, shared_out
 from omni_ray.pipeline.review.noise import doubtful_interludes, is_speech, may_be_echo
 from omni_ray.text.overlap import similarity
 from omni_ray.text.scripts import starts_unspaced
@@ -40,9 +40,16 @@ async def repaired(
         return [draft]
     if gaps:  # a model skips what its prompt has said already
         options = replace(options, prompt=_terms(options.prompt) if tries > 1 else "")
-    parts = []
-    for part in await redone(transcribe, options, draft, parts_of(window, cuts)):
-        parts += await repaired(transcribe, options, part, tries - 1)
+    windows = parts_of(window, cuts)
+    kept = shared_out(draft, windows)
+    # Where a sentence was only skipped, the text around it stands.
+    is_skip = not (changes or interludes or draft.looped or all(kept))
+    if not is_skip or any(old and _missed_seconds(old) for old in kept):
+        kept = [None] * len(windows)
+    wanted = [part for part, old in zip(windows, kept, strict=True) if not old]
+    parts, new = list[Draft](), iter(await redone(transcribe, options, draft, wanted))
+    for old in kept:
+        parts += [old] if old else await repaired(transcribe, options, next(new), tries - 1)
     recovered = _missed_seconds(draft) - sum(map(_missed_seconds, parts))
     # A loop's length counts for nothing.
     is_longer = draft.looped or sum(len(it.chunk.text) for it in parts) > len(draft.chunk.text)
