@@ -266,6 +266,7 @@ class WindowEvidence(Message):
 
     looped: bool = False  # the text repeated itself until its tokens ran out
     heard_at: Array | None = None  # rising seconds into the window at which its words were said
+    words: Sequence[WordTime] = ()  # with rough times, by which to cut the text at a pause
     utterances: Sequence[UtteranceLanguage] = ()  # if the window might change language
 
 
