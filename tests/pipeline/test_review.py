@@ -172,6 +172,7 @@ async def test_sounds_around_speech_add_no_words(prompt):
         (" Music", -1.9, 0.3, {0.6: 2, 0.995: 10}, True),
         (" Woo! Woo!", -0.6, 0.4, {0.6: 30, 0.96: 8}, False),
         (" Six.", -1.1, 0.5, {0.6: 2, 0.96: 5}, True),
+        (" Right", -1.0, 0.3, {0.7: 14, 0.97: 3, 0.997: 3}, True),
         (" Eight.", -0.4, 0.1, {0.6: 2, 0.92: 3}, True),
         (" Thanks for watching!", -0.3, 0.0, {0.7: 5}, False),
         (" And so my fellow", -0.7, 0.3, {0.8: 44}, True),

@@ -44,9 +44,10 @@ def is_speech(chunk: TranscriptChunk, speech: Array) -> bool:
         least = MUFFLED_LOGPROB if is_voice else SENTENCE_LOGPROB
         return (peak >= CLEAR or has_time) and chunk.logprob > least
     is_compact = np.sum(speech > FAIR) >= FAIR_SHARE * np.sum(speech > VOICED)
-    if is_compact and chunk.logprob > MUFFLED_LOGPROB and clarity(speech, SHORT_WORD) >= CLEAR:
-        return True
-    return is_voice and chunk.logprob > WORD_LOGPROB and clarity(speech, SHORTEST_WORD) >= FAIR
+    vowel = clarity(speech, SHORTEST_WORD)
+    if vowel >= CERTAIN or (is_compact and clarity(speech, SHORT_WORD) >= CLEAR):
+        return chunk.logprob > MUFFLED_LOGPROB
+    return vowel >= FAIR and is_voice and chunk.logprob > WORD_LOGPROB
 
 
 def doubtful_interludes(chunk: TranscriptChunk, speech: Array) -> list[FrameSpan]:
