@@ -37,6 +37,7 @@ class Said:
     guess: tuple[str, float] | None = None  # what the detector makes of it, if that is not sure
     is_skipped: bool = False  # when its window has other speech too
     vad: float = 1.0
+    needs_prompt: bool = False  # a sound, to which the model puts words only then
 
     @property
     def times(self):
@@ -63,6 +64,7 @@ class Listener:
             each
             for each in said
             if not (each.is_skipped and len(said) > 1) and f"{each.name}." not in options.prompt
+            if options.prompt or not each.needs_prompt
         ]
         words = [
             (time - start, each.name + ("" if each.language == language else f":{language}"))
@@ -158,11 +160,12 @@ async def test_a_sound_has_no_words(prompt):
     assert await model.words(prompt=prompt) == ["a"]
 
 
-@pytest.mark.parametrize("prompt", ["", "Acme"])
-async def test_sounds_around_speech_add_no_words(prompt):
-    sounds = [Said("woo", start, 0.7, vad=0.8) for start in (1, 9, 17)]
-    model = Listener(*sorted([*sounds, Said("a", 4, 3), Said("b", 12, 3)], key=lambda it: it.start))
-    assert await model.words((0, 19), prompt=prompt) == ["a"] * 10 + ["b"] * 10
+@pytest.mark.parametrize(("needs_prompt", "added"), [(True, 0), (False, 9)])
+async def test_a_prompt_adds_no_words_around_speech_but_faint_words_stay(needs_prompt, added):
+    faint = [Said("x", start, 0.7, vad=0.8, needs_prompt=needs_prompt) for start in (1, 9, 17)]
+    model = Listener(*sorted([*faint, Said("a", 4, 3), Said("b", 12, 3)], key=lambda it: it.start))
+    words = await model.words((0, 19), prompt="Acme")
+    assert [words.count(name) for name in "abx"] == [10, 10, added]
 
 
 @pytest.mark.parametrize(

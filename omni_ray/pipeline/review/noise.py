@@ -52,13 +52,12 @@ def is_speech(chunk: TranscriptChunk, speech: Array) -> bool:
 
 def doubtful_interludes(chunk: TranscriptChunk, speech: Array) -> list[FrameSpan]:
     """Stretches beside a window's speech that have a few words, and may be only a sound."""
-    heard_at = chunk.evidence.heard_at if chunk.evidence else None
     plain = [
         (start, end) for start, end in utterances(speech) if clarity(speech[start:end]) >= PLAIN
     ]
-    if heard_at is None or not plain or not chunk.text:
+    if not plain:
         return []
-    tokens, edge = heard_at / FRAME_SECONDS, len(speech) + MARGIN
+    edge = len(speech) + MARGIN
     between = pairwise([(-MARGIN, -MARGIN), *plain, (edge, edge)])
     stretches = [(before[1] + MARGIN, after[0] - MARGIN) for before, after in between]
     return [
@@ -66,8 +65,16 @@ def doubtful_interludes(chunk: TranscriptChunk, speech: Array) -> list[FrameSpan
         for start, end in stretches
         if end - start >= INTERLUDE
         and np.mean(speech[start:end] > VOICED) < 0.5
-        and 1 < np.sum((tokens >= start) & (tokens < end)) <= MOST_INVENTED
+        and 1 < tokens_in(chunk, (start, end)) <= MOST_INVENTED
     ]
+
+
+def tokens_in(chunk: TranscriptChunk, span: FrameSpan) -> int:
+    """How many tokens were heard there, as far as the model says."""
+    if not (chunk.text and chunk.evidence) or chunk.evidence.heard_at is None:
+        return 0
+    frames = chunk.evidence.heard_at / FRAME_SECONDS
+    return int(np.sum((frames >= span[0]) & (frames < span[1])))
 
 
 def may_be_echo(chunk: TranscriptChunk, speech: Array) -> bool:

@@ -11,7 +11,7 @@ from omni_ray.messages import TranscribeOptions, TranscriptChunk
 from omni_ray.payload import Array
 from omni_ray.pipeline.review.coverage import cuts_near, missed
 from omni_ray.pipeline.review.drafts import Draft, Transcribe, redone, shared_out
-from omni_ray.pipeline.review.noise import doubtful_interludes, is_speech, may_be_echo
+from omni_ray.pipeline.review.noise import doubtful_interludes, is_speech, may_be_echo, tokens_in
 from omni_ray.text.overlap import similarity
 from omni_ray.text.scripts import starts_unspaced
 
@@ -32,7 +32,7 @@ async def repaired(
         return [draft]
     draft = await _without_noise(transcribe, options, draft, speech)
     gaps, changes = missed(draft.chunk, speech), _language_changes(draft.chunk)
-    interludes = doubtful_interludes(draft.chunk, speech)
+    interludes = await _echoing_interludes(transcribe, options, draft, speech)
     if not tries or not (gaps or changes or interludes):
         return [draft]
     cuts = _cuts(speech, [*changes, *chain(*gaps)], interludes)
@@ -76,11 +76,26 @@ async def _without_noise(
     if options.prompt:
         if not may_be_echo(draft.chunk, speech):
             return draft
-        assert draft.window
-        (plain,) = await redone(transcribe, replace(options, prompt=""), draft, [draft.window])
+        plain = await _unprompted(transcribe, options, draft)
     if not is_speech(plain.chunk, speech):
         return replace(plain, chunk=_emptied(plain.chunk))
     return draft if similarity(draft.chunk.text, plain.chunk.text) >= LEAST_SIMILARITY else plain
+
+
+async def _echoing_interludes(
+    transcribe: Transcribe, options: TranscribeOptions, draft: Draft, speech: Array
+) -> list[FrameSpan]:
+    """Those that have words only with the prompt. Faint speech and singing have them without."""
+    if not (options.prompt and (interludes := doubtful_interludes(draft.chunk, speech))):
+        return []
+    plain = await _unprompted(transcribe, options, draft)
+    return [span for span in interludes if tokens_in(plain.chunk, span) <= 1]
+
+
+async def _unprompted(transcribe: Transcribe, options: TranscribeOptions, draft: Draft) -> Draft:
+    assert draft.window
+    (plain,) = await redone(transcribe, replace(options, prompt=""), draft, [draft.window])
+    return plain
 
 
 def _emptied(chunk: TranscriptChunk) -> TranscriptChunk:
