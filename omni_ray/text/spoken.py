@@ -2,9 +2,10 @@
 
 import html
 import re
+import unicodedata
 from collections.abc import Iterator
 
-from omni_ray.text.normalise import latex
+from omni_ray.text.normalise import keypad, latex
 from omni_ray.text.normalise.cuts import is_abbreviation, joins
 from omni_ray.text.normalise.draft import ClauseDraft, SpokenWord
 from omni_ray.text.normalise.english import web
@@ -31,9 +32,13 @@ AUTO = "auto"  # the locale of a talker that speaks whatever language it is give
 CONTEXT = 200
 # A longer text is read in pieces, which keeps the cost linear whatever the patterns do.
 PIECE = re.compile(r"(?s).{1,600}(?:\s|\Z)|.{600}")
-ADDRESS = re.compile(r"https?://(?:www\.)?([\w.-]*\w)\S*?(?=[.,;:!?)]*(?:\s|$))")
+ADDRESS = re.compile(r"https?://(?:www\.)?([\w.-]*\w)(?>\([^()\s]*\)|\S)*?(?=[.,;:!?)]*(?:\s|$))")
 SIGNS = {"*": "×", "**": "^", "~": "–"}  # as any language reads them
 NEVER_SAID = re.compile(r"[\[\]*`~\\]|(?<=A)-(?=[-.,;:!?)])")
+# As a Chinese or Japanese keyboard types them. Its punctuation stays, except within a number.
+FULL_WIDTH = re.compile(
+    r"[０-９Ａ-Ｚａ-ｚ＄％＋＝＃＠＆]|(?<=\d)[．：／－～＊](?=\d)|(?<=[０-９])，(?=[０-９]{3}(?!\d))"
+)
 EVERY_FORM = "On 2027-03-04 at 3:07, 2 km cost $4.50, 3 € or 5 CHF; Ω Я 字 é."
 
 
@@ -81,17 +86,31 @@ def _chosen(name: str | None, text: str) -> Locale | None:
 
 def _words(text: str, locale: Locale | None, context: str) -> Iterator[SpokenWord]:
     for piece in map(html.unescape, PIECE.findall(text)):
-        before = " ".join(re.sub("[*_`]", "", context).split())
-        draft = ClauseDraft(piece, locale or Locale(""), before and f"{before} ")
-        if locale:
-            draft.apply(latex.RULES)
-        draft.text = without_citations(draft.text, before)
-        if locale and locale.language == "en":
-            draft.apply(web.ADDRESSES)
-        draft.text = without_markup(ADDRESS.sub(r"\1", draft.text))
-        if not (locale and locale.language in RULES):
-            draft.text = re.sub(r"(?<=\d) ?(\*\*?|~) ?(?=\d)", lambda it: SIGNS[it[1]], draft.text)
-        if locale:
-            draft.apply(rules_for(locale))
-        yield from (SpokenWord(it.written, NEVER_SAID.sub("", it.spoken)) for it in draft.words())
+        narrow, at = _half_width(piece) if locale else piece, 0
+        for written, spoken in _read(narrow, locale, _half_width(context)):
+            if narrow != piece and (start := narrow.find(written, at)) >= 0:
+                at = start + len(written)
+                written = piece[start:at]
+            yield SpokenWord(written, NEVER_SAID.sub("", spoken))
         context = piece[-CONTEXT:]
+
+
+def _half_width(text: str) -> str:
+    """The text with each character in its place, so that words can be traced back."""
+    return FULL_WIDTH.sub(lambda it: unicodedata.normalize("NFKC", it[0]), text)
+
+
+def _read(text: str, locale: Locale | None, context: str) -> list[SpokenWord]:
+    before = " ".join(re.sub("[*_`]", "", context).split())
+    draft = ClauseDraft(text, locale or Locale(""), before and f"{before} ")
+    if locale:  # these need signs that would go as markup
+        draft.apply([*latex.RULES, *keypad.RULES])
+    draft.text = without_citations(draft.text, before)
+    if locale and locale.language == "en":
+        draft.apply(web.ADDRESSES)
+    draft.text = without_markup(ADDRESS.sub(r"\1", draft.text))
+    if not (locale and locale.language in RULES):
+        draft.text = re.sub(r"(?<=\d) ?(\*\*?|~) ?(?=\d)", lambda it: SIGNS[it[1]], draft.text)
+    if locale:
+        draft.apply(rules_for(locale))
+    return draft.words()

@@ -91,6 +91,7 @@ class SsmlParser:
 
     def _tag(self, tag: Tag) -> Iterator[str | SpokenSpan | ReadingPause]:
         written = f"</{tag.name}>" if tag.closes else f"<{tag.name}>"
+        pause = _pause(tag)
         if tag.name == "speak":
             self._in_speak = not tag.closes
         if self._open and tag.closes and tag.name == self._open.name:
@@ -100,7 +101,12 @@ class SsmlParser:
             self._open = tag
             if tag.empty:
                 yield from self._end_span(tag)
-        elif pause := _pause(tag):
+        elif pause and pause.explicit and self._open and self._open.name == "say-as":
+            say_as = self._open  # it holds on both sides of the break
+            yield from self._end_span(say_as)
+            self._open = say_as
+            yield pause
+        elif pause:
             yield from self._abandon_span()
             self._separator = ""
             yield pause

@@ -40,6 +40,8 @@ MARKUP = regex.compile(
     regex.VERBOSE,
     think_marks=list(MORE_THINK_MARKS),
 )
+# Elements whose content is not for the listener.
+UNSPOKEN_NAMES = frozenset(("desc", "metadata"))
 HIDDEN = "\x1f"  # white space that takes no time to say
 
 
@@ -60,8 +62,9 @@ class TagScanner:
 
     def __init__(self) -> None:
         self._held = ""
-        self._think_closer = ""  # within a think block
+        self._closer = ""  # of the think block or unspoken element that is open
         self._previous, self._line_is_empty = " ", True  # of the text before `_held`
+        self._backticks = 0  # on this line
 
     def feed(self, text: str, final: bool = False) -> Iterator[Token]:
         """The tokens that are now certain. With `final`, that is all the rest."""
@@ -74,14 +77,15 @@ class TagScanner:
                 _, newline, line = token.value.replace("\r", "\n").rpartition("\n")
                 was_empty = self._line_is_empty or bool(newline)
                 self._line_is_empty = was_empty and not line.strip(" \t\ufeff")
+                self._backticks = line.count("`") + (0 if newline else self._backticks)
                 self._previous = token.value[-1]
             yield token
         self._held = text[at:]
 
     def _token(self, text: str, at: int, final: bool) -> Token | None:
         """The token that starts here, or None if later text will decide."""
-        if self._think_closer:
-            return self._reasoning(text, at, final)
+        if self._closer:
+            return self._unspoken(text, at, final)
         if plain := PLAIN.match(text, at):
             return Token(plain[0], len(plain[0]))
         end = at + LONGEST_MARKUP
@@ -90,6 +94,8 @@ class TagScanner:
             return Token(text[at], 1)
         if found.partial:
             return None
+        if self._previous == "`" and self._backticks % 2 and (found["think"] or found["name"]):
+            return Token(found["name"] or found[0].strip("<[|]>"), len(found[0]))  # a mention
         if found["think"]:
             return self._think_mark(found, final)
         if found["name"]:
@@ -102,13 +108,13 @@ class TagScanner:
         opens = self._line_is_empty or _follows(closer, found, LONGEST_MARKUP, final)
         if opens is None:
             return None
-        self._think_closer = closer if opens else ""
+        self._closer = closer if opens else ""
         return Token("", len(found[0]))
 
-    def _reasoning(self, text: str, at: int, final: bool) -> Token | None:
-        closer = self._think_closer
+    def _unspoken(self, text: str, at: int, final: bool) -> Token | None:
+        closer = self._closer
         if (start := text.find(closer, at)) >= 0:
-            self._think_closer = ""
+            self._closer = ""
             return Token(Tag("think", {}, closes=True, empty=False), start + len(closer) - at)
         end = len(text) if final else len(text) - len(closer)
         return Token("", end - at) if end > at else None
@@ -118,6 +124,10 @@ class TagScanner:
         pairs = zip(found.captures("key"), found.captures("value"), strict=True)
         attributes = {key.lower(): html.unescape(value) for key, value in pairs}
         tag = Tag(name.lower(), attributes, bool(found["closes"]), bool(found["empty"]))
+        if tag.name in UNSPOKEN_NAMES and not (tag.closes or tag.empty):
+            if (is_closed := _follows(f"</{name}>", found, LONGEST_MARKUP, final)) is None:
+                return None
+            self._closer = f"</{name}>" if is_closed else ""
         is_bare = not (attributes or tag.closes or tag.empty or ":" in name)
         # Such as "vector<int>" and "press <Enter>".
         could_be_text = self._previous.isalnum() or name[0].isupper()

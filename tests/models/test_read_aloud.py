@@ -102,6 +102,8 @@ async def test_a_text_wholly_in_a_script_that_the_voice_lacks_is_refused(pipelin
         with pytest.raises(InvalidRequest, match="cannot read the script"):
             await speak(pipeline, text)
     assert word_times(await speak(pipeline, "สวัสดี! Hello."))[-1].word == "Hello."
+    quoted = "สวัสดี. " * 7 + "That is how people greet each other in Thailand, seven times over."
+    assert word_times(await speak(pipeline, quoted))[-1].word == "over."
 
 
 @pytest.mark.parametrize(

@@ -89,6 +89,14 @@ def test_each_written_word_has_its_own_reading(pairs):
     assert spoken_words(" ".join(written for written, _ in pairs), locale="en") == pairs
 
 
+def test_a_letter_that_ends_a_sentence_is_no_initial():
+    clauses = read("We chose plan B. Doctors like John F. Kennedy agreed.")
+    assert [clause.text for clause in clauses] == [
+        "We chose plan B.",
+        "Doctors like John F Kennedy agreed.",
+    ]
+
+
 def test_a_huge_number_is_read_digit_by_digit():
     assert said("7" * 20_000).split() == ["seven"] * 20_000
     assert said(f"&#{'7' * 5000};").endswith("seven seven;")
@@ -100,6 +108,8 @@ def test_a_huge_number_is_read_digit_by_digit():
         ("## A **bold** _move_ with `code`", "A bold move with code"),
         ("- one\n* two\n> three\n---", "one two three"),
         ("See [the docs](https://example.com/a_b) ![a cat](c.png)", "See the docs a cat"),
+        ('See [a cat](https://a.example/Cat_(pet)) or [dog](d.md "Dogs")', "See a cat or dog"),
+        ("Open **Settings** → **Privacy**", "Open Settings, Privacy"),
         ("Go to https://www.example.com/x?y=1.", "Go to example dot com."),
         ("```python\nprint\n```", "print"),
         ("| a | b |\n|---|---|", "a, b"),
@@ -173,6 +183,11 @@ def test_a_talker_of_many_languages_keeps_every_script():
         ("1430", "time", "hms24", "en", "fourteen thirty"),
         ("1'21\"", "time", None, "en", "one minute and twenty-one seconds"),
         ("5550147", "telephone", None, "en", "five five five zero one four seven"),
+        ("5550147x2", "telephone", None, "en", "five five five zero one four seven extension two"),
+        ("20270304", "date", None, "en", "March fourth twenty twenty-seven"),
+        ("????0922", "date", None, "en", "September twenty-second"),
+        ("12", "vxml:digits", None, "en", "one two"),
+        ("darn", "expletive", None, "en", "beep"),
         ("$2.05", "currency", None, "en", "two dollars and five cents"),
         ("10 ft", "unit", None, "en", "ten feet"),
         ("7 Oak Dr", "address", None, "en", "seven Oak Drive"),

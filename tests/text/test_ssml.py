@@ -32,6 +32,10 @@ from tests.text.reading import read, script, words
         ('<?xml version="1.0"?>\n<speak>Hi<!-- a > b --> <![CDATA[you]]></speak>', "Hi you"),
         ("<speak>\r\n Hello\r\n <voice>\r\n  Ann\r\n </voice>\r\n</speak>", "Hello Ann"),
         ("<answer>Yes</answer> and no<Loud>t</Loud>", "Yes and no t"),
+        ('<audio src="a.mp3"><desc>a cat</desc>Purr.</audio><metadata>x</metadata>', "Purr."),
+        ('<say-as interpret-as="digits">12<break/>34</say-as>', "one two, (0.5) three four"),
+        ("Use `<div>`, not `<think>` or `</think>`.", "Use div, not think or think."),
+        ("`one`<br>`two`", "one. two"),
         ("Fish &amp; chips, caf&#233;", "Fish and chips, café"),
     ],
 )

@@ -18,7 +18,8 @@ from omni_ray.text.reading import Clause, TextReader, read_clauses
 from omni_ray.text.spoken import warm_up
 from omni_ray.text.words import Reading, Word, is_foreign
 
-LONGEST_FOREIGN = 40  # characters at the start of a text, in a script that is not the voice's
+# Characters at the start of a text, in a script that is not the voice's.
+FOREIGN_PHRASE, FOREIGN_QUOTE = 40, 1000
 
 
 class ClauseTalkerResume(Message):
@@ -112,16 +113,22 @@ class ClauseTalker(Talker[TextInput]):
 async def _in_own_script(
     clauses: AsyncIterator[Clause], voice: str, locale: str
 ) -> AsyncIterator[Clause]:
-    """Refuses a text that is in another script, unless that is only its opening phrase."""
-    opening, size = [], 0
+    """Refuses a text that is in another script.
+
+    It may open with a phrase in one, or with a quotation that as much readable text follows.
+    """
+    opening, own, foreign, is_readable = [], 0, 0, False
     async for clause in clauses:
         opening.append(clause)
-        if clause.words and not is_foreign(clause.words, locale):
-            size = 0
+        size = sum(len(word.written) for word in clause.words)
+        if is_foreign(clause.words, locale):
+            foreign += size
+        elif clause.words:
+            own += size
+            is_readable = foreign <= max(own, FOREIGN_PHRASE)
+        if is_readable or foreign > FOREIGN_QUOTE:
             break
-        if (size := size + sum(len(word.written) for word in clause.words)) > LONGEST_FOREIGN:
-            break
-    if size:
+    if foreign and not is_readable:
         problem = f"'{voice}' cannot read the script that the text begins in"
         raise InvalidRequest(f"{problem}; choose a voice of the text's language", "voice")
     for clause in opening:

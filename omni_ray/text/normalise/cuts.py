@@ -12,6 +12,7 @@ from omni_ray.text.normalise.english.words import (
     BEFORE_NAMES,
     BEFORE_NUMBERS,
     INITIALS,
+    LETTER_LABEL,
     TRAILING,
 )
 from omni_ray.text.normalise.european.dates import GERMAN_ARTICLE, GERMAN_MONTH
@@ -38,6 +39,8 @@ DATE_SO_FAR = re.compile(rf"(?:{MONTH}\.? \d\d?(?:st|nd|rd|th)?|\b(?:Sat|Sun|Wed
 IS_READ_WITH_NEIGHBOURS = re.compile(
     rf"[\d¼-¾⅐-⅞$€£¥=+×*/<>^&–-]|\b(?:{MONTH}|{WEEKDAY}|[IVX]+|{any_of(STREETS)})\b"
 )
+NUMBER_SO_FAR = re.compile(r"\d：$|[０-９]，$")  # these marks have no space after them
+LABELLED_LETTER = re.compile(rf"{LETTER_LABEL} [A-Z]\.$")
 FOREIGN_SHORT_FORMS = {form for words in VOCABULARIES.values() for form in words.abbreviations}
 FOREIGN_SHORT_FORMS |= {"z.", "d.", "u.", "h.", "ej."}
 GERMAN_ORDINAL = re.compile(rf"(?<!I )(?:{GERMAN_ARTICLE} \d{{1,3}})\.$")
@@ -63,6 +66,8 @@ def joins(before: str, after: str) -> bool | None:
     word = "".join(before.split()[-1:]).lstrip(OPENERS)
     first = coming[:1] or None
     whole_word = re.match(rf"\w{{{LONGEST_WORD}}}|\w*\W", coming)
+    if NUMBER_SO_FAR.search(word):
+        return first and first.isdigit()
     if word.endswith(","):
         return first and first.isalnum() if DATE_SO_FAR.search(before) else False
     if not word.endswith("."):
@@ -82,10 +87,12 @@ def joins(before: str, after: str) -> bool | None:
         return whole_word and bool(GOES_ON.match(coming))
     if word in CURRENCIES or (word.lower() in BEFORE_NUMBERS and not INITIALS.fullmatch(word)):
         return first and first.isdigit()
+    if LABELLED_LETTER.search(before):
+        return False
     if INITIALS.fullmatch(word) and word.isupper():
         return whole_word and not re.match(NEW_SENTENCE, whole_word[0])
     if GERMAN_ORDINAL.search(before):
         return True
-    if re.fullmatch(r"\d\d?\.|[IVX]{2,}\.", word):  # "3. März", "Ludwig XIV. war"
+    if re.fullmatch(r"(?:\d\d?\.){1,2}|[IVX]{2,}\.", word):  # "3. März", "Ludwig XIV. war"
         return whole_word and bool(re.match(rf"[a-zäöü]|{GERMAN_MONTH} (?<!April )", coming))
     return is_abbreviation(word) or word in BEFORE_NAMES or word in FOREIGN_SHORT_FORMS

@@ -12,10 +12,11 @@ MARKUP = [
     (re.compile(r"^\s*(?:```|~~~)\S*\s*$"), ""),  # a code fence
     (re.compile(r"^[\s|:=*_-]+$"), ""),  # a rule, also under a table's head
     (re.compile(r"^\s*(?:(?:#+|>+|[-+*•]|\[[ xX]\])\s+)+"), ""),
-    (re.compile(r"\]\([^()\s]*\)"), ""),  # a link's target
+    (re.compile(r"""\]\((?:[^()\s]|\([^()\s]*\))*(?: "[^"]*")?\)"""), ""),  # a link's target
     (re.compile(rf"</?(?:{TAGS})(?:\s[^<>=]*=[^<>]*)?\s*/?>"), " "),
     (re.compile(r"(?<=[^\W_])_++(?=\w)|\\(?![$%&#])|(?<=\w)\[|\](?=[\w\[])"), " "),
     (re.compile(r"(?<=[\d%]) ?→ ?(?=[$€£]?\d)"), " – "),  # a change, read as a range
+    (re.compile(r"(?<=\w)[*_`]* ?[→⇒➔➜] ?(?=[*_`]*\w)"), ", "),  # steps, or a path through menus
     (re.compile(r"^\s*\||\|\s*$"), ""),
     (re.compile(r"(?<!\s)\s*\|+"), ","),
     (re.compile(rf"({SIGN})|!(?=\[)|[*_`~\[\]\\]|(?<!\w)#++(?!\d|[A-Z]+-?\d)"), r"\1"),

@@ -16,10 +16,15 @@ from omni_ray.text.normalise.numerals import (
 )
 
 SPELT = ("characters", "character", "spell-out", "verbatim", "letters", "digits", "number_digit")
+EXTENSION = re.compile(r",? ?(?:x|ext\.?|extension) ?(?=\d)", re.IGNORECASE)
+COMPACT_DATE = re.compile(r"(?P<y>[12]\d{3}|\?{4})(?P<m>[01]\d|\?\?)(?P<d>[0-3]\d|\?\?)")
 
 
 def reworded(text: str, kind: str, form: str, locale: Locale) -> str:
     """Words, or a written form that the ordinary rules read as that kind."""
+    kind = kind.removeprefix("vxml:")
+    if kind in ("expletive", "bleep"):
+        return "beep"
     if re.fullmatch(ROMAN, text) and kind in ("cardinal", "number", "ordinal"):
         text = str(roman_value(text))
     if kind == "number" and form in ("ordinal", "digits", "telephone"):
@@ -44,8 +49,10 @@ def _in_english(text: str, kind: str, form: str, locale: Locale) -> str:
         return spell(int(plain), locale, "ordinal")
     if kind == "fraction" and re.fullmatch(grammar.FRACTION, mixed := text.replace("+", " ")):
         return grammar.amount(mixed, locale)
-    if kind == "telephone" and not re.search("[A-Za-z]", text):
-        return codes.telephone(text, locale)
+    if kind in ("telephone", "phone"):
+        lines = EXTENSION.split(text)
+        if not re.search("[A-Za-z]", "".join(lines)):
+            return ", extension ".join(codes.telephone(line, locale) for line in lines)
     if kind == "date":
         return _date(_fields(text, form, locale), locale)
     if kind in ("time", "duration"):
@@ -66,6 +73,8 @@ def _spelt(word: str, locale: Locale) -> str:
 
 def _fields(text: str, form: str, locale: Locale) -> dict[str, str]:
     """A date's numbers by "y", "m" and "d", ordered by a format such as "dmy" or "yyyymmdd"."""
+    if form in ("", "ymd", "yyyymmdd") and (compact := COMPACT_DATE.fullmatch(text)):
+        return {name: part for name, part in compact.groupdict().items() if "?" not in part}
     runs = [run[0] for run in re.finditer("y+|m+|d+", form)]
     parts = re.findall(r"\d+", text)
     if len(runs) > 1 and text.isdecimal() and len(text) == len(form):

@@ -45,8 +45,9 @@ after_low_end = behind(
     rf"(?<![\w.])\d[\d.,:/]*(?: ?(?:[ap]\.?m\.?|[%°¼-¾]|°[CF]|(?:{_MONTH})\w*)|[a-z]{{1,3}})?"
     rf"|noon|\b[¼-¾]"
 )
-before_high_end = ahead(rf"[-$€£¥₹]?\.?\d|[¼-¾]|(?-i:{_MONTH})\w*\.? \d|noon|midnight")
+before_high_end = ahead(rf"[-$€£¥₹'’]?\.?\d|[¼-¾]|(?-i:{_MONTH})\w*\.? \d|noon|midnight")
 after_rate = behind(r"[$€£][\d.,]+|\d ?(?:m?l|[mk]?g|kwh|kcal)")
+about_menus = nearby("go to|click|select|open|choose|navigate|tap|menu|settings|file")
 after_between = behind(r"\bbetween \S+(?: [ap]\.?m\.?)?")
 about_games = nearby(
     r"w[oi]n|wins|lost|los[es]|beat|dr[ae]w|scored?|lead|led|victory|defeat|ended|finished"
@@ -118,7 +119,9 @@ def negative_power(found: Found) -> Reading:
     return "minus"
 
 
-@RULES.add(rf"{START}{NUMBER}(?P<sign>[x×]|!(?= ?=))(?!\w)|(?<!\w)(?P<first>x)(?=\d{{1,2}}\b)")
+@RULES.add(
+    rf"{START}{NUMBER}(?P<sign>[x×]|!(?= ?=))(?!\w)|(?<!\w)(?P<first>x)(?=\d{{1,2}}\b)(?!86|64)"
+)
 def multiple(found: Found) -> Reading:
     if found["sign"] == "!":
         return {"sign": "factorial"}
@@ -126,6 +129,12 @@ def multiple(found: Found) -> Reading:
         in_equation(found) or found.after[:1] in ("^", "²", "³") or found.after[:3] == " - "
     )
     return None if is_algebra and found["sign"] != "×" else {"sign": "times", "first": "times"}
+
+
+@RULES.add(r"(?<![\w/])(?:[A-Z]/[A-Z]|i/o|y/n|a/[bc])(?![\w/])")
+def pair_of_letters(found: Found) -> Reading:
+    """Such as "I/O" and "A/B", which divide nothing."""
+    return None if in_equation(found) else letters(found[0].replace("/", ""), found.locale)
 
 
 @RULES.add(r"/|(?<= )·(?= )")
@@ -165,6 +174,8 @@ def symbol(found: Found) -> Reading:
         or (after_variable(found) and before_variable(found))
     ):
         return ""  # an angle bracket
+    if found[0] == ">" and about_menus(found) and re.match(" [A-Z][a-z]", found.after):
+        return ","
     if found[0] == "≈" and not after_operand(found):
         return "approximately"
     if found[0] in "√∛" and found.before.lower().endswith("the "):

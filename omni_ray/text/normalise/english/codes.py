@@ -60,6 +60,13 @@ def phone_number(found: Found) -> Reading:
     return telephone(found[0], found.locale) if len(re.findall(r"\d", found[0])) > 6 else None
 
 
+@FIRST.add(r"(?<!\w)(?P<mask>(?:[xX•]{3,}+[ -]?|[xX]{2}-){1,4})(?P<shown>\d{2,6})\b")
+def masked_number(found: Found) -> Reading:
+    """Such as a card's "xxxx-xxxx-1234"."""
+    says_so = re.search(r"(?i)\b(?:ending|ends)(?: in| with)?:? $", found.before)
+    return {"mask": "" if says_so else "ending in", "shown": digits(found["shown"], found.locale)}
+
+
 @FIRST.add(r"\b0x[\dA-Fa-f]+\b")
 def hexadecimal(found: Found) -> Reading:
     return " ".join((digits if it.isdecimal() else letters)(it, found.locale) for it in found[0])

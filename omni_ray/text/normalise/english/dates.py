@@ -20,6 +20,12 @@ from omni_ray.text.normalise.numerals import END, START, letters, spell, year
 MONTH_FORMS = {form: name for name in MONTH_NAMES for form in (name, name[:3], name.upper())}
 MONTH_FORMS |= {name.lower(): name for name in MONTH_NAMES if name not in ("March", "May")}
 MONTH_FORMS["Sept"] = "September"
+MONTH_FORMS |= {
+    cased: name
+    for form, name in MONTH_FORMS.items()
+    for cased in (form.upper(), form.lower())
+    if len(form) < len(name) and cased not in ("mar", "dec")
+}
 DAY_FORMS = {form: name for name in WEEKDAYS for form in (name, name[:3])}
 DAY_FORMS |= {"Tues": "Tuesday", "Weds": "Wednesday", "Thur": "Thursday", "Thurs": "Thursday"}
 MONTH, WEEKDAY = any_of(MONTH_FORMS), any_of(DAY_FORMS)
@@ -31,7 +37,11 @@ ERA = r"(?:B\.?C\.?E|B\.?C|A\.?D|C\.?E)"
 after_the = behind(r"\bthe")
 after_date_word = behind(
     rf"\b(?:on|by|due|until|till|since|from|before|after|dated?|through|"
-    rf"born|deadline|{WEEKDAY})(?: is)?[.,:]?"
+    rf"born|deadline|as of|effective|{WEEKDAY})(?: is)?[.,:]?"
+)
+about_events = nearby(
+    r"appointment|(?:re)?scheduled|booked|meeting|deliver\w+|ship(?:s|ped)|arriv\w+|"
+    r"start(?:s|ed|ing)|begins|ends|open(?:s|ed)|close[sd]|expires|renews|birthday"
 )
 about_expiry = nearby(r"exp|expir\w+|valid")
 before_measure = ahead(r"(?:of|cups?|inch\w*|tsp|tbsp|miles?|pounds?|lbs?|hours?|an?)\b")
@@ -91,7 +101,8 @@ def short_date(found: Found) -> Reading:
     is_fraction = before_measure(found) or (found[0] in ("1/2", "1/3", "2/3") and not is_padded)
     if len(found["b"]) > 2 or found[0] == "24/7" or is_fraction:
         return None
-    is_date = is_padded or after_date_word(found)
+    could_count = before_noun(found) or (month < int(found["b"]) and found["b"] in ("4", "8"))
+    is_date = is_padded or after_date_word(found) or (about_events(found) and not could_count)
     return _in_local_order(found, found["a"], found["b"]) if is_date else None
 
 
@@ -120,20 +131,27 @@ def month_and_day(found: Found) -> Reading:
 
 
 @RULES.add(
-    rf"\b(?P<first>(?:{WEEKDAY}|{MONTH})\.?)(?P<to> ?[-–—~] ?| to | through )"
-    rf"(?P<last>(?:{WEEKDAY}|{MONTH})\b{DOT})"
+    rf"\b(?P<first>(?:(?i:{WEEKDAY})|{MONTH})\.?)(?P<to> ?[-–—~] ?| to | through )"
+    rf"(?P<last>(?:(?i:{WEEKDAY})|{MONTH})\b{DOT})"
 )
 def range_of_names(found: Found) -> Reading:
     names = DAY_FORMS | MONTH_FORMS
-    ends = {group: names[found[group].rstrip(".")] for group in ("first", "last")}
+    if found["first"] in ("sat", "sun", "wed") and " " in found["to"]:
+        return None  # "she sat through Monday"
+    ends = {group: names[found[group].rstrip(".").title()] for group in ("first", "last")}
     return ends if found["to"].strip().isalpha() else {**ends, "to": "to"}
+
+
+@RULES.add(r"\bM ?[-–] ?F\b(?!-)")
+def working_week(found: Found) -> Reading:
+    return "Monday to Friday"
 
 
 @RULES.add(rf"\b(?P<name>{WEEKDAY}|{MONTH})\b{DOT}")
 def short_name(found: Found) -> Reading:
     name = (DAY_FORMS | MONTH_FORMS)[found["name"]]
     is_also_a_word = found["name"] in ("Sat", "Sun", "Wed", "Mon", "Jan", "Mar", "Jun", "Apr")
-    if name == found["name"].title():
+    if name == found["name"].title() or not (found["name"].istitle() or before_digit(found)):
         return None
     is_dated = before_digit(found) or (beside_date(found) and not after_the(found))
     return name if is_dated or not is_also_a_word else None

@@ -34,7 +34,8 @@ def rating(found: Found) -> Reading:
 
 
 @RULES.add(
-    rf"{START}(?P<amount>{FRACTION})(?:st|nd|rd|th)?s?{END}(?: (?P<unit>(?:{PLURAL_MEASURES})\b))?"
+    rf"{START}(?P<amount>{FRACTION}(?:st|nd|rd|th)?s?){END}"
+    rf"(?: (?P<unit>(?:{PLURAL_MEASURES})\b))?"
 )
 def fraction(found: Found) -> Reading:
     parts, locale = fraction_parts(found["amount"]), found.locale

@@ -24,7 +24,7 @@ SCALE = (
 )
 
 # With a decimal comma, as "€1.299,99" is written in Europe.
-AMOUNT = rf"(?:\d{{1,3}}(?:\.\d{{3}}){{0,4}},\d\d(?![\d,])|{NUMBER})"
+AMOUNT = rf"(?:\d{{1,3}}(?:\.\d{{3}}){{0,4}},\d\d(?!,?\d)|{NUMBER})"
 
 RULES = Rules()
 

@@ -27,7 +27,7 @@ after_label = behind(
     r"grade|level|tier|war|bowl|episode|appendix|annex|table|figure|schedule|division|mark|"
     r"category|canto|vatican|apollo|saturn|olympiad|series|factor)s?(?: [IVX]+(?:,| and| or| to))*"
 )
-after_capital = behind(r"(?-i:\b[A-Z][a-z]+\.?)")
+after_capital = behind(r"(?-i:\b(?!(?:An|The|This|Your|His|Her|My|No) )[A-Z][a-z]+\.?)")
 after_verb_of_telling = behind(
     r"\b(?:told|tell|asked|promised|showed|with|to|for|thanks|hi|the) \w+"
 )
@@ -61,6 +61,8 @@ RULES = Rules()
 def numeral(found: Found) -> Reading:
     text, locale = unicodedata.normalize("NFKC", found[0]), found.locale
     value, is_small = roman_value(text), not text.strip("IVX")
+    if text == "IV" and before_drip(found) and not after_label(found):
+        return letters(text, locale)
     if text == "I" and (before_verb(found) or not after_capital(found)):
         is_medical = re.search(r"(?i)\b(?:type|phase|stage) $", found.before) and not before_verb(
             found
@@ -83,7 +85,7 @@ def numeral(found: Found) -> Reading:
         return None
     if text in ("II", "III", "IV") and after_full_name(found) and not after_title(found):
         return f"the {spell(value, locale, 'ordinal')}"
-    if text in ("XX", "XXX") or (text == "IV" and (before_drip(found) or not after_capital(found))):
+    if text in ("XX", "XXX") or (text == "IV" and not after_capital(found)):
         return letters(text, locale)
     if is_small or len(text) > 3:
         return year(value, locale) if value > 1000 else spell(value, locale)

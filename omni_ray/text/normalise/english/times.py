@@ -58,6 +58,22 @@ def twelve_hour_time(found: Found) -> Reading:
     return {"time": clock(text, found.locale, bare=True), "half": half}
 
 
+@RULES.add(rf"{START}(?P<time>(?:1[0-2]|[1-9])(?::[0-5]\d)?)(?P<half>[ap])\b")
+def time_with_one_letter(found: Found) -> Reading:
+    """Such as "9a-5p" and "2:30p". Alone, "5p" is money and "9a" a label."""
+    opens = found["half"] == "a" and re.match(r" ?(?:[-–]|to) ?[\d:]+p\b", found.after)
+    closes = found["half"] == "p" and re.search(r"\da ?(?:[-–]|to) ?$", found.before)
+    return twelve_hour_time(found) if ":" in found[0] or opens or closes else None
+
+
+@RULES.add(rf"{START}(?:(?P<h>\d\d?)h)?(?P<m>\d\d?)m(?:in)?(?:(?P<s>\d\d?)s)?\b")
+def compact_duration(found: Found) -> Reading:
+    """Such as "2h30m" and "4m10s"."""
+    if not (found["h"] or found["s"]):
+        return None
+    return duration([int(found[part] or 0) for part in "hms"], "", found.locale)
+
+
 @RULES.add(
     rf"{START}(?P<parts>\d{{1,3}}(?::[0-5]\d){{1,2}})(?P<split>\.\d{{1,3}})?(?:(?P<z>Z)\b|{END})"
 )
@@ -78,17 +94,20 @@ def time_or_duration(found: Found) -> Reading:
 
 @RULES.add(
     r"(?<![\w.])(?P<hour>[01]\d|2[0-3])"
-    r"(?:(?P<minute>[0-5]\d)(?= (?:hours|hrs)\b)|h(?P<late>[0-5]\d)\b)"
+    r"(?:(?P<minute>[0-5]\d) (?P<unit>hours|hrs)\b|h(?P<late>[0-5]\d)\b)"
 )
 def military_time(found: Found) -> Reading:
     if not (found["late"] or found[0][0] == "0" or after_clock_word(found)):
         return None
     hour = two_digits(found["hour"], found.locale) or "zero"
-    return f"{hour} {two_digits(found['minute'] or found['late'], found.locale) or 'hundred'}"
+    minutes = two_digits(found["minute"] or found["late"], found.locale) or "hundred"
+    if found["late"]:
+        return f"{hour} {minutes}"
+    return {"hour": hour, "minute": minutes, "unit": "hours"}
 
 
 @RULES.add(
-    rf"(?:(?<=\bat )|(?<=until ))(?:[01]?\d|2[0-3])\.[0-5][05]{END}(?=[.,?]|$| (?:on|and|to)\b)"
+    rf"(?:(?<=\bat )|(?<=until ))(?:[01]?\d|2[0-3])\.[0-5][05]{END}(?=[.,;?!)]|$| (?:on|and|to)\b)"
 )
 def british_time(found: Found) -> Reading:
     return clock(found[0], found.locale) if found.locale.british else None

@@ -15,7 +15,8 @@ ABBREVIATIONS = table("""
 """)
 TRAILING = table("""
     jr.: junior; sr.: senior; inc.: Inc; ltd.: limited; corp.: corporation; etc.: et cetera;
-    bros.: brothers; ph.d.: P-H-D; misc.: miscellaneous; govt.: government; avg.: average
+    bros.: brothers; ph.d.: P-H-D; misc.: miscellaneous; govt.: government; avg.: average;
+    acct.: account; appt.: appointment; qty.: quantity
 """)
 # These are short forms only before a number, or only before a name.
 BEFORE_NUMBERS = table("""
@@ -31,17 +32,24 @@ SLASHED = table("""
     w/: with; w/o: without; and/or: and or; c/o: care of; N/A n/a: not applicable; C#: C sharp;
     24/7/365: twenty-four seven three sixty-five; F#: F sharp; 401(k): four oh one K; Xi: Shee;
     vs: versus; WWI WW1: World War One; WWII WW2: World War Two; Mr: mister; Mrs: missus;
-    Apt: apartment
+    Apt: apartment; b/c: because
 """)
 INITIALS = re.compile(r"(?:[^\W\d_]\.){2,}|[A-HJ-Z]\.")
+# After these, a capital is no one's initial, so its full stop ends the sentence.
+LETTER_LABEL = (
+    r"\b(?i:plan|vitamins?|option|choice|answer|type|grade|group|class|gate|terminal|concourse|"
+    r"building|block|wing|row|column|section|part|appendix|exhibit|schedule|series|model|zone|"
+    r"point|side|team|letter|hepatitis|gen|generation|(?:answer|choice|option|grade) (?:is|was):?)"
+)
 
+after_letter_label = behind(LETTER_LABEL)
 after_word = behind(r"(?-i:[a-z]{2}|\d)(?<!\bsaid)|\b(?:grade|type) ")
 
 FORMS = Rules()  # that other rules would take apart
 RULES = Rules()
 
 
-@FORMS.add(rf"(?<![\w/]){any_of(SLASHED)}(?:(?<=/)|(?![\w/]))(?!\.(?<=[rst]\.))")
+@FORMS.add(rf"(?<![\w/]){any_of(SLASHED)}(?:(?<=/)|(?![\w/]))(?!\.(?<=Mr\.|[rv]s\.|pt\.))")
 def fixed_form(found: Found) -> Reading:
     return SLASHED[found[0]]
 
@@ -102,6 +110,8 @@ def label_of_a_number(found: Found) -> Reading:
 
 @RULES.add(r"(?<![\w.])(?:(?:[A-Za-z]\.){2,}+|[A-HJ-Z]\.(?= [A-Z]))")
 def initials(found: Found) -> Reading:
+    if len(found[0]) == 2 and after_letter_label(found):
+        return None
     ends_sentence = bool(re.match(rf"[\"”’)]*(?:$| {NEW_SENTENCE})", found.after))
     return letters(found[0].replace(".", ""), found.locale) + "." * ends_sentence
 

@@ -19,6 +19,7 @@ HOURS = {"fr": "heure", "es": "hora", "it": "ora", "pt": "hora", "de": "Uhr"}
 LAST_ORDINAL = {"fr": 1, "es": 10, "pt": 10}  # of a ruler or a century; later ones are cardinals
 
 after_german_article = behind(GERMAN_ARTICLE)
+after_until = behind(r"\bbis")
 before_german_month = ahead(rf"(?:(?:bis|und|[-–]) ?(?:zum )?\d\d?\. )?{GERMAN_MONTH}")
 after_year_word = behind(rf"\b(?:Jahre?|seit|bis|von|um|ab|{GERMAN_MONTH})")
 before_german_noun = ahead("(?-i:[A-ZÄÖÜ])")
@@ -36,6 +37,13 @@ def numeric_date(found: Found) -> Reading:
     month = get_month_names(locale=locale.cldr)[int(found["month"])]
     link = " de " if locale.language in ("es", "pt") else " "
     return link.join([_day(found), month, year(int(found["year"]), locale)])
+
+
+@RULES.add(rf"{START}{DAY}\.{MONTH}(?:\.(?= [a-zäöü]|,)|(?=\.(?!\d)))")
+def german_date_without_year(found: Found) -> Reading:
+    if found.locale.language != "de" or not (after_german_article(found) or after_until(found)):
+        return None
+    return f"{_day(found)} {get_month_names(locale='de')[int(found['month'])]}"
 
 
 @RULES.add(
