@@ -13,6 +13,7 @@ THINK_MARKS = {
 MORE_THINK_MARKS = THINK_MARKS | {
     "<thinking>": "</thinking>",
     "<thought>": "</thought>",
+    "<reasoning>": "</reasoning>",
     "<|channel|>analysis": "final<|message|>",
 }
 

@@ -158,6 +158,9 @@ def test_a_locale_has_many_spellings(locale):
         ("Das kostet 5 €.", "de"),
         ("Il est 14h30 à Paris.", "fr"),
         ("Cuesta 5 € por día.", "es"),
+        ("Set alarm: 7 am.", "en"),
+        ("Total: $5 per day.", "en"),
+        ("Los Angeles, 2019.", None),
         ("Cześć, 5 złotych", None),
     ],
 )

@@ -35,6 +35,7 @@ from tests.text.reading import read, script, words
         ('<audio src="a.mp3"><desc>a cat</desc>Purr.</audio><metadata>x</metadata>', "Purr."),
         ('<say-as interpret-as="digits">12<break/>34</say-as>', "one two, (0.5) three four"),
         ("Use `<div>`, not `<think>` or `</think>`.", "Use div, not think or think."),
+        ("<reasoning>Two and two.</reasoning>Four.", "Four."),
         ("`one`<br>`two`", "one. two"),
         ("Fish &amp; chips, caf&#233;", "Fish and chips, café"),
     ],

@@ -15,11 +15,12 @@ SCRIPTS = {  # that name a language, in the order in which they decide
     "zh": re.compile("[\u3400-\u9fff]"),
     "ru": re.compile("[\u0400-\u04ff]"),
 }
+MORNING = re.compile(r"(?<=\d) ?am\b")  # which is not German's "am"
 COMMON_WORDS = {
     language: set(words.split())
     for language, words in {
         "en": "the is are was it and of to you your at on for with that this we i my have in a "
-        "be will from by about he she they not or do as no me costs",
+        "be will from by about he she they not or do as no me costs per",
         "de": "der die das ist sind und ein eine einen nicht ich sie es wir mit von um am im für "
         "auf zu den dem bis uhr war hat in kostet preis ihr ihre bitte etwa sich",
         "fr": "le la les est sont et un une des du de à en je vous il elle nous pour avec dans pas "
@@ -65,15 +66,18 @@ def parse_locale(name: str) -> Locale:
 def guess_locale(text: str) -> str | None:
     """The language of a text, by its script or its commonest words.
 
-    Plain ASCII that shows no other language is English. Anything else unknown is None.
+    Plain ASCII that shows no other language is English. Anything else unknown is None, and so is
+    ASCII with a single foreign word, which may be a name: "Los Angeles", "MIT".
     """
-    words = re.findall(r"[A-Za-zÀ-ÖØ-öø-ɏ]+", text.lower())
+    words = re.findall(r"[A-Za-zÀ-ÖØ-öø-ɏ]+", MORNING.sub("", text.lower()))
     votes = Counter({name: sum(map(own.__contains__, words)) for name, own in COMMON_WORDS.items()})
     language, count = votes.most_common(1)[0]
     for name, script in SCRIPTS.items():
         if len(script.findall(text)) > 2 * count:
             return name
     is_ascii = all(character.isascii() for character in text if character.isalpha())
+    if is_ascii and count == 1 and language != "en":
+        return None
     return language if count or is_ascii else None
 
 

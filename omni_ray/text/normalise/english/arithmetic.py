@@ -80,12 +80,10 @@ def dash(found: Found) -> Reading:
     before, after = found.before, found.after
     is_spaced, touches = before[-1:] == " " == after[:1], before[-1:] not in " (=[,:"
     if found[0] != "~" and after_operand(found) and (touches or is_spaced):
-        is_algebra = (after_variable(found) and is_spaced) or before_variable(found)
+        has_variable = after_variable(found) or before_variable(found)
+        is_algebra = has_variable and is_spaced and found[0] == "-"
         has_right = before_variable(found) or before_high_end(found)
-        is_algebra = (is_algebra and is_spaced and found[0] == "-") or re.search(
-            r"\b[xyn]$", before
-        )
-        if has_right and (in_equation(found) or is_algebra):
+        if has_right and (in_equation(found) or is_algebra or re.search(r"\b[xyn]$", before)):
             return "minus"
     if (touches or is_spaced) and after_low_end(found) and before_high_end(found):
         if after_between(found):
