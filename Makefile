@@ -26,7 +26,7 @@ unexport PYTHONDONTWRITEBYTECODE
 .PHONY: serve test test-main test-smoke test-fast lint test-install test-vllm test-device
 .PHONY: test-families test-clients test-quality test-parity test-cluster soak test-k8s k8s
 .PHONY: accuracy bench bench-serving bench-engines bench-start gpu-check lock
-.PHONY: bench-echo bench-noise bench-turns bench-live bench-long-call
+.PHONY: bench-echo bench-noise bench-turns bench-live bench-long-call bench-recordings bench-speakers
 
 serve: $(INSTALLED)
 	@exec $(BIN)/omni-ray serve $(CONFIG)
@@ -95,6 +95,9 @@ accuracy bench: $(DEV)
 
 bench-echo bench-noise: bench-%: $(DEV)
 	$(BIN)/python -m benchmarks.$* $(or $(AUDIO),$(error give a folder as AUDIO=...))
+
+bench-recordings bench-speakers: bench-%: $(DEV)
+	$(BIN)/python -m benchmarks.$* $(or $(AUDIO),$(error give a folder as AUDIO=...)) $(ARGS)
 
 bench-turns: $(DEV)
 	$(BIN)/python -m benchmarks.turn_ends $(or $(AUDIO),$(error give a folder as AUDIO=...)) $(ARGS)

@@ -101,7 +101,7 @@ class Splicer:
 
     def _sound(self) -> Array:
         """From 3 to 25 s of one, at a speed that makes it another animal or another band."""
-        sound = self._sounds[self._rng.integers(len(self._sounds))]
+        sound = self._sounds[int(self._rng.integers(len(self._sounds)))]
         size = int(self._rng.uniform(3, 25) * ASR_RATE)
         start = self._rng.integers(max(len(sound) - size, 1))
         rate = int(self._rng.choice([13_000, ASR_RATE, ASR_RATE, 20_000]))

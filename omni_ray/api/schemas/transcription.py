@@ -16,10 +16,10 @@ SpeakerName = Annotated[
 
 
 class ChunkingStrategy(Fields):
-    type: Short = Field("auto", description="Only `server_vad` reads the other fields.")
-    threshold: float | None = Field(None, ge=0, le=1)
-    prefix_padding_ms: int | None = Field(None, ge=0, lt=2**31)
-    silence_duration_ms: int | None = Field(None, ge=0, lt=2**31)
+    type: Short = Field(default="auto", description="Only `server_vad` reads the other fields.")
+    threshold: float | None = Field(default=None, ge=0, le=1)
+    prefix_padding_ms: int | None = Field(default=None, ge=0, lt=2**31)
+    silence_duration_ms: int | None = Field(default=None, ge=0, lt=2**31)
 
 
 def _as_strategy(value: Any) -> Any:
