@@ -27,7 +27,7 @@ from tests.sampled import intercept, of
 from tests.scripted import Mortal, collect, joined, part
 from tests.support import SENTENCES, samples, serving
 from tests.tiny.minicpm_o import CONFIG, MINI_OPTIONS
-from tests.tiny.requests import CONVERSATIONS, for_openai, frames, sound
+from tests.tiny.requests import CONVERSATIONS, assert_spelt_by_logprobs, for_openai, frames, sound
 from tests.tiny.speech import ANNA, BORIS, CODES, cloning
 
 VOICE = Voice("default", sample=Sample(ANNA))
@@ -192,6 +192,16 @@ def test_minicpm_o_serves_chat_transcription_speech_and_realtime(mini, api, tmp_
             caller.update(audio={"output": {"voice": "Boris"}})
             caller.read("Good morning to you.")
             assert caller.reply().ending[0] == "completed"
+
+
+async def test_minicpm_o_gives_a_transcripts_log_probabilities(mini):
+    async def transcribe(**options):
+        (chunk,) = await collect(mini.transcribe(Job(), stream_of([audio_input(8000)]), options))
+        return chunk
+
+    plain, scored = await transcribe(), await transcribe(logprobs=True)
+    assert plain.logprobs is None and scored.text == plain.text
+    assert_spelt_by_logprobs(scored)
 
 
 @pytest.fixture

@@ -20,7 +20,7 @@ from omni_ray.stages import Runtime
 from tests.scripted import collect
 from tests.support import error_of, serving
 from tests.tiny.qwen3_asr import expected_tokens
-from tests.tiny.requests import sound
+from tests.tiny.requests import assert_spelt_by_logprobs, sound
 
 LENGTHS = [900, 16_000, 20_079, 150_123]
 
@@ -160,10 +160,7 @@ def test_qwen3_asr_sizes_come_from_its_config(tiny_asr, tmp_path):
 async def test_qwen3_asr_gives_each_tokens_log_probability(tiny_asr):
     pipeline = loaded(tiny_asr.folders["makers"], engine="torch")
     chunk = await transcribe(pipeline, sound(16_000), language="en", logprobs=True)
-    assert len(chunk.logprobs) == len(chunk.tokens)
-    assert all(each.logprob < 0 for each in chunk.logprobs)
-    spelt = b"".join(each.token for each in chunk.logprobs)
-    assert spelt.decode(errors="replace").strip() == chunk.text.strip()
+    assert_spelt_by_logprobs(chunk)
 
 
 def test_a_headers_tokens_have_no_bytes_of_the_text(thinker):

@@ -34,6 +34,7 @@ from tests.tiny.requests import (
     TOKENS,
     ask,
     assert_same,
+    assert_spelt_by_logprobs,
     frames,
     image_file,
     linked,
@@ -287,6 +288,22 @@ async def test_qwen3_omni_transcribes_by_asking(omni, tiny_omni):
     (chunk,) = await collect(omni.transcribe(Job(), window, {"language": "fr"}))
     message = user(("audio", audio), ("text", "Transcribe the French audio into text."))
     assert chunk["text"].startswith(" " + tiny_omni.answer(tiny_omni.inputs([message]), 4)[0])
+
+
+async def test_qwen3_omni_gives_a_transcripts_log_probabilities(omni, tiny_omni):
+    window = stream_of([{"audio": (audio := sound(8000)), "sample_rate": 16_000}])
+    (chunk,) = await collect(omni.transcribe(Job(), window, {"logprobs": True}))
+    message = user(("audio", audio), ("text", "Transcribe the audio into text."))
+    reference = tiny_omni.model.thinker.generate(
+        **tiny_omni.inputs([message]),
+        max_new_tokens=4,
+        do_sample=False,
+        output_logits=True,
+        return_dict_in_generate=True,
+    )
+    expected = torch.cat(reference.logits).log_softmax(-1)[range(4), list(chunk.tokens[:4])]
+    assert [each.logprob for each in chunk.logprobs[:4]] == pytest.approx(expected, abs=1e-3)
+    assert_spelt_by_logprobs(chunk)
 
 
 def test_qwen3_omni_pixel_budgets_are_separate(tiny_omni):

@@ -109,3 +109,11 @@ def assert_same(ours, reference):
     (text, audio), (expected, _, whole) = ours, reference
     assert text == expected, (text, expected)
     np.testing.assert_allclose(audio, whole, atol=1e-4 + 1 / 32767, rtol=0)
+
+
+def assert_spelt_by_logprobs(chunk):
+    """Each token of a transcript has a log probability, and their bytes are its text."""
+    assert len(chunk.logprobs) == len(chunk.tokens) > 0
+    assert all(each.logprob < 0 for each in chunk.logprobs)
+    spelt = b"".join(each.token for each in chunk.logprobs)
+    assert spelt.decode(errors="replace").strip() == chunk.text.strip()
