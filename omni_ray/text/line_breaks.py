@@ -70,6 +70,7 @@ FUNCTION_WORDS = {
     ),
 }
 HIRAGANA, KATAKANA = re.compile("[\u3041-\u309f]"), re.compile("[\u30a0-\u30ff]")
+YEAR = re.compile(r"1\d{3}|20\d\d")
 
 
 def width(text: str) -> int:
@@ -92,7 +93,7 @@ class CueLayout:
     """A sentence's words, each with the space before it. `indent` is the width of a label."""
 
     def __init__(self, words: Sequence[str], language: str | None, indent: int = 0) -> None:
-        known = FUNCTION_WORDS.get(language or "", FunctionWords())
+        known = FUNCTION_WORDS.get(language, FunctionWords()) if language else _likeliest(words)
         self._words, self._indent = words, indent
         self._ends = [0, *accumulate(map(width, words))]
         # Where a line that begins with each word begins: after its space.
@@ -151,6 +152,12 @@ def wrap(text: str, language: str | None, indent: int = 0) -> list[str]:
     return ["".join(words[a:b]).strip() for a, b in pairwise(edges) if a < b]
 
 
+def _likeliest(words: Sequence[str]) -> FunctionWords:
+    """For a model that names no language: the list that has the most of these words."""
+    said = {word.strip().lower() for word in words}
+    return max(FUNCTION_WORDS.values(), key=lambda known: sum(len(said & kind) for kind in known))
+
+
 def _break_cost(before: str, after: str, known: FunctionWords) -> float:
     spaced, before, after = after[:1].isspace(), before.strip(), after.strip()
     if not before or not any(map(str.isalnum, after)):
@@ -161,7 +168,8 @@ def _break_cost(before: str, after: str, known: FunctionWords) -> float:
         return _unspaced_cost(before[-1], after[0])
     in_name = before[0].isupper() and after[0].isupper() and after != "I"
     leads = any(before.lower() in words for words in known)
-    if in_name or leads or before[-1].isdigit() or is_abbreviation(before):
+    ends_date = YEAR.fullmatch(before) and after.lower() in known.conjunctions | known.prepositions
+    if in_name or leads or (before[-1].isdigit() and not ends_date) or is_abbreviation(before):
         return IN_PHRASE
     if after.lower() in known.conjunctions:
         return AT_CLAUSE

@@ -3,7 +3,7 @@
 import math
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import count, groupby
 from typing import Any
 
@@ -36,9 +36,9 @@ class TranscriptOutput:
                     _dialogue(windows) if self.speakers else joined_text(windows)
                 )
             case "srt":
-                return PlainTextResponse(srt(cues_of(windows)))
+                return PlainTextResponse(srt(cues_of(self._as_written(windows))))
             case "vtt":
-                return Response(vtt(cues_of(windows)), media_type="text/vtt")
+                return Response(vtt(cues_of(self._as_written(windows))), media_type="text/vtt")
         body = self._transcript(windows).model_dump_json(exclude_none=True)
         return Response(body, media_type="application/json")
 
@@ -75,13 +75,19 @@ class TranscriptOutput:
         if verbose:
             code = next(iter(codes), self.options.language)
             transcript.language = self.language_names.get(code or "", "unknown")
-            transcript.segments = segments_of(windows, self.options.temperature)
+            transcript.segments = segments_of(self._as_written(windows), self.options.temperature)
         elif self.speakers:
             sentences = (sentence for window in windows for sentence in sentences_of(window))
             transcript.segments = list(map(_speaker_segment, count(), sentences))
         if "word" in self.fields.timestamp_granularities:
             transcript.words = list(_words(windows))
         return transcript
+
+    def _as_written(self, windows: Sequence[TranscriptChunk]) -> Sequence[TranscriptChunk]:
+        """The windows with their text's language, whose grammar decides where a cue breaks."""
+        if not self.options.translate:
+            return windows
+        return [replace(window, language="en") for window in windows]
 
     def _logprobs(self, windows: Sequence[TranscriptChunk]) -> dict[str, Any]:
         """An event's field, if it was asked for."""

@@ -6,7 +6,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from omni_ray.api.outputs.subtitles import cues_of, segments_of, srt, vtt
-from omni_ray.messages import TranscriptChunk
+from omni_ray.api.outputs.transcript import TranscriptOutput
+from omni_ray.api.schemas.transcription import TranscriptionOptions
+from omni_ray.messages import TranscribeOptions, TranscriptChunk
 from omni_ray.pipeline.timed_text import with_word_times
 from omni_ray.text.line_breaks import width
 
@@ -36,6 +38,7 @@ def shown(*windows):
                 ["please stay on the line", "and somebody will help you."],
             ],
         ),
+        ("en", [["The new bridge opened in 1975", "after seven years of building work."]]),
         ("de", [["Wir bleiben heute zu Hause", "und warten auf den Techniker."]]),
         ("fr", [["Est-ce que vous viendrez demain", "avec toute la famille ?"]]),
         ("zh", [["今天早上的天气非常好，", "我们一起去公园里散步吧。"]]),
@@ -44,7 +47,17 @@ def shown(*windows):
 )
 def test_lines_break_where_a_subtitler_would(language, cues):
     joiner = "" if language in ("zh", "ja") else " "
-    assert shown(window(joiner.join(line for cue in cues for line in cue), language)) == cues
+    text = joiner.join(line for cue in cues for line in cue)
+    assert shown(window(text, language)) == cues
+    assert shown(window(text, language=None)) == cues  # as from a model that names none
+
+
+def test_a_translation_breaks_as_english_does():
+    lines = ["The cave is found", "on the top of one of the mountains."]
+    fields, options = TranscriptionOptions(response_format="srt"), TranscribeOptions(translate=True)
+    output = TranscriptOutput(fields, options, 4, {"de": "german"}, speakers=False)
+    cue = output.response([window(" ".join(lines), "de")]).body.decode()
+    assert cue.splitlines()[2:4] == lines
 
 
 VOCABULARY = "the a of and to which rain sea, Smith Dr. 25 responsibilities end. Oh? 天气 。 é"
