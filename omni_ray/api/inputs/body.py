@@ -50,12 +50,10 @@ async def read_json(
     return parse() if len(body) < PIECE else await asyncio.to_thread(parse)
 
 
-async def read_form(
-    request: Request, file_bytes: int | None = None, clips: bool = False
-) -> FormData:
+async def read_form(request: Request, file_bytes: int | None = None, clips: int = 0) -> FormData:
     """Parse a multipart form with at most one file, which closes with the request.
 
-    `clips` leaves room for `CLIPS_FIELD`.
+    `clips` leaves room for that many in `CLIPS_FIELD`, as text or as more files.
     """
     context = RequestContext.of(request)
     limits = context.service.args.limits
@@ -65,7 +63,8 @@ async def read_form(
     limit = file_bytes + text_bytes + clips_bytes + PIECE
     chunks = _chunks(request, limit, f"a file of {file_bytes} bytes")
     try:
-        form = await _FormParser(request.headers, chunks, text_bytes, clips_bytes).parse()
+        parser = _FormParser(request.headers, chunks, 1 + clips, text_bytes, clips_bytes)
+        form = await parser.parse()
     except (MultiPartException, FormParserError, ValueError) as error:
         raise InvalidRequest(f"the multipart form cannot be read: {error}") from None
     context.resources.push_async_callback(form.close)
@@ -114,11 +113,11 @@ class _FormParser(MultiPartParser):
     """Limits the text fields' sum. Starlette limits only each, and keeps them all in memory."""
 
     def __init__(
-        self, headers: Headers, chunks: Stream[bytes], text_bytes: int, clips_bytes: int
+        self, headers: Headers, chunks: Stream[bytes], files: int, text_bytes: int, clips_bytes: int
     ) -> None:
         largest = max(text_bytes, clips_bytes) + PIECE
         super().__init__(
-            headers, chunks, max_files=1, max_fields=FORM_FIELDS, max_part_size=largest
+            headers, chunks, max_files=files, max_fields=FORM_FIELDS, max_part_size=largest
         )
         self._limits = {"text": text_bytes, CLIPS_FIELD: clips_bytes}
         self._sizes = Counter[str]()

@@ -1,12 +1,13 @@
 """Turns a transcription request's fields into the thinker's options, chunking and speakers."""
 
 import io
+from collections.abc import Sequence
 from dataclasses import replace
 
 from omni_ray.api.context import RequestContext
 from omni_ray.api.inputs.languages import language_code
-from omni_ray.api.inputs.media import MediaLoader
-from omni_ray.api.inputs.voices import clip_source, read_clip
+from omni_ray.api.inputs.media import MediaLoader, MediaSource
+from omni_ray.api.inputs.voices import read_clip
 from omni_ray.api.schemas.transcription import TranscriptionOptions, TranscriptionTask
 from omni_ray.errors import InvalidRequest
 from omni_ray.media.windows import DEFAULT_CHUNKING, Chunking
@@ -54,19 +55,21 @@ def wants_speakers(fields: TranscriptionOptions) -> bool:
 
 
 async def known_speakers(
-    context: RequestContext, fields: TranscriptionOptions, audio_input: AudioInputSpec
+    context: RequestContext,
+    names: Sequence[str],
+    references: Sequence[MediaSource],
+    audio_input: AudioInputSpec,
 ) -> list[KnownSpeaker]:
     """The named speakers, with their clips decoded."""
-    names, references = fields.known_speaker_names, fields.known_speaker_references
     if len(names) != len(references):
         problem = f"there are {len(names)} known_speaker_names and {len(references)} references"
-        raise InvalidRequest(f"{problem}; each name needs one", "known_speaker_references")
+        raise InvalidRequest(f"{problem}; they go in pairs", "known_speaker_references")
     if not all(names):
         raise InvalidRequest("a speaker's name is blank", "known_speaker_names")
     known = []
     for number, (name, reference) in enumerate(zip(names, references, strict=True)):
         param = f"known_speaker_references[{number}]"
-        clip = io.BytesIO(await read_clip(context, clip_source(reference.strip()), param))
+        clip = io.BytesIO(await read_clip(context, reference, param))
         recording = await MediaLoader(context).recording(clip, param, audio_input)
         known.append(KnownSpeaker(name, recording))
     return known

@@ -8,7 +8,7 @@ from fastapi import APIRouter, Request, Response
 from starlette.datastructures import UploadFile
 
 from omni_ray.api.context import RequestContext
-from omni_ray.api.inputs.body import check_length, form_fields, read_form, read_json
+from omni_ray.api.inputs.body import CLIPS_FIELD, check_length, form_fields, read_form, read_json
 from omni_ray.api.inputs.media import MediaLoader, MediaSource
 from omni_ray.api.inputs.transcription import (
     chunking_of,
@@ -16,6 +16,7 @@ from omni_ray.api.inputs.transcription import (
     thinker_options,
     wants_speakers,
 )
+from omni_ray.api.inputs.voices import clip_source
 from omni_ray.api.openapi import Bodies, gives, route_docs
 from omni_ray.api.outputs.streaming import event_stream
 from omni_ray.api.outputs.timeline import server_timing, timeline
@@ -49,14 +50,14 @@ async def _transcribe(request: Request, task: TranscriptionTask) -> Response:
     context = RequestContext.of(request)
     service = context.service
     service.pipeline.spec("transcribe")  # refuse before the upload is read
-    body, audio = await _read_body(request)
+    body, audio, references = await _read_body(request)
     spec = service.model("transcribe", body.model)
     audio_input = spec.audio_input
     assert audio_input
     options = thinker_options(body, audio_input, task)
     check_length(len(options.prompt), service.args.limits.text_characters, "prompt")
     speakers = wants_speakers(body)
-    known = await known_speakers(context, body, audio_input) if speakers else None
+    known = await known_speakers(context, body.known_speaker_names, references, audio_input)
     param = "input_audio.data" if isinstance(audio, InlineAudio) else "file"
     channels = await MediaLoader(context).channels(audio, param, audio_input)
     job, seconds = context.job(), channels[0].seconds
@@ -67,7 +68,7 @@ async def _transcribe(request: Request, task: TranscriptionTask) -> Response:
         options,
         service.media_pool,
         chunking_of(body),
-        known,
+        known if speakers else None,
     )
     await context.resources.enter_async_context(aclosing(chunks))
 
@@ -85,15 +86,30 @@ async def _transcribe(request: Request, task: TranscriptionTask) -> Response:
     return response
 
 
-async def _read_body(request: Request) -> tuple[TranscriptionOptions, MediaSource]:
+async def _read_body(
+    request: Request,
+) -> tuple[TranscriptionOptions, MediaSource, list[MediaSource]]:
+    """The fields, the recording, and the known speakers' clips."""
     content_type = request.headers.get("content-type", "").lower()
     if content_type.startswith("application/json"):
         limits = RequestContext.of(request).service.args.limits
         body = await read_json(request, JSON, limits.text_characters, limits.audio_bytes)
-        return body, body.input_audio
+        return body, body.input_audio, list(map(_clip, body.known_speaker_references))
     if not content_type.startswith("multipart/form-data"):
         raise InvalidRequest("send the audio as `file` in a multipart form", "file")
-    form = await read_form(request, clips=True)
+    form = await read_form(request, clips=schemas.MOST_KNOWN_SPEAKERS)
     if not isinstance(file := form.get("file"), UploadFile):
         raise InvalidRequest("the form needs an uploaded `file`", "file")
-    return form_fields(form, TranscriptionOptions), file.file
+    clips, uploads = list[MediaSource](), 0
+    for key, value in form.multi_items():
+        if not key.startswith(CLIPS_FIELD):
+            uploads += isinstance(value, UploadFile)
+        elif isinstance(value, UploadFile) or value.strip():
+            clips.append(_clip(value))
+    if uploads > 1:
+        raise InvalidRequest("the form has several files; send one recording at a time", "file")
+    return form_fields(form, TranscriptionOptions), file.file, clips
+
+
+def _clip(reference: str | UploadFile) -> MediaSource:
+    return clip_source(reference.strip()) if isinstance(reference, str) else reference.file

@@ -10,6 +10,7 @@ from omni_ray.api.schemas.chat import TopLogprob
 
 TranscriptionTask = Literal["transcribe", "translate"]
 ResponseFormat = Literal["json", "text", "verbose_json", "diarized_json", "srt", "vtt"]
+MOST_KNOWN_SPEAKERS = 4
 SpeakerName = Annotated[
     str, Field(max_length=64), AfterValidator(lambda name: " ".join(name.split()))
 ]
@@ -44,9 +45,11 @@ class TranscriptionOptions(Fields):
         ChunkingStrategy, shorthand(ChunkingStrategy | str, _as_strategy)
     ] = ChunkingStrategy()
     diarize: bool = Field(False, description="Say who speaks, in any format.")
-    known_speaker_names: list[SpeakerName] = Field([], max_length=4)
+    known_speaker_names: list[SpeakerName] = Field([], max_length=MOST_KNOWN_SPEAKERS)
     known_speaker_references: list[str] = Field(
-        [], max_length=4, description="A clip of each named speaker, as a `data:` URL."
+        [],
+        max_length=MOST_KNOWN_SPEAKERS,
+        description="A clip of each named speaker, as a `data:` URL or, in a form, a file.",
     )
 
 
@@ -78,7 +81,7 @@ class Segment(BaseModel):
     avg_logprob: float
     compression_ratio: float
     no_speech_prob: float
-    language: str | None = None  # a code
+    language: str | None = None  # the code of its text's
     speaker: str | None = None
 
 

@@ -54,6 +54,23 @@ def test_a_known_speaker_has_their_name_in_subtitles(api, talk):
     assert re.findall("<v (.*?)>", cues) == ["A", "The agent", "A"]
 
 
+def test_references_may_be_uploaded_as_files(api, talk):
+    first, second = (api.say(" ".join(SENTENCES[4:6]), voice=voice) for voice in VOICES[:2])
+    form = [
+        ("known_speaker_references[]", ("agent.wav", second)),
+        ("file", ("talk.wav", talk)),
+        ("known_speaker_references[]", (None, data_url(first))),
+    ]
+    fields = {"known_speaker_names[]": ["agent", "caller"], **DIARIZED}
+    segments = api.http.post("/v1/audio/transcriptions", files=form, data=fields).json()["segments"]
+    assert [segment["speaker"] for segment in segments] == ["caller", "agent", "caller"]
+
+
+def test_a_reference_without_a_name_is_not_ignored(api, talk):
+    reply = post(api, talk, known_speaker_references=data_url(talk))
+    assert error_of(reply) == (400, "known_speaker_references")
+
+
 def test_the_diarizing_model_names_speakers_in_json_and_diarize_does_in_text(api, talk):
     segments = post(api, talk, model="gpt-4o-transcribe-diarize").json()["segments"]
     lines = post(api, talk, response_format="text", diarize="true").text.splitlines()

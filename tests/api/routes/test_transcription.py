@@ -245,6 +245,8 @@ def test_a_bad_upload_is_a_400(api):
     url = "/v1/audio/transcriptions"
     assert error_of(api.http.post(url, data={"file": "a.wav"})) == (400, "file")
     assert error_of(api.http.post(url, files={"other": b"x"})) == (400, "file")
+    twice = api.http.post(url, files=[("file", b"x"), ("file", b"y")])
+    assert error_of(twice) == (400, "file") and "several files" in twice.text
     for kind in ("multipart/form-data", "multipart/form-data; boundary=x"):
         assert (
             api.http.post(url, content=b"junk", headers={"content-type": kind}).status_code == 400
