@@ -22,6 +22,7 @@ class PretendModel:
     cpu_stages = ()
     spec = scripted.SPEC
     watermark = None
+    speaker_weights = None
 
     def __init__(self, config):
         self.config = config
