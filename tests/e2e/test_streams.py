@@ -84,7 +84,8 @@ def test_the_gateway_passes_the_encoders_states_on_unopened(server, folder):
     clip = server.say(SENTENCES[2])
     (folder / "gateway.log").write_text("")
     assert wer(SENTENCES[2], server.hear(clip).text) == 0
-    assert set(noted(folder, "gateway")) == {"reference", "audio"}
+    checked_by = {"speech", "heard_at"}  # the gateway's own VAD, and the times it compares with it
+    assert set(noted(folder, "gateway")) == {"reference", "audio", *checked_by}
 
 
 def test_a_lost_reference_is_made_again(server, folder, whole):
