@@ -31,13 +31,14 @@ unexport PYTHONDONTWRITEBYTECODE
 serve: $(INSTALLED)
 	@exec $(BIN)/omni-ray serve $(CONFIG)
 
-# Three of the parts, or their installs, run at a time.
+# The parts run side by side.
 test:
-	@$(MAKE) --no-print-directory --jobs=3 lint test-main test-smoke test-device
+	@$(MAKE) --no-print-directory --jobs=3 lint test-main test-device
 
 test-main: $(DEV)
 	$(IN_PARALLEL) --numprocesses=$(WORKERS)
 
+# The quick part of test-vllm.
 test-smoke: $(VLLM)/installed
 	$(WITH_VLLM) -m smoke
 
@@ -62,9 +63,9 @@ test-vllm: $(VLLM)/installed
 test-device: $(DEV)
 	OMP_NUM_THREADS=1 $(BIN)/pytest tests/device
 
-# The large families through real Ray. `make test` has Qwen3-Omni there, and the rest in one process.
+# The large families through real Ray. `make test` has them in one process.
 test-families: $(DEV)
-	$(BIN)/pytest -m slow tests/e2e/test_cascade.py tests/e2e/test_minicpm_o.py
+	$(BIN)/pytest -m slow tests/e2e/test_cascade.py tests/e2e/test_minicpm_o.py tests/e2e/test_qwen3_omni.py
 
 test-clients: $(DEV) $(CLIENTS)/installed $(LLAMA)/installed
 	$(BIN)/pytest -m slow tests/e2e/test_clients.py tests/e2e/test_llama_server.py

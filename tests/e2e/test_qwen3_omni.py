@@ -10,6 +10,8 @@ from tests.e2e.servers import serve_run
 from tests.support import SENTENCES, THREADS, metric_samples, samples, until
 from tests.tiny.requests import CONVERSATIONS, OPTIONS, ask, assert_same
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture(scope="module")
 def server(tmp_path_factory, tiny_omni):
