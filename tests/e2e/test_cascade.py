@@ -1,5 +1,6 @@
 """Tiny Qwen3-ASR and CosyVoice3, a chat LLM and a watermark, under one real `serve run`."""
 
+import asyncio
 import io
 import subprocess
 from concurrent.futures import ThreadPoolExecutor
@@ -10,12 +11,16 @@ import pytest
 from omni_ray.media.decode import decode
 from omni_ray.media.recording import Recording
 from omni_ray.media.windows import windows
+from omni_ray.messages import TranscribeOptions, TranscriptChunk, WindowEvidence
+from omni_ray.pipeline.review import reviewed
+from omni_ray.runtime.streams import numbered, stream_of
 from omni_ray.voices.store import StoredVoice, VoiceStore
 from tests.api.routes.test_voices import VOICES, upload
 from tests.e2e.servers import BIN, serve_run
+from tests.scripted import collect
 from tests.support import DEFAULT_MODELS, SENTENCES, THREADS, inline, samples, serving, until
 from tests.tiny.audioseal import Reference
-from tests.tiny.qwen3_asr import expected_tokens
+from tests.tiny.qwen3_asr import generated
 from tests.tiny.speech import ANNA, BORIS, cloning
 
 pytestmark = pytest.mark.slow
@@ -52,10 +57,26 @@ def server(tmp_path_factory, tiny_asr, tiny_cosy, tiny_seal, switches):
 
 
 def reference(tiny, clip, **options):
-    """transformers' transcript of each window that the gateway cuts."""
+    """transformers' transcript of each window that the gateway cuts.
+
+    Random weights may loop, and the gateway then cuts that window again.
+    """
+
+    async def transcribe(source, _):
+        async for number, window in numbered(source, 0):
+            tokens, looped = generated(tiny, window["audio"], **options)
+            yield TranscriptChunk(
+                offset=number,
+                consumed=number + 1,
+                text=tiny.tokenizer.decode(tokens),
+                tokens=tokens,
+                evidence=WindowEvidence(looped=looped),
+            )
+
     list(decode(io.BytesIO(clip), recording := Recording(16_000), 100))
-    cut = [window["audio"] for step in windows(recording, 30) for window in step]
-    return [tiny.tokenizer.decode(expected_tokens(tiny, audio, **options)) for audio in cut]
+    cut = stream_of(window for step in windows(recording, 30) for window in step)
+    chunks = asyncio.run(collect(reviewed(transcribe, cut, TranscribeOptions())))
+    return [chunk.text for chunk in chunks]
 
 
 def test_qwen3_asr_equals_generate_alone_and_with_unlike_requests_at_once(server, api, tiny_asr):

@@ -76,8 +76,13 @@ class TinyAsr:
         return [t for t in output[0, inputs.input_ids.shape[1] :].tolist() if t not in self.ends]
 
 
-def expected_tokens(tiny, audio, **options):
-    """What `generate` writes in the room that a window gets, less a loop at its end."""
+def generated(tiny, audio, **options):
+    """What `generate` writes in a window's room, less a loop at its end, and whether it had one."""
     room = math.ceil(len(audio) / 16_000 * TOKENS_PER_SECOND) + SPARE_TOKENS
     tokens = tiny.tokens(audio, room, **options)
-    return cut_loop(tokens) if len(tokens) == room else tokens
+    kept = cut_loop(tokens) if len(tokens) == room else tokens
+    return kept, len(kept) < len(tokens)
+
+
+def expected_tokens(tiny, audio, **options):
+    return generated(tiny, audio, **options)[0]
