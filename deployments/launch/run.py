@@ -9,7 +9,8 @@ import signal
 import sys
 import tempfile
 import time
-from contextlib import redirect_stderr, redirect_stdout, suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, redirect_stderr, redirect_stdout, suppress
 from pathlib import Path
 from typing import Any, TextIO
 
@@ -68,9 +69,19 @@ def _avoid_shadowing() -> None:
         os.chdir(ours)
 
 
-def _start(config: dict[str, Any], address: str | None, restart: bool, terminal: TextIO) -> None:
-    # Ray's start-up chatter, and its tracebacks around our own message, stay in its log files.
+@contextmanager
+def _starting_quietly() -> Iterator[None]:
+    """Keep Ray's start-up chatter, and its tracebacks around our own message, in its log files."""
     with redirect_stdout(io.StringIO()), redirect_stderr(io.StringIO()):
+        try:
+            yield
+        except BaseException:
+            _stop()  # while still quiet: Ray forwards a failed replica's traceback a little later
+            raise
+
+
+def _start(config: dict[str, Any], address: str | None, restart: bool, terminal: TextIO) -> None:
+    with _starting_quietly():
         try:
             ray.init(
                 address or "local",
