@@ -12,6 +12,8 @@ from tests.cluster import pretend
 from tests.cluster.nodes import cluster
 from tests.support import until
 
+pytestmark = pytest.mark.slow
+
 
 def deploy(made, vocoders=2, **limits):
     # No node goes silent here, so a replica that is only slow must not be taken for one.
