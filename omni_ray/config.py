@@ -156,6 +156,8 @@ class Limits(Settings):
     backlog_seconds: Annotated[Seconds, Field(ge=1)] = 10
     voices: Count = 1000
     choices: Count = 16
+    drain_seconds: Seconds = 25
+    store_seconds: Seconds = 10
 
     @property
     def explicit(self) -> tuple[int | None, int | None]:

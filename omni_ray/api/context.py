@@ -4,7 +4,7 @@ import logging
 import time
 import traceback
 from contextlib import AsyncExitStack
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from starlette.requests import HTTPConnection
@@ -13,6 +13,7 @@ from omni_ray.api.service import Service
 from omni_ray.errors import OmniError
 from omni_ray.pipeline import Job
 from omni_ray.runtime.metrics import ERRORS, FIRST_AUDIO, REAL_TIME_FACTOR
+from omni_ray.runtime.priority import Priority
 
 logger = logging.getLogger(__name__)
 SCOPE_KEY = "omni_ray.context"
@@ -30,6 +31,8 @@ class RequestContext:
     outcome: str = "ok"
     granted: str | None = None  # the session settings in a socket's client secret, as JSON
     _counted: Exception | None = None
+    key_name: str | None = None  # None on a server without keys
+    priority: Priority = Priority.INTERACTIVE
 
     @staticmethod
     def of(request: HTTPConnection) -> "RequestContext":
@@ -41,7 +44,8 @@ class RequestContext:
         return time.monotonic() - self.started
 
     def job(self, seed: int | None = None) -> Job:
-        return Job(self.id) if seed is None else Job(self.id, seed)
+        job = Job(self.id, priority=self.priority)
+        return job if seed is None else replace(job, seed=seed)
 
     def record_first_audio(self, endpoint: str) -> None:
         self.service.metrics.record(FIRST_AUDIO, self.elapsed, endpoint=endpoint)

@@ -4,6 +4,7 @@ import secrets
 import uuid
 from dataclasses import dataclass, field
 
+from omni_ray.runtime.priority import Priority
 from omni_ray.stages import Sample
 
 
@@ -26,6 +27,7 @@ class Job:
     seed: int = field(default_factory=lambda: secrets.randbits(63))
     turn: int = 0
     spans: list[Span] = field(default_factory=list, compare=False)  # filled as it runs
+    priority: Priority = Priority.INTERACTIVE
 
 
 @dataclass(frozen=True)

@@ -275,6 +275,7 @@ class Pipeline:
     def _caller(self, stage: StageName, job: Job, request: Payload, inputs: Source) -> StageCaller:
         self.last_called[stage] = time.monotonic()
         request = Payload(request, generation=self._generation, seed=job.seed, turn=job.turn)
+        request = Payload(request, priority=job.priority.value)
         client, quarantine = self.stages[stage], self._quarantines[stage]
         target = CallTarget(
             stage, client, job.id, request, self._timeout, quarantine, self._metrics

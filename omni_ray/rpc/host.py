@@ -14,6 +14,7 @@ from omni_ray.rpc.inventory import Inventory
 from omni_ray.rpc.mailbox import Fetch, Mailbox
 from omni_ray.rpc.protocol import Ack, CallInput, CallOutput, Start
 from omni_ray.runtime.capacity import UNPLANNED, Capacity
+from omni_ray.runtime.priority import Priority, call_priority
 from omni_ray.runtime.streams import background, take
 from omni_ray.stages import Call, Runtime, Stage, part_key
 
@@ -91,6 +92,7 @@ class Host:
     async def _produce(self, start: Start, mailbox: Mailbox, outbox: Outbox) -> None:
         request = start.request
         model = self._model_for(request)
+        call_priority.set(Priority(request.option("priority", int, Priority.INTERACTIVE)))
         async with (
             aclosing(mailbox.inputs()) as inputs,
             aclosing(model.run(Call(request, inputs, start.emitted))) as chunks,

@@ -50,7 +50,7 @@ async def forever(call):
 async def test_a_stage_gets_only_what_it_needs():
     stages = Stages()
     await collect(stages.pipeline.chat(Job(), {"conversation": "private"}, VOICE))
-    common = {"task", "model", "generation", "seed", "turn"}
+    common = {"task", "model", "generation", "seed", "turn", "priority"}
     assert set(stages["thinker"].calls[0].request) == common | {"conversation"}
     assert set(stages["talker"].calls[0].request) == common | {"voice", "speed", "words", "live"}
     assert set(stages["vocoder"].calls[0].request) == common | {"voice"}

@@ -124,7 +124,8 @@ class RealtimeConnection:
 
     async def _run(self, job: AnyJob) -> None:
         number, service = next(self._job_numbers), self._context.service
-        identity = Job(f"{self._context.id}/{number}", turn=number, spans=job.spans)
+        name = f"{self._context.id}/{number}"
+        identity = Job(name, turn=number, spans=job.spans, priority=self._context.priority)
         try:
             async with aclosing(await start_job(job.request, service, identity)) as chunks:
                 async for chunk in chunks:

@@ -19,6 +19,7 @@ from omni_ray.api.realtime.wire import new_id, param_prefix
 from omni_ray.api.schemas.session import Secret, SecretRequest
 from omni_ray.errors import InvalidRequest, TooLarge
 from omni_ray.media.vad import StreamingVad
+from omni_ray.runtime.priority import Priority
 
 router = APIRouter()
 LONGEST_SECRET = 7000  # it travels in a header, and servers refuse a line of 8 KiB
@@ -29,6 +30,7 @@ DOCS = route_docs({"application/json": SecretRequest}, gives([], Secret))
 @router.websocket("/v1/realtime")
 async def converse(socket: WebSocket) -> None:
     context, query = RequestContext.of(socket), socket.query_params
+    context.priority = Priority.LIVE
     values: dict[str, Any] = {"model": query.get("model") or None}
     if query.get("intent") == "transcription":
         values["type"] = "transcription"

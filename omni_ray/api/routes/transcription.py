@@ -27,8 +27,10 @@ from omni_ray.api.schemas.transcription import Transcript, TranscriptionOptions,
 from omni_ray.errors import InvalidRequest
 from omni_ray.messages import Stream, TranscriptChunk
 from omni_ray.pipeline.recordings import transcribe_channels
+from omni_ray.runtime.priority import Priority
 
 router = APIRouter()
+BULK_SECONDS = 120  # a longer recording gives way to other requests
 FORM, JSON = schemas.TranscriptionForm, schemas.TranscriptionJson
 BODIES: Bodies = {"multipart/form-data": FORM, "application/json": JSON}
 DOCS = route_docs(BODIES, gives(["text/plain", "text/vtt", "text/event-stream"], Transcript))
@@ -60,7 +62,10 @@ async def _transcribe(request: Request, task: TranscriptionTask) -> Response:
     known = await known_speakers(context, body.known_speaker_names, references, audio_input)
     param = "input_audio.data" if isinstance(audio, InlineAudio) else "file"
     channels = await MediaLoader(context).channels(audio, param, audio_input)
-    job, seconds = context.job(), channels[0].seconds
+    seconds = channels[0].seconds
+    if seconds > BULK_SECONDS:
+        context.priority = Priority.BULK
+    job = context.job()
     chunks = transcribe_channels(
         service.pipeline.using(spec),
         job,
