@@ -13,6 +13,7 @@ from omni_ray.pipeline import Job, Pipeline, Voice
 from omni_ray.pipeline.transcripts import collect_text, transcribe_audio
 from omni_ray.stages import ModelSpec, Sample
 from omni_ray.voices.choice import VoiceChoice, cloning_model
+from omni_ray.voices.library import VoiceLibrary
 from omni_ray.voices.store import VoiceStore
 
 LONGEST_SAMPLE_TEXT = 1000  # characters; nobody says more in 30 s
@@ -20,38 +21,44 @@ TRANSCRIPTS_KEPT = 256
 
 
 class VoiceResolver:
-    """Looks voices up by name, and transcribes their clips. An error blames the field `param`."""
+    """Looks voices up by name, and transcribes their clips. An error blames the field `param`.
+
+    A lookup finds the private voices of the key `key_name`. With none, it finds only shared ones.
+    """
 
     def __init__(self, pipeline: Pipeline, store: VoiceStore, pool: Executor) -> None:
         self._pipeline = pipeline
-        self._store = store
+        self.library = VoiceLibrary(store)
         self._pool = pool
         self._transcripts = LRUCache[bytes, str](TRANSCRIPTS_KEPT)  # by the clip's digest
 
-    async def resolve(self, job: Job, voice: Voice, param: str) -> Voice:
+    async def resolve(
+        self, job: Job, voice: Voice, param: str, key_name: str | None = None
+    ) -> Voice:
         """Complete a voice that has only the name, and perhaps the model, that a client sent."""
-        voice = await self.find(voice, param)
+        voice = await self.find(voice, param, key_name)
         if not voice.sample:
             return voice
         sample = await self.with_transcript(job, voice.sample, self._pipeline.speaker(voice))
         return replace(voice, sample=sample)
 
-    async def lookup(self, name: str, param: str) -> tuple[str, Sample | None]:
+    async def lookup(
+        self, name: str, param: str, key_name: str | None = None
+    ) -> tuple[str, Sample | None]:
         """A voice's exact name, and its sample if its model clones."""
-        voice = await self.find(Voice(name), param)
+        voice = await self.find(Voice(name), param, key_name)
         return voice.name, voice.sample
 
-    async def find(self, voice: Voice, param: str) -> Voice:
+    async def find(self, voice: Voice, param: str, key_name: str | None = None) -> Voice:
         """The voice with its exact name, its model, and its sample if that model clones.
 
-        The models' own voices come first, then stored ones, then the default.
+        The models' own voices come first, then private ones, then shared ones, then the default.
         """
         choice = VoiceChoice(self._pipeline, voice, param)
-        for name in choice.stored_names():
-            if found := await asyncio.to_thread(self._store.get, name):
-                stored, clip = found
-                sample, model = Sample(clip, stored.ref_text), cloning_model(choice.models, param)
-                return replace(voice, name=stored.name, sample=sample, model=model.name)
+        if found := await self.library.find(choice.stored_names(), key_name):
+            stored, clip = found
+            sample, model = Sample(clip, stored.ref_text), cloning_model(choice.models, param)
+            return replace(voice, name=stored.name, sample=sample, model=model.name)
         return choice.built_in()
 
     async def with_transcript(

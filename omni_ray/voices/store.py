@@ -1,193 +1,221 @@
 """The voice store: uploaded voices, in a folder or at an fsspec URL.
 
-A voice is one zip file, so that it is there whole or not at all. It holds `voice.json`, and the
-clip as it was uploaded.
+Shared voices are at the top, and each key's private ones in `private/KEY/`. A release from before
+private voices reads only the top, so it never serves one.
 """
 
-import errno
-import io
-import json
+import hashlib
 import logging
 import os
+import posixpath
 import re
+import threading
 import unicodedata
-import uuid
-import zipfile
 from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import Any
 
 import fsspec
+from cachetools import LRUCache
 from fsspec.implementations.local import LocalFileSystem
-from pydantic import BaseModel
 
 from omni_ray import errors
 from omni_ray.local_only import real_home, users_path
+from omni_ray.voices import archive
+from omni_ray.voices.archive import VERSION, StoredVoice
+from omni_ray.voices.files import NO_LINKS, FileInfo, Files, LocalFiles
+
+__all__ = ["NO_LINKS", "VERSION", "StoredVoice", "VoiceStore", "check_name"]
 
 logger = logging.getLogger(__name__)
-VERSION = 1
 SUFFIX = ".voice"
 LONGEST_NAME = 64
 SIGNS = " _.-"
-NO_LINKS = (errno.EPERM, errno.ENOTSUP, errno.ENOSYS, errno.EMLINK)
-
-
-class StoredVoice(BaseModel):
-    """A voice's metadata, as in `voice.json`."""
-
-    name: str
-    consent: str
-    created_at: int
-    ref_text: str = ""
-    speaker_description: str = ""
-    file_size: int
-
-
-class _UnreadableVoice(errors.StoreFailed):
-    status = 500
+# Key names that are safe as a folder's name, even on a file system that ignores case.
+PLAIN_OWNER = re.compile(r"[a-z0-9][a-z0-9_-]{0,63}")
+HEAD_BYTES = 16 * 1024  # holds all but the longest metadata
+METADATA_KEPT = 20_000
+READERS = 16  # threads that read a listing's metadata
 
 
 class VoiceStore:
-    """Voices by name, in any case. Replicas may share a store. Every method blocks."""
+    """Voices by name, in any case. Replicas may share a store. Every method blocks.
 
-    def __init__(self, place: str | None = None) -> None:
+    A method acts on the shared voices, or with `owner` on the private voices of the key of that
+    name. `timeout` is the deadline in seconds for a request to S3.
+    """
+
+    def __init__(self, place: str | None = None, timeout: float = 10) -> None:
         data = os.environ.get("XDG_DATA_HOME") or real_home() / ".local/share"
         place = place or os.environ.get("OMNI_RAY_VOICE_STORE") or f"{data}/omni-ray/voices"
-        self._files: Any
-        if "://" not in place:
-            self._files, self._root = LocalFileSystem(), str(users_path(place).absolute())
-        else:
-            try:
-                self._files, self._root = fsspec.core.url_to_fs(place)
-            except Exception as error:  # each protocol has errors of its own
-                # The URL may hold a password, and other messages may quote it.
-                why = error if isinstance(error, ImportError | ValueError) else type(error).__name__
-                problem = re.sub(r"://\S+", "://", str(why))
-                raise errors.ConfigError(f"args.voice_store cannot be opened: {problem}") from None
-        self._local = isinstance(self._files, LocalFileSystem)
-        if self._local and Path(self._root).is_file():
-            raise errors.ConfigError(f"args.voice_store: '{place}' is a file, and must be a folder")
+        self.timeout = timeout
+        self._files, self._root = _open(place, timeout)
+        self._metadata = LRUCache[FileInfo, StoredVoice | None](METADATA_KEPT)  # None if damaged
+        self._metadata_lock = threading.Lock()
+        self._readers = ThreadPoolExecutor(READERS, thread_name_prefix="voice-reader")
 
-    def add(self, voice: StoredVoice, clip: bytes) -> None:
+    def add(self, voice: StoredVoice, clip: bytes, owner: str | None = None) -> None:
         """Store a new voice atomically. Raises `VoiceExists` if the name is taken."""
-        path, data = self._path(check_name(voice.name)), io.BytesIO()
-        with zipfile.ZipFile(data, "w") as archive:
-            archive.writestr("voice.json", json.dumps({"version": VERSION, **voice.model_dump()}))
-            archive.writestr("clip", clip)
-        draft = f"{self._root}/.{uuid.uuid4().hex}.part"
+        path = self._path(check_name(voice.name), owner)
         with self._access():
-            if not self._files.exists(self._root):
-                self._files.makedirs(self._root, exist_ok=True)
-            publish = self._link if self._local else self._move
             try:
-                publish(data.getvalue(), draft, path)
+                self._files.create(path, archive.pack(voice, clip))
             except FileExistsError:
                 problem = f"there is already a voice '{voice.name}'; delete it first"
                 raise errors.VoiceExists(problem, "name") from None
-            finally:
-                with suppress(OSError):
-                    self._files.rm_file(draft)
 
-    def get(self, name: str) -> tuple[StoredVoice, bytes] | None:
-        if _is_name(name):
+    def get(self, name: str, owner: str | None = None) -> tuple[StoredVoice, bytes] | None:
+        if is_name(name):
             with self._access(), suppress(FileNotFoundError):
-                return self._read(self._path(name), with_clip=True)
+                return self._read(self._path(name, owner))
         return None
 
-    def remove(self, name: str) -> None:
+    def remove(self, name: str, owner: str | None = None) -> None:
         with self._access():
-            if not (_is_name(name) and self._files.exists(path := self._path(name))):
+            if not (is_name(name) and self._files.exists(path := self._path(name, owner))):
                 raise errors.UnknownVoice(f"there is no stored voice '{name[:100]}'", "name")
-            with suppress(FileNotFoundError):
-                self._files.rm_file(path)
+            self._files.delete(path)
 
-    def count(self) -> int:
+    def count(self, owner: str | None = None) -> int:
         with self._access():
-            return len(self._paths())
+            return len(self._listing(owner))
 
-    def voices(self) -> list[StoredVoice]:
-        """Every voice's metadata. A damaged file is logged and skipped."""
-        found = []
+    def voices(self, owner: str | None = None) -> list[StoredVoice]:
+        """Every voice's metadata. A damaged file is logged and skipped.
+
+        Only files that are new or changed since the last call are read.
+        """
         with self._access():
-            for path in self._paths():
-                try:
-                    found.append(self._read(path, with_clip=False)[0])
-                except FileNotFoundError:
-                    continue
-                except _UnreadableVoice as error:
-                    logger.warning("%s", error.message)
-        return found
+            files = self._listing(owner)
+            with self._metadata_lock:
+                found = {file: self._metadata[file] for file in files if file in self._metadata}
+            unread = [file for file in files if file not in found]
+            found.update(zip(unread, self._readers.map(self._describe, unread), strict=True))
+        return [voice.model_copy() for file in files if (voice := found[file])]
 
-    def _paths(self) -> list[str]:
-        with suppress(FileNotFoundError):
-            return sorted(p for p in self._files.ls(self._root, detail=False) if p.endswith(SUFFIX))
-        return []
+    def _listing(self, owner: str | None) -> list[FileInfo]:
+        files = self._files.listing(self._folder(owner))
+        return sorted((f for f in files if f.path.endswith(SUFFIX)), key=lambda f: f.path)
 
-    def _path(self, name: str) -> str:
-        return f"{self._root}/{unicodedata.normalize('NFC', name).lower()}{SUFFIX}"
+    def _folder(self, owner: str | None) -> str:
+        if owner is None:
+            return self._root
+        if not PLAIN_OWNER.fullmatch(owner):
+            owner = "_" + hashlib.sha256(owner.encode(errors="surrogatepass")).hexdigest()
+        return f"{self._root}/private/{owner}"
 
-    def _read(self, path: str, with_clip: bool) -> tuple[StoredVoice, bytes]:
-        filename = path.rpartition("/")[2]
-        where = f"the stored voice {filename}"
-        with self._files.open(path, "rb", cache_type="none") as file:
-            try:
-                archive = zipfile.ZipFile(file)
-                fields = json.loads(archive.read("voice.json"))
-                if fields["version"] != VERSION:
-                    problem = f"{where} has format {fields['version']}; upgrade omni-ray"
-                    raise _UnreadableVoice(problem)
-                expected = self._path(fields["name"]).removeprefix(self._root)
-                if not path.endswith(expected):  # the file was renamed
-                    fields["name"] = filename.removesuffix(SUFFIX)
-                return StoredVoice(**fields), archive.read("clip") if with_clip else b""
-            except (zipfile.BadZipFile, EOFError, KeyError, TypeError, ValueError):
-                problem = f"{where} is damaged; delete it and upload it again"
-                raise _UnreadableVoice(problem) from None
+    def _path(self, name: str, owner: str | None) -> str:
+        return f"{self._folder(owner)}/{_filename(name)}"
 
-    def _link(self, data: bytes, draft: str, path: str) -> None:
-        """Publish by a hard link, so that of two writers of one name exactly one wins."""
-        with Path(draft).open("xb") as file:
-            file.write(data)
-            file.flush()
-            os.fsync(file.fileno())
+    def _read(self, path: str) -> tuple[StoredVoice, bytes]:
+        voice, clip = archive.unpack(self._files.read(path), posixpath.basename(path))
+        return _named_for(path, voice), clip
+
+    def _describe(self, file: FileInfo) -> StoredVoice | None:
+        """Read and cache a listed file's metadata. None if it is damaged or gone."""
+        with self._metadata_lock:
+            if file in self._metadata:  # another listing read it while this one queued
+                return self._metadata[file]
         try:
-            os.link(draft, path)
-        except OSError as error:
-            if error.errno not in NO_LINKS:
-                raise
-            self._move(data, draft, path)
-
-    def _move(self, data: bytes, draft: str, path: str) -> None:
-        self._files.pipe_file(draft, data)
-        if self._files.exists(path):
-            raise FileExistsError
-        self._files.mv(draft, path)
+            head = self._files.read(file.path, min(file.size, HEAD_BYTES) or None)
+            voice = archive.peek(head, file.size)
+            voice = _named_for(file.path, voice) if voice else self._read(file.path)[0]
+        except FileNotFoundError:
+            return None
+        except archive.UnreadableVoice as error:
+            folder = posixpath.dirname(file.path).removeprefix(self._root)
+            logger.warning("in %s of the voice store, %s", folder or "/", error.message)
+            voice = None
+        with self._metadata_lock:
+            self._metadata[file] = voice
+        return voice
 
     @contextmanager
     def _access(self) -> Iterator[None]:
-        """Read the file system afresh, and turn its errors into `StoreFailed`."""
+        """Turn the file system's errors into `StoreFailed`."""
         try:
-            self._files.invalidate_cache()  # another replica may have written
             yield
         except errors.OmniError:
             raise
+        except TimeoutError as error:
+            raise too_slow(self.timeout) from error
         except Exception as error:  # each protocol has errors of its own
             why = os.strerror(number) if (number := getattr(error, "errno", None)) else ""
             problem = f"the voice store failed: {why or type(error).__name__}"
             raise errors.StoreFailed(problem) from error
 
 
+def too_slow(seconds: float) -> errors.StoreFailed:
+    problem = f"the voice store did not answer within {seconds:g} s (limits.store_seconds)"
+    return errors.StoreFailed(problem)
+
+
 def check_name(name: str) -> str:
-    if not _is_name(name):
+    if not is_name(name):
         allowed = f"up to {LONGEST_NAME} letters, digits, spaces and `_.-`"
         problem = f"a name is {allowed}, and begins with a letter or digit"
         raise errors.InvalidRequest(problem, "name")
     return name
 
 
-def _is_name(name: str) -> bool:
+def is_name(name: str) -> bool:
     """A valid name has no separator, wildcard or leading dot, so its file is in the store."""
     plain = all(unicodedata.category(char)[0] in "LMN" or char in SIGNS for char in name)
     fits = plain and len(name) <= LONGEST_NAME and len(name.lower().encode()) <= 240
     return fits and name[:1].isalnum() and name == name.strip()
+
+
+def folded(name: str) -> str:
+    """The spelling by which names are compared."""
+    return unicodedata.normalize("NFC", name).lower()
+
+
+def _filename(name: str) -> str:
+    return folded(name) + SUFFIX
+
+
+def _named_for(path: str, voice: StoredVoice) -> StoredVoice:
+    """The voice, under its file's name if the file was renamed."""
+    if (filename := posixpath.basename(path)) == _filename(voice.name):
+        return voice
+    return voice.model_copy(update={"name": filename.removesuffix(SUFFIX)})
+
+
+def _open(place: str, timeout: float) -> tuple[Files, str]:
+    """The files at a folder or URL, and the path of the store among them."""
+    protocol, is_url, _ = place.partition("://")
+    try:
+        if not is_url:
+            fs, root = LocalFileSystem(), str(users_path(place).absolute())
+        elif protocol in ("s3", "s3a"):
+            return _open_s3(place, timeout)
+        else:
+            fs, root = fsspec.core.url_to_fs(place)
+    except errors.ConfigError:
+        raise
+    except Exception as error:  # each protocol has errors of its own
+        # The URL may hold a password, and other messages may quote it.
+        why = error if isinstance(error, ImportError | ValueError) else type(error).__name__
+        problem = re.sub(r"://\S+", "://", str(why))
+        raise errors.ConfigError(f"args.voice_store cannot be opened: {problem}") from None
+    if not isinstance(fs, LocalFileSystem):
+        return Files(fs), root
+    if Path(root).is_file():
+        raise errors.ConfigError(f"args.voice_store: '{place}' is a file, and must be a folder")
+    return LocalFiles(fs), root
+
+
+def _open_s3(url: str, timeout: float) -> tuple[Files, str]:
+    try:
+        import aiobotocore  # noqa: F401  (s3fs 0.4, which pip may pick, does not use it)
+        from s3fs import S3FileSystem
+
+        from omni_ray.voices.s3 import S3Files
+    except ImportError:
+        problem = "args.voice_store is on S3, which needs the `s3` extra: install omni-ray[s3]"
+        raise errors.ConfigError(problem) from None
+    root = url.partition("://")[2].strip("/")
+    if not re.fullmatch(r"[\w.-]+|arn:.+", root.partition("/")[0]):
+        raise errors.ConfigError("args.voice_store must have the form s3://BUCKET/FOLDER")
+    return S3Files(S3FileSystem(skip_instance_cache=True), timeout), root

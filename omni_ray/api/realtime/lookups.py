@@ -22,10 +22,11 @@ async def run_async_checks(
         match event:
             case events.Update():
                 with param_prefix("session"):
-                    await check_voice(context.service, event.session)
+                    await check_voice(context.service, event.session, context.key_name)
             case events.CreateResponse():
                 with param_prefix("response"):
-                    await check_voice(context.service, event.response.model_extra or {})
+                    fields = event.response.model_extra or {}
+                    await check_voice(context.service, fields, context.key_name)
             case events.CreateItem() if duplex:
                 await _read_image(context, event.item.content)
     except OmniError as error:
@@ -33,14 +34,16 @@ async def run_async_checks(
     return event
 
 
-async def check_voice(service: Service, fields: Mapping[str, Any]) -> None:
+async def check_voice(
+    service: Service, fields: Mapping[str, Any], key_name: str | None = None
+) -> None:
     """Raise if the fields name an unknown voice. The settings refuse those of the wrong shape."""
     match fields:
         case {"audio": {"output": {"voice": str(name) | {"id": str(name)}}}}:
             speaks = any("speak" in spec.routes for spec in service.pipeline.specs)
             # A missing default must not cost a client the rest of its settings.
             if speaks and not COMMON_VOICE.fullmatch(name.lower()):
-                await service.voice_resolver.lookup(name[:512], VOICE)
+                await service.voice_resolver.lookup(name[:512], VOICE, key_name)
 
 
 async def _read_image(context: RequestContext, content: list[events.Content]) -> None:

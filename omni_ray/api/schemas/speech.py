@@ -52,6 +52,11 @@ class VoiceFields(Fields):
     consent: str = Field(max_length=4096, description="Who agreed to this, or your record's id.")
     ref_text: SampleText = ""
     speaker_description: str = Field("", max_length=4096)
+    private: bool = Field(False, description="Only this API key can list, use or delete it.")
+
+
+class VoiceQuery(Fields):
+    private: bool | None = None
 
 
 class VoiceForm(VoiceFields):
