@@ -1,5 +1,10 @@
 """The errors that omni-ray raises, each with its HTTP status and OpenAI error code."""
 
+import errno
+from typing import Any
+
+ERROR_TYPES = {401: "authentication_error", 429: "rate_limit_error"}
+
 
 class OmniError(Exception):
     status = 500
@@ -68,6 +73,28 @@ class ClientStalled(OmniError):
 class Overloaded(OmniError):
     status = 429
     code = "overloaded"
+
+
+class Loading(OmniError):
+    """The server has not finished starting."""
+
+    status = 503
+    code = "loading"
+
+
+class ShuttingDown(OmniError):
+    """The server is draining: it refused the request, or cut it at the deadline."""
+
+    status = 503
+    code = "shutting_down"
+
+
+class TemporaryFolderFull(OmniError):
+    """There is no room for an upload, or for its decoded audio."""
+
+    status = 503
+    code = "temporary_folder_full"
+    retry_after = 10
 
 
 class BadPayload(OmniError):
@@ -220,3 +247,21 @@ class ReplyLost(OmniError):
 
     status = 503
     code = "reply_lost"
+
+
+def error_body(error: OmniError) -> dict[str, Any]:
+    """An error as JSON, in OpenAI's shape."""
+    usual = "server_error" if error.status >= 500 else "invalid_request_error"
+    kind = ERROR_TYPES.get(error.status, usual)
+    detail = {"message": error.message, "type": kind, "param": error.param, "code": error.code}
+    return {"error": detail}
+
+
+def known_error(cause: Exception) -> OmniError | None:
+    """What a gateway may tell its client about an exception. None means that it is our bug."""
+    if isinstance(cause, OmniError):
+        return cause
+    # Besides the voice store, which has its own error, a gateway writes only temporary files.
+    if isinstance(cause, OSError) and cause.errno in (errno.ENOSPC, errno.EDQUOT):
+        return TemporaryFolderFull("the server's temporary folder (TMPDIR) is full")
+    return None
