@@ -57,6 +57,7 @@ class Call:
     request: Payload  # the stage's options, with `task`, `model`, `seed` and `turn`
     inputs: AsyncIterator[Payload]  # starts at input number `consumed`
     emitted: Sequence[Payload] = ()  # without bulk; from the last chunk that had `consumed`
+    report_prompt: Callable[[int], None] = lambda tokens: None  # its size, before the prefill
 
     @property
     def task(self) -> str:

@@ -12,7 +12,7 @@ from omni_ray.errors import OmniError, StageFailed
 from omni_ray.payload import Payload
 from omni_ray.rpc.inventory import Inventory
 from omni_ray.rpc.mailbox import Fetch, Mailbox
-from omni_ray.rpc.protocol import Ack, CallInput, CallOutput, Start
+from omni_ray.rpc.protocol import Ack, CallInput, CallOutput, PromptSize, Start
 from omni_ray.runtime.capacity import UNPLANNED, Capacity
 from omni_ray.runtime.priority import Priority, call_priority
 from omni_ray.runtime.streams import background, take
@@ -93,9 +93,13 @@ class Host:
         request = start.request
         model = self._model_for(request)
         call_priority.set(Priority(request.option("priority", int, Priority.INTERACTIVE)))
+
+        def report_prompt(tokens: int) -> None:
+            outbox.put_nowait(PromptSize(tokens))
+
         async with (
             aclosing(mailbox.inputs()) as inputs,
-            aclosing(model.run(Call(request, inputs, start.emitted))) as chunks,
+            aclosing(model.run(Call(request, inputs, start.emitted, report_prompt))) as chunks,
         ):
             async for fields in chunks:
                 chunk = Payload({"turn": request.need("turn", int), **fields})

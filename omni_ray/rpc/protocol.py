@@ -57,7 +57,14 @@ class SlowFetch:
     """From a stage: a tensor is slow to come. Only the gateway can tell whether it ever will."""
 
 
-CallOutput = Payload | Ack | SlowFetch
+@dataclass(frozen=True)
+class PromptSize:
+    """From a thinker, before its prefill, so that a call that ends there still has its usage."""
+
+    tokens: int
+
+
+CallOutput = Payload | Ack | SlowFetch | PromptSize
 
 
 class Connection(Protocol):

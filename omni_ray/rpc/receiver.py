@@ -2,11 +2,12 @@
 
 import asyncio
 import time
+from collections.abc import Callable
 from contextlib import aclosing, suppress
 
 from omni_ray.errors import ReferenceLost, StageTimeout
 from omni_ray.payload import Payload
-from omni_ray.rpc.protocol import Ack, Connection, SlowFetch
+from omni_ray.rpc.protocol import Ack, Connection, PromptSize, SlowFetch
 from omni_ray.rpc.sender import InputSender
 from omni_ray.runtime.streams import drain, take
 
@@ -16,6 +17,7 @@ class OutputReceiver:
 
     def __init__(self, stage: str, timeout: float, sender: InputSender) -> None:
         self.accepted_at: float | None = None  # when a replica took the call
+        self.on_prompt: Callable[[int], None] = lambda tokens: None
         self._stage, self._timeout, self._sender = stage, timeout, sender
         self._asked_at = self._progressed_at = time.monotonic()
         self._inbox: asyncio.Queue[Payload | Exception | None] = asyncio.Queue()
@@ -30,6 +32,8 @@ class OutputReceiver:
                 self.accepted_at = self.accepted_at or self._progressed_at
                 if isinstance(message, Ack):
                     self._sender.input_acked(message.weight)
+                elif isinstance(message, PromptSize):
+                    self.on_prompt(message.tokens)
                 else:
                     self._inbox.put_nowait(Payload(message))
         self._inbox.put_nowait(None)

@@ -96,6 +96,7 @@ class DuplexDecoder:
             answer, state = self._answer(number, tokens, hidden, state)
             resume = DuplexResume(state=state, kept_outputs=kept_outputs)
             consumed = window.first_unit if slid else None
+            answer = replace(answer, prompt_tokens=len(rows if number else window.system + rows))
             yield replace(answer, offset=number, tokens=output, consumed=consumed, resume=resume)
 
     async def _system(self, call: Call, options: DuplexOptions) -> list[ThinkerRow]:
