@@ -322,7 +322,10 @@ class ReplyChunk(Chunk):
 
 
 class DuplexText(ReplyChunk):
-    """The thinker's answer to one `DuplexInput`. While it listens, there is no `reply`."""
+    """The thinker's answer to one `DuplexInput`. While it listens, there is no `reply`.
+
+    Its `prompt_tokens` and `tokens` are those of this unit alone.
+    """
 
     unit: int  # the input's number
     reply: int | None = None  # the number of the model's turn; `ends` ends it

@@ -9,6 +9,7 @@ import socket
 import threading
 import time
 from contextlib import contextmanager
+from dataclasses import replace
 
 import av
 import httpx2
@@ -76,18 +77,21 @@ class Server:
 
 
 @contextmanager
-def serving(pipeline, keys=(), secret="test", metrics=None, **args):
+def serving(pipeline, keys=(), secret="test", metrics=None, keys_file=None, traces=None, **args):
     service = Service(pipeline, Args(asr=ASR, **args), Signer(secret), keys, metrics or NoMetrics())
-    with asgi_server(create_app(service)) as url:
+    service = replace(service, keys_file=keys_file, traces=traces or service.traces)
+    with asgi_server(create_app(service), lifespan="on") as url:
         server = Server(url)
         with server.http, server.openai:
             yield server
 
 
 @contextmanager
-def asgi_server(app):
+def asgi_server(app, lifespan="off"):
     with socket.create_server(("127.0.0.1", 0)) as listener:
-        config = uvicorn.Config(app, log_config=None, lifespan="off", timeout_graceful_shutdown=1)
+        config = uvicorn.Config(
+            app, log_config=None, lifespan=lifespan, timeout_graceful_shutdown=1
+        )
         server = uvicorn.Server(config)
         thread = threading.Thread(target=server.run, args=([listener],), daemon=True)
         thread.start()

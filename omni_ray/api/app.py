@@ -1,14 +1,18 @@
 """The ASGI application."""
 
+import asyncio
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+
 from fastapi import FastAPI, Request
 from starlette.exceptions import HTTPException
 from starlette.middleware.cors import CORSMiddleware
 from starlette.responses import JSONResponse
 
 from omni_ray import __version__
-from omni_ray.api import openapi, playground
-from omni_ray.api.context import error_body
-from omni_ray.api.middleware import REQUEST_ID, RequestMiddleware
+from omni_ray.api import openapi, playground, rate_limits
+from omni_ray.api.context import RequestContext, error_body
+from omni_ray.api.middleware import KEY_NAME, REQUEST_ID, RequestMiddleware
 from omni_ray.api.routes import chat, discovery, realtime, speech, transcription, voices
 from omni_ray.api.service import Service
 from omni_ray.errors import InvalidRequest
@@ -16,7 +20,18 @@ from omni_ray.media import vad
 
 
 def create_app(service: Service) -> FastAPI:
-    app = FastAPI(title="omni-ray", version=__version__, responses=openapi.ERRORS, redoc_url=None)
+    @asynccontextmanager
+    async def lifespan(app: FastAPI) -> AsyncIterator[None]:
+        yield
+        await asyncio.to_thread(service.traces.close)
+
+    app = FastAPI(
+        title="omni-ray",
+        version=__version__,
+        responses=openapi.ERRORS,
+        redoc_url=None,
+        lifespan=lifespan,
+    )
     for routes in (transcription, speech, voices, chat, realtime, discovery, playground):
         app.include_router(routes.router)
     app.exception_handler(HTTPException)(_no_route)
@@ -27,16 +42,18 @@ def create_app(service: Service) -> FastAPI:
             allow_origins=service.args.cors_origins,
             allow_methods=["*"],
             allow_headers=["*"],
-            expose_headers=[REQUEST_ID, "retry-after"],
+            expose_headers=[REQUEST_ID, KEY_NAME, "retry-after", *rate_limits.HEADERS],
         )
     openapi.complete(app.openapi())
     if any(spec.audio_input for spec in service.pipeline.specs):
         vad.model()  # load it before the first request
     _ = service.voices  # a store that cannot be opened stops the start
     _ = service.smart_turn  # as does a turn detector that cannot be loaded
+    _ = service.keys  # or a keys file that is not valid
     return app
 
 
 async def _no_route(request: Request, error: HTTPException) -> JSONResponse:
     problem = InvalidRequest(f"{error.detail}: {request.method} {request.scope['path'][:200]}")
+    RequestContext.of(request).outcome = problem.code
     return JSONResponse(error_body(problem), error.status_code, error.headers)

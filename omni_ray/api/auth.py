@@ -1,51 +1,69 @@
 """Authentication by API key or Realtime client secret, and the check of a page's origin."""
 
-import hashlib
-import hmac
+import json
+from collections.abc import Mapping
+from typing import Any
 from urllib.parse import urlsplit
 
 from starlette.datastructures import Headers
 from starlette.types import Scope
 
+from omni_ray.api.keys import ClientKey
 from omni_ray.api.service import Service
 from omni_ray.errors import Forbidden, InvalidRequest, Unauthorized
 
 SECRET_KIND = "ek"
+MADE_BY = "made_by"  # beside a client secret's session settings: its API key's fingerprint
 # A browser cannot set a socket's headers, so it offers its key as a subprotocol.
 KEY_PROTOCOL = "openai-insecure-api-key."
 
 
 class Authenticator:
+    """Finds a client's key. That is None only on a server without keys."""
+
     def __init__(self, service: Service) -> None:
         self._service = service
-        self._keys = [_digest(key) for key in service.api_keys]  # with none, no client needs one
+        self._keys = service.keys
 
-    def check_request(self, headers: Headers) -> None:
-        if self._keys and not self._is_api_key(_bearer(headers)):
+    def check_request(self, headers: Headers) -> ClientKey | None:
+        key = self._keys.find(_bearer(headers))
+        if self._keys.required and not key:
             raise Unauthorized("send a valid API key as `Authorization: Bearer KEY`")
+        return key
 
-    def check_socket(self, scope: Scope) -> str | None:
-        """Authenticate a WebSocket. Returns the content of its client secret, if it sent one."""
+    def check_socket(self, scope: Scope) -> tuple[ClientKey | None, str | None]:
+        """A WebSocket's key, and the session settings in its client secret, if it sent one."""
         headers = Headers(scope=scope)
         self.check_origin(headers)
         offered = (p for p in scope.get("subprotocols", ()) if p.startswith(KEY_PROTOCOL))
-        key = _bearer(headers) or next(offered, "").removeprefix(KEY_PROTOCOL)
-        if self._is_api_key(key):
-            return None
-        if key.startswith(f"{SECRET_KIND}_"):
-            try:
-                return self._service.signer.open(SECRET_KIND, key, "key")
-            except InvalidRequest:
-                raise Unauthorized("the client secret has expired, or is not ours") from None
-        if self._keys:
+        value = _bearer(headers) or next(offered, "").removeprefix(KEY_PROTOCOL)
+        if key := self._keys.find(value):
+            return key, None
+        if value.startswith(f"{SECRET_KIND}_"):
+            return self._open_secret(value)
+        if self._keys.required:
             raise Unauthorized("send a valid API key or client secret")
-        return None
+        return None, None
 
-    def _is_api_key(self, key: str) -> bool:
-        # In constant time: digests hide the length, and every key is compared.
-        offered = _digest(key)
-        matches = [hmac.compare_digest(offered, known) for known in self._keys]
-        return any(matches)
+    def make_secret(
+        self, key: ClientKey | None, session: Mapping[str, Any], expires_at: int
+    ) -> str:
+        """A client secret, which stands for this key for as long as both are valid."""
+        signer = self._service.signer
+        maker = {MADE_BY: signer.fingerprint(key.digest)} if key else {}
+        return signer.seal(SECRET_KIND, json.dumps({**session, **maker}), expires_at)
+
+    def _open_secret(self, secret: str) -> tuple[ClientKey | None, str]:
+        signer = self._service.signer
+        try:
+            session = json.loads(signer.open(SECRET_KIND, secret, "key"))
+        except InvalidRequest:
+            raise Unauthorized("the client secret has expired, or is not ours") from None
+        maker, keys = session.pop(MADE_BY, None), self._keys.keys.values()
+        key = next((key for key in keys if signer.fingerprint(key.digest) == maker), None)
+        if self._keys.required and not key:
+            raise Unauthorized("the API key that made this client secret is not valid")
+        return key, json.dumps(session)
 
     def check_origin(self, headers: Headers) -> None:
         """Refuse a foreign page. CORS does not cover WebSockets, or the sending of a form."""
@@ -63,7 +81,3 @@ class Authenticator:
 def _bearer(headers: Headers) -> str:
     scheme, _, key = headers.get("authorization", "").partition(" ")
     return key.strip() if scheme.lower() == "bearer" else ""
-
-
-def _digest(key: str) -> bytes:
-    return hashlib.sha256(key.encode()).digest()

@@ -5,8 +5,12 @@ from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 from functools import cached_property
+from pathlib import Path
 
+from omni_ray.api.keys import KeyRing
+from omni_ray.api.rate_limits import RateLimiter
 from omni_ray.api.signing import Signer
+from omni_ray.api.traces import Traces
 from omni_ray.config import Args
 from omni_ray.errors import InvalidRequest, UnknownModel
 from omni_ray.media.smart_turn import SmartTurn
@@ -33,11 +37,18 @@ class Service:
     pipeline: Pipeline
     args: Args
     signer: Signer
-    api_keys: Sequence[str] = ()
+    api_keys: Sequence[str] = field(default=(), repr=False)
     metrics: Metrics = field(default_factory=NoMetrics)
     # Decoding has its own threads, so that a long file never delays a reply's encoding.
     media_pool: ThreadPoolExecutor = field(default_factory=_media_pool)
     count_gateways: Callable[[], int] = lambda: 1  # that share the stages; it may block
+    keys_file: Path | None = None
+    traces: Traces = field(default_factory=Traces)
+    rates: RateLimiter = field(default_factory=RateLimiter)
+
+    @cached_property
+    def keys(self) -> KeyRing:
+        return KeyRing(self.api_keys, self.keys_file)
 
     @cached_property
     def voices(self) -> VoiceStore:

@@ -31,6 +31,10 @@ class Signer:
         content = base64_encode(zlib.compress(text.encode())).decode()
         return self._signer.sign(f"{kind}_{expires_at}.{content}").decode()
 
+    def fingerprint(self, secret: bytes) -> str:
+        """Identifies a secret to the gateways, and tells anyone else nothing about it."""
+        return self._signer.get_signature(b"fingerprint:" + secret).decode()
+
     def open(self, kind: str, sealed: str, param: str) -> str:
         """The text that was sealed. An error blames the request's field `param`."""
         if not (self._signer.validate(sealed) and sealed.startswith(f"{kind}_")):

@@ -1,9 +1,11 @@
-"""What a request carries through every stage: its id, seed, timings and voice."""
+"""What a request carries through every stage: its id, seed, timings, usage and voice."""
 
 import secrets
 import uuid
 from dataclasses import dataclass, field
 
+from omni_ray.pipeline.tracing import RequestTrace
+from omni_ray.pipeline.usage import UsageMeter
 from omni_ray.runtime.priority import Priority
 from omni_ray.stages import Sample
 
@@ -28,6 +30,9 @@ class Job:
     turn: int = 0
     spans: list[Span] = field(default_factory=list, compare=False)  # filled as it runs
     priority: Priority = Priority.INTERACTIVE
+    usage: UsageMeter = field(default_factory=UsageMeter, compare=False)  # filled as it runs
+    trace: RequestTrace = field(default_factory=RequestTrace, compare=False)
+    choice: int = 0  # among a chat's `n` replies, whose prompt counts only for the first
 
 
 @dataclass(frozen=True)

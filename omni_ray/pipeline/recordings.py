@@ -13,6 +13,7 @@ from omni_ray.pipeline.job import Job
 from omni_ray.pipeline.routing import Pipeline
 from omni_ray.pipeline.speakers import KnownSpeaker, find_speakers, transcribe_speakers
 from omni_ray.pipeline.transcripts import windows_of
+from omni_ray.pipeline.usage import Quantity
 
 # Without word times, channels can take turns only between windows.
 BY_UTTERANCE = Chunking(silence_seconds=0.5)
@@ -28,8 +29,10 @@ async def transcribe_channels(
     known: Sequence[KnownSpeaker] | None = None,
 ) -> Stream[TranscriptChunk]:
     """The transcript in order of time. With `known`, even if empty, each chunk has its speaker."""
-    audio_input = pipeline.spec("transcribe").audio_input
+    spec = pipeline.spec("transcribe")
+    audio_input = spec.audio_input
     assert audio_input
+    job.usage.add(spec.name, Quantity.INPUT_AUDIO_SECONDS, channels[0].seconds)
     if len(channels) > 1 and audio_input.times_words:
         options = replace(options, words=True)
     elif len(channels) > 1:

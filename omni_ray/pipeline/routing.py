@@ -34,7 +34,9 @@ from omni_ray.pipeline.conditioning import Conditioning
 from omni_ray.pipeline.empty_audio import check_reply_has_audio, check_speech_has_audio
 from omni_ray.pipeline.encoder_cache import CachedMedia, encode_missing, load_media
 from omni_ray.pipeline.job import Job, Span, Voice
+from omni_ray.pipeline.observer import observed
 from omni_ray.pipeline.review import reviewed
+from omni_ray.pipeline.usage import counting_characters
 from omni_ray.rpc.caller import CallTarget, StageCaller
 from omni_ray.rpc.protocol import Source, StageClient
 from omni_ray.runtime.metrics import Metrics, NoMetrics
@@ -44,7 +46,7 @@ from omni_ray.stages import DIARIZE, ROLES, ModelSpec, StageName, Task
 HEALTH_SECONDS = 5
 Options = Mapping[str, Any]  # a message from `omni_ray.messages`, or a mapping of its fields
 StageOptions = Mapping[StageName, Options]
-T = TypeVar("T")
+T = TypeVar("T", bound=Payload)
 Out = TypeVar("Out", bound=Message)
 Text = TypeVar("Text", bound=ReplyChunk)
 Audio = TypeVar("Audio", bound=AudioChunk)
@@ -122,7 +124,8 @@ class Pipeline:
                 "response_format",
             )
         caller = self._caller("encoder", job, Payload(task=DIARIZE, model=model), speech)
-        return _timed(caller, Span("encoder", DIARIZE, 0), job, self.waiting, SpeakerEmbeddings.of)
+        timing = Span("encoder", DIARIZE, 0)
+        return observed(caller, timing, model, job, self.waiting, SpeakerEmbeddings.of)
 
     def speak(self, job: Job, text: Source, voice: Voice, live: bool = False) -> Stream[AudioChunk]:
         """Speak a stream of `TextInput`. `live` says that the text is still being generated."""
@@ -134,6 +137,7 @@ class Pipeline:
         stages: StageOptions = {**speech, "thinker": reading, "talker": talker}
         view = self.using(self.speaker(voice))
         conditioning = view._conditioning(job, voice)
+        text = counting_characters(text, job.usage, view.spec("speak").name)
 
         def speak(text: Source) -> Stream[AudioChunk]:
             return view._route("speak", job, text, stages, AudioChunk, conditioning)
@@ -261,16 +265,17 @@ class Pipeline:
         """Chain a call to each stage of the task's route that has an entry in `options`."""
         spec = self.spec(task)
 
-        def caller(stage: StageName, inputs: Source) -> StageCaller:
+        def call(stage: StageName, inputs: Source, parse: Callable[[Payload], T]) -> Stream[T]:
             if conditioning and stage != "encoder":
                 inputs = conditioning.before(inputs, stage)
             request = Payload(options[stage], task=task, model=spec.id)
-            return self._caller(stage, job, request, inputs)
+            caller = self._caller(stage, job, request, inputs)
+            return observed(caller, Span(stage, task, 0), spec.name, job, self.waiting, parse)
 
         *earlier, last = (stage for stage in spec.routes[task] if stage in options)
         for stage in earlier:
-            source = _timed(caller(stage, source), Span(stage, task, 0), job, self.waiting, Payload)
-        return _timed(caller(last, source), Span(last, task, 0), job, self.waiting, output_type.of)
+            source = call(stage, source, Payload)
+        return call(last, source, output_type.of)
 
     def _caller(self, stage: StageName, job: Job, request: Payload, inputs: Source) -> StageCaller:
         self.last_called[stage] = time.monotonic()
@@ -281,29 +286,6 @@ class Pipeline:
             stage, client, job.id, request, self._timeout, quarantine, self._metrics
         )
         return StageCaller(target, inputs)
-
-
-async def _timed(
-    caller: StageCaller,
-    span: Span,
-    job: Job,
-    waiting: dict[int, Span],
-    parse: Callable[[Payload], T],
-) -> Stream[T]:
-    def begin() -> None:
-        span.start = time.monotonic()
-        job.spans.append(span)
-        waiting[id(span)] = span
-
-    try:
-        async with aclosing(caller.chunks(begin)) as chunks:
-            async for chunk in chunks:
-                waiting.pop(id(span), None)
-                span.first = span.first or time.monotonic()
-                yield parse(chunk)
-    finally:
-        waiting.pop(id(span), None)
-        span.end = time.monotonic()
 
 
 def _text_of(chunk: ReplyChunk) -> TextInput | None:

@@ -47,26 +47,35 @@ class StageCaller:
         self._emitted = list(emitted)
         self._sender = InputSender(emitted[0].option("consumed", int, 0) if emitted else 0)
         self._receiver: OutputReceiver | None = None  # of the current attempt
+        self.resumes = 0
 
-    async def chunks(self, begin: Callable[[], object] = lambda: None) -> Chunks:
-        """The stage's output, from however many replicas. `begin` runs at the first input."""
+    async def chunks(
+        self,
+        begin: Callable[[], object] = lambda: None,
+        on_prompt: Callable[[int], None] = lambda tokens: None,
+    ) -> Chunks:
+        """The stage's output, from however many replicas.
+
+        `begin` runs at the first input, and `on_prompt` at each replica's `PromptSize`.
+        """
         try:
             reading = background(self._sender.read(self._source), self._source_failed)
             async with aclosing(self._source), reading:
                 await self._sender.pending.wait()  # a stage is called only once it has work
                 begin()
-                async with aclosing(self._with_retries()) as chunks:
+                async with aclosing(self._with_retries(on_prompt)) as chunks:
                     async for chunk in chunks:
                         yield chunk
         finally:
             self._source_error = None
             self._sender.close()
 
-    async def _with_retries(self) -> Chunks:
+    async def _with_retries(self, on_prompt: Callable[[int], None]) -> Chunks:
         target = self._target
         retries = RetryPolicy(target.quarantine, target.timeout)
         while True:
             receiver, progressed = OutputReceiver(target.stage, target.timeout, self._sender), False
+            receiver.on_prompt = on_prompt
             try:
                 async with (
                     retries.quarantined() as turn,
@@ -92,6 +101,7 @@ class StageCaller:
                 now = time.monotonic()
                 retries.count(error, progressed, now - (receiver.accepted_at or now))
                 target.metrics.record(RESUMES, 1, stage=target.stage)
+                self.resumes += 1
                 mark_lost_tensors(error, self._sender)
 
     async def _attempt(self, receiver: OutputReceiver) -> Chunks:

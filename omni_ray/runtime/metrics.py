@@ -45,6 +45,20 @@ CACHED_TOKENS = Metric(
 ERRORS = Metric("omni_errors", "counter", "Requests that failed.", ("code",))
 ACTIVE_STREAMS = Metric("omni_active_streams", "gauge", "Requests in progress.", ())
 SESSIONS = Metric("omni_realtime_sessions", "gauge", "Open Realtime sockets.", ())
+USAGE_REQUESTS = Metric(
+    "omni_usage_requests", "counter", "Requests and sessions that ended.", ("key", "outcome")
+)
+
+
+def _usage(name: str, description: str) -> Metric:
+    return Metric(f"omni_usage_{name}", "counter", description, ("key", "model"))
+
+
+USAGE_INPUT_AUDIO = _usage("input_audio_seconds", "Audio that clients sent to a model.")
+USAGE_OUTPUT_AUDIO = _usage("output_audio_seconds", "Audio that a model made.")
+USAGE_CHARACTERS = _usage("characters", "Text that a model was given to speak.")
+USAGE_PROMPT_TOKENS = _usage("prompt_tokens", "Tokens in prompts, whether cached or not.")
+USAGE_COMPLETION_TOKENS = _usage("completion_tokens", "Tokens that a model generated.")
 
 
 class Metrics(Protocol):

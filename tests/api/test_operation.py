@@ -156,8 +156,9 @@ def test_request_metrics():
     with serving(Stages().pipeline, metrics=recorder) as server:
         server.say("1 2")
         server.http.post(SPEECH, json={})
-        until(lambda: len(recorder.values(metrics.ACTIVE_STREAMS)) == 4)
-    assert recorder.values(metrics.ACTIVE_STREAMS)[::3] == [1, 0]
+        until(lambda: len(recorder.values(metrics.ACTIVE_STREAMS)) == 5)
+    assert recorder.values(metrics.ACTIVE_STREAMS)[:2] == [0, 1]
+    assert recorder.values(metrics.ACTIVE_STREAMS)[-1] == 0
     assert len(recorder.values(metrics.FIRST_AUDIO, endpoint="speech")) == 1
     assert len(recorder.values(metrics.REAL_TIME_FACTOR, endpoint="speech")) == 1
     assert recorder.values(metrics.ERRORS, code="invalid_request") == [1]

@@ -12,6 +12,7 @@ from omni_ray.errors import ContextTooLong, InvalidRequest
 from omni_ray.media.recording import Recording
 from omni_ray.messages import AudioInput, FramesInput, MediaInput, MediaKind, TranscribeOptions
 from omni_ray.pipeline.transcripts import collect_text, windows_of
+from omni_ray.pipeline.usage import Quantity
 from omni_ray.runtime.streams import in_order, stream_of
 from omni_ray.stages import ModelSpec, MultimodalSpec
 
@@ -35,7 +36,7 @@ async def load_media(
     assert multimodal and spec.audio_input
     loader = MediaLoader(context)
     media: list[MediaInput] = []
-    tokens = 0.0
+    tokens = seconds = 0.0
 
     def spend(more: float, param: str) -> None:
         nonlocal tokens
@@ -48,6 +49,7 @@ async def load_media(
         if item.kind == "audio":
             recording = await loader.recording(item.source, item.param, spec.audio_input)
             spend(recording.seconds * multimodal.audio_tokens_per_second, item.param)
+            seconds += recording.seconds
             audio = await asyncio.to_thread(recording.read, 0, recording.samples)
             media.append(AudioInput(audio=audio, sample_rate=recording.sample_rate))
         else:
@@ -55,6 +57,7 @@ async def load_media(
             frames = await loader.pictures(item.source, item.param, multimodal, moving)
             spend(_frame_tokens(frames, multimodal), item.param)
             media.append(frames)
+    context.usage.add(spec.name, Quantity.INPUT_AUDIO_SECONDS, seconds)
     return media
 
 
@@ -70,13 +73,15 @@ async def transcribe_attachments(context: RequestContext, items: list[Attachment
     for item in items:
         if item.kind != "audio":
             raise InvalidRequest(f"{item.param}: the served models take no {item.kind}", item.param)
-    audio_input = pipeline.spec("transcribe", param=items[0].param).audio_input
+    spec = pipeline.spec("transcribe", param=items[0].param)
+    audio_input = spec.audio_input
     assert audio_input
     loader = MediaLoader(context)
     # All are decoded first, so that a bad one is found before any model runs.
     recordings = [await loader.recording(item.source, item.param, audio_input) for item in items]
 
     async def transcribe(recording: Recording) -> str:
+        context.usage.add(spec.name, Quantity.INPUT_AUDIO_SECONDS, recording.seconds)
         windows = windows_of(recording, audio_input, context.service.media_pool)
         return await collect_text(pipeline.transcribe(context.job(), windows, TranscribeOptions()))
 

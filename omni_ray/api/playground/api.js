@@ -18,7 +18,7 @@ export async function call(path, options = {}) {
   if (response.status === 401) {
     throw new KeyNeeded(key
       ? "The server refused that key. Try another."
-      : "This server needs an API key: one of those in its OMNI_RAY_API_KEYS.");
+      : "This server needs an API key.");
   }
   const body = await response.json().catch(() => null);
   throw new Error(body?.error?.message ?? `The server answered ${response.status}.`);

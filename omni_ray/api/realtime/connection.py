@@ -6,18 +6,19 @@ import time
 from collections import deque
 from collections.abc import Callable
 from contextlib import aclosing, suppress
+from dataclasses import replace
 from itertools import count
 
 from starlette.websockets import WebSocket, WebSocketDisconnect
 
 from omni_ray.api.context import RequestContext
 from omni_ray.api.inputs.body import PIECE
-from omni_ray.api.realtime.jobs import AnyJob, start_job
+from omni_ray.api.keys import REREAD_SECONDS
+from omni_ray.api.realtime.jobs import AnyJob, DuplexRequest, ReplyRequest, start_job
 from omni_ray.api.realtime.lookups import run_async_checks
 from omni_ray.api.realtime.session import Session
 from omni_ray.api.realtime.wire import RealtimeError, read_event
 from omni_ray.errors import ClientStalled, ContextTooLong, OmniError, TooLarge
-from omni_ray.pipeline import Job
 from omni_ray.runtime.streams import stop
 
 # Serve takes in whatever a client sends, so the only bound on that is ours.
@@ -45,7 +46,13 @@ class RealtimeConnection:
 
     async def serve(self) -> None:
         """Run until the socket has closed and every job has stopped."""
-        coroutines = (self._receive(), self._dispatch(), self._send(), self._idle_timeout())
+        coroutines = (
+            self._receive(),
+            self._dispatch(),
+            self._send(),
+            self._idle_timeout(),
+            self._watch_key(),
+        )
         loops = [self._fatal_error, *map(asyncio.create_task, coroutines)]
         try:
             done, _ = await asyncio.wait(loops, return_when=asyncio.FIRST_COMPLETED)
@@ -102,6 +109,12 @@ class RealtimeConnection:
                 raise RealtimeError("session_expired", f"the session was idle for {timeout:g} s")
             await asyncio.sleep(left if left > 0 else timeout)
 
+    async def _watch_key(self) -> None:
+        """A session has no other end that would keep it from outliving its key."""
+        while True:
+            await asyncio.sleep(REREAD_SECONDS)
+            self._context.recheck_key()
+
     def _reconcile_jobs(self) -> None:
         """Start the jobs that the session lists, and cancel the others."""
         jobs = self._session.jobs
@@ -125,8 +138,10 @@ class RealtimeConnection:
     async def _run(self, job: AnyJob) -> None:
         number, service = next(self._job_numbers), self._context.service
         name = f"{self._context.id}/{number}"
-        identity = Job(name, turn=number, spans=job.spans, priority=self._context.priority)
+        identity = replace(self._context.job(), id=name, turn=number, spans=job.spans)
         try:
+            if (key := self._context.key) and isinstance(job.request, ReplyRequest | DuplexRequest):
+                service.rates.check(key, "tokens")
             async with aclosing(await start_job(job.request, service, identity)) as chunks:
                 async for chunk in chunks:
                     job.chunks.append(chunk)

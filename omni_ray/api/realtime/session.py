@@ -5,7 +5,7 @@ from collections.abc import Callable
 
 from omni_ray.api.inputs.body import check_length
 from omni_ray.api.realtime import wire
-from omni_ray.api.realtime.conversation.client_items import parse_input, parse_item
+from omni_ray.api.realtime.conversation.client_items import audio_seconds, parse_input, parse_item
 from omni_ray.api.realtime.conversation.history import History
 from omni_ray.api.realtime.conversation.items import OutputAudioPart
 from omni_ray.api.realtime.conversation.read_aloud import text_to_read
@@ -21,6 +21,7 @@ from omni_ray.api.realtime.wire import RealtimeError, param_prefix
 from omni_ray.api.schemas import events
 from omni_ray.api.service import Service
 from omni_ray.errors import InvalidRequest, OmniError
+from omni_ray.pipeline.usage import UsageMeter
 
 # The settings that one response may have for itself.
 OVERRIDES = (
@@ -42,12 +43,15 @@ class Session:
         settings: SessionSettings,
         new_detector: Callable[[], TurnDetector],
         clock: Callable[[], float] = time.monotonic,
+        usage: UsageMeter | None = None,
     ) -> None:
         self.id = wire.new_id("sess")
         self.outbox = wire.Outbox()
         self.duplex = settings.duplex
         self._history = History(self.outbox, service.args.limits.text_characters)
-        self._state = SessionState(service, settings, self.outbox, self._history, clock)
+        self._state = SessionState(
+            service, settings, self.outbox, self._history, clock, usage=usage or UsageMeter()
+        )
         self._responses = (DuplexScheduler if self.duplex else ResponseScheduler)(self._state)
         self._input = AudioInputStream(self._state, self._responses, new_detector)
         self._transcripts = self._input.transcripts
@@ -154,6 +158,7 @@ class Session:
             previous = history.find(event.previous_item_id, code, "previous_item_id")
             index = history.items.index(previous) + 1
         self._responses.on_client_item(item)
+        state.count_audio(audio_seconds([event.item], state.settings))
         history.add(item, index)
         history.announce(item, "added", "done")
         self._transcripts.add(item)
@@ -192,6 +197,7 @@ class Session:
             settings, items, state.clock(), own_input, out_of_band, text, fields.metadata
         )
         self._responses.create(request)
+        state.count_audio(audio_seconds(fields.input or [], state.settings))
         for item in new_items:
             self._transcripts.add(item)
 

@@ -9,6 +9,7 @@ from omni_ray.api.realtime.input.context import SpeechContext
 from omni_ray.api.realtime.settings import SessionSettings
 from omni_ray.api.realtime.wire import Outbox
 from omni_ray.api.service import Service
+from omni_ray.pipeline.usage import Quantity, UsageMeter
 
 
 @dataclass
@@ -20,6 +21,12 @@ class SessionState:
     clock: Callable[[], float]
     speech_context: SpeechContext = field(default_factory=SpeechContext)
     cleaner: AudioCleaner = field(init=False)
+    usage: UsageMeter = field(default_factory=UsageMeter)
 
     def __post_init__(self) -> None:
         self.cleaner = AudioCleaner(self.clock)
+
+    def count_audio(self, seconds: float) -> None:
+        """Count the client's audio as it comes. Captions and turn detection hear it many times."""
+        if model := self.settings.asr or self.settings.llm:
+            self.usage.add(model.name, Quantity.INPUT_AUDIO_SECONDS, seconds)

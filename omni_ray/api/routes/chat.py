@@ -11,6 +11,7 @@ from omni_ray.api.inputs.conversation import conversation_of
 from omni_ray.api.openapi import gives, route_docs
 from omni_ray.api.outputs.completion import CompletionWriter
 from omni_ray.api.outputs.streaming import event_stream
+from omni_ray.api.priorities import Workload
 from omni_ray.api.schemas.chat import ChatCompletion, ChatRequest
 from omni_ray.config import Limits
 from omni_ray.errors import InvalidRequest
@@ -31,6 +32,7 @@ async def create_chat_completion(request: Request) -> Response:
     body = await read_json(request, ChatRequest, limits.text_characters, limits.audio_bytes)
     spec = service.model("chat", body.model)
     _check_fields(body, limits)
+    context.workload = Workload(service_tier=body.service_tier)
     voice = None
     if "audio" in body.modalities:
         names = {"audio.voice": body.audio.voice, "voice": body.voice, "speaker": body.speaker}
@@ -49,7 +51,7 @@ async def create_chat_completion(request: Request) -> Response:
         min_tokens=body.min_tokens,
     )
     pipeline, job = service.pipeline.using(spec), context.job(body.seed)
-    jobs = [replace(job, seed=job.seed + index) for index in range(body.n)]
+    jobs = [replace(job, seed=job.seed + index, choice=index) for index in range(body.n)]
     replies = [pipeline.chat(each, options, voice, media) for each in jobs]
     for reply in replies:
         await context.resources.enter_async_context(aclosing(reply))

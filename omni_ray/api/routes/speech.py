@@ -15,6 +15,7 @@ from omni_ray.api.openapi import gives, route_docs
 from omni_ray.api.outputs.audio import AudioOutputStream
 from omni_ray.api.outputs.streaming import ByteStreamResponse, Events, event_stream
 from omni_ray.api.outputs.tempo import TempoTail, at_speed
+from omni_ray.api.priorities import Workload
 from omni_ray.api.schemas.speech import SpeechRequest
 from omni_ray.errors import InvalidRequest
 from omni_ray.media.encode import FORMATS, check_rate
@@ -46,6 +47,7 @@ async def create_speech(request: Request) -> Response:
     check_rate(body.response_format, body.sample_rate)
     if not body.input:
         raise InvalidRequest("input is empty", "input")
+    context.workload = Workload(characters=len(body.input))
     voice = await _voice(context, body)
     spec = service.pipeline.speaker(voice)
     if body.word_timestamps and not spec.times_spoken_words:

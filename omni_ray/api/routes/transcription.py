@@ -21,16 +21,15 @@ from omni_ray.api.openapi import Bodies, gives, route_docs
 from omni_ray.api.outputs.streaming import event_stream
 from omni_ray.api.outputs.timeline import server_timing, timeline
 from omni_ray.api.outputs.transcript import TranscriptOutput
+from omni_ray.api.priorities import Workload
 from omni_ray.api.schemas import InlineAudio
 from omni_ray.api.schemas import transcription as schemas
 from omni_ray.api.schemas.transcription import Transcript, TranscriptionOptions, TranscriptionTask
 from omni_ray.errors import InvalidRequest
 from omni_ray.messages import Stream, TranscriptChunk
 from omni_ray.pipeline.recordings import transcribe_channels
-from omni_ray.runtime.priority import Priority
 
 router = APIRouter()
-BULK_SECONDS = 120  # a longer recording gives way to other requests
 FORM, JSON = schemas.TranscriptionForm, schemas.TranscriptionJson
 BODIES: Bodies = {"multipart/form-data": FORM, "application/json": JSON}
 DOCS = route_docs(BODIES, gives(["text/plain", "text/vtt", "text/event-stream"], Transcript))
@@ -63,8 +62,7 @@ async def _transcribe(request: Request, task: TranscriptionTask) -> Response:
     param = "input_audio.data" if isinstance(audio, InlineAudio) else "file"
     channels = await MediaLoader(context).channels(audio, param, audio_input)
     seconds = channels[0].seconds
-    if seconds > BULK_SECONDS:
-        context.priority = Priority.BULK
+    context.workload = Workload(audio_seconds=seconds)
     job = context.job()
     chunks = transcribe_channels(
         service.pipeline.using(spec),

@@ -133,6 +133,7 @@ class ChatRequest(Fields):
     min_tokens: int = Field(0, ge=0, lt=2**31, description="The reply may not end sooner.")
     chat_template_kwargs: dict[str, Any] = Field({}, description="Variables for the template.")
     functions: list[Any] = Field([], max_length=0, description="Use `tools`.")
+    service_tier: str = Field("auto", description="With `flex`, it gives way to other requests.")
 
 
 class ReplyAudio(BaseModel):

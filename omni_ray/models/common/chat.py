@@ -104,6 +104,7 @@ class ChatGenerator:
             logprobs = [scored[n] for n in newly_shown if tokens[n] not in self._vocabulary.hidden]
             return replace(chunk, scored=scored[offset:], logprobs=logprobs)
 
+        call.report_prompt(len(prompt.tokens))
         if not reply.parser.stopped:
             steps = self.engine.generate(prompt, sampling, tuple(reply.tokens))
             async with aclosing(steps):

@@ -118,7 +118,7 @@ def test_sessions_are_limited_and_a_closed_one_frees_its_place():
             assert status(server) == 429
             call.ask("Hi")
             assert call.reply().text == "0 1 2 "
-        until(lambda: metrics.values(SESSIONS) == [1, 0])
+        until(lambda: metrics.values(SESSIONS) == [0, 1, 0])
         assert status(server) == 101
         assert len(metrics.values(FIRST_AUDIO, endpoint="realtime")) == 1
 

@@ -68,11 +68,15 @@ def parse_input(entries: list[ClientItem], state: SessionState) -> tuple[list[It
     return parsed, new_items
 
 
+def audio_seconds(entries: Sequence[ClientItem], settings: SessionSettings) -> float:
+    size = sum(len(content.audio) for item in entries for content in item.content)
+    return size / bytes_a_second(settings.input.format.type)
+
+
 def check_audio(entries: Sequence[ClientItem], settings: SessionSettings, service: Service) -> None:
     limits = service.args.limits
     clips = [content.audio for item in entries for content in item.content if content.audio]
-    seconds = sum(map(len, clips)) / bytes_a_second(settings.input.format.type)
-    if seconds > limits.buffer_seconds or len(clips) > limits.media_parts:
+    if audio_seconds(entries, settings) > limits.buffer_seconds or len(clips) > limits.media_parts:
         most = f"{limits.buffer_seconds:g} s, in {limits.media_parts} parts"
         raise TooLarge(f"an event's audio is limited to {most}")
 

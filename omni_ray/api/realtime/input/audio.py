@@ -56,6 +56,7 @@ class AudioInputStream:
             problem = f"the buffer holds at most {self._max_seconds:g} s; commit or clear it"
             raise RealtimeError("input_audio_buffer_full", problem, "audio")
         self.buffer.put(data, form)
+        self._state.count_audio(len(data) / bytes_a_second(form))
 
     def process(self) -> None:
         """Run turn detection on the next step of appended audio."""
