@@ -1,6 +1,5 @@
 """API keys: their names and limits, from the environment and from a file that may change."""
 
-import errno
 import hashlib
 import logging
 import os
@@ -27,6 +26,10 @@ NAME_RULE = "a name is up to 64 ASCII letters, digits and `_.@+-`, and does not 
 YAML_NULLS = ("~", "null", "Null", "NULL")
 Limit = Annotated[int, Field(gt=0, le=10**15)]
 KeyValue = Annotated[str, StringConstraints(strip_whitespace=True, pattern=r"^[!-~]+$")]
+
+
+class KeysFileMissing(ConfigError):
+    """The keys file does not exist."""
 
 
 class KeyLimits(Settings):
@@ -74,11 +77,14 @@ class KeyRing:
         self._content: bytes | None = None
         self._problem = ""
         self._read_at = time.monotonic()
-        if file and self._unnamed and not os.path.exists(file):  # an optional Secret may yet come
-            self._problem = _unreadable(os.strerror(errno.ENOENT)).message
-            logger.info("%s; serving OMNI_RAY_API_KEYS until it appears", self._problem)
-        elif file:
-            self._load(file)
+        try:
+            if file:
+                self._load(file)
+        except KeysFileMissing as error:  # an optional Secret, which may yet be made
+            if not self._unnamed:
+                raise
+            self._problem = error.message
+            logger.info("%s; serving OMNI_RAY_API_KEYS until it appears", error.message)
 
     @property
     def keys(self) -> Mapping[bytes, ClientKey]:
@@ -116,12 +122,18 @@ class KeyRing:
             named = parse_keys(content)
         except OSError as error:
             self._content = None
-            raise _unreadable(error.strerror) from None
+            kind = KeysFileMissing if isinstance(error, FileNotFoundError) else ConfigError
+            # Not the path, which may be a key that was put in the wrong variable.
+            raise kind(f"cannot read the file in {FILE_VARIABLE}: {error.strerror}") from None
         except ConfigError as error:
             raise ConfigError(f"{file}: {error.message}") from None
         self._keys, self._problem = self._unnamed | named, ""
         self._names = frozenset(key.name for key in self._keys.values())
         logger.info("read %d API keys from %s", len(named), file)
+
+
+def keys_from_environment() -> list[str]:
+    return os.environ.get("OMNI_RAY_API_KEYS", "").replace(",", " ").split()
 
 
 def keys_file() -> Path | None:
@@ -150,11 +162,6 @@ def parse_keys(content: bytes) -> dict[bytes, ClientKey]:
 
 def digest(value: str) -> bytes:
     return hashlib.sha256(value.encode(errors="surrogateescape")).digest()
-
-
-def _unreadable(reason: str | None) -> ConfigError:
-    """Without the path, which may be a key that was put in the wrong variable."""
-    return ConfigError(f"cannot read the file in {FILE_VARIABLE}: {reason}")
 
 
 def _name_for(value: str) -> str:
