@@ -3,6 +3,8 @@
 import asyncio
 import logging
 import re
+import threading
+import time
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -20,6 +22,8 @@ from omni_ray.runtime.metrics import Metric
 
 PREFIX = "ray_omni_"  # Ray puts its own name before ours
 OUR_LINE = re.compile(rf"^(?:# \w+ )?{PREFIX}.*", re.MULTILINE)
+# Ray drops a gauge that was not set for two export intervals, and an interval is at least 1 s.
+GAUGE_REFRESH_SECONDS = 0.5
 
 
 def forward_logs() -> None:
@@ -28,15 +32,34 @@ def forward_logs() -> None:
 
 
 class RayMetrics:
-    """Records `omni_ray` metrics as Serve metrics."""
+    """Records `omni_ray` metrics as Serve metrics. A gauge keeps its last value."""
 
     def __init__(self) -> None:
         self._recorders: dict[Metric, Callable[[float, dict[str, str]], Any]] = {}
+        self._gauges: dict[tuple[Metric, frozenset[tuple[str, str]]], float] = {}
+        self._gauge_lock = threading.Lock()  # or a refresh could overwrite a newer value
 
     def record(self, metric: Metric, value: float, **labels: str) -> None:
         if metric not in self._recorders:
             self._recorders[metric] = _recorder(metric)
-        self._recorders[metric](value, labels)
+        if metric.kind == "gauge":
+            self._set_gauge(metric, value, labels)
+        elif value or metric.kind == "histogram":  # Ray's counters refuse 0
+            self._recorders[metric](value, labels)
+
+    def _set_gauge(self, metric: Metric, value: float, labels: dict[str, str]) -> None:
+        with self._gauge_lock:
+            self._recorders[metric](value, labels)
+            if not self._gauges:
+                threading.Thread(target=self._refresh_gauges, daemon=True, name="gauges").start()
+            self._gauges[metric, frozenset(labels.items())] = value
+
+    def _refresh_gauges(self) -> None:
+        while True:
+            time.sleep(GAUGE_REFRESH_SECONDS)
+            with self._gauge_lock:
+                for (metric, labels), value in self._gauges.items():
+                    self._recorders[metric](value, dict(labels))
 
 
 async def cluster_metrics() -> Response:
