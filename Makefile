@@ -24,7 +24,7 @@ CPU_TORCH := $(shell grep ^torch== constraints.txt)+cpu
 unexport PYTHONDONTWRITEBYTECODE
 
 .PHONY: serve test test-main test-smoke test-fast lint test-install test-vllm test-device
-.PHONY: test-families test-clients test-quality test-parity test-cluster soak test-k8s k8s
+.PHONY: test-families test-clients test-quality test-parity test-cluster soak test-k8s test-image k8s
 .PHONY: accuracy bench bench-serving bench-engines bench-start gpu-check lock
 .PHONY: bench-echo bench-noise bench-turns bench-live bench-long-call bench-recordings bench-speakers
 
@@ -84,10 +84,14 @@ test-cluster: $(DEV) $(TOOLS)/installed
 soak: $(DEV)
 	$(BIN)/pytest -m slow -s tests/cluster/test_soak.py
 
-test-k8s: $(DEV) $(TOOLS)/installed
-	CRD="$(or $(CRD),$(error give KubeRay's ray.io_rayservices.yaml as CRD=PATH))" $(BIN)/pytest -m slow tests/k8s
+test-k8s: $(DEV) $(TOOLS)/bin/docker-compose
+	CRD="$(or $(CRD),$(error give KubeRay's ray.io_rayservices.yaml as CRD=PATH))" $(BIN)/pytest -m slow tests/k8s --ignore tests/k8s/test_built_images.py
 
-# Rewrites the overlays' Serve configs from configs/.
+# Builds the CPU image and talks to it. It needs root, buildah, debootstrap, iproute2 and 15 GB.
+test-image: $(DEV)
+	TORCH_INDEX='$(TORCH_INDEX)' $(BIN)/pytest -m slow -s tests/k8s/test_built_images.py
+
+# Rewrites the overlays' Serve configs and PodDisruptionBudgets from configs/.
 k8s: $(DEV)
 	$(BIN)/python -m k8s.serve_configs
 
@@ -179,3 +183,6 @@ $(TOOLS)/installed:
 	micromamba create --yes --quiet --prefix $(CURDIR)/$(TOOLS) --channel conda-forge \
 		etcd kubernetes-client kubernetes-server kustomize prometheus redis-server uv
 	touch $@
+
+$(TOOLS)/bin/docker-compose: | $(TOOLS)/installed
+	micromamba install --yes --quiet --prefix $(CURDIR)/$(TOOLS) --channel conda-forge docker-compose

@@ -5,12 +5,17 @@ COPY . /src
 ARG TORCH_INDEX
 RUN cd /src && if [ -n "${TORCH_INDEX:-}" ]; then \
         pip install --no-cache-dir --no-deps --index-url "$TORCH_INDEX" "$(grep ^torch== constraints.txt)"; \
-    fi && sh k8s/images/install.sh --constraint constraints.txt '.[watermark]'
+    fi && sh k8s/images/install.sh --constraint constraints.txt '.[s3,watermark]'
 ENV HOME=/home/omni HF_HOME=/data/models RAY_USAGE_STATS_ENABLED=0 VLLM_NO_USAGE_STATS=1
 ENV OMNI_RAY_CACHE=/data/models/omni-ray
 # So that nodes from different images can join one cluster.
 ENV RAY_DEFAULT_PYTHON_VERSION_MATCH_LEVEL=minor
 USER 1000
 WORKDIR /home/omni
+# A config's name puts its models in the image. Gated ones need `--secret id=hf_token,env=HF_TOKEN`.
+ARG MODELS
+RUN --mount=type=secret,id=hf_token,uid=1000 if [ -n "${MODELS:-}" ]; then \
+        HF_TOKEN_PATH=/run/secrets/hf_token omni-ray download "$MODELS"; \
+    fi
 ENTRYPOINT []
 CMD ["omni-ray", "serve", "--host", "0.0.0.0"]

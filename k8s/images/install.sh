@@ -17,15 +17,30 @@ if [ -n "${FOR_GPU:-}" ]; then
 fi
 rm -rf /var/lib/apt/lists/*
 
-# A GPU image's own builds stay, whatever versions we pin.
+# vLLM's image has only `python3`. Scripts, and Ray's job commands, say `python`.
+python=$(command -v python3)
+command -v python || ln -s "$python" /usr/local/bin/python
+
 python3 -m pip install --no-cache-dir uv
-python3 -m pip list --format=freeze | grep -iE '^(torch|torchvision|torchaudio|triton|vllm)==' \
+uv_install() {
+    python3 -m uv pip install --python "$python" --break-system-packages --no-cache "$@"
+}
+
+# A GPU image's own builds stay, whatever versions we or torch pin: vLLM's has a newer NCCL than
+# torch asks for. `--override` replaces UV_OVERRIDE, so that variable's files are included.
+python3 -m pip list --format=freeze \
+    | grep -iE '^(torch|torchvision|torchaudio|triton|vllm|nvidia[-_]nccl[^=]*)==' \
     > /tmp/kept.txt || true
-# The server's user cannot save bytecode there, so each process would compile its imports anew.
-python3 -m uv pip install --system --break-system-packages --no-cache --compile-bytecode \
-    --override /tmp/kept.txt "$@"
+for file in ${UV_OVERRIDE:-}; do echo "--requirement $file"; done >> /tmp/kept.txt
+uv_install --override /tmp/kept.txt "$@"
 # Only for the speaker encoder's weights, which a pod would otherwise download at first use.
-python3 -m uv pip install --system --break-system-packages --no-cache --no-deps resemblyzer==0.1.4
+uv_install --no-deps resemblyzer==0.1.4
+
+# The server's user cannot save bytecode, so each process would compile its imports anew. That
+# includes the standard library, whose bytecode Python's own images remove. Some packages hold
+# files for other versions of Python, which fail to compile.
+folders=$(python3 -c 'import sysconfig; print(*map(sysconfig.get_path, ["stdlib", "purelib"]))')
+python3 -W ignore -m compileall -qq -j0 -x '/tests?/' $folders || true
 
 # Torch's compiler wants a user with a name.
 getent passwd 1000 || useradd --uid 1000 --no-create-home omni

@@ -1,16 +1,15 @@
 """What can be checked of the images without building them."""
 
+import json
 import re
-import shutil
 import subprocess
 
 import pytest
 
-from tests.cluster.nodes import cluster
 from tests.e2e.servers import ROOT
+from tests.k8s.manifests import TOOLS
 
 pytestmark = pytest.mark.slow
-TOOLS = ROOT / ".tools/bin"
 
 
 @pytest.mark.parametrize("image", ["cpu", "nvidia", "rocm"])
@@ -32,13 +31,17 @@ def test_its_requirements_resolve(image):
     assert "\nray==" in pins and ("\nvllm==" in pins) == (image != "cpu")
 
 
-def test_the_programs_that_it_installs_can_run_the_readiness_probe(tmp_path):
-    script = (ROOT / "k8s/images/install.sh").read_text()
-    programs = re.search('PROGRAMS="(.+)"', script)[1].split()
-    subprocess.run(["apt-get", "install", "--simulate", *programs], check=True)
-    for program in programs:
-        (tmp_path / program).symlink_to(shutil.which(program))
-    with cluster(tmp_path) as made:
-        made.deploy(layout=None, application={"import_path": "tests.cluster.pretend:build"})
-        probe = f"wget -q -O- {made.url}/-/healthz | grep success"
-        subprocess.run(["bash", "-c", probe], env={"PATH": str(tmp_path)}, check=True)
+def test_compose_accepts_its_file_and_passes_on_only_what_is_set():
+    command = [TOOLS / "docker-compose", "--file=k8s/compose.yaml", "config", "--format=json"]
+    env = {"OMNI_RAY_API_KEYS": "one", "MODELS": "omni"}
+    (service,) = json.loads(subprocess.check_output(command, cwd=ROOT, env=env))[
+        "services"
+    ].values()
+    assert service["build"]["args"] == {"MODELS": "omni"}
+    assert {name for name, value in service["environment"].items() if value is not None} == {
+        "OMNI_RAY_API_KEYS",
+        "OMNI_RAY_VOICE_STORE",
+    }
+    assert [port["host_ip"] for port in service["ports"]] == ["127.0.0.1"]
+    assert (ROOT / service["build"]["dockerfile"]).is_file()
+    assert service["build"]["context"] == str(ROOT)
