@@ -2,7 +2,8 @@
 apiVersion: kustomize.config.k8s.io/v1beta1
 kind: Kustomization
 namespace: omni-ray
-resources: [namespace.yaml, rayservice.yaml, redis.yaml, volumes.yaml, podmonitor.yaml]
+# Not namespace.yaml: `kubectl delete -k` would delete it, and with it the users' voices.
+resources: [rayservice.yaml, redis.yaml, volumes.yaml, podmonitor.yaml]
 configMapGenerator:
   - name: omni-ray-dashboard
     files: [omni-ray.json=dashboard.json]

@@ -2,6 +2,8 @@ apiVersion: monitoring.coreos.com/v1
 kind: PodMonitor
 metadata:
   name: omni-ray
+  labels:
+    release: prometheus  # kube-prometheus-stack selects by the name of its Helm release
 spec:
   selector:
     matchLabels: {app.kubernetes.io/part-of: omni-ray}

@@ -4,7 +4,9 @@ metadata:
   name: omni-ray
 spec:
   upgradeStrategy: {type: NewCluster}
-  rayClusterDeletionDelaySeconds: 3600  # live calls stay on the old cluster
+  # How long a replaced cluster stays for its live calls. One from a failed rollout keeps its GPUs
+  # just as long, and the next rollout may be waiting for them.
+  rayClusterDeletionDelaySeconds: 300
   excludeHeadPodFromServeSvc: true
   serveService:
     spec:
@@ -45,6 +47,7 @@ spec:
             - {name: models, persistentVolumeClaim: {claimName: omni-ray-models}}
             - {name: voices, persistentVolumeClaim: {claimName: omni-ray-voices}}
             - {name: shared-mem, emptyDir: {medium: Memory}}  # Ray's object store, and vLLM
+            - {name: keys, secret: {secretName: omni-ray-keys, optional: true}}
           containers:
             - &container
               name: ray
@@ -59,7 +62,8 @@ spec:
                     secretKeyRef: {name: omni-ray-hub, key: token, optional: true}
                 - name: OMNI_RAY_API_KEYS
                   valueFrom:
-                    secretKeyRef: {name: omni-ray-api, key: keys}
+                    secretKeyRef: {name: omni-ray-api, key: keys, optional: true}
+                - {name: OMNI_RAY_API_KEYS_FILE, value: /etc/omni-ray/keys.yaml}
                 - name: OMNI_RAY_SECRET
                   valueFrom:
                     secretKeyRef: {name: omni-ray-api, key: signing_key}
@@ -67,16 +71,19 @@ spec:
                 - {name: models, mountPath: /data/models}
                 - {name: voices, mountPath: /data/voices}
                 - {name: shared-mem, mountPath: /dev/shm}
+                - {name: keys, mountPath: /etc/omni-ray, readOnly: true}  # a subPath would miss edits
               resources:
                 requests: {cpu: "1", memory: 4Gi}
                 limits: {cpu: "2", memory: 4Gi}
 
+    # KubeRay does not pass an edit of `minReplicas` or `maxReplicas` on to a live cluster. So each
+    # `maxReplicas` is out of the way, and the Serve config's `max_replicas` is the limit.
     workerGroupSpecs:
       - groupName: gateway
         labels: {stage: gateway}
         replicas: 2
         minReplicas: 2
-        maxReplicas: 16  # a redeployment starts new gateways beside the old
+        maxReplicas: 1000
         rayStartParams: {num-cpus: "1"}  # so that each pod takes one
         template:
           metadata: *metadata
@@ -91,13 +98,26 @@ spec:
             containers:
               - <<: *container
                 ports: [{name: gateway, containerPort: 8000}]
+                # The RayService is Ready while any worker is, and KubeRay's own probe asks only the
+                # pod's proxy. So every worker also asks a gateway, through that proxy.
+                readinessProbe: &reaches_a_gateway
+                  exec:
+                    command:
+                      - bash
+                      - -c
+                      - >-
+                        get() { wget --no-proxy --tries 1 -T 3 -q -O /dev/null "http://127.0.0.1:8000$1"; };
+                        get /-/healthz && get /
+                  periodSeconds: 5
+                  timeoutSeconds: 7
+                  failureThreshold: 2
       # Overlays patch the four stages by their place in this list.
       - &stage
         groupName: encoder
         labels: {stage: encoder}
         replicas: 1
         minReplicas: 1
-        maxReplicas: 4
+        maxReplicas: 1000
         rayStartParams: {}
         template:
           metadata: *metadata
@@ -105,6 +125,7 @@ spec:
             <<: *pod
             containers:
               - <<: *container
+                readinessProbe: *reaches_a_gateway
                 resources:
                   requests: {cpu: "4", memory: 6Gi}
                   limits: {cpu: "4", memory: 6Gi}

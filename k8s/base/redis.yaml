@@ -5,6 +5,7 @@ metadata:
   name: omni-ray-redis
 spec:
   serviceName: omni-ray-redis
+  persistentVolumeClaimRetentionPolicy: {whenDeleted: Delete}  # the namespace stays
   selector:
     matchLabels: {app: omni-ray-redis}
   template:

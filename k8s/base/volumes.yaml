@@ -1,4 +1,5 @@
-# Every pod mounts both, so the storage class must allow ReadWriteMany.
+# The models' cache. Every pod mounts it and the voices' claim, which is in namespace.yaml, so
+# the storage class must allow ReadWriteMany.
 apiVersion: v1
 kind: PersistentVolumeClaim
 metadata:
@@ -7,12 +8,3 @@ spec:
   accessModes: [ReadWriteMany]
   resources:
     requests: {storage: 100Gi}
----
-apiVersion: v1
-kind: PersistentVolumeClaim
-metadata:
-  name: omni-ray-voices
-spec:
-  accessModes: [ReadWriteMany]
-  resources:
-    requests: {storage: 5Gi}

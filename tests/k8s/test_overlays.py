@@ -1,97 +1,41 @@
 """The rendered overlays, before a real kube-apiserver. Run by `make test-k8s CRD=PATH`."""
 
 import os
-import subprocess
-from contextlib import ExitStack
-from functools import cache
 
 import pytest
-import yaml
 
 from deployments.launch.preflight import read_config
 from deployments.placement import matches
 from k8s.serve_configs import OVERLAYS
 from omni_ray.config import Args
-from tests.e2e.servers import ROOT, free_port
+from tests.k8s.control_plane import NAMESPACE, control_plane
+from tests.k8s.manifests import groups, rendered, service
 from tests.support import until
 
 pytestmark = pytest.mark.slow
-TOOLS = ROOT / ".tools/bin"
 GPU_KEYS = {"nvidia": "nvidia.com/gpu", "rocm": "amd.com/gpu"}
 
 
-@cache
-def rendered(overlay):
-    text = subprocess.check_output([TOOLS / "kustomize", "build", ROOT / "k8s/overlays" / overlay])
-    return list(yaml.safe_load_all(text))
-
-
-def service(overlay):
-    return next(item for item in rendered(overlay) if item["kind"] == "RayService")
-
-
-def groups(overlay):
-    config = service(overlay)["spec"]["rayClusterConfig"]
-    return {
-        "head": config["headGroupSpec"],
-        **{g["groupName"]: g for g in config["workerGroupSpecs"]},
-    }
-
-
 @pytest.fixture(scope="module")
-def apply(tmp_path_factory):
-    folder = tmp_path_factory.mktemp("apiserver")
-    store, peers, port = f"http://127.0.0.1:{free_port()}", free_port(), free_port()
-    (folder / "tokens").write_text("test,admin,1,system:masters\n")
-    subprocess.run(["openssl", "genrsa", "-out", folder / "key", "2048"], check=True)
-    etcd = ["etcd", f"--listen-client-urls={store}", f"--advertise-client-urls={store}"]
-    etcd += [f"--listen-peer-urls=http://127.0.0.1:{peers}"]
-    server = ["kube-apiserver", f"--etcd-servers={store}", f"--secure-port={port}", "--cert-dir=."]
-    server += [
-        "--bind-address=127.0.0.1",
-        "--advertise-address=127.0.0.1",
-        "--token-auth-file=tokens",
-    ]
-    server += ["--endpoint-reconciler-type=none", "--disable-admission-plugins=ServiceAccount"]
-    server += ["--service-account-key-file=key", "--service-account-signing-key-file=key"]
-    server += ["--service-account-issuer=test", "--service-cluster-ip-range=10.0.0.0/24"]
-    client = [TOOLS / "kubectl", f"--server=https://127.0.0.1:{port}", "--token=test"]
-    client += ["--insecure-skip-tls-verify", f"--kubeconfig={os.devnull}", f"--cache-dir={folder}"]
+def kube(tmp_path_factory):
+    with control_plane(tmp_path_factory.mktemp("kubernetes")) as kubectl:
+        kubectl.check("apply", f"--filename={NAMESPACE}")
+        yield kubectl
 
-    def kubectl(*arguments, text=None):
-        return subprocess.run([*client, *arguments], input=text, text=True, capture_output=True)
 
-    def applied(*items, dry_run="server"):
-        flags = [
-            "--server-side",
-            "--validate=strict",
-            "--warnings-as-errors",
-            f"--dry-run={dry_run}",
-        ]
-        result = kubectl("apply", *flags, "--filename=-", text=yaml.safe_dump_all(items))
-        return result.stderr if result.returncode else ""
+@pytest.fixture
+def apply(kube):
+    return kube.try_applying
 
-    with ExitStack() as running, (folder / "log").open("w") as log:
-        for program, *flags in (etcd, server):
-            process = subprocess.Popen(
-                [TOOLS / program, *flags], cwd=folder, stdout=log, stderr=log
-            )
-            running.enter_context(process)
-            running.callback(process.kill)
-        until(lambda: kubectl("get", "--raw=/readyz").returncode == 0)
-        for path in filter(None, (os.environ["CRD"], os.environ.get("MONITOR_CRD"))):
-            kubectl("apply", "--server-side", f"--filename={path}").check_returncode()
-        until(
-            lambda: kubectl("wait", "--for=condition=Established", "crd", "--all").returncode == 0
-        )
-        assert applied(rendered("cpu")[0], dry_run="none") == ""  # the namespace
-        yield applied
+
+def known(overlay):
+    unknown = () if os.environ.get("MONITOR_CRD") else ("PodMonitor",)
+    return [item for item in rendered(overlay) if item["kind"] not in unknown]
 
 
 @pytest.mark.parametrize("overlay", OVERLAYS)
 def test_the_apiserver_accepts_it(apply, overlay):
-    unknown = () if os.environ.get("MONITOR_CRD") else ("PodMonitor",)
-    assert apply(*(item for item in rendered(overlay) if item["kind"] not in unknown)) == ""
+    assert apply(*known(overlay)) == ""
 
 
 def pod(name, spec):
@@ -125,7 +69,8 @@ def test_its_serve_config_is_valid_and_fits_its_groups(overlay, tmp_path):
         limits = group["template"]["spec"]["containers"][0]["resources"]["limits"]
         assert name == entry["name"]
         assert options.get("num_gpus", 0) == int(limits.get(GPU_KEYS.get(overlay), 0))
-        assert scaling["max_replicas"] <= group["maxReplicas"]
+        # No edit reaches a live cluster, so there must be room to raise `max_replicas`.
+        assert 100 * scaling["max_replicas"] <= group["maxReplicas"]
 
 
 @pytest.mark.parametrize("overlay", OVERLAYS)
@@ -137,3 +82,54 @@ def test_it_keeps_the_operators_rules_which_the_schema_lacks(overlay):
         assert container["image"] == f"omni-ray:{overlay}"
         ports = [port["name"] for port in container.get("ports", ())]
         assert ports == ["gateway"] * (name == "gateway")
+
+
+@pytest.mark.parametrize("overlay", OVERLAYS)
+def test_every_worker_has_our_probe_and_the_head_has_kuberays(overlay):
+    probes = {
+        name: group["template"]["spec"]["containers"][0].get("readinessProbe")
+        for name, group in groups(overlay).items()
+    }
+    assert probes.pop("head") is None
+    assert probes["gateway"] and all(probe == probes["gateway"] for probe in probes.values())
+
+
+@pytest.mark.parametrize("overlay", OVERLAYS)
+def test_the_keys_file_is_in_an_optional_secret_whose_edits_arrive(overlay):
+    spec = groups(overlay)["gateway"]["template"]["spec"]
+    (container,) = spec["containers"]
+    (volume,) = (volume for volume in spec["volumes"] if "secret" in volume)
+    (mount,) = (it for it in container["volumeMounts"] if it["name"] == volume["name"])
+    env = {variable["name"]: variable for variable in container["env"]}
+    assert volume["secret"] == {"secretName": "omni-ray-keys", "optional": True}
+    assert "subPath" not in mount
+    assert env["OMNI_RAY_API_KEYS_FILE"]["value"] == f"{mount['mountPath']}/keys.yaml"
+
+
+def test_deleting_an_overlay_keeps_the_voices_and_the_secrets(kube):
+    kube.check("create", "secret", "generic", "omni-ray-api")
+    kube.check("apply", "--filename=-", items=known("cpu"))
+    kube.check("delete", "--filename=-", "--wait=false", items=known("cpu"))
+    for kept in ("namespace/omni-ray", "pvc/omni-ray-voices", "secret/omni-ray-api"):
+        assert "deletionTimestamp" not in kube.get(kept)["metadata"]
+    assert kube.get("rayservices")["items"] == []
+    until(lambda: len(kube.get("pvc")["items"]) == 1)
+
+
+def test_a_drain_leaves_one_gateway_and_is_not_blocked_by_a_stages_only_pod(kube):
+    def budget(group):
+        return kube.get(f"pdb/omni-ray-{group}")["status"]
+
+    budgets = [item for item in rendered("cpu") if item["kind"] == "PodDisruptionBudget"]
+    kube.check("apply", "--filename=-", items=budgets)
+    for name in ("gateway-0", "gateway-1", "thinker-0"):
+        group = name.split("-")[0]
+        template = groups("cpu")[group]["template"]
+        made = pod(name, template["spec"])
+        made["metadata"]["labels"] = template["metadata"]["labels"] | {"ray.io/group": group}
+        kube.check("create", "--filename=-", items=[made])
+        kube.mark_ready(name)
+    until(lambda: budget("gateway")["currentHealthy"] == 2 and budget("thinker")["currentHealthy"])
+    assert kube.evict("gateway-0") == ""
+    assert "disruption budget" in kube.evict("gateway-1")
+    assert kube.evict("thinker-0") == ""

@@ -9,7 +9,7 @@ from k8s.serve_configs import patches
 from tests.e2e.servers import ROOT
 
 
-@pytest.mark.parametrize("path", patches(), ids=lambda path: path.parent.name)
+@pytest.mark.parametrize("path", patches(), ids=lambda path: f"{path.parent.name}/{path.name}")
 def test_an_overlay_has_not_drifted_from_configs(path):
     assert path.read_text() == patches()[path], "run `make k8s`"
 

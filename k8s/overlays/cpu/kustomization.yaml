@@ -1,6 +1,6 @@
 apiVersion: kustomize.config.k8s.io/v1beta1
 kind: Kustomization
-resources: [../../base]
+resources: [../../base, disruption-budgets.yaml]
 images:
   - {name: omni-ray, newTag: cpu}  # add newName, for your registry
 patches:
