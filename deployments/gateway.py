@@ -16,8 +16,10 @@ from deployments.stage_client import RayStageClient
 from deployments.telemetry import RayMetrics, cluster_metrics, forward_logs
 from deployments.watchdog import frozen_heap
 from omni_ray.api.app import create_app
+from omni_ray.api.keys import keys_file, keys_from_environment
 from omni_ray.api.service import Service
 from omni_ray.api.signing import Signer
+from omni_ray.api.traces import Traces
 from omni_ray.config import Args
 from omni_ray.pipeline import Pipeline
 from omni_ray.stages import ModelSpec, StageName
@@ -42,9 +44,11 @@ class Gateway:
             Pipeline(specs, clients, limits.stage_seconds, metrics, generation, args.lexicon),
             args,
             Signer(os.environ.get("OMNI_RAY_SECRET") or default_secret),
-            os.environ.get("OMNI_RAY_API_KEYS", "").replace(",", " ").split(),
+            keys_from_environment(),
             metrics,
             count_gateways=self._count_gateways,
+            keys_file=keys_file(),
+            traces=Traces.from_environment(),
         )
         self._context, self._gateways = serve.get_replica_context(), 1
 
