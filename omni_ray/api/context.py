@@ -1,18 +1,19 @@
-"""The request context, and the JSON body of an error in OpenAI's shape."""
+"""The request context."""
 
 import logging
 import time
 import traceback
 from contextlib import AsyncExitStack
 from dataclasses import dataclass, field, replace
-from typing import Any
 
 from starlette.requests import HTTPConnection
 
 from omni_ray.api.keys import ClientKey
 from omni_ray.api.priorities import Workload, priority_of
 from omni_ray.api.service import Service
-from omni_ray.errors import OmniError, Unauthorized
+from omni_ray.errors import ERROR_TYPES as ERROR_TYPES
+from omni_ray.errors import OmniError, Unauthorized, known_error
+from omni_ray.errors import error_body as error_body
 from omni_ray.pipeline import Job
 from omni_ray.pipeline.tracing import RequestTrace
 from omni_ray.pipeline.usage import UsageMeter
@@ -21,7 +22,6 @@ from omni_ray.runtime.priority import Priority
 
 logger = logging.getLogger(__name__)
 SCOPE_KEY = "omni_ray.context"
-ERROR_TYPES = {401: "authentication_error", 429: "rate_limit_error"}
 
 
 @dataclass
@@ -69,7 +69,13 @@ class RequestContext:
             self.key = current
 
     def job(self, seed: int | None = None) -> Job:
-        job = Job(self.id, priority=self.priority, usage=self.usage, trace=self.trace)
+        job = Job(
+            self.id,
+            priority=self.priority,
+            usage=self.usage,
+            trace=self.trace,
+            key_name=self.key_name,
+        )
         return job if seed is None else replace(job, seed=seed)
 
     def record_first_audio(self, endpoint: str) -> None:
@@ -81,9 +87,7 @@ class RequestContext:
 
     def fail(self, cause: Exception) -> OmniError:
         """Count a failure, and return the error that the client may see."""
-        if isinstance(cause, OmniError):
-            error = cause
-        else:
+        if not (error := known_error(cause)):
             # Frames only: the message could quote the user.
             frames = "".join(traceback.format_tb(cause.__traceback__))
             logger.error("request=%s raised %s\n%s", self.id, type(cause).__name__, frames)
@@ -93,10 +97,3 @@ class RequestContext:
             self.service.metrics.record(ERRORS, 1, code=error.code)
         self._counted = error
         return error
-
-
-def error_body(error: OmniError) -> dict[str, Any]:
-    usual = "server_error" if error.status >= 500 else "invalid_request_error"
-    kind = ERROR_TYPES.get(error.status, usual)
-    detail = {"message": error.message, "type": kind, "param": error.param, "code": error.code}
-    return {"error": detail}

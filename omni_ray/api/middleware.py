@@ -93,7 +93,7 @@ class RequestMiddleware:
         """Hold a slot for a request that may use a model, and count it against its key's rate."""
         context.asked_priority = asked_priority(headers.get(PRIORITY_HEADER, ""))
         slots = self._admission.sessions if is_socket else self._admission.requests
-        async with self._admission.slot(slots, context.key):
+        async with self._service.drain.work(), self._admission.slot(slots, context.key):
             if context.key:
                 self._service.rates.admit(context.key)
             yield

@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
 
+from omni_ray.api.drain import Drain
 from omni_ray.api.keys import KeyRing
 from omni_ray.api.rate_limits import RateLimiter
 from omni_ray.api.signing import Signer
@@ -45,6 +46,7 @@ class Service:
     keys_file: Path | None = None
     traces: Traces = field(default_factory=Traces)
     rates: RateLimiter = field(default_factory=RateLimiter)
+    drain: Drain = field(default_factory=Drain)
 
     @cached_property
     def keys(self) -> KeyRing:
@@ -52,7 +54,7 @@ class Service:
 
     @cached_property
     def voices(self) -> VoiceStore:
-        return VoiceStore(self.args.voice_store)
+        return VoiceStore(self.args.voice_store, self.args.limits.store_seconds)
 
     @cached_property
     def voice_resolver(self) -> VoiceResolver:

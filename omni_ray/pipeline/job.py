@@ -33,6 +33,7 @@ class Job:
     usage: UsageMeter = field(default_factory=UsageMeter, compare=False)  # filled as it runs
     trace: RequestTrace = field(default_factory=RequestTrace, compare=False)
     choice: int = 0  # among a chat's `n` replies, whose prompt counts only for the first
+    key_name: str | None = None  # of the API key, whose private voices it may use
 
 
 @dataclass(frozen=True)

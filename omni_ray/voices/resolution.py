@@ -32,11 +32,9 @@ class VoiceResolver:
         self._pool = pool
         self._transcripts = LRUCache[bytes, str](TRANSCRIPTS_KEPT)  # by the clip's digest
 
-    async def resolve(
-        self, job: Job, voice: Voice, param: str, key_name: str | None = None
-    ) -> Voice:
+    async def resolve(self, job: Job, voice: Voice, param: str) -> Voice:
         """Complete a voice that has only the name, and perhaps the model, that a client sent."""
-        voice = await self.find(voice, param, key_name)
+        voice = await self.find(voice, param, job.key_name)
         if not voice.sample:
             return voice
         sample = await self.with_transcript(job, voice.sample, self._pipeline.speaker(voice))

@@ -37,6 +37,7 @@ class ByteStreamResponse(Response):
 
 def event_stream(context: RequestContext, events: Events, error_type: str = "error") -> Response:
     """Stream server-sent events. An error after the first is sent as the last."""
+    events = context.service.drain.until_deadline(events)
 
     async def lines() -> AsyncGenerator[bytes, None]:
         async with aclosing(events):

@@ -18,12 +18,12 @@ from omni_ray.api.realtime.jobs import AnyJob, DuplexRequest, ReplyRequest, star
 from omni_ray.api.realtime.lookups import run_async_checks
 from omni_ray.api.realtime.session import Session
 from omni_ray.api.realtime.wire import RealtimeError, read_event
-from omni_ray.errors import ClientStalled, ContextTooLong, OmniError, TooLarge
+from omni_ray.errors import ClientStalled, ContextTooLong, OmniError, ShuttingDown, TooLarge
 from omni_ray.runtime.streams import stop
 
 # Serve takes in whatever a client sends, so the only bound on that is ours.
 INBOX_BYTES, MESSAGE_BYTES = 2**25, 256
-NORMAL, POLICY, INTERNAL = 1000, 1008, 1011  # close codes
+NORMAL, GOING_AWAY, POLICY, INTERNAL = 1000, 1001, 1008, 1011  # close codes
 CLOSE_TIMEOUT_SECONDS = 5
 
 
@@ -52,6 +52,7 @@ class RealtimeConnection:
             self._send(),
             self._idle_timeout(),
             self._watch_key(),
+            self._drain(),
         )
         loops = [self._fatal_error, *map(asyncio.create_task, coroutines)]
         try:
@@ -114,6 +115,14 @@ class RealtimeConnection:
         while True:
             await asyncio.sleep(REREAD_SECONDS)
             self._context.recheck_key()
+
+    async def _drain(self) -> None:
+        """When the server stops, end the session between two turns."""
+        drain, session = self._context.service.drain, self._session
+        await drain.begun.wait()
+        async with drain.deadline():
+            await self._until(lambda: not (session.in_turn or session.outbox))
+        raise ShuttingDown("the server is shutting down; connect again")
 
     def _reconcile_jobs(self) -> None:
         """Start the jobs that the session lists, and cancel the others."""
@@ -178,6 +187,8 @@ class RealtimeConnection:
         self._session.outbox.error(error)
         failure = POLICY if error.status < 500 else INTERNAL
         code = NORMAL if isinstance(error, RealtimeError) else failure
+        if isinstance(error, ShuttingDown):
+            code = GOING_AWAY
         with suppress(TimeoutError, ClientStalled, WebSocketDisconnect):
             async with asyncio.timeout(CLOSE_TIMEOUT_SECONDS):
                 while self._session.outbox:

@@ -143,7 +143,7 @@ async def _converse(request: DuplexRequest, service: Service, job: Job) -> Strea
             # Consent can be withdrawn, so each reply looks its voice up again.
             if voice and voice.sample and chunk.reply is not None and chunk.reply > checked_reply:
                 checked_reply = chunk.reply
-                _, sample = await service.voice_resolver.lookup(voice.name, VOICE)
+                _, sample = await service.voice_resolver.lookup(voice.name, VOICE, job.key_name)
                 if not sample or sample.clip != voice.sample.clip:
                     raise InvalidRequest(f"the voice '{voice.name}' has been deleted", VOICE)
             yield chunk

@@ -72,6 +72,11 @@ class Session:
         return not (self.outbox or self.held or self._transcripts.full or self._responses.full)
 
     @property
+    def in_turn(self) -> bool:
+        """Whether the caller is speaking, or is owed a transcript or an answer."""
+        return bool(self._input.turn or self._transcripts.jobs or self._responses.is_answering)
+
+    @property
     def held(self) -> bool:
         """Whether the audio has run ahead of a transcript that decides what it means."""
         return self._input.turns.held

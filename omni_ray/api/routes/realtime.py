@@ -55,7 +55,7 @@ async def create_client_secret(request: Request) -> Response:
     service = context.service
     body = await read_json(request, SecretRequest, service.args.limits.text_characters, empty=True)
     with param_prefix("session"):
-        await check_voice(service, body.session)
+        await check_voice(service, body.session, context.key_name)
         settings = SessionSettings(service, body.session)
     expires_at = int(time.time()) + body.expires_after.seconds
     value = Authenticator(service).make_secret(context.key, settings.client_values, expires_at)

@@ -86,7 +86,8 @@ async def _voice(context: RequestContext, body: SpeechRequest) -> Voice:
         sample = Sample(await read_clip(context, clip_source(reference), "ref_audio"))
         return replace(voice, sample=sample, model=spec.name)
     voice = replace(voice, name=body.speaker or body.voice, model=chosen.name if chosen else "")
-    return await service.voice_resolver.find(voice, "speaker" if body.speaker else "voice")
+    param = "speaker" if body.speaker else "voice"
+    return await service.voice_resolver.find(voice, param, context.key_name)
 
 
 async def _with_text(

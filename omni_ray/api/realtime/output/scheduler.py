@@ -44,6 +44,11 @@ class ResponseScheduler:
         size = sum(response.size for response in self._open)
         return len(self._open) >= MOST_OPEN or size > MOST_BYTES
 
+    @property
+    def is_answering(self) -> bool:
+        """Whether a response is open, or a turn is waiting for one."""
+        return bool(self._open or self._unanswered)
+
     def playing_answer(self) -> PlayingAnswer | None:
         return self._interruptions.playing_answer(self._open)
 
