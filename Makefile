@@ -14,6 +14,7 @@ VLLM := .venv-vllm
 CLIENTS := .venv-clients
 LLAMA := .venv-llama
 PARITY := .venv-parity
+S3 := .venv-s3
 TOOLS := .tools
 WITH_VLLM := VLLM_CPU_KVCACHE_SPACE=1 $(VLLM)/bin/python -m omni_ray.local_only pytest tests/engines/vllm
 # When the cores are all busy, a model's second thread only adds work.
@@ -24,7 +25,8 @@ CPU_TORCH := $(shell grep ^torch== constraints.txt)+cpu
 unexport PYTHONDONTWRITEBYTECODE
 
 .PHONY: serve test test-main test-smoke test-fast lint test-install test-vllm test-device
-.PHONY: test-families test-clients test-quality test-parity test-cluster soak test-k8s test-image k8s
+.PHONY: test-families test-clients test-quality test-parity test-s3 test-cluster soak
+.PHONY: test-k8s test-image k8s
 .PHONY: accuracy bench bench-serving bench-engines bench-start gpu-check lock
 .PHONY: bench-echo bench-noise bench-turns bench-live bench-long-call bench-recordings bench-speakers
 
@@ -77,6 +79,10 @@ test-quality: $(DEV)
 # COSYVOICE_REPO and MINICPM_O_REPO name checkouts of the makers' code, for the whole chains.
 test-parity: $(DEV) $(PARITY)/installed
 	$(BIN)/pytest -m slow -s -rs tests/parity
+
+# The voice store on a real MinIO server, on loopback.
+test-s3: $(DEV) $(S3)/installed
+	$(BIN)/pytest -m slow tests/voices/test_s3.py
 
 test-cluster: $(DEV) $(TOOLS)/installed
 	$(BIN)/pytest -m slow -s tests/cluster --ignore tests/cluster/test_soak.py
@@ -170,6 +176,10 @@ $(CLIENTS)/installed: tests/clients/requirements.txt
 
 $(LLAMA)/installed:
 	micromamba create --yes --quiet --prefix $(CURDIR)/$(LLAMA) --channel conda-forge 'llama.cpp=9222=cpu*'
+	touch $@
+
+$(S3)/installed:
+	micromamba create --yes --quiet --prefix $(CURDIR)/$(S3) --channel conda-forge minio-server
 	touch $@
 
 # Only torchaudio's Python is used. Its library needs CUDA.
