@@ -75,9 +75,7 @@ async def create_voice(request: Request) -> dict[str, Any]:
         raise VoiceExists(f"'{name}' is one of the model's own voices", "name")
     if not isinstance(file := form.get("audio_sample"), UploadFile):
         raise InvalidRequest("audio_sample must be a file", "audio_sample")
-    # A misplaced `private` must not be ignored, as that would publish the voice.
-    if isinstance(form.get("private"), UploadFile):
-        raise InvalidRequest("private must be true or false, and not a file", "private")
+    # DELETE takes `private` in the query. To ignore it there would publish the voice.
     owner = _owner(context, body.private or bool(_private_in_query(request)))
     library = service.voice_resolver.library
     # Each key's voices count apart, so that none can use up another's room or learn of its voices.
