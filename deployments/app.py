@@ -4,13 +4,16 @@ import secrets
 import time
 from typing import Any
 
+import click
 from ray import serve
 from ray.serve.config import RequestRouterConfig
 
 from deployments.gateway import Gateway
 from deployments.replica import StageReplica
 from deployments.telemetry import forward_logs
+from omni_ray.checkpoint import FOLDER_PREFIXES, Checkpoint
 from omni_ray.config import Args, parse
+from omni_ray.errors import ConfigError
 from omni_ray.models import open_models, stages_of
 
 # A config's `deployments:` list overrides any of these.
@@ -32,8 +35,10 @@ GATEWAY: dict[str, Any] = {"graceful_shutdown_timeout_s": 3600, "max_surge_perce
 
 def build(args: dict[str, Any]) -> serve.Application:
     forward_logs()
-    settings = parse(Args, args, "args")
-    models = open_models(settings)
+    settings = _pinned(parse(Args, args, "args"))
+    models = open_models(settings)  # each holds a commit, so no replica resolves a revision
+    for model in models:
+        model.checkpoint.adopt()
     limits, stages = settings.limits, {}
     generation = time.time()  # Serve builds the application again for each change of `args`
     common: dict[str, Any] = DEFAULTS | {"max_constructor_retry_count": limits.start_tries}
@@ -50,3 +55,31 @@ def build(args: dict[str, Any]) -> serve.Application:
     gateway = serve.deployment(Gateway, name="gateway", **common | GATEWAY)
     specs = [model.spec for model in models]
     return gateway.bind(settings, specs, stages, secrets.token_hex(32), generation)
+
+
+def _pinned(settings: Args) -> Args:
+    """The config, with a commit as the `revision` of its watermark and its turn detector."""
+    for key, config in ("watermark", settings.watermark), ("turn_detector", settings.turn_detector):
+        if config and not config.model.startswith(FOLDER_PREFIXES):  # which may be on another node
+            try:
+                checkpoint = Checkpoint.locate(config.model, config.revision)
+            except ConfigError as error:
+                raise ConfigError(f"args.{key}: {error.message}") from None
+            checkpoint.adopt()
+            pinned = config.model_copy(update={"revision": checkpoint.revision})
+            settings = settings.model_copy(update={key: pinned})
+    return settings
+
+
+def _refuse_serve_build() -> None:
+    """`serve build` takes no builder function. This import is all that it runs of our code."""
+    command = click.get_current_context(silent=True)
+    paths = command.params.get("import_paths", ()) if command else ()
+    if {f"{__name__}:build", f"{__name__}.build"}.intersection(paths):
+        raise click.ClickException(
+            "`serve build` cannot pass the `args` that name the models. "
+            "Run `omni-ray config [CONFIG] [--layout LAYOUT]`, which prints a Serve config."
+        )
+
+
+_refuse_serve_build()

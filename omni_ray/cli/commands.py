@@ -34,6 +34,11 @@ def run_plan(args: Namespace) -> None:
     _exec_launcher("plan", dict(os.environ), name=args.config, layout=args.layout, card=args.card)
 
 
+def run_download(args: Namespace) -> None:
+    options = {"name": args.config, "layout": args.layout, "card": args.card}
+    _exec_launcher("download", dict(os.environ), **options)
+
+
 def _exec_launcher(module: str, env: dict[str, str], **arguments: Any) -> None:
     # -P: a folder called `deployments` in the working directory must not stand in for ours.
     command = [sys.executable, "-P", "-m", f"deployments.launch.{module}", json.dumps(arguments)]

@@ -105,6 +105,9 @@ def build_parser() -> argparse.ArgumentParser:
     about = "print a config in a layout, for `serve run` or KubeRay"
     add_command("config", parents=[named], help=about).set_defaults(run=commands.run_config)
 
+    about = "fetch and verify every file that a config needs, to serve it offline"
+    add_command("download", parents=[named], help=about).set_defaults(run=commands.run_download)
+
     serve = add_command("serve", parents=[named], help="run a config")
     serve.add_argument("--address", help="deploy on this Ray cluster, or `auto`, and return")
     serve.add_argument("--restart", action="store_true", help="even if the config is the same")

@@ -95,13 +95,9 @@ def load_stage(
             part = (
                 _load(model, own) if runtime.gpus else at_low_priority(partial(_load, model, own))
             )
-        except ConfigError:
-            raise
         except Exception as error:  # each library has its own way to say "bad file"
-            raise ConfigError(
-                f"the {runtime.stage} cannot load '{model.checkpoint.name}': "
-                f"{type(error).__name__}: {error}"
-            ) from error
+            doing = f"the {runtime.stage} cannot load"
+            raise _explained(error, doing, model.checkpoint, model.needed_files()) from error
         for task in model.spec.routes:
             parts[part_key(task, model.spec.id) if task in parts else task] = part
         if runtime.stage == "encoder" and model.speaker_weights:
@@ -118,9 +114,8 @@ def _load(model: Model, runtime: Runtime) -> Stage:
 
 def _open(role: Role, config: ModelConfig, where: str) -> Model:
     families = registry.families()
-    fitting = [family for family, its_role in families.items() if its_role == role]
-    for family in fitting:
-        if family.runs_elsewhere(config):
+    for family, its_role in families.items():
+        if its_role == role and family.runs_elsewhere(config):
             return family(Checkpoint(config.model, frozenset()), config, where)
     for family, its_role in families.items():
         if family.runs_elsewhere(config):
@@ -128,6 +123,17 @@ def _open(role: Role, config: ModelConfig, where: str) -> Model:
     if "://" in config.model:
         raise ConfigError("`model` is a hub id or a folder; an LLM server's address is `base_url`")
     checkpoint = Checkpoint.locate(config.model, config.revision)
+    try:
+        return _recognise(checkpoint, role, config, where)
+    except ConfigError as error:
+        raise ConfigError(error.message + _cache_note(error, checkpoint)) from None
+    except Exception as error:
+        raise _explained(error, "cannot open", checkpoint, checkpoint.small_files()) from error
+
+
+def _recognise(checkpoint: Checkpoint, role: Role, config: ModelConfig, where: str) -> Model:
+    families = registry.families()
+    fitting = [family for family, its_role in families.items() if its_role == role]
     for family in fitting:
         if family.recognises(checkpoint):
             return family(checkpoint, config, where)
@@ -137,3 +143,24 @@ def _open(role: Role, config: ModelConfig, where: str) -> Model:
     expected = " or ".join(family.title for family in fitting)
     hint = gguf_hint(checkpoint.files)
     raise ConfigError(f"the files of '{config.model}' are not those of {expected}{hint}")
+
+
+def _explained(
+    error: Exception, doing: str, checkpoint: Checkpoint, files: Sequence[str]
+) -> ConfigError:
+    """A failure, with the name and remedy of any of these files that is damaged."""
+    if isinstance(error, ConfigError):
+        message = error.message
+    else:
+        message = f"{doing} '{checkpoint.name}': {type(error).__name__}: {error}"
+    if " is damaged" not in message and (found := checkpoint.first_damage(files)):
+        # On one line, which is all that `omni-ray serve` shows of a replica's error.
+        message = f"{' '.join(message.split())}; {checkpoint.damaged(*found).message}"
+    return ConfigError(message + _cache_note(error, checkpoint))
+
+
+def _cache_note(error: Exception, checkpoint: Checkpoint) -> str:
+    """A file that seems to be missing may only be missing from the cache."""
+    if not checkpoint.unlisted or checkpoint.unlisted in str(error):
+        return ""
+    return f"; only the cached files are known, as the hub gave no list: {checkpoint.unlisted}"

@@ -26,7 +26,8 @@ class Model(ABC):
         self.checkpoint = checkpoint
         self.config = config
         spec = self.describe(where)
-        version = hashlib.sha256(repr((config.model, config.revision)).encode()).hexdigest()[:8]
+        source = config.model, checkpoint.revision or config.revision  # on the hub, a commit
+        version = hashlib.sha256(repr(source).encode()).hexdigest()[:8]
         name = config.name or spec.name
         self.spec = replace(spec, name=name, aliases=config.aliases, version=version)
 
@@ -51,6 +52,10 @@ class Model(ABC):
     @abstractmethod
     def weight_files(self) -> list[str]:
         """The large files, for downloading ahead of the replicas."""
+
+    def needed_files(self) -> list[str]:
+        """Every file that `load` may read, for `omni-ray download`."""
+        return [*self.checkpoint.small_files(), *self.weight_files()]
 
     def gpus(self, stage: StageName) -> int:
         """The GPUs that its options demand for a stage."""

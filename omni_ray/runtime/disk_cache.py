@@ -20,6 +20,7 @@ from typing import Any
 from filelock import BaseFileLock, FileLock
 from pydantic import BaseModel
 
+from omni_ray.checkpoint.cache import Stamp, file_stamp
 from omni_ray.errors import ConfigError
 from omni_ray.local_only import cache_folder
 
@@ -48,7 +49,7 @@ CODE = _source_digest(Path(__file__).parents[1])
 
 
 class _Manifest(BaseModel):
-    sources: dict[str, list[int]]  # each file's `_stamp`
+    sources: dict[str, Stamp]
     checksums: dict[str, int]
 
 
@@ -59,7 +60,7 @@ def cached_folder(key: object, sources: Iterable[Path], write: Write) -> Iterato
     `sources` are the files that `write` opens, and `key` is all else that its result depends on,
     as JSON values. If the cache cannot be written, the folder is a temporary one.
     """
-    stamps = {str(path.resolve()): _stamp(path) for path in sources}
+    stamps = {str(path.resolve()): file_stamp(path) for path in sources}
     name = hashlib.sha256(json.dumps([key, stamps], sort_keys=True).encode()).hexdigest()[:32]
     entry = cache_folder() / "graphs" / f"{name}-{CODE}"
     with ExitStack() as stack:
@@ -67,6 +68,8 @@ def cached_folder(key: object, sources: Iterable[Path], write: Write) -> Iterato
             _prune(entry)
             stack.enter_context(_lock(entry).acquire(timeout=LOCK_SECONDS))
             if not _is_intact(entry):
+                if entry.exists():
+                    logger.warning("%s is damaged, so it is built again", entry)
                 _write_entry(entry, stamps, write)
                 _prune(entry)
             os.utime(entry)  # marks it as recently used
@@ -86,12 +89,6 @@ def cached_json(key: object, sources: Iterable[Path], compute: Callable[[], obje
 
     with cached_folder(key, sources, write) as folder:
         return json.loads((folder / "value.json").read_text())
-
-
-def _stamp(path: Path) -> list[int]:
-    """Changes when the file does. `cp -p` keeps a modification time, but not a change time."""
-    stat = path.stat()
-    return [stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns, stat.st_ino]
 
 
 def _lock(entry: Path) -> BaseFileLock:
@@ -123,7 +120,7 @@ def _is_intact(entry: Path) -> bool:
         return False
 
 
-def _write_entry(entry: Path, stamps: dict[str, list[int]], write: Write) -> None:
+def _write_entry(entry: Path, stamps: dict[str, Stamp], write: Write) -> None:
     key = entry.name.partition("-")[0]
     for old in entry.parent.glob(f"{key}-*"):  # damaged, or written by other code
         shutil.rmtree(old, ignore_errors=True)
@@ -142,7 +139,7 @@ def _prune(wanted: Path) -> None:
     for entry in wanted.parent.glob(ENTRIES):
         try:
             sources = _manifest(entry).sources
-            if all(_stamp(Path(path)) == stamp for path, stamp in sources.items()):
+            if all(file_stamp(Path(path)) == stamp for path, stamp in sources.items()):
                 size = sum(path.stat().st_size for path in entry.iterdir())
                 live.append((entry == wanted, entry.stat().st_mtime, size, entry))
                 continue

@@ -11,16 +11,19 @@ import subprocess
 import sys
 import zipfile
 from dataclasses import dataclass
+from importlib.metadata import distributions
 from importlib.util import find_spec
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
+from omni_ray.checkpoint.damage import damage_in
 from omni_ray.errors import ConfigError
 from omni_ray.local_only import cache_folder, real_home, users_path
 
 logger = logging.getLogger(__name__)
 PACKAGE, FILE = "resemblyzer", "pretrained.pt"
-REQUIREMENT = f"{PACKAGE}==0.1.4"
+VERSION = "0.1.4"
+REQUIREMENT = f"{PACKAGE}=={VERSION}"
 SHA256 = "39373b86598fa3da9fcddee6142382efe09777e8d37dc9c0561f41f0070f134e"  # of that `FILE`
 COMMAND_SECONDS = 300
 
@@ -49,9 +52,16 @@ class SpeakerWeights:
     def path(self) -> Path:
         """The file, which is downloaded if need be."""
         if self.folder:
-            return self.folder / FILE
+            if problem := damage_in(path := self.folder / FILE):
+                raise ConfigError(f"{path} is damaged: {problem}; replace it with a good copy")
+            return path
         if (installed := find_spec(PACKAGE)) and installed.origin:
-            return Path(installed.origin).with_name(FILE)
+            path = Path(installed.origin).with_name(FILE)
+            is_known = any(it.version == VERSION for it in distributions(name=PACKAGE))
+            if is_known and not _is_genuine(path):
+                remedy = f"pip install --force-reinstall --no-deps {REQUIREMENT}"
+                raise ConfigError(f"{path} is damaged: it has the wrong hash; run `{remedy}`")
+            return path
         cached = cache_folder() / PACKAGE / FILE
         if not (cached.is_file() and _is_genuine(cached)):
             _download(cached)

@@ -24,7 +24,8 @@ def read_pickle(path: Path) -> Mapping[str, Any]:
         content = torch.load(path, "cpu", weights_only=True)
     except Exception as error:  # damage shows as almost any error
         raise ConfigError(
-            f"{path.name} is damaged, or holds more than weights ({type(error).__name__})"
+            f"{path} is damaged, or holds more than weights ({type(error).__name__}); "
+            "replace it with a good copy"
         ) from None
     if not isinstance(content, Mapping):
         raise ConfigError(f"{path.name} holds no named weights")

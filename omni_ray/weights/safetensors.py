@@ -6,7 +6,6 @@ from typing import Any
 
 import ml_dtypes  # noqa: F401  (teaches numpy bfloat16)
 import numpy as np
-from safetensors import SafetensorError
 
 from omni_ray.checkpoint import SHARD_INDEX, Checkpoint
 from omni_ray.errors import ConfigError
@@ -153,10 +152,7 @@ class Weights:
 
     def _open(self, file: str) -> Any:
         if file not in self._opened:
-            try:
-                self._opened[file] = self._checkpoint.open_tensors(file, self._framework)
-            except SafetensorError as error:
-                raise ConfigError(f"{file} of '{self.model}' is damaged: {error}") from None
+            self._opened[file] = self._checkpoint.open_tensors(file, self._framework)
         return self._opened[file]
 
 
