@@ -148,6 +148,8 @@ def parse_keys(content: bytes) -> dict[bytes, ClientKey]:
     for line, name, fields in _entries(content):
         if not NAME.fullmatch(name):
             raise ConfigError(f"line {line}: {NAME_RULE}")
+        if name in KeyEntry.model_fields:  # or `requests: 8` would make "8" a valid key
+            raise ConfigError(f"line {line}: `{name}` belongs under a name; indent it")
         try:
             entry = KeyEntry.model_validate(fields if isinstance(fields, dict) else {"key": fields})
         except ValidationError as error:

@@ -21,6 +21,7 @@ COUNTERS = {
 }
 TOKENS = (Quantity.PROMPT_TOKENS, Quantity.COMPLETION_TOKENS)
 METHODS = ("GET", "HEAD", "POST", "PUT", "PATCH", "DELETE", "OPTIONS")
+SOCKET_ROUTE = "/v1/realtime"  # OpenAPI does not list it
 MOST_KEY_LABELS = 1000
 NO_KEY, OTHER_KEYS = "(none)", "(other)"  # no key's name has brackets
 
@@ -45,7 +46,7 @@ class UsageReporter:
         context.service.metrics.record(metrics.USAGE_REQUESTS, 1, key=label, outcome=outcome)
         method = scope.get("method", "GET")
         method = method if method in METHODS else "_OTHER"
-        route = getattr(scope.get("route"), "path", None)  # a pattern, once it has been routed
+        route = _route(scope)
         totals = {quantity.value: round(usage.total(quantity), 3) for quantity in Quantity}
         priority, ids = context.priority.name.lower(), span.get_span_context()
         line = {
@@ -86,3 +87,11 @@ class UsageReporter:
         if len(self._labelled) < MOST_KEY_LABELS:
             self._labelled.add(name)
         return name if name in self._labelled else OTHER_KEYS
+
+
+def _route(scope: Scope) -> str | None:
+    """The pattern of a request's path. One that was refused has not been through the router."""
+    if route := scope.get("route"):
+        return str(route.path)
+    path: str = scope["path"].removeprefix(scope.get("root_path", ""))
+    return path if path == SOCKET_ROUTE or path in scope["app"].openapi()["paths"] else None

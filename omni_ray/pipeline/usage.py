@@ -35,6 +35,13 @@ class UsageMeter:
             self.by_model.setdefault(model, defaultdict(int))[quantity] += amount
             self.on_add(model, quantity, amount)
 
+    def forward_to(self, other: "UsageMeter") -> None:
+        """Add all this usage to another meter: what there is, and what is yet to come."""
+        self.on_add = other.add
+        for model, used in self.by_model.items():
+            for quantity, amount in used.items():
+                other.add(model, quantity, amount)
+
     def total(self, quantity: Quantity) -> float:
         return sum(used.get(quantity, 0) for used in self.by_model.values())
 

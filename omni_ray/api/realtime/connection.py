@@ -148,6 +148,7 @@ class RealtimeConnection:
         number, service = next(self._job_numbers), self._context.service
         name = f"{self._context.id}/{number}"
         identity = replace(self._context.job(), id=name, turn=number, spans=job.spans)
+        identity = replace(identity, usage=job.own_usage or identity.usage)
         try:
             if (key := self._context.key) and isinstance(job.request, ReplyRequest | DuplexRequest):
                 service.rates.check(key, "tokens")

@@ -19,6 +19,7 @@ from omni_ray.messages import AudioChunk, AudioInput, Chunk, ReplyChunk, Stream
 from omni_ray.payload import Payload
 from omni_ray.pipeline import CachedMedia, Job, Span, Voice
 from omni_ray.pipeline.call_turn import TurnContext, TurnTranscriber
+from omni_ray.pipeline.usage import UsageMeter
 from omni_ray.runtime.streams import stream_of, until_none
 from omni_ray.stages import ModelSpec
 
@@ -76,6 +77,7 @@ class PipelineJob(Generic[Out]):
     spans: list[Span] = field(default_factory=list)
     done: bool = False
     error: OmniError | None = None
+    own_usage: UsageMeter | None = None  # of a speculative job, which the client may never get
 
     @property
     def paused(self) -> bool:

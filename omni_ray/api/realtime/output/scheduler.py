@@ -16,6 +16,7 @@ from omni_ray.api.realtime.state import SessionState
 from omni_ray.api.realtime.wire import RealtimeError
 from omni_ray.errors import ContextTooLong, OmniError
 from omni_ray.payload import Array
+from omni_ray.pipeline.usage import UsageMeter
 
 MOST_OPEN, MOST_BYTES = 256, 2**25
 REACTION_SECONDS = 1  # within which a client's `response.cancel` only follows our `speech_started`
@@ -136,6 +137,8 @@ class ResponseScheduler:
         paused_turn = turn.item if turn and not self._interruptions.pending else None
         request = self._speculative_request(paused_turn) if paused_turn else None
         self._speculative = self._job_for(request) if request else None
+        if self._speculative and not self._speculative.own_usage:
+            self._speculative.own_usage = UsageMeter()
 
     @property
     def _replying(self) -> bool:
@@ -214,6 +217,8 @@ class ResponseScheduler:
                 response.fail(error)
                 return True
             response.job = self._job_for(job_request)
+            if speculated := response.job.own_usage:
+                speculated.forward_to(self._state.usage)
         job = response.job
         while job.chunks:
             response.add(job.chunks.pop(0))
