@@ -23,6 +23,8 @@ def load_pipeline(args: Args, metrics: Metrics | None = None) -> Pipeline:
     for stage in stages_of(models):
         runtime = Runtime(stage, default_threads(), metrics or NoMetrics())
         stages[stage] = LocalStage(runtime, load_stage(models, runtime))
+    for model in models:
+        model.checkpoint.adopt()
     specs = [model.spec for model in models]
     return Pipeline(specs, stages, args.limits.stage_seconds, lexicon=args.lexicon)
 
