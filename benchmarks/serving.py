@@ -1,7 +1,9 @@
-"""First audio, long recordings and overload, on the default config. It makes its own audio."""
+"""First audio, long recordings, overload and fairness, on the default config.
+
+It makes its own audio.
+"""
 
 import base64
-import io
 import statistics
 import time
 from collections import Counter
@@ -9,20 +11,15 @@ from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor, wait
 from typing import Any
 
-import numpy as np
 import openai
-import soundfile
 
+from benchmarks import fairness
+from benchmarks.fairness import repeated_speech, say
 from benchmarks.server import Server, default_server
 from omni_ray.cli.bench.material import QUESTIONS, SENTENCES
 
 SENTENCE, QUESTION = SENTENCES[0], QUESTIONS[0]
 RUNS = 15
-
-
-def say(server: Server, text: str, form: Any = "pcm") -> bytes:
-    speech = server.client.audio.speech
-    return speech.create(model="", voice="alloy", input=text, response_format=form).content
 
 
 def speech_first_audio(server: Server) -> float:
@@ -63,13 +60,10 @@ def watched(server: Server, work: Callable[[], object]) -> str:
 
 def long_recording(server: Server, minutes: int) -> str:
     text = f"{SENTENCE} {QUESTION} We bought fresh bread at the market. The train arrived early."
-    speech = np.frombuffer(say(server, text), "<i2")
-    file = io.BytesIO()
-    soundfile.write(file, np.resize(speech, minutes * 60 * 24_000), 24_000, format="FLAC")
-    spoken = round(len(text.split()) * minutes * 60 * 24_000 / len(speech))
+    recording, spoken = repeated_speech(server, text, minutes)
 
     def transcribe() -> str:
-        reply = server.client.audio.transcriptions.create(model="", file=("a", file.getvalue()))
+        reply = server.client.audio.transcriptions.create(model="", file=("a", recording))
         return f"{len(reply.text.split())} of {spoken} words"
 
     return watched(server, transcribe)
@@ -99,11 +93,16 @@ def main() -> None:
             "6 minutes of audio": lambda: long_recording(server, 6),
             "60 minutes of audio": lambda: long_recording(server, 60),
             "200 speech requests at once": lambda: watched(server, lambda: crowd(server, 200)),
+            "16 chats that share 3,500 tokens": lambda: watched(
+                server, lambda: fairness.shared_prompt(server, 16)
+            ),
             "First audio, speech, afterwards": lambda: median(lambda: speech_first_audio(server)),
         }
         print("| Measure | Result |\n|---|---|")
         for name, measure in rows.items():
             print(f"| {name} | {measure()} |", flush=True)
+        print()
+        fairness.report(server)
 
 
 if __name__ == "__main__":

@@ -15,6 +15,7 @@ from omni_ray.runtime import Runtime
 
 Precision = Literal["int8", "float32", "bfloat16", "float16"]
 MAX_BATCH = 16  # by default, on our own scheduler
+RUNNING_BATCHES = 2  # so many may hold a KV cache: a full one, and those that have overtaken it
 PrefixTokens = Annotated[int, Field(ge=0, strict=True)]  # cached, besides the longest prompt
 PREFIX_TOKENS = 4096
 
@@ -29,6 +30,7 @@ class EngineOptions(Settings):
     max_batch: Count | None = None
     prefix_tokens: PrefixTokens = PREFIX_TOKENS
     compile: StrictBool | None = None  # CUDA graphs; by default, on a GPU
+    kv_cache_tokens: Count | None = None  # the budget of the running requests' KV caches
 
     @model_validator(mode="after")
     def _check_engine_args(self) -> Self:
@@ -45,6 +47,10 @@ class EngineOptions(Settings):
         size = self.engine_args.get
         gpus: int = size("tensor_parallel_size", 1) * size("pipeline_parallel_size", 1)
         return gpus if gpus > 1 else 0
+
+    def kv_budget(self, context: int) -> int:
+        """In tokens. By default, a request that fills its context leaves as much to the others."""
+        return self.kv_cache_tokens or 2 * context
 
     def compiles_on(self, runtime: Runtime) -> bool:
         return bool(runtime.gpus) if self.compile is None else self.compile

@@ -11,7 +11,8 @@ def load_engine(decoder: DecoderSpec, options: EngineOptions, runtime: Runtime) 
     """Load the engine that the options name, or the best one for this device and model."""
     # Back ends are imported late, so that a process loads only the one that it runs.
     from omni_ray.engines.onnx.decoder_graph import unsupported
-    from omni_ray.engines.scheduler import DeviceRunner, Runner, Scheduler
+    from omni_ray.engines.runner import DeviceRunner, Runner
+    from omni_ray.engines.scheduler import Scheduler
 
     if uses_vllm(options, runtime):
         return _vllm(decoder, options, runtime)
@@ -49,6 +50,8 @@ def uses_vllm(options: EngineOptions, runtime: Runtime) -> bool:
 
 
 def _vllm(decoder: DecoderSpec, options: EngineOptions, runtime: Runtime) -> Engine:
+    if options.kv_cache_tokens:
+        raise ConfigError("on vllm, set engine_args.kv_cache_memory_bytes, not kv_cache_tokens")
     if options.parallel_gpus > runtime.gpus:
         reserved = f"the {runtime.stage}'s `num_gpus` is {runtime.gpus:g}"
         raise ConfigError(f"engine_args ask for {options.parallel_gpus} GPUs, and {reserved}")

@@ -80,7 +80,7 @@ class PrefixCache(Generic[Held]):
         for start in range(0, len(keys), self._block_size):
             wanted = keys[start : start + self._block_size]
             if (block := choices.get(wanted.tobytes())) is None:
-                shared = {other: _common_length(wanted, other.keys) for other in choices.values()}
+                shared = {other: common_length(wanted, other.keys) for other in choices.values()}
                 if not any(shared.values()):
                     return start, path
                 best = max(shared, key=shared.__getitem__)
@@ -110,6 +110,6 @@ def most_cached(tokens: int, longest: int) -> int:
     return tokens + longest if tokens else 0
 
 
-def _common_length(first: Array, second: Array) -> int:
+def common_length(first: Array, second: Array) -> int:
     size = min(len(first), len(second))
     return int(np.append(first[:size] != second[:size], True).argmax())

@@ -1,18 +1,22 @@
-"""The token loop, with continuous batching and chunked prefill, over any `Runner`."""
+"""The token loop, with continuous batching, chunked prefill and preemption, over any `Runner`."""
 
 import queue
 import threading
 import time
-from collections.abc import AsyncGenerator, Callable, Hashable, Mapping, Sequence
-from contextlib import ExitStack, aclosing
-from dataclasses import dataclass, field
-from typing import Any, Protocol, runtime_checkable
+from collections.abc import AsyncGenerator, Callable, Mapping, Sequence
+from contextlib import aclosing, suppress
+from typing import Any
 
+from omni_ray.engines.base import RUNNING_BATCHES
 from omni_ray.engines.channel import Delivery, TokenChannel
+from omni_ray.engines.policy import Policy
 from omni_ray.engines.prompt import Prompt
-from omni_ray.engines.sampling import Draw, Sampling, draw_for, sample
+from omni_ray.engines.request import Request
+from omni_ray.engines.runner import BudgetedRunner
+from omni_ray.engines.runner import DeviceRunner as DeviceRunner
+from omni_ray.engines.runner import Runner as Runner
+from omni_ray.engines.sampling import Sampling, draw_for, sample
 from omni_ray.errors import ContextTooLong, StageFailed
-from omni_ray.payload import Array
 from omni_ray.runtime import Runtime
 from omni_ray.runtime.batcher import log_retry
 from omni_ray.runtime.metrics import (
@@ -22,80 +26,17 @@ from omni_ray.runtime.metrics import (
     PREFILL_TOKENS,
     QUEUE_TIME,
 )
-from omni_ray.runtime.pacing import TokenBundler
+from omni_ray.runtime.time_share import POLL_SECONDS, Rank, TimeShare
 
-
-class Runner(Protocol):
-    """A model with one KV cache for each key. Only the scheduler's thread calls it."""
-
-    context: int
-    vocabulary: int
-    prefill_tokens: int  # the chunk size of a prefill, so that running streams keep moving
-
-    def recall(self, key: Hashable, prompt: Prompt) -> int:
-        """Start a KV cache from the prefix cache. Returns how many tokens were found there."""
-
-    def prefill(self, key: Hashable, prompt: Prompt, tokens: Sequence[int]) -> Array:
-        """Append a prompt's next tokens to one cache, new or not. Returns the last logits."""
-
-    def decode(self, tokens: Mapping[Hashable, int]) -> Sequence[Array]:
-        """Append one token to each of these caches. Returns their logits, in order."""
-
-    def release(self, key: Hashable) -> None:
-        """Free the cache, if there is one."""
-
-
-@runtime_checkable
-class DeviceRunner(Protocol):
-    """A `Runner` whose logits stay on its device, and whose KV caches share a fixed pool.
-
-    A step that fails, as when memory runs out, must leave each cache as it was.
-    """
-
-    context: int
-    vocabulary: int
-    prefill_tokens: int
-
-    def reserve(self, key: Hashable, tokens: int) -> bool:
-        """Make room for a cache of so many tokens in all, or return False if the pool is full."""
-
-    def recall(self, key: Hashable, prompt: Prompt) -> int: ...
-
-    def prefill(self, key: Hashable, prompt: Prompt, tokens: Sequence[int]) -> Any: ...
-
-    def decode(self, tokens: Mapping[Hashable, int]) -> Sequence[Any]: ...
-
-    def sample(self, logits: Mapping[Hashable, Any], draws: Sequence[Draw]) -> list[int]:
-        """Sample from each key's row of logits, and copy only the tokens to the host."""
-
-    def release(self, key: Hashable) -> None: ...
-
-
-@dataclass(eq=False)
-class _Sequence:
-    prompt: Prompt
-    output: list[int]
-    sampling: Sampling
-    deliver: Callable[[Delivery], None]
-    prefilled: int = 0  # tokens
-    decoding: bool = False
-    finished: bool = False
-    queued: float = field(default_factory=time.monotonic)
-
-    def __post_init__(self) -> None:
-        self.bundler = TokenBundler(self.deliver)
-        self.job = ExitStack()  # ends with the engine's work, however slow the reader
-
-    @property
-    def length(self) -> int:
-        return len(self.prompt.tokens) + len(self.output)
+RunStep = Callable[[list[Request]], None]
 
 
 class Scheduler:
-    """An `Engine` whose thread alternates one prefill chunk with one batched decode step.
+    """An `Engine` whose thread runs one step at a time: a prefill chunk, or a batched decode.
 
-    When the KV pool is full, new requests wait. If a running one cannot grow, the newest is
-    preempted: its cache is freed, and it is prefilled again once there is room.
+    `Policy` ranks the requests, and `TimeShare` says whose turn it is. One that is passed over
+    keeps its KV cache. When memory is short, new requests wait, and the least senior are preempted:
+    their caches are freed, and they are prefilled again once there is room.
     """
 
     def __init__(
@@ -104,13 +45,18 @@ class Scheduler:
         runtime: Runtime,
         max_batch: int,
         trial: Prompt | None = None,
+        resumable: bool = True,
     ) -> None:
-        """`trial` warms up a runner that cannot take just any prompt."""
+        """`trial` warms up a runner that cannot take just any prompt. See `Policy.resumable`."""
         self.context, self.vocabulary = runner.context, runner.vocabulary
-        self._runner, self._runtime, self._max_batch = runner, runtime, max_batch
+        self._runner, self._runtime = runner, runtime
         self._on_device = runner if isinstance(runner, DeviceRunner) else None
-        self._waiting: queue.SimpleQueue[_Sequence] = queue.SimpleQueue()
-        self._running: list[_Sequence] = []  # oldest first
+        self._budget = runner if isinstance(runner, BudgetedRunner) else None
+        self._policy = Policy(max_batch, runner.prefill_tokens, bool(runtime.gpus), resumable)
+        self._time_share = TimeShare(runtime.cores)
+        self._arrivals: queue.SimpleQueue[Request] = queue.SimpleQueue()
+        self._requests: list[Request] = []
+        self._blocked: set[Rank] = set()  # whose next prompt found no room since the last step
         self._thread = threading.Thread(target=self._loop, daemon=True, name="scheduler")
         self._thread.start()
         self._warm_up(trial or Prompt([0, 0]))
@@ -121,15 +67,15 @@ class Scheduler:
         if sampling.complete(emitted):
             return
         channel = TokenChannel()
-        sequence = _Sequence(prompt, list(emitted), sampling, channel.deliver)
-        sequence.job.enter_context(self._runtime.activity.job())
-        self._waiting.put(sequence)
+        request = Request(prompt, list(emitted), sampling, channel.deliver)
+        request.job.enter_context(self._runtime.activity.job())
+        self._arrivals.put(request)
         try:
             async with aclosing(channel.read()) as steps:
                 async for tokens in steps:
                     yield tokens
         finally:
-            sequence.finished = True
+            request.finished = True
 
     def check_health(self) -> None:
         if not self._thread.is_alive():
@@ -137,125 +83,169 @@ class Scheduler:
 
     def _warm_up(self, prompt: Prompt) -> None:
         inbox: queue.SimpleQueue[Delivery] = queue.SimpleQueue()
-        self._waiting.put(_Sequence(prompt, [], Sampling(max_tokens=2), inbox.put))
+        self._arrivals.put(Request(prompt, [], Sampling(max_tokens=2), inbox.put))
         while (item := inbox.get()) is not None:
             if isinstance(item, Exception):
                 raise item
 
     def _loop(self) -> None:
-        while True:
-            self._advance()
-            self._admit()
+        while True:  # it has no locals, so an idle scheduler holds no request
+            self._receive(timeout=0 if self._requests else None)
+            if not self._advance():
+                self._receive(POLL_SECONDS)
+            self._drop_finished()
 
-    def _advance(self) -> None:
-        """Run a step of each kind. Unlike in `_loop`, locals hold no request while it is idle."""
-        prefilling = [s for s in self._running if not s.decoding and not s.finished][:1]
-        if prefilling and self._has_room(prefilling[0]):
-            self._step(self._prefill, prefilling)
-        self._preempt()
-        if decoding := [s for s in self._running if s.decoding and not s.finished]:
-            self._step(self._decode, decoding)
-        for sequence in [s for s in self._running if s.finished]:
-            self._running.remove(sequence)
-            self._runner.release(sequence)
-            sequence.job.close()
+    def _receive(self, timeout: float | None) -> None:
+        with suppress(queue.Empty):
+            while True:
+                self._requests.append(self._arrivals.get(timeout=timeout))
+                self._look_up(self._requests[-1])
+                timeout = 0
 
-    def _has_room(self, sequence: _Sequence) -> bool:
-        # One token more, or it might be preempted before its first decode step.
-        tokens = sequence.length + (not sequence.decoding and sequence.length < self.context)
-        if not self._on_device or self._on_device.reserve(sequence, tokens):
-            return True
-        if sequence is self._running[0] and not sequence.decoding:  # it has the pool to itself
-            self._end(sequence, ContextTooLong(f"the KV cache cannot hold {tokens} tokens"))
-        return False
+    def _drop_finished(self) -> None:
+        for request in [it for it in self._requests if it.finished]:
+            self._requests.remove(request)
+            self._release(request)
+            request.job.close()
 
-    def _preempt(self) -> None:
-        """Give each decoding sequence room for its next token, at the expense of the newest."""
-        victims = list(self._running)
-        for sequence in self._running:
-            while sequence.decoding and not sequence.finished and not self._has_room(sequence):
-                self._runner.release(victim := victims.pop())
-                victim.prefilled, victim.decoding = 0, False
-
-    def _admit(self) -> None:
-        while len(self._running) < self._max_batch:
-            if self._running and self._waiting.empty():
-                return
-            sequence = self._waiting.get()
-            if sequence.finished:
-                sequence.job.close()
+    def _advance(self) -> bool:
+        """Run one step. Returns False if there is none to run for now."""
+        ranks = {it: self._policy.rank(it) for it in self._requests if not it.finished}
+        ready = [it for it, rank in ranks.items() if it.running or rank not in self._blocked]
+        if not ready or (rank := self._time_share.choose({ranks[it] for it in ready})) is None:
+            return False
+        own = [request for request in ready if ranks[request] == rank]
+        prompts = [request for request in own if not request.decoding]
+        prompt = self._policy.next_prefill(prompts) if prompts else None
+        # A rank's prefill and its decode take turns.
+        if prompt and all(prompt.stepped <= it.stepped for it in own if it.decoding):
+            if self._start(prompt):
+                self._step(rank, self._prefill, [prompt])
             else:
-                self._running.append(sequence)
-                waited = time.monotonic() - sequence.queued
-                self._runtime.metrics.record(QUEUE_TIME, waited, stage=self._runtime.stage)
+                self._blocked.add(rank)
+        else:
+            batch = self._policy.decode_batch(rank, [it for it in ready if it.decoding])
+            by_seniority = sorted(batch, key=lambda it: it.seniority)
+            if batch := [it for it in by_seniority if it.decoding and self._grow(it)]:
+                self._step(rank, self._decode, batch)
+        return True
 
-    def _step(self, run: Callable[[list[_Sequence]], None], batch: list[_Sequence]) -> None:
+    def _start(self, request: Request) -> bool:
+        """Give a prompt its KV cache, at the expense of lower priorities. False if it must wait."""
+        if request.running and request.cached - request.prefilled < self._policy.prefill_tokens:
+            return True
+        if request.running:  # another request has prefilled more of the same prefix
+            self._release(request)
+        rank = self._policy.rank(request)
+        if sum(self._policy.rank(it) <= rank for it in self._running()) >= self._policy.max_batch:
+            return False
+        # One token more, or it might be preempted before its first decode step.
+        tokens = request.length + (request.length < self.context)
+        while not self._has_row() or not self._reserve(request, tokens):
+            self._runner.release(request)
+            if not self._running():
+                request.end(ContextTooLong(f"the KV cache cannot hold {tokens} tokens"))
+                return False
+            victim = max(self._running(), key=lambda it: it.seniority)
+            if victim.priority <= request.priority or not self._policy.resumable:
+                return False
+            self._release(victim)
+        if request.stepped == request.arrived:
+            waited = time.monotonic() - request.arrived
+            self._runtime.metrics.record(QUEUE_TIME, waited, stage=self._runtime.stage)
+        request.running = True
+        return True
+
+    def _grow(self, request: Request) -> bool:
+        """Make room for a request's next token. False if it was itself the one to be preempted."""
+        while request.running and not self._reserve(request, request.length):
+            self._release(max(self._running(), key=lambda it: it.seniority))
+        return request.running
+
+    def _running(self) -> list[Request]:
+        return [request for request in self._requests if request.running]
+
+    def _has_row(self) -> bool:
+        return len(self._running()) < RUNNING_BATCHES * self._policy.max_batch
+
+    def _reserve(self, request: Request, tokens: int) -> bool:
+        return not self._budget or self._budget.reserve(request, request.prompt, tokens)
+
+    def _release(self, request: Request) -> None:
+        self._runner.release(request)
+        request.prefilled, request.running, request.decoding = 0, False, False
+        self._blocked.clear()
+
+    def _look_up(self, request: Request) -> None:
+        request.cached = self._budget.cached(request.prompt) if self._budget else 0
+
+    def _step(self, rank: Rank, run: RunStep, batch: list[Request]) -> None:
         started = time.monotonic()
-        with self._runtime.activity.step():
+        with self._runtime.activity.step(), self._time_share.step(rank):
             self._isolating_errors(run, batch, retries=self._on_device is not None)
-        record, stage = self._runtime.metrics.record, self._runtime.stage
-        record(COMPUTE_TIME, time.monotonic() - started, stage=stage)
+        ended, record, stage = time.monotonic(), self._runtime.metrics.record, self._runtime.stage
+        for request in batch:
+            request.stepped = ended
+        self._blocked.clear()
+        record(COMPUTE_TIME, ended - started, stage=stage)
         record(BATCH_SIZE, len(batch), stage=stage)
 
-    def _isolating_errors(
-        self, run: Callable[[list[_Sequence]], None], batch: list[_Sequence], retries: bool
-    ) -> None:
-        """If a batch fails and `retries`, each sequence runs alone, so only the guilty one ends."""
+    def _isolating_errors(self, run: RunStep, batch: list[Request], retries: bool) -> None:
+        """If a batch fails and `retries`, each request runs alone, so only the guilty one ends."""
         try:
             run(batch)
             return
         except Exception as error:
             if len(batch) == 1 or not retries:
-                for sequence in batch:
-                    self._end(sequence, error)
+                for request in batch:
+                    request.end(error)
                 return
             log_retry(self._runtime, len(batch), error)
-        for sequence in batch:  # not in the handler, where the traceback still holds its tensors
-            self._isolating_errors(run, [sequence], False)
+        for request in batch:  # not in the handler, where the traceback still holds its tensors
+            self._isolating_errors(run, [request], False)
 
-    def _prefill(self, batch: list[_Sequence]) -> None:
-        (sequence,) = batch
-        size = self._runner.prefill_tokens
+    def _prefill(self, batch: list[Request]) -> None:
+        (request,) = batch
         record, stage = self._runtime.metrics.record, self._runtime.stage
-        if not sequence.prefilled and (cached := self._runner.recall(sequence, sequence.prompt)):
-            sequence.prefilled = cached
+        if not request.prefilled and (cached := self._runner.recall(request, request.prompt)):
+            request.prefilled = cached
             record(CACHED_TOKENS, cached, stage=stage)
-        pending = [*sequence.prompt.tokens, *sequence.output][sequence.prefilled :]
+        size = self._policy.chunk_size(request)
+        pending = [*request.prompt.tokens, *request.output][request.prefilled :]
         if len(pending) == size + 1:
             size -= 1  # a last chunk of one token would be rounded differently
-        logits = self._runner.prefill(sequence, sequence.prompt, pending[:size])
-        sequence.prefilled += size
+        logits = self._runner.prefill(request, request.prompt, pending[:size])
+        request.prefilled += size
         record(PREFILL_TOKENS, min(size, len(pending)), stage=stage)
         if len(pending) <= size:
-            sequence.decoding = True
-            self._emit({sequence: logits})
+            request.decoding = True
+            self._emit({request: logits})
+        for each in (it for it in self._requests if not it.decoding):
+            before = each.cached
+            self._look_up(each)
+            if each is request or each.cached > before:  # the chunk was part of its prompt
+                each.report_progress()
 
-    def _decode(self, batch: list[_Sequence]) -> None:
-        logits = self._runner.decode({sequence: sequence.output[-1] for sequence in batch})
+    def _decode(self, batch: list[Request]) -> None:
+        logits = self._runner.decode({request: request.output[-1] for request in batch})
         self._emit(dict(zip(batch, logits, strict=True)))
 
-    def _emit(self, logits: Mapping[_Sequence, Any]) -> None:
-        def sample_and_send(batch: list[_Sequence]) -> None:
-            for sequence, token in zip(batch, self._sample(batch, logits), strict=True):
-                if logprobs := sequence.sampling.logprobs:
-                    logprobs.record(len(sequence.output), token)
-                sequence.output.append(token)
-                sequence.bundler.add([token])
-                if sequence.sampling.complete(sequence.output):
-                    self._end(sequence, None)
+    def _emit(self, logits: Mapping[Request, Any]) -> None:
+        def sample_and_send(batch: list[Request]) -> None:
+            for request, token in zip(batch, self._sample(batch, logits), strict=True):
+                if logprobs := request.sampling.logprobs:
+                    logprobs.record(len(request.output), token)
+                request.output.append(token)
+                request.bundler.add([token])
+                if request.sampling.complete(request.output):
+                    request.end(None)
 
         # One request's settings must not end its batch.
         self._isolating_errors(sample_and_send, list(logits), retries=True)
 
-    def _sample(self, batch: list[_Sequence], logits: Mapping[_Sequence, Any]) -> list[int]:
+    def _sample(self, batch: list[Request], logits: Mapping[Request, Any]) -> list[int]:
         stage = self._runtime.stage
         if not self._on_device:
             return [sample(logits[s], s.sampling, s.prompt.tokens, s.output, stage) for s in batch]
         draws = [draw_for(s.sampling, s.prompt.tokens, s.output, stage) for s in batch]
         return self._on_device.sample({s: logits[s] for s in batch}, draws)
-
-    def _end(self, sequence: _Sequence, error: Exception | None) -> None:
-        if not sequence.finished:
-            sequence.finished = True
-            sequence.bundler.flush()
-            sequence.deliver(error)

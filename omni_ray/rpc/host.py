@@ -14,7 +14,7 @@ from omni_ray.rpc.inventory import Inventory
 from omni_ray.rpc.mailbox import Fetch, Mailbox
 from omni_ray.rpc.protocol import Ack, CallInput, CallOutput, PromptSize, Start
 from omni_ray.runtime.capacity import UNPLANNED, Capacity
-from omni_ray.runtime.priority import Priority, call_priority
+from omni_ray.runtime.priority import Priority, call_priority, call_progress
 from omni_ray.runtime.streams import background, take
 from omni_ray.stages import Call, Runtime, Stage, part_key
 
@@ -93,6 +93,7 @@ class Host:
         request = start.request
         model = self._model_for(request)
         call_priority.set(Priority(request.option("priority", int, Priority.INTERACTIVE)))
+        call_progress.set(mailbox.report_progress)
 
         def report_prompt(tokens: int) -> None:
             outbox.put_nowait(PromptSize(tokens))

@@ -1,6 +1,7 @@
 """The mailbox of one call in a replica: its input queue, and flow control for its output."""
 
 import asyncio
+import time
 from collections import deque
 from collections.abc import AsyncGenerator, Awaitable, Callable, Mapping
 from typing import Any
@@ -26,11 +27,18 @@ class Mailbox:
         self._ended = False
         self._unacked = 0
         self._delivered = asyncio.Event()
+        self._reported_at = time.monotonic()
         self._accept(start.first_input)
 
     def deliver(self, message: CallInput) -> None:
         """Add inputs and acks. Safe on any thread."""
         self._loop.call_soon_threadsafe(self._accept, message)
+
+    def report_progress(self) -> None:
+        """Keep a call that is being worked on from timing out. Safe on any thread."""
+        if not self._closed and time.monotonic() - self._reported_at > self._timeout / 8:
+            self._reported_at = time.monotonic()
+            self._loop.call_soon_threadsafe(self._report, Ack(0))
 
     async def inputs(self) -> AsyncGenerator[Payload, None]:
         used = 0

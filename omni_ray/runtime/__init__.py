@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 
 from omni_ray.messages import StageName
 from omni_ray.runtime.activity import Activity
+from omni_ray.runtime.core_claims import CoreClaims
 from omni_ray.runtime.metrics import Metrics, NoMetrics
 
 
@@ -21,3 +22,4 @@ class Runtime:
     cache_bytes: int | None = None  # for one model's KV caches and stream state, if planned
     # Each raises if the replica's device is lost. Whatever opens the device adds one.
     health_checks: set[Callable[[], None]] = field(default_factory=set, compare=False)
+    cores: CoreClaims | None = field(default=None, compare=False)  # if other replicas use them too

@@ -1,5 +1,6 @@
 """Request priorities, which every stage's scheduler follows."""
 
+from collections.abc import Callable
 from contextvars import ContextVar
 from enum import IntEnum
 
@@ -14,3 +15,5 @@ class Priority(IntEnum):
 
 # Set for the whole of a stage call, so that no family has to pass it to its batcher or engine.
 call_priority = ContextVar("call_priority", default=Priority.INTERACTIVE)
+# Tells the gateway that a call's work goes on, though it has no output yet. Safe on any thread.
+call_progress = ContextVar[Callable[[], None]]("call_progress", default=lambda: None)

@@ -1,8 +1,11 @@
 import asyncio
+import contextvars
 import threading
+import time
 
 from omni_ray.runtime import Runtime
 from omni_ray.runtime.batcher import Batcher
+from omni_ray.runtime.priority import Priority, call_priority
 
 
 async def test_a_batcher_batches_by_kind_and_urgency_and_isolates_failures():
@@ -32,3 +35,52 @@ async def test_lanes_run_side_by_side():
     meeting = threading.Barrier(2, timeout=60)
     batcher = Batcher(lambda items: [meeting.wait()], Runtime("vocoder", 2), lanes=2)
     assert set(await asyncio.gather(batcher.submit(0), batcher.submit(0))) == {0, 1}
+
+
+def submit(batcher, item, priority, **options):
+    context = contextvars.copy_context()
+    context.run(call_priority.set, priority)
+    return asyncio.create_task(batcher.submit(item, **options), context=context)
+
+
+async def test_priority_comes_before_deadline_unless_a_live_stream_is_far_ahead():
+    started, gate, order = threading.Event(), threading.Event(), []
+
+    def run(items):
+        started.set()
+        gate.wait()
+        order.extend(items)
+        return items
+
+    batcher, now = Batcher(run, Runtime("vocoder", 1)), time.monotonic()
+    tasks = [submit(batcher, "first", Priority.BULK)]
+    await asyncio.to_thread(started.wait)
+    tasks += [
+        submit(batcher, "bulk", Priority.BULK, due=0),
+        submit(batcher, "ahead", Priority.LIVE, due=now + 1000),
+        submit(batcher, "interactive", Priority.INTERACTIVE, due=1),
+        submit(batcher, "live", Priority.LIVE, due=2),
+    ]
+    await asyncio.sleep(0)
+    gate.set()
+    await asyncio.gather(*tasks)
+    assert order[:3] == ["first", "live", "interactive"]
+
+
+async def test_only_more_urgent_work_overtakes_a_running_batch():
+    started, gate = threading.Event(), threading.Event()
+
+    def run(items):
+        if items == ["slow"]:
+            started.set()
+            gate.wait()
+        return items
+
+    batcher = Batcher(run, Runtime("encoder", 1), overtakes=True)
+    slow = submit(batcher, "slow", Priority.BULK)
+    await asyncio.to_thread(started.wait)
+    waiting = submit(batcher, "next", Priority.BULK)
+    assert await submit(batcher, "live", Priority.LIVE) == "live"
+    assert not waiting.done()
+    gate.set()
+    assert await asyncio.gather(slow, waiting) == ["slow", "next"]

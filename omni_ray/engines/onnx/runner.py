@@ -7,12 +7,13 @@ from typing import Any
 import numpy as np
 import transformers
 
-from omni_ray.engines.base import DecoderSpec, EngineOptions
+from omni_ray.engines.base import MAX_BATCH, RUNNING_BATCHES, DecoderSpec, EngineOptions
 from omni_ray.engines.onnx.cached_graph import CachedGraph
 from omni_ray.engines.onnx.decoder_graph import DecoderGraph, Shape
 from omni_ray.engines.onnx.graph import GraphBuilder, Inputs
-from omni_ray.engines.onnx.kv_cache import STEP, BatchKVCache
-from omni_ray.engines.onnx.steps import DecoderSession, FusedAttention
+from omni_ray.engines.onnx.kv_cache import STEP
+from omni_ray.engines.onnx.shared_kv_cache import SharedKVCache
+from omni_ray.engines.onnx.steps import FROM_SPAN, TO_SPAN, DecoderSession, FusedAttention
 from omni_ray.engines.prefix_cache import PrefixCache
 from omni_ray.engines.prompt import Prompt
 from omni_ray.payload import Array
@@ -29,12 +30,21 @@ class OnnxRunner:
     def __init__(self, decoder: DecoderSpec, options: EngineOptions, runtime: Runtime) -> None:
         config = _with_defaults(decoder)
         shape = _shape(config)
-        self.context: int = min(options.context, config["max_position_embeddings"])
+        longest = min(options.context, config["max_position_embeddings"])
+        budget = options.kv_budget(longest)
+        self.context: int = min(longest, budget)
         self._embeddings = Weights(decoder.checkpoint, decoder.names).stored(EMBEDDINGS)
         self.vocabulary = len(self._embeddings)
-        self._cache = BatchKVCache(2 * shape.layers, shape.kv_heads, shape.head_size)
+        self._cache = SharedKVCache(
+            2 * shape.layers,
+            shape.kv_heads,
+            shape.head_size,
+            RUNNING_BATCHES * (options.max_batch or MAX_BATCH),
+            self.context,
+            budget,
+        )
         int8 = options.precision != "float32"
-        attention = FusedAttention("own", self._cache, shape.heads, even=int8)
+        attention = FusedAttention("own", self._cache, shape.heads, even=int8, sparse=True)
 
         def build(graph: GraphBuilder, weights: Weights) -> dict[str, str]:
             frequencies, rope_scale = _rotary(decoder, shape.head_size)
@@ -44,40 +54,55 @@ class OnnxRunner:
 
         key = ["decoder", config, self.context, transformers.__version__]
         graph = CachedGraph(decoder.checkpoint, key, int8, build, decoder.names)
-        inputs: Inputs = {"embeddings": (np.float32, ["rows", "tokens", shape.width])}
+        inputs: Inputs = {"embeddings": (np.float32, ["batch", "tokens", shape.width])}
         self._session = DecoderSession(graph, [attention], inputs, {}, runtime.threads)
         self._prefix_cache = PrefixCache[Array](options.prefix_tokens)
 
+    def cached(self, prompt: Prompt) -> int:
+        return self._prefix_cache.find(prompt.cache_keys, len(prompt.tokens))[0]
+
+    def reserve(self, key: Hashable, prompt: Prompt, tokens: int) -> bool:
+        self._row(key, prompt)
+        return self._cache.try_reserve(key, tokens)
+
     def recall(self, key: Hashable, prompt: Prompt) -> int:
+        self._row(key, prompt)
         count, blocks = self._prefix_cache.find(prompt.cache_keys, len(prompt.tokens))
-        row = self._cache.row(key)
-        self._cache.reserve(len(prompt.tokens) + 1)  # at once, since growing copies the cache
-        for start, kv in blocks:
-            end = min(start + kv.shape[2], count)
-            self._cache.block[:, row, :, start:end] = kv[:, :, : end - start]
-        self._cache.lengths[row] = count
+        self._cache.fill(key, count, blocks)
         return count
 
     def prefill(self, key: Hashable, prompt: Prompt, tokens: Sequence[int]) -> Array:
-        row, embeddings = self._cache.row(key), self._embed([tokens])
+        row, embeddings = self._row(key, prompt), self._embed([tokens])
         start = self._cache.lengths[row]
         for where, media in prompt.media_within(start, len(tokens)):
             embeddings[0, where] = media
-        logits: Array = self._session.run(key, [len(tokens)], {"embeddings": embeddings})[0][0]
+        logits: Array = self._run([key], embeddings)[0]
         # After each chunk, so that a request that is cancelled leaves its work to the next.
         keys, kv = prompt.cache_keys[: start + len(tokens)], self._cache.block[:, row]
         self._prefix_cache.keep(keys, lambda first, end: kv[:, :, first:end].copy())
         return logits
 
     def decode(self, tokens: Mapping[Hashable, int]) -> Sequence[Array]:
-        span = self._session.span(list(tokens))
-        inputs = {"embeddings": self._embed([[tokens.get(key, 0)] for key in span])}
-        counts = [1 if key in tokens else 0 for key in span]
-        (logits,) = self._session.run(span[0], counts, inputs)
-        return [logits[span.index(key)] for key in tokens]
+        return list(self._run(list(tokens), self._embed([[token] for token in tokens.values()])))
 
     def release(self, key: Hashable) -> None:
         self._cache.release(key)
+
+    def _row(self, key: Hashable, prompt: Prompt) -> int:
+        if key not in self._cache:
+            self._cache.add(key, prompt.cache_keys, self.cached(prompt))
+        return self._cache.row(key)
+
+    def _run(self, keys: Sequence[Hashable], embeddings: Array) -> Array:
+        """Append each key's row of embeddings to its cache. Returns each one's last logits."""
+        span = self._session.span(keys)
+        fed = [embeddings.shape[1] if key in keys else 0 for key in span]
+        inputs = {
+            "embeddings": embeddings,
+            TO_SPAN: np.array([keys.index(key) if key in keys else 0 for key in span]),
+            FROM_SPAN: np.array([span.index(key) for key in keys]),
+        }
+        return self._session.run(span[0], fed, inputs)[0]
 
     def _embed(self, tokens: Sequence[Sequence[int]]) -> Array:
         return np.asarray(self._embeddings[np.array(tokens)], np.float32)

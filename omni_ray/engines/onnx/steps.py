@@ -8,20 +8,33 @@ import onnxruntime as ort
 from omni_ray.engines.onnx.cached_graph import CachedGraph
 from omni_ray.engines.onnx.graph import FUSED, GraphBuilder, Inputs
 from omni_ray.engines.onnx.kv_cache import BatchKVCache
+from omni_ray.engines.onnx.shared_kv_cache import SharedKVCache
 from omni_ray.payload import Array
+
+# A sparse batch's inputs: each of the span's rows in the batch, and the reverse.
+TO_SPAN, FROM_SPAN = "to_span", "from_span"
 
 
 class FusedAttention:
     """Fused attention that appends to a cache in place. `name` tells a graph's caches apart."""
 
-    def __init__(self, name: str, cache: BatchKVCache, heads: int, even: bool = False) -> None:
+    def __init__(
+        self,
+        name: str,
+        cache: BatchKVCache | SharedKVCache,
+        heads: int,
+        even: bool = False,
+        sparse: bool = False,
+    ) -> None:
         """With `even`, every step has a padding token after its own.
 
         One token alone takes a kernel that rounds differently, which int8 magnifies. With the
         padding, prefill gives the very logits that decode gave, so a resumed reply is unchanged.
+
+        With `sparse`, the batch has only the rows that are fed, so idle ones cost next to nothing.
         """
         self.name, self.cache, self._heads = name, cache, heads
-        self.padding = 1 if even else 0
+        self.padding, self._sparse = 1 if even else 0, sparse
 
     def add_to(
         self,
@@ -32,6 +45,8 @@ class FusedAttention:
         bias: str = "",
     ) -> str:
         name, pair = self.name, (2 * layer, 2 * layer + 1)
+        if self._sparse:
+            qkv = [graph.op("Gather", x, TO_SPAN) for x in qkv]
         if self.padding:
             qkv = [graph.op("Pad", x, graph.indices([0, 0, 0, 0, 1, 0])) for x in qkv]
         attended = graph.op(
@@ -45,6 +60,8 @@ class FusedAttention:
             kv_num_heads=self.cache.block.shape[2],
             do_rotary=1 if rotary else 0,
         )
+        if self._sparse:
+            attended = graph.op("Gather", attended, FROM_SPAN)
         if not self.padding:
             return attended
         return graph.op("Slice", attended, *(graph.indices([n]) for n in (0, -1, 1)))
@@ -53,6 +70,8 @@ class FusedAttention:
         name, (caches, _, heads, _, size) = self.name, self.cache.block.shape
         past = np.float32, ("rows", heads, f"{name}.capacity", size)
         counts: Inputs = {f"{name}.last": (np.int32, ["rows"]), f"{name}.longest": (np.int32, [])}
+        if self._sparse:
+            counts = {**counts, TO_SPAN: (np.int64, ["rows"]), FROM_SPAN: (np.int64, ["batch"])}
         return {**counts, **{f"{name}.past.{n}": past for n in range(caches)}}
 
     def outputs(self) -> dict[str, str]:
@@ -80,7 +99,7 @@ class DecoderSession:
         self._bound: tuple[object, ort.IOBinding] | None = None
 
     def span(self, keys: Sequence[Hashable]) -> list[Hashable]:
-        """The keys of the contiguous rows that cover these. One in mid-prefill among them idles."""
+        """The keys of the contiguous rows that cover these. The others among them idle."""
         rows = [self._cache.row(key) for key in keys]
         return self._cache.keys[min(rows) : max(rows) + 1]
 
@@ -95,7 +114,7 @@ class DecoderSession:
             before = np.array(attention.cache.lengths[rows], np.int32)
             longest = int(before.max()) + max(fed) + padding
             attention.cache.reserve(longest)
-            values[f"{attention.name}.last"] = before + attended - 1
+            values[f"{attention.name}.last"] = np.maximum(before + attended - 1, 0)  # if unused
             values[f"{attention.name}.longest"] = np.array(longest, np.int32)
         binding = self._bind_caches(rows)
         for name, value in values.items():

@@ -31,6 +31,7 @@ class DecoderSettings:
     graphs: bool = False
     mrope: bool = False  # positions have three axes
     state_layer: int | None = None  # also return this layer's input
+    cache_tokens: int | None = None  # the pool's size instead, within a planned budget
 
 
 class Hidden(NamedTuple):
@@ -162,8 +163,9 @@ def _pool_tokens(shape: KVShape, place: Placement, settings: DecoderSettings) ->
     """As many as the budget holds, in whole blocks, but no more than could ever be used."""
     token_bytes = shape.token_bytes(place.dtype)
     if settings.cache_bytes is None:
-        tokens = max(UNPLANNED_POOL_BYTES // token_bytes, settings.context)
+        tokens = settings.cache_tokens or max(UNPLANNED_POOL_BYTES // token_bytes, settings.context)
     else:
         tokens = max(settings.cache_bytes // token_bytes // BLOCK, 1) * BLOCK
+        tokens = min(tokens, settings.cache_tokens or tokens)
     # Streams that wait for input hold their caches too, so there may be more than a batch.
     return min(tokens, 4 * settings.max_batch * settings.context)

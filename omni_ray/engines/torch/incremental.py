@@ -68,7 +68,7 @@ class _Result(Generic[Sampled]):
 class StreamDecoder(ABC, Generic[Row, Wanted, Sampled]):
     """Batches the steps of many streams. A subclass embeds their rows, and samples.
 
-    When the KV pool is full, the newest streams wait, and may lose their caches to older ones.
+    When the KV pool is full, the least senior streams wait, and may lose their caches to others.
     """
 
     def __init__(
@@ -136,8 +136,8 @@ class StreamDecoder(ABC, Generic[Row, Wanted, Sampled]):
     @torch.inference_mode()
     def _run(self, batch: list[_Step[Row, Wanted]]) -> list[_Result[Sampled]]:
         results = [_Result[Sampled]() for _ in batch]
-        # Oldest first, so that none preempts a stream that is already in this step.
-        pairs = sorted(zip(batch, results, strict=True), key=lambda p: p[0].context.cache.arrival)
+        # By seniority, so that none preempts a stream that is already in this step.
+        pairs = sorted(zip(batch, results, strict=True), key=lambda p: p[0].context.cache.seniority)
         if running := [(step, result) for step, result in pairs if self._reserve(step.context)]:
             prompts = [(step.context, self._recall(step)) for step, _ in running]
             with rollback_on_error([step.context.cache for step, _ in running]):

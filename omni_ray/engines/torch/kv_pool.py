@@ -12,6 +12,7 @@ from torch import Tensor
 
 from omni_ray.payload import Array
 from omni_ray.runtime.device import Placement
+from omni_ray.runtime.priority import Priority, call_priority
 
 BLOCK = 64  # tokens
 _arrivals = itertools.count()
@@ -24,7 +25,10 @@ class PagedCache:
     length: int = 0  # tokens
     first: int = 0  # the position at which `blocks` start; a sliding window frees earlier ones
     blocks: list[int] = field(default_factory=list)
-    arrival: int = field(default_factory=_arrivals.__next__)
+    # The order of claims to a full pool.
+    seniority: tuple[Priority, int] = field(
+        default_factory=lambda: (call_priority.get(), next(_arrivals))
+    )
 
     def slots(self, start: int, end: int) -> Array:
         """Where the tokens at these positions are in the pool."""
@@ -55,7 +59,8 @@ class KVPool:
         self.tokens, self._window = count * BLOCK, shape.window
         size = shape.layers, 2, self.tokens + BLOCK, shape.heads, shape.head_size
         self.kv = torch.empty(size, dtype=place.dtype, device=place.device)
-        self._free = np.pad(np.ones(count, bool), 1)  # for block 0, and one past the last
+        # How many caches have each block. Block 0, and one past the last, are never free.
+        self._users = np.pad(np.zeros(count, np.int32), 1, constant_values=1)
         self._holders = weakref.WeakSet[PagedCache]()
         # A new run of blocks starts at the first free one of 0, 1/2, 1/4, 3/4... of the pool. That
         # leaves it room to grow in one piece, which a CPU can read without copying.
@@ -63,13 +68,13 @@ class KVPool:
 
     @property
     def free_tokens(self) -> int:
-        return int(np.count_nonzero(self._free)) * BLOCK
+        return int(np.count_nonzero(self._users == 0)) * BLOCK
 
     def reserve(self, cache: PagedCache, tokens: int, preempt: bool = False) -> bool:
         """Give a cache room for so many tokens in all, or return False.
 
-        With `preempt`, caches that arrived later lose their contents, if that makes enough room.
-        The oldest sequence can then always go on, so sequences never wait for one another for ever.
+        With `preempt`, less senior caches lose their contents, if that makes enough room. The
+        most senior sequence can then always go on, so none waits for another for ever.
         """
         self._slide(cache)
         if (missing := blocks_for(tokens - cache.first) - len(cache.blocks)) <= 0:
@@ -77,19 +82,24 @@ class KVPool:
         shortfall = missing - self.free_tokens // BLOCK
         if shortfall > 0 and not (preempt and self._preempt(cache, shortfall)):
             return False
-        if cache not in self._holders:
-            self._holders.add(cache)
-            weakref.finalize(cache, _give_back, self._free, cache.blocks)
+        self._hold(cache)
         for _ in range(missing):
             block = cache.blocks[-1] + 1 if cache.blocks else 0
-            if not self._free[block]:
-                block = int(self._starts[self._free[self._starts].argmax()])
-            self._free[block] = False
+            if self._users[block]:
+                block = int(self._starts[self._users[self._starts].argmin()])
+            self._users[block] = 1
             cache.blocks.append(block)
         return True
 
+    def share(self, cache: PagedCache, other: PagedCache, tokens: int) -> None:
+        """Start an empty cache with the whole blocks among another's first `tokens`."""
+        self._hold(cache)
+        cache.blocks += other.blocks[: tokens // BLOCK]
+        cache.length = len(cache.blocks) * BLOCK
+        self._users[cache.blocks] += 1
+
     def release(self, cache: PagedCache) -> None:
-        _give_back(self._free, cache.blocks)
+        _give_back(self._users, cache.blocks)
         cache.length = cache.first = 0
 
     def read(self, cache: PagedCache, start: int, end: int) -> Tensor:
@@ -97,24 +107,29 @@ class KVPool:
         return self.kv.narrow(2, cache.blocks[start // BLOCK] * BLOCK, end - start).clone()
 
     def write(self, cache: PagedCache, tokens: int, blocks: Iterable[tuple[int, Tensor]]) -> None:
-        """Give an empty cache, which has the room, so many tokens: what `read` gave, by start."""
+        """Fill a cache, which has the room, to so many tokens with what `read` gave, by start."""
         for start, kv in blocks:
             self.kv.narrow(2, cache.blocks[start // BLOCK] * BLOCK, kv.shape[2]).copy_(kv)
         cache.length = tokens
 
+    def _hold(self, cache: PagedCache) -> None:
+        if cache not in self._holders:
+            self._holders.add(cache)
+            weakref.finalize(cache, _give_back, self._users, cache.blocks)
+
     def _slide(self, cache: PagedCache) -> None:
         if self._window and (stale := (cache.length - self._window - cache.first) // BLOCK) > 0:
-            self._free[cache.blocks[:stale]] = True
+            self._users[cache.blocks[:stale]] -= 1
             del cache.blocks[:stale]
             cache.first += stale * BLOCK
 
     def _preempt(self, cache: PagedCache, blocks: int) -> bool:
-        newer = [other for other in self._holders if other.arrival > cache.arrival]
-        if sum(len(other.blocks) for other in newer) < blocks:
+        juniors = [other for other in self._holders if other.seniority > cache.seniority]
+        if sum(len(other.blocks) for other in juniors) < blocks:
             return False
-        newer.sort(key=lambda other: other.arrival)
+        juniors.sort(key=lambda other: other.seniority)
         while blocks > 0:
-            blocks -= len((victim := newer.pop()).blocks)
+            blocks -= len((victim := juniors.pop()).blocks)
             self.release(victim)
         return True
 
@@ -135,8 +150,8 @@ def rollback_on_error(caches: Sequence[PagedCache]) -> Iterator[None]:
         raise
 
 
-def _give_back(free: Array, blocks: list[int]) -> None:
-    free[blocks] = True
+def _give_back(users: Array, blocks: list[int]) -> None:
+    users[blocks] -= 1
     blocks.clear()
 
 

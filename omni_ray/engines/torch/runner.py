@@ -12,10 +12,10 @@ from torch import Tensor
 from transformers import DynamicCache, DynamicLayer
 
 from omni_ray.engines.base import MAX_BATCH, DecoderSpec, EngineOptions
-from omni_ray.engines.prefix_cache import PrefixCache
+from omni_ray.engines.prefix_cache import PrefixCache, common_length
 from omni_ray.engines.prompt import Prompt, text_positions
+from omni_ray.engines.runner import DeviceRunner
 from omni_ray.engines.sampling import Draw
-from omni_ray.engines.scheduler import DeviceRunner
 from omni_ray.engines.torch.decoder import DecoderSettings, DeepStack, Hidden, PagedDecoder
 from omni_ray.engines.torch.kv_pool import BLOCK, PagedCache, rollback_on_error
 from omni_ray.engines.torch.loading import load_causal_lm
@@ -46,6 +46,8 @@ def torch_runner(decoder: DecoderSpec, options: EngineOptions, runtime: Runtime)
 
 
 class _TorchRunner:
+    _prefix_cache: PrefixCache[Any]
+
     def __init__(self, model: Any, decoder: DecoderSpec, options: EngineOptions, place: Placement):
         config = decoder.config.get("text_config") or decoder.config
         positions = config.get("max_position_embeddings") or config.get("n_positions")
@@ -55,6 +57,9 @@ class _TorchRunner:
         self._model, self._placement = model, place
         trial = torch.zeros(len(WARM_UP_DRAWS), self.vocabulary, device=place.device)
         sample_batch(trial, WARM_UP_DRAWS, place)
+
+    def cached(self, prompt: Prompt) -> int:
+        return self._prefix_cache.find(prompt.cache_keys, len(prompt.tokens))[0]
 
     @torch.inference_mode()
     def sample(self, logits: Mapping[Hashable, Tensor], draws: Sequence[Draw]) -> list[int]:
@@ -69,8 +74,13 @@ class SeparateRunner(_TorchRunner):
         self._caches: dict[Hashable, Any] = {}
         self._stepped: dict[Hashable, Tensor] = {}  # logits from a batch that then failed
         self._prefix_cache = PrefixCache[list[Tensor]](options.prefix_tokens)
+        self._budget, self._reserved = options.kv_budget(self.context), dict[Hashable, int]()
+        self.context = min(self.context, self._budget)
 
-    def reserve(self, key: Hashable, tokens: int) -> bool:
+    def reserve(self, key: Hashable, prompt: Prompt, tokens: int) -> bool:
+        if sum(self._reserved.values()) - self._reserved.get(key, 0) + tokens > self._budget:
+            return False
+        self._reserved[key] = tokens
         return True
 
     @torch.inference_mode()
@@ -106,6 +116,7 @@ class SeparateRunner(_TorchRunner):
     def release(self, key: Hashable) -> None:
         self._caches.pop(key, None)
         self._stepped.pop(key, None)
+        self._reserved.pop(key, None)
 
 
 def _holds_every_token(cache: Any) -> bool:
@@ -118,6 +129,7 @@ def _holds_every_token(cache: Any) -> bool:
 @dataclass
 class _Request:
     cache: PagedCache = field(default_factory=PagedCache)
+    keys: Array | None = None  # of its prompt
     prompt_positions: Array = field(default_factory=lambda: np.zeros((3, 0), np.float32))
     states: Tensor | None = None  # at the decoder's `state_layer`, until the prompt is prefilled
 
@@ -149,14 +161,22 @@ class PackedRunner(_TorchRunner):
         super().__init__(model, decoder, options, place)
         max_batch, self._mrope = options.max_batch or MAX_BATCH, decoder.mrope
         settings = DecoderSettings(
-            max_batch, self.context, cache_bytes, compiles, decoder.mrope, decoder.state_layer
+            max_batch,
+            self.context,
+            cache_bytes,
+            compiles,
+            decoder.mrope,
+            decoder.state_layer,
+            options.kv_cache_tokens,
         )
         self._decoder = PagedDecoder(model.model, place, settings)
         self._pool, self.context = self._decoder.pool, self._decoder.context
         self._requests = defaultdict[Hashable, _Request](_Request)
         self._prefix_cache = PrefixCache[_CachedBlock](options.prefix_tokens, BLOCK)
 
-    def reserve(self, key: Hashable, tokens: int) -> bool:
+    def reserve(self, key: Hashable, prompt: Prompt, tokens: int) -> bool:
+        if key not in self._requests:
+            self._requests[key] = self._sharing_prefix(prompt)
         return self._pool.reserve(self._requests[key].cache, tokens)
 
     def release(self, key: Hashable) -> None:
@@ -168,9 +188,10 @@ class PackedRunner(_TorchRunner):
         request = self._requests[key]
         request.prompt_positions = prompt.positions()
         count, blocks = self._prefix_cache.find(prompt.cache_keys, len(prompt.tokens))
-        if not count or not self.reserve(key, count):
+        if not count or not self.reserve(key, prompt, count):
             return 0
-        self._pool.write(request.cache, count, ((start, block.kv) for start, block in blocks))
+        unshared = ((start, block.kv) for start, block in blocks if start >= request.cache.length)
+        self._pool.write(request.cache, count, unshared)
         if states := [block.states for _, block in blocks if block.states is not None]:
             request.states = torch.cat(states)[:count]
         return count
@@ -194,6 +215,20 @@ class PackedRunner(_TorchRunner):
         with rollback_on_error([request.cache for request in requests]):
             hidden = self._step(requests, self._embed(list(tokens.values())))
             return list(self._model.lm_head(hidden.last))
+
+    def _sharing_prefix(self, prompt: Prompt) -> _Request:
+        """A new request, with the blocks that it has in common with a running one."""
+        request = _Request(keys=prompt.cache_keys)
+        keys = prompt.cache_keys[: self.cached(prompt)]  # the prefix cache has their hidden states
+        common = {
+            other.cache: min(common_length(keys, other.keys), other.cache.length)
+            for other in self._requests.values()
+            if other.keys is not None and not other.cache.first
+        }
+        if common:
+            best = max(common, key=common.__getitem__)
+            self._pool.share(request.cache, best, common[best])
+        return request
 
     def _keep(self, request: _Request, prompt: Prompt, states: Tensor | None) -> None:
         """Cache a prompt's latest chunk, so that even a cancelled request's work is not lost."""

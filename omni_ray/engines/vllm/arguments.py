@@ -15,6 +15,7 @@ from omni_ray.weights.safetensors import Weights
 
 PROCESSORS = ("preprocessor", "video_preprocessor", "processor")
 FILES = (*TOKENIZER_FILES, *CONFIG_FILES, SHARD_INDEX, *(f"{it}_config.json" for it in PROCESSORS))
+CHUNKED, PREFILL_CHUNK = "enable_chunked_prefill", 1024  # tokens, while other requests run
 GPU_MEMORY = 0.9
 # With a cache of a given size, vLLM uses the utilization only to demand that much free memory.
 # The plan has checked the fit, and other stages may have loaded on the card already.
@@ -42,6 +43,7 @@ def engine_arguments(
         "generation_config": "vllm",  # the model's defaults are already in each request
         "enable_prompt_embeds": decoder.takes_media and not decoder.mrope,
         "allow_deprecated_quantization": True,  # which fbgemm's FP8 is
+        "scheduling_policy": "priority",
         **decoder.vllm_args,
         **_memory(runtime, given),
     }
@@ -49,6 +51,11 @@ def engine_arguments(
         arguments["enable_prefix_caching"] = False
     if options.parallel_gpus:
         arguments["distributed_executor_backend"] = "mp"  # on the GPUs that Serve reserved
+    longest = given.get("max_model_len", arguments["max_model_len"])
+    if isinstance(longest, int) and longest > PREFILL_CHUNK and given.get(CHUNKED) is not False:
+        # Or one long prompt would fill every step until it is prefilled.
+        arguments["long_prefill_token_threshold"] = PREFILL_CHUNK
+        arguments["long_prefill_token_threshold_adaptive"] = True
     arguments |= given | states
     # Our grammars are in llguidance's dialect, which vLLM's other backends cannot read.
     structured = given.get("structured_outputs_config", {}) | {"backend": "guidance"}

@@ -37,9 +37,13 @@ from omni_ray.runtime.metrics import (
     QUEUE_TIME,
 )
 from omni_ray.runtime.pacing import TokenBundler
+from omni_ray.runtime.priority import Priority, call_priority
 
 STATES_SECONDS = 60  # after a request ends, its last step is surely over
 MOST_ALLOWED_TOKENS = 1024  # that vLLM takes in `allowed_token_ids`
+# vLLM's priorities are strict, and would starve bulk work. So a request's is its time of arrival
+# plus so much, and only more urgent requests that come within that time overtake it.
+OVERTAKEN_SECONDS = {Priority.LIVE: 0, Priority.INTERACTIVE: 20, Priority.BULK: 60}
 
 
 class VllmEngine:
@@ -152,7 +156,9 @@ class VllmEngine:
         )
         dtype = self._llm.model_config.dtype
         inputs = await asyncio.to_thread(engine_input, prompt, emitted, self._decoder.mrope, dtype)
-        async with aclosing(self._llm.generate(inputs, parameters, uuid.uuid4().hex)) as outputs:
+        priority = round(time.monotonic()) + OVERTAKEN_SECONDS[call_priority.get()]
+        outputs = self._llm.generate(inputs, parameters, uuid.uuid4().hex, priority=priority)
+        async with aclosing(outputs):
             async for output in outputs:
                 if tokens := list(output.outputs[0].token_ids):
                     if position == len(emitted):

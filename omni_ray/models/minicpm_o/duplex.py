@@ -44,7 +44,7 @@ class _ContextWindow:
             self.first_unit += 1
         # A new prefill costs more than shifting the KV cache, but a restart then gives the same.
         kept = [row for rows, output in self.units for row in (*rows, *output)]
-        cache = PagedCache(arrival=self.context.cache.arrival)  # it keeps its place in the pool
+        cache = PagedCache(seniority=self.context.cache.seniority)  # it keeps its place in the pool
         self.context = DecodeContext([*self.system, *kept], cache)
         return True
 

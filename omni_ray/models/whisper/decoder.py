@@ -7,8 +7,9 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from omni_ray.checkpoint import Checkpoint
+from omni_ray.engines.runner import DeviceRunner, Runner
 from omni_ray.engines.sampling import Sampling
-from omni_ray.engines.scheduler import DeviceRunner, Runner, Scheduler
+from omni_ray.engines.scheduler import Scheduler
 from omni_ray.messages import TextEnding, TranscribeOptions
 from omni_ray.models.whisper import WhisperOptions
 from omni_ray.models.whisper.decode_pass import DecodePass, WindowRequest
@@ -53,7 +54,7 @@ class WindowDecoder:
         blank = np.zeros((300, checkpoint.json("config.json")["d_model"]), np.float32)
         encoded = EncoderStates(states=blank, bias=blank[:, 0])
         warm_up = self._new_pass(WindowRequest(encoded, 1, TranscribeOptions()))
-        self.engine = Scheduler(runner, runtime, max_batch, warm_up)
+        self.engine = Scheduler(runner, runtime, max_batch, warm_up, resumable=False)
 
     async def decode(self, request: WindowRequest) -> Hypothesis:
         first = await self._without_loop(request)

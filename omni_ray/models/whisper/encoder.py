@@ -36,7 +36,13 @@ class WhisperEncoder(Encoder):
 
     def __init__(self, checkpoint: Checkpoint, options: WhisperOptions, runtime: Runtime) -> None:
         self._model = model = _load(checkpoint, options, runtime)
-        self._batcher = Batcher[Array, EncoderStates](model.encode, runtime, model.max_batch)
+        self._batcher = Batcher[Array, EncoderStates](
+            # A full window takes a CPU many times as long as a live turn does.
+            model.encode,
+            runtime,
+            model.max_batch,
+            overtakes=options.engine_on(runtime) == "onnx",
+        )
         self._batcher.warm_up(np.zeros(10 * SAMPLE_RATE, np.float32))
 
     def encode_media(self, call: Call, media: AsyncIterator[MediaInput]) -> Stream[EncodedMedia]:

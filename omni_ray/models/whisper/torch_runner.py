@@ -67,14 +67,17 @@ class TorchWhisperRunner:
         if options.compiles_on(runtime):
             self._decoder.capture()
 
-    def reserve(self, key: Hashable, tokens: int) -> bool:
+    def cached(self, prompt: Prompt) -> int:
+        return 0  # no prefix cache: every token attends to its own window's audio
+
+    def reserve(self, key: Hashable, prompt: Prompt, tokens: int) -> bool:
         if key not in self._reserved and len(self._reserved) < self.rows:
             # The lowest free row, since a step runs every row up to the highest in use.
             self._reserved[key] = min(set(range(self.rows)) - set(self._reserved.values()))
         return key in self._reserved
 
     def recall(self, key: Hashable, prompt: Prompt) -> int:
-        return 0  # no prefix cache: every token attends to its own window's audio
+        return 0
 
     def prefill(self, key: Hashable, prompt: Prompt, tokens: Sequence[int]) -> Tensor:
         """Prefill `tokens`, which end with the start token, and then the language and the task."""

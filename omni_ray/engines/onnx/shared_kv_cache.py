@@ -1,0 +1,131 @@
+"""The ONNX engine's KV cache for language models: a budget of tokens, and shared prefixes.
+
+Fused attention needs the whole batch in one dense block, so the paging is left to the kernel. Each
+row has a whole context of virtual memory, and takes only the pages that it writes. Rows with a
+common prefix are copy-on-write views of one file that holds it.
+"""
+
+from collections.abc import Hashable, Iterable, Sequence
+from dataclasses import dataclass
+from typing import BinaryIO
+
+from omni_ray.engines.onnx import virtual_memory
+from omni_ray.engines.onnx.kv_cache import STEP
+from omni_ray.engines.prefix_cache import common_length
+from omni_ray.payload import Array
+
+SHARED_BLOCK = 64  # tokens, as in the prefix cache
+LEAST_SHARED = 256  # tokens; fewer are not worth a file
+CachedBlocks = Sequence[tuple[int, Array]]  # from the prefix cache, by position
+
+
+@dataclass(eq=False)
+class _Prefix:
+    keys: Array  # see `Prompt.cache_keys`
+    # Its file also gets a page of zeros for each one that a row copies, so it grows with them.
+    tokens: int
+    file: BinaryIO | None = None  # written when it is first needed
+
+
+@dataclass
+class _Row:
+    number: int
+    keys: Array
+    prefix: _Prefix | None
+    shared: int  # tokens
+    reserved: int = 0  # with those that it shares
+
+
+class SharedKVCache:
+    """A KV `block` of [caches, rows, heads, capacity, head size]. A key keeps its row."""
+
+    def __init__(
+        self, caches: int, heads: int, head_size: int, rows: int, context: int, budget: int
+    ) -> None:
+        capacity = (context // STEP + 1) * STEP  # with room for a padding token
+        self.block = virtual_memory.sparse_zeros((caches, rows, heads, capacity, head_size))
+        self.keys: list[Hashable] = [None] * rows
+        self.lengths = [0] * rows
+        self._budget = budget
+        self._rows: dict[Hashable, _Row] = {}
+
+    @property
+    def used(self) -> int:
+        """The tokens that count against the budget."""
+        own = sum(row.reserved - row.shared for row in self._rows.values())
+        return own + sum(prefix.tokens for prefix in self._prefixes())
+
+    def row(self, key: Hashable) -> int:
+        return self._rows[key].number
+
+    def __contains__(self, key: Hashable) -> bool:
+        return key in self._rows
+
+    def add(self, key: Hashable, keys: Array, cached: int) -> None:
+        """Give a prompt a row, of whose first `cached` tokens it may share some."""
+        self._rows[key] = _Row(self.keys.index(None), keys, *self._prefix_for(keys[:cached]))
+        self._rows[key].reserved = self._rows[key].shared
+        self.keys[self.row(key)] = key
+
+    def try_reserve(self, key: Hashable, tokens: int) -> bool:
+        """Count a row as so many tokens, or return False if that would exceed the budget."""
+        row = self._rows[key]
+        growth = max(tokens - row.reserved, 0)
+        prefix_growth = max(tokens - row.prefix.tokens, 0) if row.prefix else 0
+        if self.used + growth + prefix_growth > self._budget:
+            return False
+        row.reserved += growth
+        if row.prefix:
+            row.prefix.tokens += prefix_growth
+        return True
+
+    def fill(self, key: Hashable, count: int, blocks: CachedBlocks) -> None:
+        """Start a row with so many tokens from the prefix cache."""
+        row = self._rows[key]
+        own = self.block[:, row.number]
+        if prefix := row.prefix:
+            if not prefix.file:
+                prefix.file, array = virtual_memory.sparse_file(own.shape)
+                _copy(blocks, array, 0, len(prefix.keys))
+            for number, cache in enumerate(own):
+                virtual_memory.map_file(cache, prefix.file, number * cache.nbytes)
+        _copy(blocks, own, row.shared, count)
+        self.lengths[row.number] = count
+
+    def reserve(self, length: int) -> None:
+        """Every row already has the addresses for a whole context."""
+
+    def release(self, key: Hashable) -> None:
+        if not (row := self._rows.pop(key, None)):
+            return
+        if self.lengths[row.number] or row.reserved > row.shared:  # or else it is untouched
+            for cache in self.block[:, row.number]:
+                virtual_memory.free(cache)
+        self.keys[row.number], self.lengths[row.number] = None, 0
+        if row.prefix and row.prefix.file and row.prefix not in self._prefixes():
+            row.prefix.file.close()
+
+    def _prefixes(self) -> set[_Prefix]:
+        return {row.prefix for row in self._rows.values() if row.prefix}
+
+    def _prefix_for(self, keys: Array) -> tuple[_Prefix | None, int]:
+        """The prefix to share, and how much of it. One is made when a second row needs it."""
+
+        def shareable(other: Array) -> int:
+            return common_length(keys, other) // SHARED_BLOCK * SHARED_BLOCK
+
+        best = max(self._prefixes(), key=lambda prefix: shareable(prefix.keys), default=None)
+        existing = shareable(best.keys) if best else 0
+        possible = max((shareable(row.keys) for row in self._rows.values()), default=0)
+        if possible >= max(
+            2 * existing, LEAST_SHARED
+        ):  # a new file costs a copy of the whole prefix
+            return _Prefix(keys[:possible], possible), possible
+        return (best, existing) if existing >= LEAST_SHARED else (None, 0)
+
+
+def _copy(blocks: Iterable[tuple[int, Array]], into: Array, first: int, end: int) -> None:
+    """Copy these positions from the blocks. `first` is at the start of one."""
+    for start, kv in blocks:
+        if first <= start < end:
+            into[:, :, start : min(start + kv.shape[2], end)] = kv[:, :, : end - start]

@@ -1,0 +1,81 @@
+"""The scheduling policy of a token loop: who goes first, and with whom.
+
+Costs are rough, and only ever compared. Their unit is one token at the start of a prompt.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from omni_ray.engines.request import Request
+from omni_ray.runtime.priority import Priority
+from omni_ray.runtime.time_share import Rank
+
+# A request is long while its prefill costs more, or once its reply has more tokens.
+LONG_PREFILL, LONG_REPLY = 256, 32
+LIVE_ALLOWANCE = 4  # times those, since a call has instructions and tools
+# A long prompt is overtaken by shorter ones that come up to this much later for each unit of cost.
+SECONDS_PER_COST = 0.005
+# Others join a decode step until it costs so many times its own, and once more for each
+# `SLOWDOWN_TOKENS` of its newest reply. So short replies are quick, and long ones fill the batch.
+SLOWDOWN = {Priority.LIVE: 1.0, Priority.INTERACTIVE: 1.5, Priority.BULK: 1.5}
+SLOWDOWN_TOKENS = 16
+KV_READ_TOKENS = 256  # reading the KV cache of so many tokens costs one unit
+CPU_STEP_COST, GPU_STEP_COST = 4, 2048  # reading the weights, however small the batch
+
+
+@dataclass(frozen=True)
+class Policy:
+    max_batch: int
+    prefill_tokens: int
+    on_gpu: bool = False
+    # False for a model such as Whisper, whose requests are short, and are prefilled whole and once.
+    resumable: bool = True
+
+    def rank(self, request: Request) -> Rank:
+        """Long requests give way to short ones, so a live caller's long prompt stalls nobody."""
+        if request.priority is Priority.BULK or not self._is_long(request):
+            return Rank(request.priority)
+        return Rank(Priority.INTERACTIVE, level=1 + request.priority)
+
+    def next_prefill(self, prompts: Sequence[Request]) -> Request:
+        """The one with the least left to do, unless another has waited long."""
+        return min(prompts, key=lambda it: it.arrived + self._prefill_cost(it) * SECONDS_PER_COST)
+
+    def chunk_size(self, request: Request) -> int:
+        """Chunks shrink as attention grows, so that each holds up the others for about as long."""
+        if not self.resumable:
+            return self.prefill_tokens
+        return max(round(self.prefill_tokens / self._token_cost(request.prefilled)), 3)
+
+    def decode_batch(self, rank: Rank, decoding: Sequence[Request]) -> list[Request]:
+        """The requests of this rank, and as many others as would not slow them much."""
+        waiting = sorted(decoding, key=lambda it: (self.rank(it), it.stepped))
+        batch = [request for request in waiting if self.rank(request) == rank][: self.max_batch]
+        newest = min(len(request.output) for request in batch)
+        cost = (GPU_STEP_COST if self.on_gpu else CPU_STEP_COST) + sum(map(_decode_cost, batch))
+        spare = cost * (SLOWDOWN[rank.priority] - 1 + (newest + 1) / SLOWDOWN_TOKENS)
+        for request in waiting:
+            fits = len(batch) < self.max_batch and _decode_cost(request) <= spare
+            if fits and self.rank(request) != rank:
+                batch.append(request)
+                spare -= _decode_cost(request)
+        return batch
+
+    def _is_long(self, request: Request) -> bool:
+        allowance = LIVE_ALLOWANCE if request.priority is Priority.LIVE else 1
+        # A GPU prefills a whole chunk in the time of a few decode steps.
+        most = max(LONG_PREFILL, self.prefill_tokens)
+        has_long_prefill = not request.decoding and self._prefill_cost(request) > most * allowance
+        return self.resumable and (has_long_prefill or len(request.output) > LONG_REPLY * allowance)
+
+    def _prefill_cost(self, request: Request) -> float:
+        done = max(request.prefilled, request.cached)
+        return (request.length - done) * self._token_cost((done + request.length) / 2)
+
+    def _token_cost(self, position: float) -> float:
+        """It doubles by position 2,048 on a CPU. A GPU has larger chunks, and faster attention."""
+        return 1 + position / (16 * self.prefill_tokens)
+
+
+def _decode_cost(request: Request) -> float:
+    return 1 + request.length / KV_READ_TOKENS
