@@ -142,7 +142,7 @@ def test_minicpm_o_keeps_a_conversations_place_in_the_kv_pool_when_its_window_sl
     window = duplex._ContextWindow([1, 2], 0)
     before = window.context
     assert window.make_room(10, 8) and window.context is not before
-    assert window.context.cache.arrival == before.cache.arrival
+    assert window.context.cache.seniority == before.cache.seniority
 
 
 async def test_minicpm_o_takes_frames_typed_text_and_instructions(mini, monkeypatch):
