@@ -9,7 +9,7 @@ from omni_ray.media import mel
 from omni_ray.payload import Array
 from omni_ray.runtime.disk_cache import cached_folder
 from omni_ray.runtime.onnx_session import open_session
-from omni_ray.speakers.weights import FILE, run_module
+from omni_ray.speakers.weights import run_module
 
 MEL_BINS, SIZE = 40, 256
 # Its input is power, not log power, so loudness would pass for a difference in voice.
@@ -21,7 +21,7 @@ GRAPH = "ge2e.onnx"
 class SpeakerNetwork:
     def __init__(self, weights: Path, threads: int) -> None:
         def export(folder: Path) -> None:
-            problem = f"its {FILE} is damaged, or is not Resemblyzer's"
+            problem = f"{weights} is damaged, or is not Resemblyzer's; replace it with a good copy"
             run_module("omni_ray.speakers.export", weights, folder / GRAPH, problem=problem)
 
         with cached_folder("speaker encoder", [weights], export) as folder:

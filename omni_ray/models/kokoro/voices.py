@@ -34,6 +34,6 @@ def _read(checkpoint: Checkpoint, file: str) -> Array:
     if rest or rows < MOST_TOKENS:
         raise ConfigError(
             f"{file} of '{checkpoint.name}' is not a Kokoro voice: it has {len(data)} bytes, not "
-            f"{MOST_TOKENS} rows of {STYLE_SIZE} float32 values; is it only a Git LFS pointer?"
+            f"{MOST_TOKENS} rows of {STYLE_SIZE} float32 values; {checkpoint.remedy(file)}"
         )
     return np.frombuffer(data, "<f4").reshape(rows, STYLE_SIZE)

@@ -47,4 +47,5 @@ def read_recipe(checkpoint: Checkpoint, file: str, shape: type[M]) -> M:
     except ValidationError as error:
         raise ConfigError(explain(error, where)) from None
     except (OSError, yaml.YAMLError) as error:
-        raise ConfigError(f"cannot read {where}: {' '.join(str(error).split())}") from None
+        reason = " ".join(str(error).split())
+        raise ConfigError(f"cannot read {where}: {reason}; {checkpoint.remedy(file)}") from None
