@@ -1,34 +1,54 @@
-"""Mixed requests, hang-ups and random kills. Run by `make soak`."""
+"""Mixed keys, priorities and requests, with hang-ups and random kills. Run by `make soak`."""
 
 import json
 import os
 import random
+import statistics
 import threading
 import time
-from collections import Counter
+from collections import Counter, defaultdict
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 
+import httpx2
+import numpy as np
 import psutil
 import pytest
+import yaml
 
 from omni_ray.stages import STAGES
 from tests.api.realtime.caller import calling
 from tests.cluster.nodes import cluster
 from tests.cluster.outages import QUESTION, over_http, over_socket
-from tests.support import SENTENCES, until
+from tests.support import SENTENCES, Server, until
 
-SECONDS = float(os.environ.get("SOAK_SECONDS", 300))
-CLIENTS, BETWEEN_KILLS = 3, 12
+SECONDS = float(os.environ.get("SOAK_SECONDS", 1800))
+BETWEEN_KILLS, PERIODS = 20, 6
+# Each has a client of its own.
+KEYS = {
+    "phone": {"key": "soak-phone"},
+    "web": {"key": "soak-web", "priority": "interactive", "requests": 8},
+    "archive": {"key": "soak-archive", "priority": "bulk"},
+}
 TEXT = " ".join(SENTENCES[:3])
+SYSTEM = {"role": "system", "content": f"{TEXT} " * 12}  # long enough to share its KV cache
 SPARED = dict.fromkeys(STAGES, 2)
 STORE = " - ".join(
     f"ray.{kind}_resources()['object_store_memory']" for kind in ("cluster", "available")
 )
 
 
+def with_key(url, name):
+    server = Server(url, KEYS[name]["key"])
+    server.http.headers["authorization"] = f"Bearer {KEYS[name]['key']}"
+    return server
+
+
 def requests_to(server):
     question, clip = server.say(QUESTION, "pcm"), server.say(TEXT)
+
+    def answer(**options):
+        return server.ask(QUESTION, seed=1, **options).choices[0].message.content
 
     def leave_speech():
         with server.http.stream("POST", "/v1/audio/speech", json={"input": TEXT * 9}) as response:
@@ -39,74 +59,105 @@ def requests_to(server):
             call.ask(QUESTION)
             return bool(call.until("output_audio.delta"))
 
+    def leave_prefill():
+        body = {"messages": [{"role": "user", "content": f"{time.time()} {TEXT * 100}"}]}
+        with pytest.raises(httpx2.ReadTimeout):
+            server.http.post("/v1/chat/completions", json=body, timeout=1)
+
     return {
         "speech": lambda: server.say(TEXT, "pcm"),
         "transcription": lambda: server.hear(clip).text,
-        "chat": lambda: server.ask(QUESTION, seed=1).choices[0].message.content,
+        "chat": answer,
+        "long chat": lambda: answer(history=[SYSTEM]),
         "spoken chat": lambda: over_http(server, question, 24),
         "realtime": lambda: over_socket(server, question, 24),
         "speech hang-up": leave_speech,
         "realtime hang-up": leave_call,
+        "prefill hang-up": leave_prefill,
     }
 
 
-def resources(made):
+def megabytes(pids):
+    total = 0
+    for pid in pids:
+        with suppress(psutil.NoSuchProcess):
+            total += psutil.Process(pid).memory_full_info().uss
+    return total // 10**6
+
+
+def stored_when_idle(made):
     made.has(**SPARED)
     until(lambda: all(not any(r["calls"] for r in made.health().values()) for _ in range(8)))
     time.sleep(2)  # for Ray to free what the last calls held
-    memory = 0
-    for process in (process for node in made.nodes for process in node.processes):
-        with suppress(psutil.NoSuchProcess):
-            memory += process.memory_full_info().pss
-    gateways = sum(psutil.Process(pid).memory_full_info().pss for pid in made.pids("gateway"))
-    return {
-        "MB": memory // 10**6,
-        "gateways' MB": gateways // 10**6,
-        "store bytes": made.ask_ray(STORE),
-    }
+    return made.ask_ray(STORE)
+
+
+def kill_one(made, spared, choices):
+    """Kill a replica or its node, and say which."""
+    stage, whole_node = choices.choice(STAGES), choices.random() < 0.25
+    if not (pids := set(made.pids(stage)) - spared):
+        return None
+    node = made.node_of(min(pids))
+    if whole_node and spared.isdisjoint(process.pid for process in node.processes):
+        made.remove(node)
+        made.start(stage=stage)
+        return f"{stage} node"
+    made.kill_replica(stage, lambda _: min(pids))
+    return f"{stage} replica"
 
 
 @pytest.mark.slow
-@pytest.mark.timeout(SECONDS + 900)
+@pytest.mark.timeout(SECONDS + 1200)
 def test_nothing_is_lost_or_corrupted(tmp_path):
     sent, kills, lost, corrupted, over = Counter(), Counter(), [], [], threading.Event()
+    by_key, memory = Counter(), defaultdict(list)
 
-    def client(seed):
-        choices = random.Random(seed)
+    def client(name):
+        choices = random.Random(name)
         while not over.is_set():
-            sent[kind := choices.choice(list(requests))] += 1
+            sent[kind := choices.choice(list(expected))] += 1
+            by_key[name] += 1
             try:
-                if requests[kind]() != expected[kind]:
-                    corrupted.append(kind)
-            except Exception as error:
-                lost.append(f"{kind}: {error!r}")
+                if requests[name][kind]() != expected[kind]:
+                    corrupted.append(f"{name}, {kind}")
+            except (Exception, pytest.fail.Exception) as error:
+                lost.append(f"{name}, {kind}: {error!r}")
 
-    with cluster(tmp_path, *STAGES * 2) as made, ThreadPoolExecutor(CLIENTS) as pool:
+    (keys := tmp_path / "keys.yaml").write_text(yaml.safe_dump(KEYS))
+    with (
+        cluster(tmp_path, *STAGES * 2, OMNI_RAY_API_KEYS_FILE=str(keys)) as made,
+        ThreadPoolExecutor(len(KEYS)) as pool,
+    ):
         made.deploy(every_stage={"autoscaling_config": {"min_replicas": 2, "max_replicas": 2}})
-        requests = requests_to(made)
-        for _ in range(3):  # to warm every replica
-            expected = {kind: request() for kind, request in requests.items()}
-        before, choices, end = resources(made), random.Random(0), time.monotonic() + SECONDS
-        clients = pool.map(client, range(CLIENTS))
+        requests = {name: requests_to(with_key(made.url, name)) for name in KEYS}
+        for own in requests.values():  # to warm every replica
+            expected = {kind: request() for kind, request in own.items()}
+        stored, choices, end = stored_when_idle(made), random.Random(0), time.monotonic() + SECONDS
+        # One replica of each stage is never killed, or a leak could not show.
+        watched = {stage: [min(made.pids(stage))] for stage in STAGES}
+        spared = {pid for (pid,) in watched.values()}
+        gateways = made.pids("gateway")
+        head = [process.pid for process in made.nodes[0].processes if process.pid not in gateways]
+        watched |= {"gateways": gateways, "Ray's head": head}
+        clients = pool.map(client, KEYS)
         try:
             while not over.wait(BETWEEN_KILLS) and time.monotonic() < end:
-                stage, whole_node = choices.choice(STAGES), choices.random() < 0.25
-                if made.replicas().get(stage):
-                    kills[f"{stage} {'node' if whole_node else 'replica'}"] += 1
-                    if whole_node:
-                        made.remove(
-                            choices.choice([n for n in made.nodes if n.labels["stage"] == stage])
-                        )
-                        made.start(stage=stage)
-                    else:
-                        made.kill_replica(stage, choices.choice)
+                for name, pids in watched.items():
+                    memory[name].append(megabytes(pids))
+                if killed := kill_one(made, spared, choices):
+                    kills[killed] += 1
         finally:
             over.set()
         list(clients)
-        after = resources(made)
-        report = {"sent": sent, "kills": kills, "resumes": made.log().count(" stage_lost")}
-    report |= {"lost": lost, "corrupted": corrupted, "before": before, "after": after}
+        stored_after, log = stored_when_idle(made), made.log()
+    medians = {
+        name: " ".join(f"{statistics.median(part):.0f}" for part in np.array_split(sizes, PERIODS))
+        for name, sizes in memory.items()
+    }
+    report = {"sent": sent, "by key": by_key, "kills": kills, "resumes": log.count(" stage_lost")}
+    report |= {"lost": lost, "corrupted": corrupted, "private MB, by sixth": medians}
     print(json.dumps(report, indent=2))
-    assert kills and sent.keys() == requests.keys()
+    assert kills and sent.keys() == expected.keys()
     assert lost == corrupted == []
-    assert after["store bytes"] <= before["store bytes"]
+    assert stored_after <= stored
+    assert all(name in log and entry["key"] not in log for name, entry in KEYS.items())

@@ -10,8 +10,10 @@ import pytest
 
 from omni_ray.config import Args
 from omni_ray.in_process import load_pipeline
+from omni_ray.messages import ChatOptions
 from omni_ray.pipeline import Job
 from omni_ray.runtime.metrics import BATCH_SIZE
+from omni_ray.runtime.priority import Priority
 from omni_ray.runtime.streams import stream_of
 from tests.e2e.servers import serve_run
 from tests.scripted import collect
@@ -152,3 +154,16 @@ async def test_qwen3_omni_bursts_of_prompts_do_not_change_a_running_reply(tiny_o
         for _ in range(20):
             burst = (reply(f"Request {n}", 1, 0.02) for n in range(4))
             assert (await asyncio.gather(reply("Good morning.", 60), *burst))[0] == alone
+
+
+async def test_a_live_request_overtakes_those_that_wait():
+    with on_vllm("llm", LLM, max_batch=1) as pipeline:
+        finished, hi = [], {"messages": [{"role": "user", "content": "Hi"}]}
+        options = ChatOptions(conversation=hi, max_tokens=24, ignore_eos=True)
+
+        async def chat(priority):
+            await collect(pipeline.chat(Job(priority=priority), options))
+            finished.append(priority)
+
+        await asyncio.gather(*map(chat, [Priority.BULK] * 4 + [Priority.LIVE]))
+    assert finished.index(Priority.LIVE) <= 1
