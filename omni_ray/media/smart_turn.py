@@ -5,6 +5,7 @@ from pathlib import Path
 import numpy as np
 
 from omni_ray.checkpoint import Checkpoint
+from omni_ray.checkpoint.damage import damage_in
 from omni_ray.config import TurnDetectorConfig
 from omni_ray.errors import ConfigError
 from omni_ray.media.mel import SAMPLE_RATE, log_mel
@@ -27,6 +28,8 @@ class SmartTurn:
             self.probability(np.zeros(0, np.float32))
         except Exception as error:  # ONNX Runtime's errors share no other base
             problem = f"{config.file} of '{config.model}' is not a Smart Turn v3 model: {error}"
+            if damage := damage_in(path):
+                problem += f"; it is damaged ({damage}), so replace {path} with a good copy"
             raise ConfigError(f"{WHERE}: {problem}") from None
 
     def probability(self, audio: Array) -> float:

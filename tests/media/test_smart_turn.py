@@ -61,6 +61,7 @@ async def test_a_job_runs_the_file_that_the_config_names(tmp_path):
         ({}, f"has no {FILE}$"),
         ({"smart-turn-v3.0.onnx": b""}, "set `file` to one of: smart-turn-v3.0.onnx"),
         ({FILE: b"version https://git-lfs.github.com/spec/v1"}, "is not a Smart Turn v3 model"),
+        ({FILE: graph()[:50]}, f"it is damaged .* replace .*{FILE} with a good copy"),
         ({FILE: graph(frames=3000)}, "is not a Smart Turn v3 model"),
     ],
     ids=["missing", "empty", "older", "pointer", "another model"],
