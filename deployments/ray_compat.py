@@ -1,6 +1,7 @@
 """Every use of a private Ray API. `tests/deployments/test_ray_compat.py` pins each one."""
 
 from collections.abc import Callable, Mapping
+from pathlib import Path
 from typing import Any
 
 import ray
@@ -38,6 +39,12 @@ def serve_run(config_file: str) -> None:
 def auth_headers() -> dict[str, str]:
     """The headers that a node's metrics agent wants, if the cluster has token authentication."""
     return get_auth_headers_if_auth_enabled({})
+
+
+def session_folder() -> Path:
+    """The folder that Ray keeps on this machine for the cluster's logs and sockets."""
+    node: Any = ray._private.worker.global_worker.node
+    return Path(node.get_session_dir_path())
 
 
 def deployment_name(router: RequestRouter) -> str:

@@ -12,6 +12,7 @@ import ray
 from ray import serve
 from ray.exceptions import RayError
 
+from deployments.ray_compat import session_folder
 from deployments.scaling import BACKLOG
 from deployments.telemetry import RayMetrics, forward_logs
 from deployments.watchdog import end_replica, frozen_heap, watch
@@ -22,6 +23,7 @@ from omni_ray.payload import BULK, Payload, Reference
 from omni_ray.rpc.host import Host
 from omni_ray.rpc.inventory import Inventory
 from omni_ray.rpc.protocol import CallInput, CallOutput, Start
+from omni_ray.runtime.core_claims import CoreClaims
 from omni_ray.runtime.threads import default_threads
 from omni_ray.stages import Runtime, StageName
 
@@ -66,7 +68,7 @@ class StageReplica:
         forward_logs()
         gpus = ray.get_runtime_context().get_assigned_resources().get("GPU", 0)
         _set_visible_devices(ray.get_runtime_context().get_accelerator_ids().get("GPU", ()))
-        runtime = Runtime(stage, _threads(), RayMetrics(), gpus)
+        runtime = Runtime(stage, _threads(), RayMetrics(), gpus, cores=_shared_cores(gpus))
         self._inventory = Inventory.of([model.spec for model in models], generation)
         with frozen_heap():
             plan = plan_stage(models, runtime)
@@ -134,8 +136,21 @@ async def _fetch(reference: Reference) -> Payload:
 
 def _threads() -> int:
     """The CPUs that the replica reserved, or if it reserved under one, the node's."""
-    context = ray.get_runtime_context()
-    if (reserved := context.get_assigned_resources().get("CPU", 0)) >= 1:
-        return int(reserved)
-    (node,) = (node for node in ray.nodes() if node["NodeID"] == context.get_node_id())
-    return default_threads(node["Resources"].get("CPU", 1))
+    return _reserved_cpus() or default_threads(_node_cpus())
+
+
+def _shared_cores(gpus: float) -> CoreClaims | None:
+    """The node's claims, unless its cores are enough for two replicas' threads at once."""
+    if gpus or _reserved_cpus() or 2 * _threads() <= _node_cpus():
+        return None
+    return CoreClaims(session_folder() / "omni-ray-cores")
+
+
+def _reserved_cpus() -> int:
+    return int(ray.get_runtime_context().get_assigned_resources().get("CPU", 0))
+
+
+def _node_cpus() -> float:
+    own = ray.get_runtime_context().get_node_id()
+    (node,) = (node for node in ray.nodes() if node["NodeID"] == own)
+    return float(node["Resources"].get("CPU", 1))
