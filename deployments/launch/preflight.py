@@ -21,6 +21,8 @@ from deployments.launch.entries import entries_of, gpus_of, parallel_gpus, repli
 from deployments.launch.fit import ApplicationPlan, Hardware, too_few_gpus
 from deployments.launch.layouts import IMPORT_PATHS, apply_layout, load, without_unused_stages
 from deployments.placement import matches
+from omni_ray.api.keys import KeyRing, keys_file, keys_from_environment
+from omni_ray.api.traces import Traces
 from omni_ray.config import Args, explain, parse
 from omni_ray.errors import ConfigError
 from omni_ray.media.smart_turn import SmartTurn
@@ -85,6 +87,8 @@ def prepare(config: dict[str, Any], here: bool = True, card: int | None = None) 
         raise ConfigError("the config has no applications")
     if here:
         _check_port(config["http_options"]["host"], int(config["http_options"]["port"]))
+        KeyRing(keys_from_environment(), keys_file())
+        Traces.from_environment().close()
     for application in config["applications"]:
         if application["import_path"] not in IMPORT_PATHS:
             continue
