@@ -64,7 +64,7 @@ async def test_a_job_runs_the_file_that_the_config_names(tmp_path):
         ({FILE: graph()[:50]}, f"it is damaged .* replace .*{FILE} with a good copy"),
         ({FILE: graph(frames=3000)}, "is not a Smart Turn v3 model"),
     ],
-    ids=["missing", "empty", "older", "pointer", "another model"],
+    ids=["missing", "empty", "older", "pointer", "truncated", "another model"],
 )
 def test_a_wrong_folder_stops_the_start(tmp_path, files, problem):
     for name, content in (files or {}).items():
