@@ -12,11 +12,12 @@ import pytest
 from omni_ray.api import reporting
 from omni_ray.messages import DuplexText
 from omni_ray.pipeline import Job, Voice
-from omni_ray.pipeline.usage import CallMeter, UsageMeter
+from omni_ray.pipeline.usage import CallMeter, Quantity, UsageMeter
 from omni_ray.runtime import metrics
 from tests import scripted
 from tests.api.realtime.caller import calling
 from tests.api.realtime.ledger import audio_input, b64
+from tests.api.realtime.machine import Machine
 from tests.scripted import Mortal, Stages, collect
 from tests.support import ASR, LLM, TTS, Recorder, inline, samples, serving, until
 
@@ -112,6 +113,19 @@ def test_a_session_has_one_line_with_its_audio_counted_once(lines):
     (line,) = lines(1)
     assert (line["route"], line["status"], line["priority"]) == ("/v1/realtime", 101, "live")
     assert [line[quantity] for quantity in reporting.COUNTERS] == [2.5, 0.6, 12, 14, 6]
+
+
+def test_a_speculative_reply_counts_only_once_it_becomes_a_response():
+    machine = Machine()
+    for tokens in (100, 7):  # the first pause does not end the turn
+        machine.talk()
+        machine.silence(0.2)
+        machine.transcribe(f"Count to {tokens}.")
+        (usage := machine.reply_job.own_usage).add("llm", Quantity.PROMPT_TOKENS, tokens)
+    assert "llm" not in machine.usage.by_model
+    machine.silence()
+    usage.add("llm", Quantity.COMPLETION_TOKENS, 3)
+    assert machine.usage.by_model["llm"] == {"prompt_tokens": 7, "completion_tokens": 3}
 
 
 def test_a_duplex_call_counts_each_units_tokens():

@@ -16,6 +16,7 @@ from omni_ray.config import Args
 from omni_ray.media.raw import pack
 from omni_ray.messages import AudioChunk, DuplexAudio, DuplexText, ReplyChunk, TranscriptChunk
 from omni_ray.pipeline import Pipeline
+from omni_ray.pipeline.usage import UsageMeter
 from tests.api.realtime.ledger import Ledger, b64, message
 from tests.scripted import SPEC
 from tests.support import tone
@@ -32,7 +33,7 @@ class Machine(Ledger):
         self, spec=WITH_TOOLS, settings=None, new_detector=None, duplex=False, args=None, **limits
     ):
         super().__init__()
-        self.now = 100.0
+        self.now, self.usage = 100.0, UsageMeter()
         self._listed, self._unlisted = set(), set()
         args = Args(asr="unused", limits=limits, **args or {})
         service = Service(Pipeline([spec], {}), args, Signer("test"))
@@ -41,6 +42,7 @@ class Machine(Ledger):
             SessionSettings(service, settings or {}, duplex),
             new_detector or (lambda: VadTurnDetector(by_loudness)),
             lambda: self.now,
+            self.usage,
         )
         self.collect()
 
