@@ -17,7 +17,7 @@ from huggingface_hub.errors import HFValidationError
 from safetensors import SafetensorError, safe_open
 
 from omni_ray.checkpoint import hub
-from omni_ray.checkpoint.cache import RepoCache
+from omni_ray.checkpoint.cache import RepoCache, is_commit
 from omni_ray.checkpoint.damage import damage_in
 from omni_ray.checkpoint.hub import HUB_ERRORS as HUB_ERRORS
 from omni_ray.errors import ConfigError
@@ -34,7 +34,14 @@ TOKENIZER_FILES = (
     "added_tokens.json",
     "special_tokens_map.json",
 )
-SMALL_FILES = (*TOKENIZER_FILES, SHARD_INDEX, "*config.json", "chat_template.json", "*.jinja")
+SMALL_FILES = (
+    *TOKENIZER_FILES,
+    SHARD_INDEX,
+    "*config.json",
+    "normalizer.json",
+    "chat_template.json",
+    "*.jinja",
+)
 FOLDER_PREFIXES = ("/", ".", "~")  # with which no hub id starts
 DEFAULT_BRANCH = "main"
 # How long to retry for a model that is cached, if it is not known to be all there.
@@ -178,6 +185,8 @@ class Checkpoint:
 
     def _cached(self, file: str) -> Path:
         cache, commit = RepoCache(self.name), self.revision or self.branch
+        if not is_commit(commit):  # it was made without `locate`
+            commit = _resolve(self.name, commit)[0].commit
         if not (path := cache.snapshot(commit) / file).is_file():
             path = hub.download(self.name, commit, file)
         audit = _audit.get()

@@ -14,13 +14,12 @@ from typing import Any
 
 from filelock import FileLock
 from huggingface_hub import constants
-from huggingface_hub.file_download import repo_folder_name
+from huggingface_hub.file_download import REGEX_COMMIT_HASH, repo_folder_name
 
 from omni_ray.checkpoint.hub import Listing
 from omni_ray.local_only import cache_folder
 
 logger = logging.getLogger(__name__)
-COMMIT = re.compile(r"[0-9a-f]{40}")
 HASH = re.compile(r"[0-9a-f]{40}|[0-9a-f]{64}")
 LOCK_SECONDS = 600  # how long to wait for another process that hashes the same file
 CLOCK_TICK = 0.02  # two writes this close together may leave a file with the same times
@@ -51,10 +50,10 @@ class RepoCache:
 
     def commit(self, revision: str) -> str | None:
         """The commit that a revision stands for here, if any of its files are cached."""
-        if not COMMIT.fullmatch(commit := revision):
+        if not is_commit(commit := revision):
             with suppress(OSError, ValueError):
                 commit = (self.folder / "refs" / revision).read_text().strip()
-        return commit if COMMIT.fullmatch(commit) and self.snapshot(commit).is_dir() else None
+        return commit if is_commit(commit) and self.snapshot(commit).is_dir() else None
 
     def set_commit(self, revision: str, commit: str) -> None:
         """huggingface_hub writes no ref for a file that is downloaded by its commit."""
@@ -137,6 +136,10 @@ class RepoCache:
             with suppress(OSError):
                 _write_atomically(folder / name, json.dumps(value))
                 return
+
+
+def is_commit(revision: str) -> bool:
+    return bool(REGEX_COMMIT_HASH.fullmatch(revision))
 
 
 def file_stamp(path: Path) -> Stamp:

@@ -22,9 +22,9 @@ def load_tokenizer(checkpoint: Checkpoint, kind: Any = None) -> Any:
     except ConfigError:
         raise
     except Exception as error:  # tokenizers raises a bare Exception, which names no file
-        files = [file for file in TOKENIZER_FILES if file in checkpoint.files]
-        if found := checkpoint.first_damage([*files, "config.json"]):
+        if found := checkpoint.first_damage(checkpoint.small_files()):
             raise checkpoint.damaged(*found) from None
+        files = [file for file in TOKENIZER_FILES if file in checkpoint.files]
         reason = f"{type(error).__name__}: {' '.join(str(error).split())}"
         raise ConfigError(
             f"cannot load the tokenizer of '{checkpoint.name}': {reason}; compare its files "

@@ -47,6 +47,13 @@ def test_the_version_follows_the_commit(hub):
     assert opened(revision=first).spec.id == opened(revision="refs/pr/1").spec.id == before
 
 
+def test_a_checkpoint_that_was_made_without_a_commit_follows_its_branch(hub):
+    checkpoint = Checkpoint(NAME, frozenset([WEIGHTS]))
+    for version in (1, 2):
+        hub.push(NAME, llm_files(version))
+        assert checkpoint.path(WEIGHTS).read_bytes() == llm_files(version)[WEIGHTS]
+
+
 def test_a_warm_start_asks_once_and_a_pinned_one_never(hub):
     commit = hub.push(NAME, llm_files())
     fetched()
