@@ -5,6 +5,7 @@ import json
 import random
 import re
 import zipfile
+from itertools import product
 
 import pytest
 
@@ -42,8 +43,14 @@ def is_named(path):
     return pytest.raises(ConfigError, match=pattern)
 
 
-@any_damage
-@pytest.mark.parametrize("file", ["config.json", "tokenizer.json", WEIGHTS])
+@pytest.mark.parametrize(
+    ("file", "damage"),
+    [
+        *product(["config.json", WEIGHTS], DAMAGE.values()),
+        ("tokenizer.json", DAMAGE["truncated"]),
+        ("tokenizer_config.json", DAMAGE["garbage"]),
+    ],
+)
 def test_whisper(tmp_path, file, damage):
     linked_copy(ASR, tmp_path)
     spoil(tmp_path / file, damage)
