@@ -1,17 +1,32 @@
 """Storage for decoded audio. Long recordings spill to disk, so memory does not grow with them."""
 
+import os
 import threading
-from tempfile import SpooledTemporaryFile
+from tempfile import SpooledTemporaryFile, gettempdir
 from typing import IO
 
 import numpy as np
 
 from omni_ray.payload import Array
 
+IN_MEMORY_BYTES = 4 * 2**20
+
 
 def scratch_file() -> IO[bytes]:
     """A temporary file, in memory while it is small. Being nameless, it dies with the process."""
-    return SpooledTemporaryFile(4 * 2**20)
+    return SpooledTemporaryFile(IN_MEMORY_BYTES)
+
+
+def scratch_space_problem() -> str | None:
+    """Why not even the smallest scratch file could go to disk, if that is so."""
+    try:
+        disk = os.statvfs(gettempdir())
+    except OSError as error:
+        return f"the temporary folder (TMPDIR) cannot be used: {error.strerror}"
+    has_no_inodes = disk.f_files and not disk.f_favail
+    if disk.f_bavail * disk.f_frsize < IN_MEMORY_BYTES or has_no_inodes:
+        return "the temporary folder (TMPDIR) is full"
+    return None
 
 
 class Recording:

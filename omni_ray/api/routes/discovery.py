@@ -1,6 +1,7 @@
 """The routes for health checks and for listing models."""
 
 import time
+from itertools import chain
 from typing import Any
 
 from fastapi import APIRouter, Request
@@ -8,20 +9,32 @@ from starlette.responses import JSONResponse
 
 from omni_ray.api.context import RequestContext
 from omni_ray.api.service import COMMON_MODEL
-from omni_ray.stages import ModelSpec, Task
+from omni_ray.media.recording import scratch_space_problem
+from omni_ray.stages import ModelSpec, StageName, Task
 
 router = APIRouter()
 STARTED = int(time.time())
 
 
 @router.head("/health", include_in_schema=False)
-@router.get("/health", responses={503: {"description": "A stage cannot serve; see `stages`."}})
+@router.get("/health", responses={503: {"description": "It cannot serve; see `reason`."}})
 async def health(request: Request) -> JSONResponse:
     """Asks a replica of every stage."""
-    stages = await RequestContext.of(request).service.pipeline.health()
-    if down := [name for name, report in stages.items() if report["status"] != "ok"]:
-        body = {"status": "unavailable", "unavailable": down, "stages": stages}
-        return JSONResponse(body, 503, {"retry-after": "1"})
+    service = RequestContext.of(request).service
+    if service.drain.begun.is_set():
+        return _unhealthy("draining", ["the server is shutting down"], [], {})
+    stages = await service.pipeline.health()
+    down = [name for name, report in stages.items() if report["status"] != "ok"]
+    loading = [name for name in down if stages[name]["status"] == "loading"]
+    for name in loading:
+        stages[name]["models"] = [
+            spec.name for spec in _specs(request) if name in chain(*spec.routes.values())
+        ]
+    reasons = [stages[name]["reason"] for name in down]
+    if problem := scratch_space_problem():
+        return _unhealthy("unavailable", [problem, *reasons], down, stages)
+    if down:
+        return _unhealthy("loading" if down == loading else "unavailable", reasons, down, stages)
     return JSONResponse({"status": "ok", "stages": stages})
 
 
@@ -47,6 +60,13 @@ async def retrieve_model(request: Request, name: str) -> dict[str, Any]:
 async def list_speech_models(request: Request) -> dict[str, Any]:
     """For Open WebUI."""
     return {"models": [{"id": spec.name} for spec in _specs(request) if "speak" in spec.routes]}
+
+
+def _unhealthy(
+    status: str, reasons: list[str], down: list[StageName], stages: dict[StageName, Any]
+) -> JSONResponse:
+    body = {"status": status, "reason": "; ".join(reasons), "unavailable": down, "stages": stages}
+    return JSONResponse(body, 503, {"retry-after": "1"})
 
 
 def _specs(request: Request) -> tuple[ModelSpec, ...]:
