@@ -4,11 +4,14 @@ import asyncio
 import json
 import os
 import time
+from pathlib import Path
 
 import ray
 
 from deployments import app
+from omni_ray.checkpoint import Checkpoint
 from omni_ray.errors import ConfigError, StageFailed
+from omni_ray.models.base import Model
 from omni_ray.runtime import memory
 from omni_ray.runtime.batcher import Batcher
 from omni_ray.runtime.memory import GIB, MemoryNeeds
@@ -18,25 +21,23 @@ from tests.e2e.probe import note, pressed, switch
 POISON, STICKY, SICKENING, GATED = 666, 777, 888, 999  # numbers that the vocoder is asked to say
 
 
-class PretendModel:
-    cpu_stages = ()
-    spec = scripted.SPEC
-    watermark = None
-    speaker_weights = None
-
+class PretendModel(Model):
     def __init__(self, config):
-        self.config = config
+        super().__init__(Checkpoint.locate(str(Path(__file__).parent)), config, "args")
 
-    def gpus(self, stage):
-        return 0
+    @staticmethod
+    def recognises(checkpoint):
+        return False
 
-    def check_weights(self, runtime):
-        pass
+    def describe(self, where):
+        return scripted.SPEC
 
-    def memory(self, runtime):
-        return None
+    def weight_files(self):
+        return []
 
     def load(self, runtime):
+        while switch(f"slow-{runtime.stage}").exists():
+            time.sleep(0.05)
         if switch(f"break-{runtime.stage}").exists():
             raise ConfigError("a file is missing")
         context = ray.get_runtime_context()
