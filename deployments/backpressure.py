@@ -14,7 +14,7 @@ from starlette.datastructures import MutableHeaders
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from deployments.ray_compat import ReadReceipt
-from omni_ray.api.middleware import REQUEST_ID
+from omni_ray.api.middleware import REQUEST_ID, BrokenTransfer
 
 RECEIPT_BYTES = 2**18
 RECEIPTS_AHEAD = 2
@@ -47,7 +47,9 @@ class ProxyBackpressure:
                 pending.popleft()
 
         try:
-            await self._app(scope, receive, paced_send)
+            # The proxy also drops a connection whose body is left unfinished, and logs no ERROR.
+            with suppress(BrokenTransfer):
+                await self._app(scope, receive, paced_send)
         finally:
             for unread in pending:
                 _awaited.pop(unread.receipt.key, None)

@@ -25,6 +25,7 @@ class FailureDetector:
 
     def __init__(self) -> None:
         self.routable: Mapping[str, Any] = {}  # the router keeps this, perhaps on its own thread
+        self.has_had_replicas = False
         self.suspects: frozenset[str] = frozenset()
         self.dead: frozenset[str] = frozenset()  # the suspects whose loss Ray has confirmed
         self.timeout = 0.4

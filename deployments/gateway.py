@@ -1,6 +1,8 @@
 """The gateway deployment: the HTTP and WebSocket API over the stages. It loads no model."""
 
+import asyncio
 import os
+import tempfile
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from typing import Any
@@ -12,6 +14,7 @@ from ray.serve.exceptions import RayServeException
 from ray.serve.handle import DeploymentHandle
 
 from deployments.backpressure import ProxyBackpressure
+from deployments.ray_compat import bind_replica_to_node_address
 from deployments.stage_client import RayStageClient
 from deployments.telemetry import RayMetrics, cluster_metrics, forward_logs
 from deployments.watchdog import frozen_heap
@@ -36,9 +39,14 @@ class Gateway:
         generation: float = 0,
     ) -> None:
         forward_logs()
+        bind_replica_to_node_address()
+        tempfile.gettempdir()  # Python chooses once, and would pass over a TMPDIR that is full
+        self._context, self._gateways = serve.get_replica_context(), 1
         limits, metrics = args.limits, RayMetrics()
+        is_first_start = self._replica_states().keys() <= {"STARTING"}
         clients = {
-            name: RayStageClient(name, it, limits.ping_seconds) for name, it in stages.items()
+            name: RayStageClient(name, handle, limits.ping_seconds, is_first_start)
+            for name, handle in stages.items()
         }
         self._service = Service(
             Pipeline(specs, clients, limits.stage_seconds, metrics, generation, args.lexicon),
@@ -50,7 +58,6 @@ class Gateway:
             keys_file=keys_file(),
             traces=Traces.from_environment(),
         )
-        self._context, self._gateways = serve.get_replica_context(), 1
 
     def __serve_build_asgi_app__(self) -> FastAPI:
         with frozen_heap():
@@ -59,9 +66,21 @@ class Gateway:
         app.add_middleware(ProxyBackpressure)
         return app
 
+    async def drain(self) -> bool:
+        """Refuse new work, and wait for the rest. False means that the deadline cut some."""
+        finished = await self._service.drain.run(self._service.args.limits.drain_seconds)
+        await asyncio.to_thread(self._service.traces.close)  # the launcher runs no destructor
+        return finished
+
     def _count_gateways(self) -> int:
+        if states := self._replica_states():
+            self._gateways = states.get("RUNNING", 0)
+        return max(self._gateways, 1)
+
+    def _replica_states(self) -> Mapping[str, int]:
+        """How many of this application's gateways are in each state."""
         with suppress(RayError, RayServeException, KeyError):  # the head may be down
             application = serve.status().applications[self._context.app_name]
             states = application.deployments[self._context.deployment].replica_states
-            self._gateways = sum(count for state, count in states.items() if state == "RUNNING")
-        return max(self._gateways, 1)
+            return {str(state): count for state, count in states.items()}
+        return {}

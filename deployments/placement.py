@@ -21,6 +21,30 @@ class Shortage:
     from_the_start: bool  # as against hardware that was there, and may come back
 
 
+@dataclass(frozen=True)
+class DeploymentState:
+    """What the controller knows of a deployment to which a gateway finds no route."""
+
+    shortage: Shortage | None
+    is_deploying: bool  # as against replacing a lost replica, or scaling up
+    has_failed: bool
+    is_scaled_to_zero: bool
+
+
+def deployment_state(application: str, name: str) -> DeploymentState | None:
+    """None if there is no such deployment, as when an update has removed it."""
+    applications = serve_details().get("applications", {})
+    if not (found := applications.get(application, {}).get("deployments", {}).get(name)):
+        return None
+    runs = any(replica["state"] == "RUNNING" for replica in found["replicas"])
+    return DeploymentState(
+        find_shortages(applications, ray.nodes()).get((application, name)),
+        is_deploying=found["status"] == "UPDATING" and not runs,
+        has_failed=found["status"] == "DEPLOY_FAILED",
+        is_scaled_to_zero=found["target_num_replicas"] == 0,
+    )
+
+
 def shortages() -> dict[tuple[str, str], Shortage]:
     """The cluster's shortages, by application and deployment."""
     return find_shortages(serve_details().get("applications", {}), ray.nodes())

@@ -1,14 +1,19 @@
 """Every use of a private Ray API. `tests/deployments/test_ray_compat.py` pins each one."""
 
+import warnings
 from collections.abc import Callable, Mapping
+from functools import cache
 from pathlib import Path
 from typing import Any
 
 import ray
+import uvicorn
 from ray import cloudpickle
+from ray._common.tls_utils import add_port_to_grpc_server
 from ray._private.authentication.http_token_authentication import get_auth_headers_if_auth_enabled
 from ray.serve.context import _get_global_client
-from ray.serve.request_router import PendingRequest, RequestRouter
+from ray.serve.handle import DeploymentHandle
+from ray.serve.request_router import PendingRequest, RequestRouter, RunningReplica
 
 # The prefix of the resource with which Serve enforces `max_replicas_per_node`.
 IMPLICIT_RESOURCE = "node:__internal_implicit_resource_"
@@ -21,6 +26,50 @@ def actor_runner(actor: Any) -> Callable[..., "ray.ObjectRef[Any]"]:
     """
     run: Callable[..., ray.ObjectRef[Any]] = actor.__ray_call__.remote
     return run
+
+
+def replica_actor(replica: RunningReplica) -> Any:
+    return replica._actor_handle
+
+
+@cache
+def current_actor() -> Any:
+    """This process's actor. Ray's own property warns of a deprecated one that it uses itself."""
+    with warnings.catch_warnings(action="ignore", category=DeprecationWarning):
+        return ray.get_runtime_context().current_actor
+
+
+def bind_replica_to_node_address() -> None:
+    """Keep this replica's gRPC server to the node's address, like every other port of a worker.
+
+    Serve binds it to every interface just after the replica's constructor, which must call this.
+    """
+    from ray.serve._private import replica
+
+    host = ray.util.get_node_ip_address()
+    address = f"[{host}]:0" if ":" in host else f"{host}:0"
+    vars(replica)["add_port_to_grpc_server"] = lambda server, _: add_port_to_grpc_server(
+        server, address
+    )
+
+
+def proxy_route(inner_app: Any, path: str) -> tuple[bool, DeploymentHandle[Any] | None]:
+    """Whether a proxy has any routes, and its handle for a path. For its middleware to call."""
+    router = inner_app._app.proxy_router
+    match = router.match_route(path)
+    return bool(router.endpoints), match[1] if match else None
+
+
+def has_replicas(handle: Any) -> bool:
+    """Whether a handle's router knows of a running replica at this moment."""
+    router = handle._router._asyncio_router._request_router
+    return bool(router and router.curr_replicas)
+
+
+def http_server_of(proxy: Any) -> tuple[uvicorn.Server, bool]:
+    """A proxy actor's HTTP server, and whether that has ended."""
+    serving, server = proxy._start_http_server_task.result()
+    return server, serving.done()
 
 
 def serve_details() -> Mapping[str, Any]:
@@ -70,7 +119,7 @@ class ReadReceipt:
 
     def __reduce__(self) -> tuple[Any, ...]:
         self.sent_to_proxy = True
-        actor, key = ray.get_runtime_context().current_actor, self.key
+        actor, key = current_actor(), self.key
         on_read = cloudpickle.dumps(self._on_read)
 
         # Local definitions are pickled by value, so the proxy imports nothing of ours.

@@ -12,7 +12,7 @@ import ray
 from ray import serve
 from ray.exceptions import RayError
 
-from deployments.ray_compat import session_folder
+from deployments.ray_compat import bind_replica_to_node_address, current_actor, session_folder
 from deployments.scaling import BACKLOG
 from deployments.telemetry import RayMetrics, forward_logs
 from deployments.watchdog import end_replica, frozen_heap, watch
@@ -59,6 +59,14 @@ def collect(_: object, key: str) -> Payload:
     return _parcels.pop(key)
 
 
+def report(_: object = None) -> dict[str, Any] | OmniError:
+    """The replica's details for `/health`, or why it cannot serve."""
+    try:
+        return _hosts[-1].health()
+    except OmniError as error:
+        return error
+
+
 class StageReplica:
     """Loads each model's part in one stage, and runs calls on them."""
 
@@ -66,6 +74,7 @@ class StageReplica:
         self, stage: StageName, models: Sequence[Model], step_seconds: float, generation: float = 0
     ) -> None:
         forward_logs()
+        bind_replica_to_node_address()
         gpus = ray.get_runtime_context().get_assigned_resources().get("GPU", 0)
         _set_visible_devices(ray.get_runtime_context().get_accelerator_ids().get("GPU", ()))
         runtime = Runtime(stage, _threads(), RayMetrics(), gpus, cores=_shared_cores(gpus))
@@ -74,7 +83,7 @@ class StageReplica:
             plan = plan_stage(models, runtime)
             parts = load_stage(models, runtime, plan)
             self._host = Host(runtime, parts, _fetch, plan.capacity, self._inventory)
-        self._actor = ray.get_runtime_context().current_actor
+        self._actor = current_actor()
         self._name = serve.get_replica_context().replica_id.unique_id
         self._backlog = runtime.activity.backlog()
         _hosts.append(self._host)
@@ -89,15 +98,9 @@ class StageReplica:
                 async for message in messages:
                     yield _hold_bulk(message, start.timeout)
         except OmniError as error:
-            if isinstance(broken := await self.report(), OmniError):  # not this call's fault
+            if isinstance(broken := report(), OmniError):  # not this call's fault
                 end_replica(broken.message)
             yield error  # raised, it would be logged with the user's text in it
-
-    async def report(self) -> dict[str, Any] | OmniError:
-        try:
-            return self._host.health()
-        except OmniError as error:
-            return error
 
     async def check_health(self) -> None:
         self._host.health()

@@ -15,6 +15,7 @@ class LiveRouter(FIFOMixin, RequestRouter):
         super().update_replicas(replicas)
         detector = failure_detector.detector_for(ray_compat.deployment_name(self))
         detector.routable = {replica.replica_id.unique_id: replica for replica in replicas}
+        detector.has_had_replicas |= bool(replicas)
 
     async def choose_replicas(
         self,

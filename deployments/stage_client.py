@@ -5,26 +5,27 @@ Serve's router would pick any replica.
 """
 
 import asyncio
-import time
 from collections.abc import AsyncGenerator, Iterator, Mapping
 from contextlib import ExitStack, contextmanager, suppress
 from functools import partial
 from typing import Any
 
 from ray import exceptions, serve
-from ray.serve.exceptions import BackPressureError, DeploymentUnavailableError, RayServeException
+from ray.serve.exceptions import BackPressureError, DeploymentUnavailableError
 from ray.serve.handle import DeploymentHandle
 
 from deployments import failure_detector, replica
-from deployments.placement import Shortage, shortages
-from deployments.ray_compat import actor_runner
-from omni_ray.errors import OmniError, Overloaded, StageLost, StageSilent, StageUnavailable
+from deployments.controller_query import ControllerQuery
+from deployments.placement import deployment_state
+from deployments.ray_compat import actor_runner, replica_actor
+from omni_ray.errors import Loading, OmniError, Overloaded, StageLost, StageSilent, StageUnavailable
 from omni_ray.payload import Payload, Reference
 from omni_ray.rpc.protocol import Ack, CallInput, CallOutput, Start
-from omni_ray.runtime.streams import background, drain, take
+from omni_ray.runtime.streams import background, drain, stop, take
 
 REMEMBERED = 64  # replicas
 LOOK_SECONDS = 1  # between queries of why a stage has no replica
+HEALTH_LOOK_SECONDS = 0.25  # for the answer to one
 DEATHS = (
     exceptions.RayActorError,
     exceptions.ObjectLostError,
@@ -36,52 +37,71 @@ DEATHS = (
 class RayStageClient:
     """A `StageClient` over a Serve handle."""
 
-    def __init__(self, name: str, handle: DeploymentHandle[Any], ping_seconds: float) -> None:
+    def __init__(
+        self,
+        name: str,
+        handle: DeploymentHandle[Any],
+        ping_seconds: float,
+        is_first_start: bool = False,
+    ) -> None:
+        """Calls to a stage that is loading are refused in a first start, and wait in an update."""
         self.name = name
         self.run = handle.options(method_name="run", stream=True)
         self.detector = failure_detector.detector_for(name)
         self.detector.timeout = ping_seconds
         self.actors: dict[str, Any] = {}  # each replica's `actor_runner`
-        self._report = handle.options(method_name="report")
-        self._key = serve.get_replica_context().app_name, name
-        self._shortage_query: asyncio.Future[Shortage | None] | None = None
-        self._queried_at = 0.0
+        self._is_first_start = is_first_start
+        application = serve.get_replica_context().app_name
+        self._state = ControllerQuery(partial(deployment_state, application, name))
 
     def connect(self, start: Start) -> "RayConnection":
         return RayConnection(self, start)
 
     async def check(self) -> None:
-        if (shortage := await self._shortage()) and shortage.from_the_start:
-            raise StageUnavailable(shortage.reason)
+        if self.detector.routable or not (state := await self._state.answer(LOOK_SECONDS)):
+            return
+        if state.shortage and state.shortage.from_the_start:
+            raise StageUnavailable(state.shortage.reason)
+        if self._is_first_start and state.is_deploying and not self.detector.has_had_replicas:
+            raise Loading(f"the server is loading the {self.name}")
 
     async def health(self) -> Mapping[str, Any]:
-        if shortage := await self._shortage():
-            raise StageUnavailable(shortage.reason)
         self.detector.wake()
-        with _translate_errors(self.name):
-            response: Any = self._report.remote()
-            try:
-                report: dict[str, Any] | OmniError = await response
-            except asyncio.CancelledError:
-                response.cancel()
-                raise
-        if isinstance(report, OmniError):
-            raise report
-        return report | {"replicas": len(self.detector.routable.keys() - self.detector.suspects)}
+        if report := await self._first_report():
+            live = self.detector.routable.keys() - self.detector.suspects
+            return report | {"replicas": len(live)}
+        if state := await self._state.answer(HEALTH_LOOK_SECONDS):
+            if state.shortage:
+                raise StageUnavailable(state.shortage.reason)
+            if state.has_failed:
+                raise _failed_to_start(self.name)
+            if state.is_scaled_to_zero:  # a request would wake it
+                return {"calls": 0, "replicas": 0}
+        elif self.detector.has_had_replicas:
+            raise StageUnavailable(f"the {self.name} has no replica")
+        doing = "being replaced" if self.detector.has_had_replicas else "loading"
+        return {"status": "loading", "reason": f"the {self.name} is {doing}"}
 
-    async def _shortage(self) -> Shortage | None:
-        if self.detector.routable:
-            return None
-        is_old = time.monotonic() > self._queried_at + LOOK_SECONDS
-        if not self._shortage_query or (is_old and self._shortage_query.done()):
-            self._queried_at = time.monotonic()
-            self._shortage_query = asyncio.ensure_future(asyncio.to_thread(self._find_shortage))
-        done, _ = await asyncio.wait([self._shortage_query], timeout=LOOK_SECONDS)
-        return done.pop().result() if done else None
+    async def _first_report(self) -> dict[str, Any] | None:
+        """The report of the quickest replica that can serve. None if none is alive.
 
-    def _find_shortage(self) -> Shortage | None:
-        with suppress(exceptions.RayError, RayServeException):  # the head may be down
-            return shortages().get(self._key)
+        It asks their actors, since Serve's router would queue the question behind every call, and
+        hold it until a dead replica had been replaced.
+        """
+        actors = map(replica_actor, self.detector.routable.values())
+        asked = [asyncio.ensure_future(actor_runner(it)(replica.report)) for it in actors]
+        problem = None
+        try:
+            for answer in asyncio.as_completed(asked):
+                with suppress(*DEATHS):
+                    report: dict[str, Any] | OmniError = await answer
+                    if not isinstance(report, OmniError):
+                        return report
+                    problem = report
+        finally:
+            await stop(*asked)
+        if problem:
+            raise problem
         return None
 
 
@@ -128,8 +148,8 @@ class RayConnection:
 
     async def _check_placement(self) -> None:
         while not self._replica:
-            await asyncio.sleep(LOOK_SECONDS)
             await self._stage.check()
+            await asyncio.sleep(LOOK_SECONDS)
 
     async def _stream(self) -> None:
         known = dict(self._stage.actors)
@@ -162,6 +182,10 @@ class RayConnection:
         return message
 
 
+def _failed_to_start(name: str) -> StageUnavailable:
+    return StageUnavailable(f"the {name} failed to start; see the server's log")
+
+
 @contextmanager
 def _translate_errors(name: str) -> Iterator[None]:
     try:
@@ -169,6 +193,6 @@ def _translate_errors(name: str) -> Iterator[None]:
     except DEATHS:
         raise StageLost(f"a replica of the {name} died") from None
     except DeploymentUnavailableError:
-        raise StageUnavailable(f"the {name} failed to start; see the server's log") from None
+        raise _failed_to_start(name) from None
     except BackPressureError:
         raise Overloaded(f"the {name}'s queue is full; try again soon") from None

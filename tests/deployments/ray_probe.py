@@ -7,12 +7,14 @@ import socket
 import time
 
 import httpx2
+import psutil
 import ray
 from ray import serve
+from ray.serve._private.http_util import _apply_middlewares
 from ray.serve.config import RequestRouterConfig
 from starlette.responses import Response
 
-from deployments import failure_detector, ray_compat
+from deployments import failure_detector, proxy_middleware, ray_compat
 
 MESSAGES, MESSAGE_BYTES = 64, 2**20
 receipts = []
@@ -28,6 +30,23 @@ def state(instance):
     return {"pid": os.getpid(), "receipts": len(receipts), "routable": routable}
 
 
+def inner_pid(instance):
+    """Runs in the ingress replica too, and from there in the one that its router knows."""
+    (replica,) = failure_detector.detector_for("Inner").routable.values()
+    return ray_compat.actor_runner(ray_compat.replica_actor(replica))(lambda _: os.getpid())
+
+
+def routes(proxy):
+    """Runs in the proxy, with the app that Serve would hand to a middleware."""
+    has_routes, handle = ray_compat.proxy_route(_apply_middlewares(proxy.http_proxy, []), "/any")
+    return [has_routes, handle.deployment_name, ray_compat.has_replicas(handle)]
+
+
+def hosts(pid):
+    listening = (it for it in psutil.Process(pid).net_connections() if it.status == "LISTEN")
+    return sorted({it.laddr.ip.removeprefix("::ffff:") for it in listening})
+
+
 class Inner:
     def __call__(self):
         return serve.get_replica_context().replica_id.unique_id
@@ -35,10 +54,11 @@ class Inner:
 
 class Ingress:
     def __init__(self, inner):
+        ray_compat.bind_replica_to_node_address()
         self.inner = inner
 
     async def identify(self):
-        return ray.get_runtime_context().current_actor, os.getpid(), await self.inner.remote()
+        return ray_compat.current_actor(), os.getpid(), await self.inner.remote()
 
     async def __call__(self, request):
         return Flood()
@@ -91,4 +111,13 @@ def main(port):
             pass
     until(lambda: ask()["receipts"] == MESSAGES)
     found["receipts read"] = ask()["receipts"]
+    inner = ray.get(ray.get(ray_compat.actor_runner(actor)(inner_pid)))
+    found["hosts"] = {"bound": hosts(found["pid"]), "left alone": hosts(inner)}
+    found["session"] = [path.name for path in ray_compat.session_folder().iterdir()]
+    (proxy,) = found["details"]["proxies"].values()
+    in_proxy = ray_compat.actor_runner(ray.get_actor(proxy["actor_name"], "serve"))
+    found["routes"] = ray.get(in_proxy(routes))
+    until(lambda: ray.get(in_proxy(proxy_middleware.close_when_idle)))
+    with socket.socket() as client:
+        found["port is closed"] = client.connect_ex(("127.0.0.1", port)) != 0
     print(json.dumps(found, default=str))

@@ -45,6 +45,22 @@ def test_the_controllers_records_have_what_placement_reads(found):
     assert inner["required_resources"] == {"CPU": 1}
 
 
+def test_a_replica_listens_on_every_interface_unless_it_is_bound(found):
+    assert found["hosts"] == {"bound": ["127.0.0.1"], "left alone": ["127.0.0.1", "::"]}
+
+
+def test_the_session_folder_has_the_logs(found):
+    assert "logs" in found["session"]
+
+
+def test_a_proxys_middleware_can_see_its_routes(found):
+    assert found["routes"] == [True, "Ingress", True]
+
+
+def test_a_proxys_http_server_can_be_closed(found):
+    assert found["port is closed"]
+
+
 def test_the_implicit_resource_has_its_name():
     assert ray_compat.IMPLICIT_RESOURCE == ray._raylet.IMPLICIT_RESOURCE_PREFIX
 

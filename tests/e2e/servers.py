@@ -96,9 +96,27 @@ class Running(Server):
         connection.sendall(f"{head}content-length: {len(data)}\r\n\r\n".encode() + data)
         return connection
 
+    def processes(self, title=""):
+        """Those that the command has started, with this in their command line."""
+        found = []
+        for process in psutil.Process(self.process.pid).children(recursive=True):
+            with suppress(psutil.NoSuchProcess):
+                found += [process] if title in " ".join(process.cmdline()) else []
+        return found
+
+    def open_addresses(self):
+        """The hosts that its own processes listen on."""
+        return {
+            connection.laddr.ip.removeprefix("::ffff:")
+            for process in [psutil.Process(self.process.pid), *self.processes()]
+            if alive(process)
+            for connection in process.net_connections()
+            if connection.status == psutil.CONN_LISTEN
+        }
+
     def interrupt(self):
         """Ctrl-C. Returns the processes that are left."""
-        started = psutil.Process(self.process.pid).children(recursive=True)
+        started = self.processes()
         os.killpg(self.process.pid, signal.SIGINT)
         with suppress(subprocess.TimeoutExpired):
             self.process.wait(60)
@@ -111,7 +129,7 @@ def alive(process):
 
 
 @contextmanager
-def started(command, port, folder, cwd=ROOT, key="unused", **env):
+def started(command, port, folder, cwd=ROOT, key="unused", wait=True, **env):
     log = folder / "server.log"
     with log.open("w") as file:
         process = subprocess.Popen(
@@ -126,7 +144,8 @@ def started(command, port, folder, cwd=ROOT, key="unused", **env):
         )
     server = Running(process, port, log, key)
     try:
-        until(server.healthy, START_SECONDS)
+        if wait:
+            until(server.healthy, START_SECONDS)
         yield server
     finally:
         if process.poll() is None:

@@ -23,9 +23,12 @@ def test_without_tts_it_starts_refuses_speech_and_leaves_nothing_behind(tmp_path
                 speak()
         assert server.http.get("/v1/models").status_code == 401
         assert server.http.get("/metrics").status_code == 401
+        assert server.open_addresses() == {"127.0.0.1"}
+        odd = server.http.get("/v1/models", headers={"x-request-id": "café 1".encode("latin-1")})
+        assert (odd.status_code, odd.headers["x-request-id"]) == (401, "caf%E9%201")
         assert server.interrupt() == []
         assert server.process.returncode == 0
-        assert "Traceback" not in server.log
+        assert "Traceback" not in server.log and "Warning" not in server.log
 
 
 @pytest.mark.parametrize(
