@@ -10,6 +10,7 @@ from collections import deque
 from collections.abc import Callable
 from contextlib import suppress
 
+from ray.exceptions import TaskCancelledError
 from starlette.datastructures import MutableHeaders
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
@@ -18,6 +19,7 @@ from omni_ray.api.middleware import REQUEST_ID, BrokenTransfer
 
 RECEIPT_BYTES = 2**18
 RECEIPTS_AHEAD = 2
+NO_CLOSE_CODE = 1005
 _awaited: dict[str, Callable[[], object]] = {}
 
 
@@ -46,10 +48,16 @@ class ProxyBackpressure:
                 await pending[0].wait()
                 pending.popleft()
 
+        async def receive_or_disconnect() -> Message:
+            try:
+                return await receive()
+            except TaskCancelledError:  # the client left, and Serve cancelled its fetch before us
+                return {"type": f"{scope['type']}.disconnect", "code": NO_CLOSE_CODE}
+
         try:
             # The proxy also drops a connection whose body is left unfinished, and logs no ERROR.
             with suppress(BrokenTransfer):
-                await self._app(scope, receive, paced_send)
+                await self._app(scope, receive_or_disconnect, paced_send)
         finally:
             for unread in pending:
                 _awaited.pop(unread.receipt.key, None)
