@@ -5,7 +5,7 @@ from collections.abc import Callable
 from contextlib import aclosing
 from typing import TypeVar
 
-from opentelemetry.trace import INVALID_SPAN
+from opentelemetry import trace
 
 from omni_ray.messages import Stream
 from omni_ray.payload import Payload
@@ -27,7 +27,8 @@ async def observed(
 ) -> Stream[T]:
     """The call's chunks. It is in `waiting` from its first input to its first output."""
     meter = CallMeter(job.usage, model, counts_prompt=job.choice == 0)
-    span, outcome, is_error = INVALID_SPAN, "ok", False
+    span: trace.Span = trace.INVALID_SPAN  # until the call has an input
+    outcome, is_error = "ok", False
 
     def begin() -> None:
         nonlocal span

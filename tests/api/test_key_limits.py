@@ -21,7 +21,7 @@ from omni_ray.runtime.priority import Priority
 from tests.api.realtime.caller import calling
 from tests.api.test_admission import Replicas
 from tests.scripted import Stages
-from tests.support import Recorder, error_of, serving, until
+from tests.support import Recorder, error_of, inline, serving, until
 
 SPEECH = "/v1/audio/speech"
 ONE = {"input": "1", "response_format": "pcm"}
@@ -203,4 +203,5 @@ def test_a_long_recording_is_bulk(monkeypatch, api):
     stages, clip = Stages(), api.say("Please close the window.")
     with serving(stages.pipeline) as server:
         server.hear(clip)
-    assert stages["encoder"].calls[0].request["priority"] == Priority.BULK
+        server.ask([inline(clip)])
+    assert {call.request["priority"] for call in stages["thinker"].calls} == {Priority.BULK}

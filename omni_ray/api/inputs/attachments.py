@@ -4,7 +4,7 @@ import asyncio
 import math
 from collections.abc import Sequence
 from contextlib import aclosing
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from omni_ray.api.context import RequestContext
 from omni_ray.api.inputs.media import MediaLoader, MediaSource
@@ -79,6 +79,8 @@ async def transcribe_attachments(context: RequestContext, items: list[Attachment
     loader = MediaLoader(context)
     # All are decoded first, so that a bad one is found before any model runs.
     recordings = [await loader.recording(item.source, item.param, audio_input) for item in items]
+    longest = max(recording.seconds for recording in recordings)
+    context.workload = replace(context.workload, audio_seconds=longest)
 
     async def transcribe(recording: Recording) -> str:
         context.usage.add(spec.name, Quantity.INPUT_AUDIO_SECONDS, recording.seconds)
