@@ -1,5 +1,8 @@
 """ONNX Runtime sessions that share a machine with other stages."""
 
+from pathlib import Path
+
+import numpy as np
 import onnxruntime as ort
 
 from omni_ray.errors import ConfigError
@@ -20,8 +23,14 @@ def gpu_provider() -> str | None:
     return next((name for name in GPU_PROVIDERS if name in available), None)
 
 
-def open_session(model: bytes | str, threads: int, gpu: bool = False) -> ort.InferenceSession:
-    """With `gpu`, the session runs on the GPU or is refused."""
+def open_session(
+    model: bytes | str, threads: int, gpu: bool = False, copied: Path | None = None
+) -> ort.InferenceSession:
+    """With `gpu`, the session runs on the GPU or is refused.
+
+    `copied` is the model's file of external tensors, if that is to be deleted. By default the
+    session maps a part of it, which keeps all of its disk space in use.
+    """
     ort.disable_telemetry_events()
     options = ort.SessionOptions()
     options.intra_op_num_threads = threads
@@ -30,6 +39,9 @@ def open_session(model: bytes | str, threads: int, gpu: bool = False) -> ort.Inf
     # Idle threads would otherwise spin on cores that the next stage needs.
     options.add_session_config_entry("session.force_spinning_stop", "1")
     options.add_session_config_entry("session.intra_op.spin_duration_us", "50")
+    if copied:
+        data = np.memmap(copied, np.uint8, "r")
+        options.add_external_initializers_from_files_in_memory([copied.name], [data], [len(data)])
     if gpu:
         return _gpu_session(model, options)
     return ort.InferenceSession(model, options, providers=["CPUExecutionProvider"])
