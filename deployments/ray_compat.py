@@ -1,8 +1,6 @@
 """Every use of a private Ray API. `tests/deployments/test_ray_compat.py` pins each one."""
 
-import warnings
 from collections.abc import Callable, Mapping
-from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -30,13 +28,6 @@ def actor_runner(actor: Any) -> Callable[..., "ray.ObjectRef[Any]"]:
 
 def replica_actor(replica: RunningReplica) -> Any:
     return replica._actor_handle
-
-
-@cache
-def current_actor() -> Any:
-    """This process's actor. Ray's own property warns of a deprecated one that it uses itself."""
-    with warnings.catch_warnings(action="ignore", category=DeprecationWarning):
-        return ray.get_runtime_context().current_actor
 
 
 def bind_replica_to_node_address() -> None:
@@ -119,7 +110,7 @@ class ReadReceipt:
 
     def __reduce__(self) -> tuple[Any, ...]:
         self.sent_to_proxy = True
-        actor, key = current_actor(), self.key
+        actor, key = ray.get_runtime_context().current_actor, self.key
         on_read = cloudpickle.dumps(self._on_read)
 
         # Local definitions are pickled by value, so the proxy imports nothing of ours.

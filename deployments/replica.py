@@ -12,7 +12,7 @@ import ray
 from ray import serve
 from ray.exceptions import RayError
 
-from deployments.ray_compat import bind_replica_to_node_address, current_actor, session_folder
+from deployments.ray_compat import bind_replica_to_node_address, session_folder
 from deployments.scaling import BACKLOG
 from deployments.telemetry import RayMetrics, forward_logs
 from deployments.watchdog import end_replica, frozen_heap, watch
@@ -83,7 +83,7 @@ class StageReplica:
             plan = plan_stage(models, runtime)
             parts = load_stage(models, runtime, plan)
             self._host = Host(runtime, parts, _fetch, plan.capacity, self._inventory)
-        self._actor = current_actor()
+        self._actor = ray.get_runtime_context().current_actor
         self._name = serve.get_replica_context().replica_id.unique_id
         self._backlog = runtime.activity.backlog()
         _hosts.append(self._host)

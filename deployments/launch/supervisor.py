@@ -10,7 +10,7 @@ from typing import NoReturn
 import psutil
 
 VITAL = {"raylet": "raylet", "gcs_server": "GCS"}  # by process name
-WATCH_SECONDS = 0.5
+WATCH_SECONDS = 1
 # `timeout`, for one, signals its child and then the child's group. That is one SIGTERM.
 ECHO_SECONDS = 0.5
 KILL_SECONDS = 5
@@ -79,12 +79,12 @@ class Supervisor:
         while True:
             self._started = self._descendants()
             running = set()
-            for child in psutil.Process().children():
+            for process in self._started:
                 with suppress(psutil.NoSuchProcess, psutil.TimeoutExpired):
-                    if child.status() == psutil.STATUS_ZOMBIE:
-                        child.wait(0)  # as PID 1, this process also inherits every orphan
-                    else:
-                        running.add(child.name())
+                    if process.status() != psutil.STATUS_ZOMBIE:
+                        running.add(process.name())
+                    elif process.ppid() == os.getpid():
+                        process.wait(0)  # as PID 1, this process also inherits every orphan
             if dead := [title for name, title in VITAL.items() if name not in running]:
                 self.exit(f"omni-ray: Ray's {' and '.join(dead)} died, so the server has stopped")
             time.sleep(WATCH_SECONDS)

@@ -58,7 +58,7 @@ class Ingress:
         self.inner = inner
 
     async def identify(self):
-        return ray_compat.current_actor(), os.getpid(), await self.inner.remote()
+        return ray.get_runtime_context().current_actor, os.getpid(), await self.inner.remote()
 
     async def __call__(self, request):
         return Flood()
