@@ -3,6 +3,7 @@
 import json
 
 import numpy as np
+import psutil
 import pytest
 from safetensors.numpy import load_file, save_file
 
@@ -11,6 +12,7 @@ from omni_ray.engines.base import DecoderSpec, EngineOptions
 from omni_ray.engines.onnx.graph import GraphBuilder
 from omni_ray.engines.onnx.runner import OnnxRunner
 from omni_ray.engines.prompt import Prompt
+from omni_ray.runtime.disk_cache import UNCACHED
 from omni_ray.stages import Runtime
 from tests.engines.test_engines import PROMPTS, tiny
 
@@ -64,3 +66,15 @@ def test_replaced_weights_and_an_edited_config_take_effect(folder, built):
     config = json.loads((folder / "config.json").read_text())
     (folder / "config.json").write_text(json.dumps(config | {"rms_norm_eps": 1.0}))
     assert not np.allclose(logits(folder, precision="float32"), -before, atol=0.01)
+
+
+def test_a_graph_that_cannot_be_cached_keeps_no_space_in_the_temporary_folder(
+    folder, built, monkeypatch
+):
+    expected = logits(folder)
+    monkeypatch.setenv("OMNI_RAY_CACHE", "/dev/null/cache")
+    checkpoint = Checkpoint.locate(str(folder))
+    decoder = DecoderSpec(checkpoint, checkpoint.json("config.json"))
+    runner = OnnxRunner(decoder, EngineOptions(), Runtime("thinker", 1))
+    assert not [it.path for it in psutil.Process().memory_maps() if UNCACHED in it.path]
+    np.testing.assert_array_equal(runner.prefill("row", Prompt(PROMPTS[1]), PROMPTS[1]), expected)

@@ -10,7 +10,7 @@ from onnxruntime import InferenceSession
 
 from omni_ray.checkpoint import SHARD_INDEX, Checkpoint
 from omni_ray.engines.onnx.graph import MODEL, WEIGHTS, GraphBuilder, Inputs, signed_is_exact
-from omni_ray.runtime.disk_cache import cached_folder
+from omni_ray.runtime.disk_cache import UNCACHED, cached_folder
 from omni_ray.runtime.onnx_session import open_session
 from omni_ray.weights.safetensors import Weights
 
@@ -45,4 +45,5 @@ class CachedGraph:
         libraries = [np.__version__, onnx.__version__]
         key = [self.key, dict(self.names), precision, repr(inputs), dict(outputs), libraries]
         with cached_folder(key, map(self.checkpoint.path, files), write) as folder:
-            return open_session(str(folder / MODEL), threads)
+            copied = folder / WEIGHTS if folder.name.startswith(UNCACHED) else None
+            return open_session(str(folder / MODEL), threads, copied=copied)
