@@ -15,6 +15,7 @@ from tests.k8s.manifests import COMPOSE, PROBE
 from tests.support import until, words
 
 pytestmark = [pytest.mark.slow, pytest.mark.timeout(3600)]
+DASHBOARD = (ROOT / "k8s/base/dashboard.json").read_text()
 
 
 @pytest.fixture(scope="module")
@@ -90,6 +91,9 @@ def test_its_own_command_answers_a_spoken_turn_offline_as_its_user(buildah, imag
         heard = offline.output("omni-ray", "transcribe", "answer.wav")
         print(f"It answered {answer!r}, and that sounds like {heard!r}")
         assert "paris" in words(answer) and "paris" in words(heard)
+        usage = set(re.findall(r"ray_omni_usage_\w+", DASHBOARD))
+        scrape = ["wget", "--quiet", "--output-document=-", "http://127.0.0.1:8000/metrics"]
+        assert usage and until(lambda: usage <= set(re.findall(r"\w+", offline.output(*scrape))))
         server.terminate()
         assert outer.wait(int(COMPOSE["stop_grace_period"].removesuffix("s"))) == 0
 
