@@ -3,7 +3,6 @@
 import json
 import re
 import subprocess
-import time
 from contextlib import contextmanager, suppress
 
 import psutil
@@ -57,20 +56,21 @@ def offline(buildah, image):
 
 
 @contextmanager
-def serving(container, command):
-    """Yields the server's first process, once compose's health check passes."""
+def serving(container, command, log):
+    """Yields buildah's process and the server's, once the server says that it is ready."""
 
-    def healthy():
-        assert outer.poll() is None
-        return container.succeeds(*COMPOSE["healthcheck"]["test"][1:])
+    def ready():
+        assert outer.poll() is None, log.read_text()
+        return "Ready at" in log.read_text()
 
     # No name resolves here, and the hub's client would spend long on finding that out.
     options = ["--env=HF_HUB_OFFLINE=1", "--env=OMNI_RAY_VOICE_STORE=/data/voices"]
-    began = time.monotonic()
-    outer = subprocess.Popen(container.command(*command, options=options))
+    with log.open("w") as file:
+        outer = subprocess.Popen(
+            container.command(*command, options=options), stdout=file, stderr=file
+        )
     try:
-        until(healthy, START_SECONDS)
-        print(f"healthy after {time.monotonic() - began:.0f} s")
+        until(ready, START_SECONDS)
         inside = psutil.Process(outer.pid).children(recursive=True)
         yield outer, next(it for it in inside if "deployments.launch.run" in it.cmdline())
     finally:
@@ -81,10 +81,11 @@ def serving(container, command):
         outer.wait(60)
 
 
-def test_its_own_command_answers_a_spoken_turn_offline_as_its_user(buildah, image, offline):
+def test_its_command_answers_a_spoken_turn_offline_as_its_user(buildah, image, offline, tmp_path):
     config = json.loads(buildah("inspect", "--type=image", image))["OCIv1"]["config"]
-    with serving(offline, config["Cmd"]) as (outer, server):
+    with serving(offline, config["Cmd"], tmp_path / "server.log") as (outer, server):
         assert {it.uids().real for it in [server, *server.children(recursive=True)]} == {1000}
+        assert offline.succeeds(*COMPOSE["healthcheck"]["test"][1:])
         assert offline.succeeds(*PROBE["exec"]["command"])
         offline.output("omni-ray", "speak", "What is the capital of France?")
         answer = offline.output("omni-ray", "chat", "--audio=speech.wav", "--output=answer.wav")
