@@ -1,4 +1,4 @@
-# One machine, on its CPU: docker compose -f k8s/compose.yaml up. See docs/deployment.md.
+# One machine, on its CPU: docker compose -f k8s/compose.yaml up --build. See docs/deployment.md.
 name: omni-ray
 services:
   omni-ray:
