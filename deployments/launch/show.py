@@ -5,13 +5,14 @@ import sys
 
 import yaml
 
+from deployments.launch.controller import with_controller_environment
 from deployments.launch.layouts import find_config
 from deployments.launch.preflight import read_config
 from omni_ray.errors import ConfigError
 
 
 def rendered(name: str, layout: str | None, card: int | None = None) -> str:
-    config = read_config(find_config(name), {}, layout, card)
+    config = with_controller_environment(read_config(find_config(name), {}, layout, card))
     # By way of JSON, so that shared parts are written out instead of becoming anchors.
     return yaml.safe_dump(json.loads(json.dumps(config, default=str)), sort_keys=False)
 

@@ -103,3 +103,6 @@ spec:
       runtime_env:
         env_vars:
           RAY_SERVE_FORCE_STOP_UNHEALTHY_REPLICAS: '1'
+          RAY_SERVE_PROXY_HEALTH_CHECK_PERIOD_S: '0.5'
+          RAY_SERVE_PROXY_READY_CHECK_TIMEOUT_S: '20'
+          RAY_SERVE_HTTP_PROXY_CALLBACK_IMPORT_PATH: deployments.proxy_middleware.middleware
