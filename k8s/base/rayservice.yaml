@@ -57,6 +57,8 @@ spec:
                 - {name: HF_HOME, value: /data/models}
                 - {name: OMNI_RAY_CACHE, value: /data/models/omni-ray}
                 - {name: OMNI_RAY_VOICE_STORE, value: /data/voices}
+                # On SIGTERM, Ray drains the node for this long. Keep it below the grace period.
+                - {name: RAY_GRACEFUL_SHUTDOWN_DRAIN_TIMEOUT_S, value: "110"}
                 - name: HF_TOKEN
                   valueFrom:
                     secretKeyRef: {name: omni-ray-hub, key: token, optional: true}
@@ -89,6 +91,7 @@ spec:
           metadata: *metadata
           spec:
             <<: *pod
+            terminationGracePeriodSeconds: 120
             topologySpreadConstraints:
               - maxSkew: 1
                 topologyKey: kubernetes.io/hostname
@@ -123,6 +126,7 @@ spec:
           metadata: *metadata
           spec:
             <<: *pod
+            terminationGracePeriodSeconds: 120
             containers:
               - <<: *container
                 readinessProbe: *reaches_a_gateway
