@@ -27,6 +27,7 @@ from deployments.ray_compat import serve_details, serve_run
 from omni_ray.config import merge_patch
 from omni_ray.errors import ConfigError
 from omni_ray.local_only import REAL_FOLDER
+from omni_ray.media.recording import scratch_space_problem
 from omni_ray.runtime.memory import gpu_bytes
 
 logger = logging.getLogger("omni_ray.launch")
@@ -41,6 +42,7 @@ def here(
     if layout:
         card = card or gpu_bytes()
     config = read_config(find_config(name), http, layout, card)
+    _check_temporary_folder()
     listener = EarlyListener(config["http_options"], "downloading and checking its models")
     # The port is ours already.
     prepare(merge_patch(config, {"http_options": {"port": 0}}), True, card)
@@ -74,6 +76,13 @@ def on_cluster(
         _wait_until_running(terminal, nodes_may_join=True)
         ray.shutdown()
     return config
+
+
+def _check_temporary_folder() -> None:
+    """Ray cannot start in a full one. Python's `gettempdir` would pass over it to the next."""
+    folder = os.environ.get("TMPDIR") or "/tmp"
+    if Path(folder).exists() and (problem := scratch_space_problem(folder)):
+        raise ConfigError(f"{problem}; make room in {folder}, or set TMPDIR to another folder")
 
 
 @contextmanager

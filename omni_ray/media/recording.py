@@ -17,10 +17,10 @@ def scratch_file() -> IO[bytes]:
     return SpooledTemporaryFile(IN_MEMORY_BYTES)
 
 
-def scratch_space_problem() -> str | None:
+def scratch_space_problem(folder: str | None = None) -> str | None:
     """Why not even the smallest scratch file could go to disk, if that is so."""
     try:
-        disk = os.statvfs(gettempdir())
+        disk = os.statvfs(folder or gettempdir())
     except OSError as error:
         return f"the temporary folder (TMPDIR) cannot be used: {error.strerror}"
     has_no_inodes = disk.f_files and not disk.f_favail

@@ -65,6 +65,11 @@ def ends_cleanly(server, processes, status=0):
     listen("127.0.0.1", server.port).close()  # as a restart would
 
 
+def on_tmpfs(folder, size):
+    """A command's prefix, with which only that command sees a small file system there."""
+    return [*UNSHARE, "sh", "-c", f'mount -t tmpfs -o size={size} tmpfs {folder} && exec "$@"', "-"]
+
+
 def needs_namespaces(*flags):
     if not shutil.which("unshare") or subprocess.call([*UNSHARE, *flags, "true"]):
         pytest.skip("this machine gives no user namespaces")
@@ -84,8 +89,7 @@ def starting(tmp_path_factory):
     folder = tmp_path_factory.mktemp("lifecycle")
     (folder / "slow-talker").touch()
     with tempfile.TemporaryDirectory() as small:  # `folder` is too long for Ray's sockets
-        mount = f'mount -t tmpfs -o size=64m tmpfs {small} && exec "$@"'
-        prefix, env = [*UNSHARE, "sh", "-c", mount, "sh"], {"TMPDIR": small, "RAY_TMPDIR": small}
+        prefix, env = on_tmpfs(small, "64m"), {"TMPDIR": small, "RAY_TMPDIR": small}
         with launched(folder, prefix, False, env, drain_seconds=600, client_seconds=20) as server:
             server.temporary = Path(f"/proc/{server.process.pid}/root{small}")
             yield server
@@ -217,6 +221,14 @@ def test_sigterm_to_every_process_lets_running_work_finish(server):
         assert file.read().endswith(b"\r\n0\r\n\r\n")  # the last chunk
     ends_cleanly(server, processes)
     assert not re.search("ERROR|Traceback|was cut", server.log.removeprefix(earlier))
+
+
+def test_a_start_in_a_full_temporary_folder_names_it(tmp_path):
+    needs_namespaces()
+    (small := tmp_path / "small").mkdir()
+    with launched(tmp_path, on_tmpfs(small, "4k"), False, {"TMPDIR": str(small)}) as server:
+        ends_cleanly(server, [], status=1)
+        assert server.log.startswith("omni-ray: the temporary folder (TMPDIR) is full; make room")
 
 
 def test_as_pid_1_it_tells_work_that_outlasts_the_deadline_why(tmp_path):
