@@ -21,7 +21,7 @@ class Rank(NamedTuple):
     level: int = 0  # orders the work of one priority
 
 
-class _Step(NamedTuple):
+class _LastStep(NamedTuple):
     ended: float
     seconds: float
 
@@ -37,14 +37,16 @@ class TimeShare:
         self, cores: CoreClaims | None = None, clock: Callable[[], float] = time.monotonic
     ) -> None:
         self._cores, self._clock = cores, clock
-        self._last: dict[Rank, _Step] = {}
+        self._last: dict[Rank, _LastStep] = {}
 
     def choose(self, ranks: Collection[Rank]) -> Rank | None:
         """The most urgent of the ranks that have work, unless another is owed a step.
 
         None says to ask again in `POLL_SECONDS`, as another replica has more urgent work.
         """
-        owed = {rank: self._last.get(rank, _Step(0, 0)).next_is_owed_at for rank in sorted(ranks)}
+        owed = {
+            rank: self._last.get(rank, _LastStep(0, 0)).next_is_owed_at for rank in sorted(ranks)
+        }
         if owed[rank := min(owed, key=owed.__getitem__)] <= self._clock():
             return rank
         first = min(ranks)
@@ -61,6 +63,6 @@ class TimeShare:
             yield
         finally:
             ended = self._clock()
-            self._last[rank] = _Step(ended, ended - started)
+            self._last[rank] = _LastStep(ended, ended - started)
             if self._cores:
                 self._cores.claim(rank.priority, 0)
