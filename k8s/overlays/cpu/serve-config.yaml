@@ -15,10 +15,10 @@ spec:
         env_vars:
           RAY_SERVE_CONTROL_LOOP_INTERVAL_S: '0.3'
           RAY_SERVE_METRICS_EXPORT_INTERVAL_MS: '1000'
-          RAY_SERVE_FORCE_STOP_UNHEALTHY_REPLICAS: '1'
           RAY_SERVE_PROXY_HEALTH_CHECK_PERIOD_S: '0.5'
           RAY_SERVE_PROXY_READY_CHECK_TIMEOUT_S: '20'
           RAY_SERVE_HTTP_PROXY_CALLBACK_IMPORT_PATH: deployments.proxy_middleware.middleware
+          RAY_SERVE_FORCE_STOP_UNHEALTHY_REPLICAS: '1'
     applications:
     - name: omni
       import_path: deployments.app:build
