@@ -21,7 +21,8 @@ SPEECH = {"input": "Please close the window before you leave.", "response_format
 class Probe:
     """Polls `/health`, and keeps the time of its slowest answer."""
 
-    def __init__(self, url: str) -> None:
+    def __init__(self, url: str, server: subprocess.Popen[bytes]) -> None:
+        self._server = server
         self._http = httpx2.Client(base_url=url, trust_env=False, timeout=DEADLINE_SECONDS)
         self._slowest = 0.0
 
@@ -37,7 +38,7 @@ class Probe:
     def seconds_until(self, reached: Callable[[int | None], bool]) -> float:
         began = time.monotonic()
         while not reached(self.status()):
-            if time.monotonic() - began > DEADLINE_SECONDS:
+            if self._server.poll() or time.monotonic() - began > DEADLINE_SECONDS:
                 sys.exit("the server did not get there")
             time.sleep(POLL_SECONDS)
         return time.monotonic() - began
@@ -73,10 +74,10 @@ def _speak_at_once(url: str, probe: Probe) -> None:
 
 def main() -> None:
     port = free_port()
-    probe = Probe(url := f"http://127.0.0.1:{port}")
     command = [sys.executable, "-c", "from omni_ray.cli import main; main()", "serve"]
     print("| What | Seconds |\n|---|---|")
     with subprocess.Popen([*command, "--port", str(port)], stdout=sys.stderr) as server:
+        probe = Probe(url := f"http://127.0.0.1:{port}", server)
         try:
             _row("From the command to the first answer", probe.seconds_until(bool))
             with probe.slowest("while the models load"):
