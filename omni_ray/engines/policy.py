@@ -15,10 +15,9 @@ LONG_PREFILL, LONG_REPLY = 256, 32
 LIVE_ALLOWANCE = 4  # times those, since a call has instructions and tools
 # A long prompt is overtaken by shorter ones that come up to this much later for each unit of cost.
 SECONDS_PER_COST = 0.005
-# Others join a decode step until it costs so many times its own, and once more for each
-# `SLOWDOWN_TOKENS` of its newest reply. So short replies are quick, and long ones fill the batch.
-SLOWDOWN = {Priority.LIVE: 1.0, Priority.INTERACTIVE: 1.5, Priority.BULK: 1.5}
-SLOWDOWN_TOKENS = 16
+# Others may add a decode step's own cost to it, once for each so many tokens of its newest reply.
+# So short replies are quick, and long ones fill the batch.
+SLOWDOWN_TOKENS = 12
 KV_READ_TOKENS = 256  # reading the KV cache of so many tokens costs one unit
 CPU_STEP_COST, GPU_STEP_COST = 4, 2048  # reading the weights, however small the batch
 
@@ -53,7 +52,7 @@ class Policy:
         batch = [request for request in waiting if self.rank(request) == rank][: self.max_batch]
         newest = min(len(request.output) for request in batch)
         cost = (GPU_STEP_COST if self.on_gpu else CPU_STEP_COST) + sum(map(_decode_cost, batch))
-        spare = cost * (SLOWDOWN[rank.priority] - 1 + (newest + 1) / SLOWDOWN_TOKENS)
+        spare = cost * newest / SLOWDOWN_TOKENS
         for request in waiting:
             fits = len(batch) < self.max_batch and _decode_cost(request) <= spare
             if fits and self.rank(request) != rank:

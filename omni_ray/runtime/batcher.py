@@ -4,10 +4,10 @@ import asyncio
 import logging
 import threading
 import time
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Generator, Hashable, Iterator
 from concurrent.futures import Future
 from dataclasses import dataclass, field
-from typing import Generic, TypeVar
+from typing import Generic, NamedTuple, TypeVar
 
 from omni_ray.errors import StageFailed
 from omni_ray.runtime import Runtime
@@ -18,7 +18,8 @@ from omni_ray.runtime.time_share import POLL_SECONDS, Rank, TimeShare
 logger = logging.getLogger(__name__)
 In = TypeVar("In")
 Out = TypeVar("Out")
-RunBatch = Callable[[list[In]], list[Out]]
+Steps = Generator[None, None, Out]  # yields wherever it may be preempted
+RunBatch = Callable[[list[In]], list[Out] | Steps[list[Out]]]
 AHEAD_SECONDS = 2  # live work that is not due for so long is no more urgent than interactive
 
 
@@ -42,32 +43,32 @@ class _Job(Generic[In, Out]):
         return Rank(max(self.priority, Priority.INTERACTIVE) if is_ahead else self.priority)
 
 
+class _Batch(NamedTuple):
+    """A batch that has begun. Each `next` of `steps` runs it to its next preemption point."""
+
+    rank: Rank
+    steps: Iterator[None]
+
+
 class Batcher(Generic[In, Out]):
     """Batches whatever queued up during the previous batch. It never waits to fill one.
 
     Jobs go by their calls' priorities, under a `TimeShare`, and then earliest deadline first.
+    A `run` that takes long can be a generator: more urgent work goes first wherever it yields.
     """
 
     def __init__(
-        self,
-        run: RunBatch[In, Out],
-        runtime: Runtime,
-        max_batch: int = 1,
-        lanes: int = 1,
-        overtakes: bool = False,
+        self, run: RunBatch[In, Out], runtime: Runtime, max_batch: int = 1, lanes: int = 1
     ) -> None:
-        """`lanes` is how many batches run at once. With more than one, `run` must be thread-safe.
-
-        With `overtakes`, so must it: a job then starts beside less urgent ones that fill the lanes.
-        """
-        self._lanes, self._time_share = lanes, TimeShare(runtime.cores)
-        self._running: list[Rank] = []
+        """`lanes` is the number of threads. With more than one, `run` must be thread-safe."""
         self._run, self._runtime, self._max_batch = run, runtime, max_batch
+        self._time_share = TimeShare(runtime.cores)
         self._jobs: list[_Job[In, Out]] = []
+        self._paused: list[_Batch] = []
         self._changed = threading.Condition()
         self._threads = [
             threading.Thread(target=self._loop, daemon=True, name=runtime.stage)
-            for _ in range(lanes + overtakes)
+            for _ in range(lanes)
         ]
         for thread in self._threads:
             thread.start()
@@ -94,45 +95,52 @@ class Batcher(Generic[In, Out]):
 
     def _loop(self) -> None:
         while True:
-            rank = self._serve(*self._next_batch())
-            with self._changed:
-                self._running.remove(rank)
+            self._step(self._next_batch())
 
-    def _next_batch(self) -> tuple[Rank, list[_Job[In, Out]]]:
+    def _next_batch(self) -> _Batch:
         with self._changed:
             while not (rank := self._next_rank(now := time.monotonic())):
-                self._changed.wait(POLL_SECONDS if self._jobs else None)
+                self._changed.wait(POLL_SECONDS if self._jobs or self._paused else None)
+            if paused := next((batch for batch in self._paused if batch.rank == rank), None):
+                self._paused.remove(paused)
+                return paused
             self._jobs.sort(key=lambda job: (job.rank(now) != rank, job.rank(now), job.due))
-            batch = [job for job in self._jobs if job.kind == self._jobs[0].kind]
-            del batch[self._max_batch :]
-            self._jobs = [job for job in self._jobs if job not in batch]
-            self._running.append(rank)
-        return rank, [job for job in batch if job.result.set_running_or_notify_cancel()]
+            jobs = [job for job in self._jobs if job.kind == self._jobs[0].kind]
+            del jobs[self._max_batch :]
+            self._jobs = [job for job in self._jobs if job not in jobs]
+        wanted = [job for job in jobs if job.result.set_running_or_notify_cancel()]
+        return _Batch(rank, self._serve(wanted))
 
     def _next_rank(self, now: float) -> Rank | None:
-        ranks = {job.rank(now) for job in self._jobs}
-        if len(self._running) >= self._lanes:
-            ranks = {rank for rank in ranks if rank < min(self._running)}
+        ranks = {job.rank(now) for job in self._jobs} | {batch.rank for batch in self._paused}
         return self._time_share.choose(ranks) if ranks else None
 
-    def _serve(self, rank: Rank, batch: list[_Job[In, Out]]) -> Rank:
+    def _step(self, batch: _Batch) -> None:
+        with self._runtime.activity.step(), self._time_share.step(batch.rank):
+            has_more = next(batch.steps, False) is None
+        if has_more:
+            with self._changed:
+                self._paused.append(batch)
+
+    def _serve(self, batch: list[_Job[In, Out]]) -> Iterator[None]:
         if not batch:
-            return rank
+            return
         record, stage = self._runtime.metrics.record, self._runtime.stage
         started = time.monotonic()
         for job in batch:
             record(QUEUE_TIME, started - job.queued, stage=stage)
-        with self._runtime.activity.step(), self._time_share.step(rank):
-            self._execute(batch)
+        yield from self._execute(batch)
         for job in batch:
             del job.result  # an error's traceback holds the job, so the job must not hold the error
         record(COMPUTE_TIME, time.monotonic() - started, stage=stage)
         record(BATCH_SIZE, len(batch), stage=stage)
-        return rank
 
-    def _execute(self, batch: list[_Job[In, Out]]) -> None:
+    def _execute(self, batch: list[_Job[In, Out]]) -> Iterator[None]:
         try:
-            results = list(zip(batch, self._run([job.item for job in batch]), strict=True))
+            outputs = self._run([job.item for job in batch])
+            if isinstance(outputs, Generator):
+                outputs = yield from outputs
+            results = list(zip(batch, outputs, strict=True))
         except Exception as error:
             if len(batch) == 1:
                 batch[0].result.set_exception(error)
@@ -145,4 +153,14 @@ class Batcher(Generic[In, Out]):
         # Retry each alone, so that only the guilty one fails. In the handler, the traceback would
         # still hold the batch's tensors, and one that ran out of memory would do so again.
         for job in batch:
-            self._execute([job])
+            yield from self._execute([job])
+
+
+def to_the_end(steps: Steps[Out]) -> Out:
+    """Run a preemptible computation without a `Batcher`."""
+    try:
+        while True:
+            next(steps)
+    except StopIteration as end:
+        result: Out = end.value
+        return result

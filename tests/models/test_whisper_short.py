@@ -12,6 +12,7 @@ from omni_ray.models.whisper import sinks
 from omni_ray.pipeline import Job
 from omni_ray.runtime.streams import stream_of
 from omni_ray.stages import Runtime
+from tests.models.whisper_steps import encode
 from tests.scripted import collect
 from tests.support import ASR, samples, words
 
@@ -35,7 +36,7 @@ def answers(api):
 
 @pytest.fixture(scope="module")
 def full(answers):
-    return encoder(padding="full").encode(answers[:1])[0]
+    return encode(encoder(padding="full"), answers[:1])[0]
 
 
 @pytest.mark.parametrize("engine", ["onnx", "torch"])
@@ -43,7 +44,7 @@ def test_the_decoder_gets_its_sinks_at_every_length(answers, full, engine):
     """Each length moves the sample. One that ignores the sinks varies fourfold or more."""
     clips = [np.pad(answers[0], (0, extra)) for extra in range(0, 16_000, 2_000)]
     sampled = encoder(engine=engine)
-    encoded = [sampled.encode([clip])[0] for clip in clips]
+    encoded = [encode(sampled, [clip])[0] for clip in clips]
     weights = [sink_weight(each) for each in encoded]
     assert max(weights) < 2 * min(weights)
     # Fewer frames become sinks when their neighbours are left out.
@@ -58,7 +59,7 @@ async def test_one_word_is_heard_as_one_word(pipeline, answers):
 
 
 def test_a_second_start_does_not_look_for_the_sinks_again(answers, monkeypatch):
-    (first,) = encoder().encode(answers[:1])
+    (first,) = encode(encoder(), answers[:1])
     monkeypatch.delattr(sinks, "find_sinks")
-    (second,) = encoder().encode(answers[:1])
+    (second,) = encode(encoder(), answers[:1])
     np.testing.assert_array_equal(second.states, first.states)

@@ -18,6 +18,7 @@ from omni_ray.models.whisper.sizes import WhisperDecoderSizes
 from omni_ray.models.whisper.words import timed_words
 from omni_ray.runtime.metrics import BATCH_SIZE
 from omni_ray.stages import STAGES, Runtime
+from tests.models.whisper_steps import encode
 from tests.support import ASR, SENTENCES, Recorder, samples, wer
 
 TINY = "openai/whisper-tiny"
@@ -48,7 +49,7 @@ def clips(api):
 
 @pytest.fixture(scope="module")
 def encoded(clips):
-    return encoder(precision="float32").encode(clips)
+    return encode(encoder(precision="float32"), clips)
 
 
 @pytest.fixture(scope="module")
@@ -83,8 +84,8 @@ def expected(onnx_thinker, requests):
 
 def test_a_batch_of_unlike_windows_is_encoded_as_onnx_encodes_each(clips, encoded):
     longer = np.concatenate(clips[:2])
-    wanted = [*encoded, *encoder(precision="float32").encode([longer])]
-    for ours, theirs in zip(encoder(engine="torch").encode([*clips, longer]), wanted, strict=True):
+    wanted = [*encoded, *encode(encoder(precision="float32"), [longer])]
+    for ours, theirs in zip(encode(encoder(engine="torch"), [*clips, longer]), wanted, strict=True):
         np.testing.assert_allclose(ours.states, theirs.states, atol=2e-3)
         np.testing.assert_array_equal(ours.bias, theirs.bias)
 
@@ -135,7 +136,7 @@ async def test_a_step_that_fails_is_run_again_unchanged(requests, expected, monk
 async def test_either_engine_reads_states_in_half_precision(
     clips, onnx_thinker, requests, expected
 ):
-    (states,) = encoder(precision="bfloat16").encode(clips[:1])
+    (states,) = encode(encoder(precision="bfloat16"), clips[:1])
     assert states.states.dtype == np.float16
     for stage in (onnx_thinker, thinker(precision="bfloat16")):
         (result,) = await decode_all(stage, [replace(requests[0], encoded=states)])

@@ -67,20 +67,23 @@ async def test_priority_comes_before_deadline_unless_a_live_stream_is_far_ahead(
     assert order[:3] == ["first", "live", "interactive"]
 
 
-async def test_only_more_urgent_work_overtakes_a_running_batch():
-    started, gate = threading.Event(), threading.Event()
+async def test_only_more_urgent_work_goes_between_the_steps_of_a_batch():
+    started, gate, order = threading.Event(), threading.Event(), []
 
     def run(items):
-        if items == ["slow"]:
-            started.set()
-            gate.wait()
-        return items
+        order.append(f"{items[0]} begins")
+        started.set()
+        gate.wait()
+        yield
+        order.append(f"{items[0]} ends")
+        return [items[0].upper()]
 
-    batcher = Batcher(run, Runtime("encoder", 1), overtakes=True)
-    slow = submit(batcher, "slow", Priority.BULK)
+    batcher = Batcher(run, Runtime("encoder", 1))
+    tasks = [submit(batcher, "slow", Priority.BULK)]
     await asyncio.to_thread(started.wait)
-    waiting = submit(batcher, "next", Priority.BULK)
-    assert await submit(batcher, "live", Priority.LIVE) == "live"
-    assert not waiting.done()
+    tasks += [submit(batcher, "next", Priority.BULK), submit(batcher, "live", Priority.LIVE)]
+    await asyncio.sleep(0)
     gate.set()
-    assert await asyncio.gather(slow, waiting) == ["slow", "next"]
+    assert await asyncio.gather(*tasks) == ["SLOW", "NEXT", "LIVE"]
+    assert order[:2] == ["slow begins", "live begins"]
+    assert order.index("slow ends") < order.index("next begins")

@@ -1,8 +1,9 @@
 """Writes ONNX graphs from a checkpoint's own tensors. That needs no export."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from functools import cache
+from itertools import count
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any, BinaryIO
@@ -37,10 +38,11 @@ class GraphBuilder:
         self._data = data  # tensors go beside the graph, as protobuf stops at 2 GB
         self._nodes: list[onnx.NodeProto] = []
         self._tensors: list[TensorProto] = []
+        self._numbers = count()
 
     def op(self, kind: str, *inputs: str, also: Sequence[str] = (), **attributes: Any) -> str:
         """`also` names the node's further outputs."""
-        output = f"{kind}.{len(self._nodes)}"
+        output = f"{kind}.{next(self._numbers)}"
         self._nodes.append(helper.make_node(kind, inputs, [output, *also], **attributes))
         return output
 
@@ -68,6 +70,19 @@ class GraphBuilder:
         scaled = self.op("Div", x, peaks)
         y = self.op("DynamicQuantizeMatMul", scaled, *map(self.tensor, parts), domain=FUSED)
         return self.op("Add", self.op("Mul", y, peaks), self.tensor(bias))
+
+    def switch(self, choice: str, branches: Sequence[Callable[[], str]], empty: Array) -> str:
+        """The result of the branch whose number is `choice`. No other branch is computed.
+
+        `empty` is like any branch's result, but has no rows on its second axis.
+        """
+        nothing, results = self.tensor(empty), []
+        for number, branch in enumerate(branches):
+            is_chosen = self.op("Equal", choice, self.indices(number))
+            chosen = self._subgraph(branch)
+            otherwise = self._subgraph(lambda: self.op("Identity", nothing))
+            results.append(self.op("If", is_chosen, then_branch=chosen, else_branch=otherwise))
+        return self.op("Concat", *results, axis=1)
 
     def reshape(self, x: str, *shape: int) -> str:
         return self.op("Reshape", x, self.indices(shape))
@@ -106,6 +121,12 @@ class GraphBuilder:
         onnx.save(helper.make_model(graph, opset_imports=opsets, ir_version=10), path)
         self._data.flush()
         return path
+
+    def _subgraph(self, build: Callable[[], str]) -> onnx.GraphProto:
+        outer, self._nodes = self._nodes, []
+        result = helper.make_tensor_value_info(build(), TensorProto.FLOAT, None)
+        inner, self._nodes = self._nodes, outer
+        return helper.make_graph(inner, result.name, [], [result])
 
 
 @cache

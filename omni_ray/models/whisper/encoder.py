@@ -13,7 +13,7 @@ from omni_ray.messages import AudioInput, EncodedMedia, MediaInput, Stream
 from omni_ray.models.whisper import SAMPLE_RATE, WINDOW_SECONDS, WhisperOptions
 from omni_ray.models.whisper.messages import EncoderStates
 from omni_ray.payload import Array
-from omni_ray.runtime.batcher import Batcher
+from omni_ray.runtime.batcher import Batcher, Steps
 from omni_ray.runtime.streams import in_order, numbered
 from omni_ray.stages import Call, Encoder, Runtime
 
@@ -28,7 +28,9 @@ class WindowEncoder(Protocol):
     def bucket(self, audio: Array) -> int:
         """Windows of one bucket may share a batch."""
 
-    def encode(self, clips: Sequence[Array]) -> list[EncoderStates]: ...
+    def encode(
+        self, clips: Sequence[Array]
+    ) -> list[EncoderStates] | Steps[list[EncoderStates]]: ...
 
 
 class WhisperEncoder(Encoder):
@@ -36,13 +38,7 @@ class WhisperEncoder(Encoder):
 
     def __init__(self, checkpoint: Checkpoint, options: WhisperOptions, runtime: Runtime) -> None:
         self._model = model = _load(checkpoint, options, runtime)
-        self._batcher = Batcher[Array, EncoderStates](
-            # A full window takes a CPU many times as long as a live turn does.
-            model.encode,
-            runtime,
-            model.max_batch,
-            overtakes=options.engine_on(runtime) == "onnx",
-        )
+        self._batcher = Batcher[Array, EncoderStates](model.encode, runtime, model.max_batch)
         self._batcher.warm_up(np.zeros(10 * SAMPLE_RATE, np.float32))
 
     def encode_media(self, call: Call, media: AsyncIterator[MediaInput]) -> Stream[EncodedMedia]:

@@ -1,6 +1,7 @@
 """Whisper's layers, written into ONNX graphs."""
 
 from collections.abc import Mapping
+from functools import partial, reduce
 from typing import Any
 
 import numpy as np
@@ -23,20 +24,14 @@ class WhisperLayers:
 
     def states(self) -> str:
         """The encoder's hidden states, from `mel` and the arrays of a `FrameLayout`."""
-        graph, op, x = self._graph, self._graph.op, "mel"
-        for name, stride in (("conv1", 1), ("conv2", 2)):
-            x = op("Gelu", op("Conv", x, *self._affine(name), pads=[1, 1], strides=[stride]))
-        x = op("Gather", op("Transpose", x, perm=[0, 2, 1]), "sources", axis=1)
-        table = graph.tensor(self._get("embed_positions.weight"))
-        x = op("Add", x, op("Gather", table, "positions"))
-        for at in self._layers:
-            normed = self._norm(x, f"{at}.self_attn_layer_norm")
-            qkv = [self._project(normed, f"{at}.self_attn", part) for part in "qkv"]
-            attended = op(
-                "MultiHeadAttention", *qkv, "", "", "bias", domain=FUSED, num_heads=self._heads
-            )
-            x = self._mlp(op("Add", x, self._linear(attended, f"{at}.self_attn.out_proj")), at)
-        return self._norm(x, "layer_norm")
+        return reduce(self._encoder_layer, range(len(self._layers)), "mel")
+
+    def one_layer(self) -> str:
+        """`states`, a run for each `layer`. The first reads `mel`, and each later one `hidden`."""
+        inputs = ["mel", *["hidden"] * (len(self._layers) - 1)]
+        layers = [partial(self._encoder_layer, x, number) for number, x in enumerate(inputs)]
+        empty = np.zeros((1, 0, self._heads * self._head_size), np.float32)
+        return self._graph.switch("layer", layers, empty)
 
     def cross_kv(self) -> str:
         """The cross-attention KV cache for `states`, as `[frames, caches, heads, head size]`."""
@@ -61,6 +56,27 @@ class WhisperLayers:
         final = self._norm(op("Gather", x, graph.indices(-1), axis=1), "layer_norm")
         logits = graph.linear(final, self._weights.stored(f"{self._prefix}embed_tokens.weight"))
         return {"logits": logits, "queries": op("Concat", *queries, axis=2)}
+
+    def _encoder_layer(self, x: str, number: int) -> str:
+        """The first has the convolutions before it, and the last has the final norm."""
+        op, at = self._graph.op, self._layers[number]
+        if not number:
+            x = self._frames(x)
+        normed = self._norm(x, f"{at}.self_attn_layer_norm")
+        qkv = [self._project(normed, f"{at}.self_attn", part) for part in "qkv"]
+        attended = op(
+            "MultiHeadAttention", *qkv, "", "", "bias", domain=FUSED, num_heads=self._heads
+        )
+        x = self._mlp(op("Add", x, self._linear(attended, f"{at}.self_attn.out_proj")), at)
+        return self._norm(x, "layer_norm") if at == self._layers[-1] else x
+
+    def _frames(self, x: str) -> str:
+        op = self._graph.op
+        for name, stride in (("conv1", 1), ("conv2", 2)):
+            x = op("Gelu", op("Conv", x, *self._affine(name), pads=[1, 1], strides=[stride]))
+        x = op("Gather", op("Transpose", x, perm=[0, 2, 1]), "sources", axis=1)
+        table = self._graph.tensor(self._get("embed_positions.weight"))
+        return op("Add", x, op("Gather", table, "positions"))
 
     def _mlp(self, x: str, at: str) -> str:
         wide = self._linear(self._norm(x, f"{at}.final_layer_norm"), f"{at}.fc1")
