@@ -5,6 +5,7 @@ Costs are rough, and only ever compared. Their unit is one token at the start of
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from omni_ray.engines.request import Request
 from omni_ray.runtime.priority import Priority
@@ -18,8 +19,17 @@ SECONDS_PER_COST = 0.005
 # Others may add a decode step's own cost to it, once for each so many tokens of its newest reply.
 # So short replies are quick, and long ones fill the batch.
 SLOWDOWN_TOKENS = 12
+# After this long, each priority's oldest request has a short one's claim, so that none starves.
+OVERDUE_SECONDS, SHORT = 30, Rank(Priority.INTERACTIVE)
 KV_READ_TOKENS = 256  # reading the KV cache of so many tokens costs one unit
 CPU_STEP_COST, GPU_STEP_COST = 4, 2048  # reading the weights, however small the batch
+
+
+class Claim(NamedTuple):
+    """A request's claim to memory. Lower ones are stronger."""
+
+    rank: Rank
+    arrived: float
 
 
 @dataclass(frozen=True)
@@ -35,6 +45,23 @@ class Policy:
         if request.priority is Priority.BULK or not self._is_long(request):
             return Rank(request.priority)
         return Rank(Priority.INTERACTIVE, level=1 + request.priority)
+
+    def claims(self, requests: Sequence[Request], now: float) -> dict[Request, Claim]:
+        """Each one's claim to memory. `requests` are in the order of their arrival."""
+        claims = {request: Claim(self.rank(request), request.arrived) for request in requests}
+        for oldest in {request.priority: request for request in reversed(requests)}.values():
+            if now - oldest.arrived > OVERDUE_SECONDS:
+                claims[oldest] = min(claims[oldest], Claim(SHORT, oldest.arrived))
+        return claims
+
+    def victims(self, request: Request, requests: Sequence[Request], now: float) -> list[Request]:
+        """Those that a request may preempt in order to start, with the weakest claim last."""
+        claims = self.claims(requests, now)
+        running = sorted((it for it in requests if it.running), key=claims.__getitem__)
+        weaker = [it for it in running if claims[it].rank > claims[request].rank]
+        # Behind a full batch of its peers, it would gain little by starting now.
+        has_place = len(running) - len(weaker) < self.max_batch
+        return weaker if self.resumable and has_place else []
 
     def next_prefill(self, prompts: Sequence[Request]) -> Request:
         """The one with the least left to do, unless another has waited long."""

@@ -36,11 +36,6 @@ class Request:
     def length(self) -> int:
         return len(self.prompt.tokens) + len(self.output)
 
-    @property
-    def seniority(self) -> tuple[Priority, float]:
-        """The order of claims to memory. It never changes, so no two requests evict each other."""
-        return self.priority, self.arrived
-
     def end(self, error: Exception | None) -> None:
         if not self.finished:
             self.finished = True

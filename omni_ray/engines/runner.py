@@ -32,6 +32,8 @@ class Runner(Protocol):
 class BudgetedRunner(Protocol):
     """A runner whose KV caches share a budget."""
 
+    kv_tokens: int  # the budget
+
     def cached(self, prompt: Prompt) -> int:
         """How many tokens `recall` would find."""
 

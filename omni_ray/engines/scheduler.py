@@ -28,6 +28,7 @@ from omni_ray.runtime.metrics import (
 )
 from omni_ray.runtime.time_share import POLL_SECONDS, Rank, TimeShare
 
+BLOCK_SLACK = 64  # tokens that a cache may take beyond its own
 RunStep = Callable[[list[Request]], None]
 
 
@@ -35,7 +36,7 @@ class Scheduler:
     """An `Engine` whose thread runs one step at a time: a prefill chunk, or a batched decode.
 
     `Policy` ranks the requests, and `TimeShare` says whose turn it is. One that is passed over
-    keeps its KV cache. When memory is short, new requests wait, and the least senior are preempted:
+    keeps its KV cache. When memory is short, new requests wait, or the least urgent are preempted:
     their caches are freed, and they are prefilled again once there is room.
     """
 
@@ -125,48 +126,54 @@ class Scheduler:
                 self._blocked.add(rank)
         else:
             batch = self._policy.decode_batch(rank, [it for it in ready if it.decoding])
-            by_seniority = sorted(batch, key=lambda it: it.seniority)
-            if batch := [it for it in by_seniority if it.decoding and self._grow(it)]:
+            for request in batch:
+                self._grow(request)
+            if batch := [request for request in batch if request.running]:
                 self._step(rank, self._decode, batch)
         return True
 
     def _start(self, request: Request) -> bool:
-        """Give a prompt its KV cache, at the expense of lower priorities. False if it must wait."""
+        """Give a prompt its KV cache, at the expense of less urgent ones. False if it must wait."""
         if request.running and request.cached - request.prefilled < self._policy.prefill_tokens:
             return True
         if request.running:  # another request has prefilled more of the same prefix
             self._release(request)
-        rank = self._policy.rank(request)
-        if sum(self._policy.rank(it) <= rank for it in self._running()) >= self._policy.max_batch:
-            return False
         # One token more, or it might be preempted before its first decode step.
         tokens = request.length + (request.length < self.context)
-        while not self._has_row() or not self._reserve(request, tokens):
+        victims = self._policy.victims(request, self._requests, time.monotonic())
+        if self._budget:  # nobody is preempted in vain
+            staying = [it.length for it in self._running() if it not in victims]
+            if sum(length + BLOCK_SLACK for length in staying) + tokens > self._budget.kv_tokens:
+                victims.clear()
+        while not (self._has_row(request) and self._reserve(request, tokens)):
             self._runner.release(request)
             if not self._running():
                 request.end(ContextTooLong(f"the KV cache cannot hold {tokens} tokens"))
+            if not victims:
                 return False
-            victim = max(self._running(), key=lambda it: it.seniority)
-            if victim.priority <= request.priority or not self._policy.resumable:
-                return False
-            self._release(victim)
+            self._release(victims.pop())
         if request.stepped == request.arrived:
             waited = time.monotonic() - request.arrived
             self._runtime.metrics.record(QUEUE_TIME, waited, stage=self._runtime.stage)
         request.running = True
         return True
 
-    def _grow(self, request: Request) -> bool:
-        """Make room for a request's next token. False if it was itself the one to be preempted."""
+    def _grow(self, request: Request) -> None:
+        """Make room for a request's next token. It may itself be the one to be preempted."""
         while request.running and not self._reserve(request, request.length):
-            self._release(max(self._running(), key=lambda it: it.seniority))
-        return request.running
+            claims = self._policy.claims(self._requests, time.monotonic())
+            self._release(max(self._running(), key=claims.__getitem__))
 
     def _running(self) -> list[Request]:
         return [request for request in self._requests if request.running]
 
-    def _has_row(self) -> bool:
-        return len(self._running()) < RUNNING_BATCHES * self._policy.max_batch
+    def _has_row(self, request: Request) -> bool:
+        running, max_batch = self._running(), self._policy.max_batch
+        # Where none can be preempted, one priority must leave rows for the others.
+        alike = sum(other.priority is request.priority for other in running)
+        return len(running) < RUNNING_BATCHES * max_batch and (
+            self._policy.resumable or alike < max_batch
+        )
 
     def _reserve(self, request: Request, tokens: int) -> bool:
         return not self._budget or self._budget.reserve(request, request.prompt, tokens)

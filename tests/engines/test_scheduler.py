@@ -9,6 +9,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from omni_ray.engines import policy
 from omni_ray.engines.prompt import Prompt
 from omni_ray.engines.sampling import Sampling
 from omni_ray.engines.scheduler import Scheduler
@@ -38,7 +39,7 @@ class Ledger:
     context, vocabulary, prefill_tokens = 8192, VOCABULARY, 128
 
     def __init__(self, budget):
-        self.budget, self.reserved, self.caches = budget, {}, {}
+        self.kv_tokens, self.reserved, self.caches = budget, {}, {}
         self.steps, self.now, self.most_caches = [], 1000.0, 0
         self.pause_at, self.paused, self.go_on = None, threading.Event(), threading.Event()
 
@@ -47,7 +48,7 @@ class Ledger:
 
     def reserve(self, key, prompt, tokens):
         wanted = self.reserved | {key: max(tokens, self.reserved.get(key, 0))}
-        if fits := sum(wanted.values()) <= self.budget:
+        if fits := sum(wanted.values()) <= self.kv_tokens:
             self.reserved = wanted
         return fits
 
@@ -152,16 +153,46 @@ async def test_bulk_work_gets_a_tenth_of_the_time_however_much_is_more_urgent():
     [
         (BULK, INTERACTIVE, True, False),
         (INTERACTIVE, LIVE, True, False),
-        (INTERACTIVE, INTERACTIVE, True, True),
+        (INTERACTIVE, INTERACTIVE, True, True),  # both are short
         (LIVE, BULK, True, True),
         (BULK, LIVE, False, True),
     ],
 )
-async def test_only_a_higher_priority_takes_a_full_budget(holder, comer, resumable, waits):
-    ledger = await run([(holder, 100, 50)], [(comer, 100, 5)], 9, budget=160, resumable=resumable)
+async def test_only_a_more_urgent_request_takes_a_full_budget(holder, comer, resumable, waits):
+    ledger = await run([(holder, 100, 30)], [(comer, 100, 5)], 9, budget=160, resumable=resumable)
     assert (ledger.steps_of(2)[0] > ledger.steps_of(1)[-1]) == waits
     prefilled = sum(fed.get(1, 0) for kind, fed in ledger.steps if kind == "prefill")
     assert prefilled == (100 if waits else 100 + 109)
+
+
+@pytest.mark.parametrize("budget", [10**6, 32 * 40])
+async def test_a_short_request_preempts_a_long_one_for_its_row_or_its_memory(budget):
+    ledger = await run([(INTERACTIVE, 5, 90)] * 32, [(INTERACTIVE, 40, 6)], 138, budget)
+    own = ledger.steps_of(33)
+    assert own[0] <= 139 and own[-1] < 147
+
+
+@pytest.mark.parametrize("late", [(BULK, 30, 5), (INTERACTIVE, 400, 5)])
+async def test_a_crowd_of_short_requests_lets_other_work_start(late):
+    ledger = await run([(INTERACTIVE, 5, 30)] * 24, [late], after=30, max_batch=16)
+    assert ledger.steps_of(25)[0] < min(ledger.steps_of(name)[-1] for name in range(1, 25))
+
+
+async def test_nobody_is_preempted_for_a_prompt_that_would_still_not_fit():
+    first = [(INTERACTIVE, 200, 200), (BULK, 50, 300)]
+    ledger = await run(first, [(INTERACTIVE, 700, 1)], after=60, budget=800)
+    waited = [kind for kind, fed in ledger.steps[: ledger.steps_of(1)[-1]] if 2 in fed]
+    assert waited.count("prefill") == 1
+
+
+async def test_overdue_bulk_work_takes_memory_from_long_replies_and_keeps_it(monkeypatch):
+    first, later = [(INTERACTIVE, 100, 100)] * 4, [(BULK, 200, 5)]
+    waits = await run(first, later, after=60, budget=800)
+    assert waits.steps_of(5)[0] > min(waits.steps_of(name)[-1] for name in range(1, 5))
+    monkeypatch.setattr(policy, "OVERDUE_SECONDS", 0)
+    ledger = await run(first, later, after=60, budget=800)
+    assert ledger.steps_of(5)[0] == 60
+    assert sum(fed[5] for _, fed in ledger.steps if 5 in fed) == 200 + 4
 
 
 requests = st.tuples(st.sampled_from(Priority), st.integers(1, 500), st.integers(1, 70))

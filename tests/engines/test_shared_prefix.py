@@ -50,6 +50,20 @@ async def test_prompts_wait_and_are_preempted_within_a_small_budget(folder, engi
     assert 2 <= batch <= 3
 
 
+async def test_a_sliding_window_gives_the_same_replies_with_a_common_prefix(tmp_path):
+    tiny("sliding", tmp_path)
+    prompts = [SYSTEM[:240], SYSTEM[:260], SYSTEM[:240]]
+    batch, _ = await together(tmp_path, prompts, engine="torch", precision="float32")
+    assert batch == 3
+
+
+def test_a_short_common_prefix_costs_long_prompts_nothing():
+    cache = SharedKVCache(2, 1, 16, rows=2, context=8192, budget=15_000)
+    for key in (1, 2):
+        cache.add(key, np.array([0] * 300 + [key] * 7200), cached=300)
+        assert cache.try_reserve(key, 7500)
+
+
 @pytest.mark.parametrize(("name", "engine"), [("llama", "onnx"), ("gemma2", "torch")])
 async def test_a_budget_below_the_context_becomes_the_context(tmp_path, name, engine):
     tiny(name, tmp_path)

@@ -31,8 +31,8 @@ class OnnxRunner:
         config = _with_defaults(decoder)
         shape = _shape(config)
         longest = min(options.context, config["max_position_embeddings"])
-        budget = options.kv_budget(longest)
-        self.context: int = min(longest, budget)
+        self.kv_tokens = options.kv_budget(longest)
+        self.context: int = min(longest, self.kv_tokens)
         self._embeddings = Weights(decoder.checkpoint, decoder.names).stored(EMBEDDINGS)
         self.vocabulary = len(self._embeddings)
         self._cache = SharedKVCache(
@@ -41,7 +41,7 @@ class OnnxRunner:
             shape.head_size,
             RUNNING_BATCHES * (options.max_batch or MAX_BATCH),
             self.context,
-            budget,
+            self.kv_tokens,
         )
         int8 = options.precision != "float32"
         attention = FusedAttention("own", self._cache, shape.heads, even=int8, sparse=True)

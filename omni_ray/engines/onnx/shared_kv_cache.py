@@ -63,7 +63,7 @@ class SharedKVCache:
 
     def add(self, key: Hashable, keys: Array, cached: int) -> None:
         """Give a prompt a row, of whose first `cached` tokens it may share some."""
-        self._rows[key] = _Row(self.keys.index(None), keys, *self._prefix_for(keys[:cached]))
+        self._rows[key] = _Row(self.keys.index(None), keys, *self._prefix_for(keys, cached))
         self._rows[key].reserved = self._rows[key].shared
         self.keys[self.row(key)] = key
 
@@ -108,20 +108,19 @@ class SharedKVCache:
     def _prefixes(self) -> set[_Prefix]:
         return {row.prefix for row in self._rows.values() if row.prefix}
 
-    def _prefix_for(self, keys: Array) -> tuple[_Prefix | None, int]:
+    def _prefix_for(self, keys: Array, cached: int) -> tuple[_Prefix | None, int]:
         """The prefix to share, and how much of it. One is made when a second row needs it."""
 
         def shareable(other: Array) -> int:
-            return common_length(keys, other) // SHARED_BLOCK * SHARED_BLOCK
+            return common_length(keys[:cached], other) // SHARED_BLOCK * SHARED_BLOCK
 
+        least = max(LEAST_SHARED, len(keys) // 2)  # or the file's growth would outweigh the gain
         best = max(self._prefixes(), key=lambda prefix: shareable(prefix.keys), default=None)
         existing = shareable(best.keys) if best else 0
         possible = max((shareable(row.keys) for row in self._rows.values()), default=0)
-        if possible >= max(
-            2 * existing, LEAST_SHARED
-        ):  # a new file costs a copy of the whole prefix
+        if possible >= max(2 * existing, least):  # a new file costs a copy of the whole prefix
             return _Prefix(keys[:possible], possible), possible
-        return (best, existing) if existing >= LEAST_SHARED else (None, 0)
+        return (best, existing) if existing >= least else (None, 0)
 
 
 def _copy(blocks: Iterable[tuple[int, Array]], into: Array, first: int, end: int) -> None:

@@ -74,11 +74,11 @@ class SeparateRunner(_TorchRunner):
         self._caches: dict[Hashable, Any] = {}
         self._stepped: dict[Hashable, Tensor] = {}  # logits from a batch that then failed
         self._prefix_cache = PrefixCache[list[Tensor]](options.prefix_tokens)
-        self._budget, self._reserved = options.kv_budget(self.context), dict[Hashable, int]()
-        self.context = min(self.context, self._budget)
+        self.kv_tokens, self._reserved = options.kv_budget(self.context), dict[Hashable, int]()
+        self.context = min(self.context, self.kv_tokens)
 
     def reserve(self, key: Hashable, prompt: Prompt, tokens: int) -> bool:
-        if sum(self._reserved.values()) - self._reserved.get(key, 0) + tokens > self._budget:
+        if sum(self._reserved.values()) - self._reserved.get(key, 0) + tokens > self.kv_tokens:
             return False
         self._reserved[key] = tokens
         return True
@@ -171,6 +171,7 @@ class PackedRunner(_TorchRunner):
         )
         self._decoder = PagedDecoder(model.model, place, settings)
         self._pool, self.context = self._decoder.pool, self._decoder.context
+        self.kv_tokens = self._pool.tokens
         self._requests = defaultdict[Hashable, _Request](_Request)
         self._prefix_cache = PrefixCache[_CachedBlock](options.prefix_tokens, BLOCK)
 
@@ -223,9 +224,9 @@ class PackedRunner(_TorchRunner):
         common = {
             other.cache: min(common_length(keys, other.keys), other.cache.length)
             for other in self._requests.values()
-            if other.keys is not None and not other.cache.first
+            if other.keys is not None
         }
-        if common:
+        if common and not self._decoder.window:  # a sliding window frees the first blocks
             best = max(common, key=common.__getitem__)
             self._pool.share(request.cache, best, common[best])
         return request

@@ -55,6 +55,7 @@ class TorchWhisperRunner:
             if self.rows < 1:
                 needs, has = 2 * row_bytes / 1e6, runtime.cache_bytes / 1e6
                 raise ConfigError(f"Whisper's KV cache needs {needs:.0f} MB, and has {has:.0f} MB")
+        self.kv_tokens = self.rows * CONTEXT
         module = load_module(
             lambda: WhisperDecoderModule(config), checkpoint, {"": "model.decoder."}, place
         )
