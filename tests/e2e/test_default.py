@@ -68,10 +68,11 @@ def test_the_sdk_holds_a_spoken_turn_with_an_interruption(server):
 
 
 def test_speech_and_a_dropped_socket_each_stop_the_stages(server):
+    question = unpack(server.say(QUESTION, "pcm"))  # first, or it would give way to the call
     with calling(server) as call:
         call.read(" ".join(SENTENCES * 200))
         call.until("output_audio.delta")
-        call.append(unpack(server.say(QUESTION, "pcm"))[:12_000])
+        call.append(question[:12_000])
         assert call.reply().ending == ("cancelled", "turn_detected")
         until(lambda: server.calls() == 0)
         call.read(" ".join(SENTENCES * 200))
