@@ -85,6 +85,10 @@ def megabytes(pids):
     return total // 10**6
 
 
+def medians(sizes):
+    return " ".join(f"{statistics.median(part):.0f}" for part in np.array_split(sizes, PERIODS))
+
+
 def stored_when_idle(made):
     made.has(**SPARED)
     until(lambda: all(not any(r["calls"] for r in made.health().values()) for _ in range(8)))
@@ -149,14 +153,12 @@ def test_nothing_is_lost_or_corrupted(tmp_path):
         finally:
             over.set()
         list(clients)
-        stored_after, log = stored_when_idle(made), made.log()
-    medians = {
-        name: " ".join(f"{statistics.median(part):.0f}" for part in np.array_split(sizes, PERIODS))
-        for name, sizes in memory.items()
-    }
-    report = {"sent": sent, "by key": by_key, "kills": kills, "resumes": log.count(" stage_lost")}
-    report |= {"lost": lost, "corrupted": corrupted, "private MB, by sixth": medians}
-    print(json.dumps(report, indent=2))
+        log = made.log()
+        report = {"sent": sent, "by key": by_key, "kills": kills, "lost": lost}
+        report |= {"corrupted": corrupted, "resumes": log.count(" stage_lost")}
+        report["private MB, by sixth"] = {name: medians(sizes) for name, sizes in memory.items()}
+        print(json.dumps(report, indent=2))  # first, as the cluster may fail to recover
+        stored_after = stored_when_idle(made)
     assert kills and sent.keys() == expected.keys()
     assert lost == corrupted == []
     assert stored_after <= stored
