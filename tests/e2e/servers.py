@@ -27,6 +27,8 @@ RAY_SETTINGS = {
     "RAY_prestart_worker_first_driver": "0",
     # At Ray's default of 15, the tests that run beside a server could starve its replicas.
     "RAY_worker_niceness": "0",
+    # At its default of 5 s, Serve kills a proxy that is slow to start beside other tests.
+    "RAY_SERVE_PROXY_READY_CHECK_TIMEOUT_S": "60",
     # At its default pace, an idle server's housekeeping takes a third of a core.
     "RAY_SERVE_CONTROL_LOOP_INTERVAL_S": "0.3",
     "RAY_SERVE_METRICS_EXPORT_INTERVAL_MS": "1000",
