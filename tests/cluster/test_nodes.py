@@ -35,7 +35,6 @@ def whole(lacking):
     return lacking
 
 
-@pytest.mark.slow
 def test_missing_hardware_is_named_and_nothing_hangs(lacking):
     until(lambda: f"Waiting: {LACK}" in lacking.command_log.read_text())
     until(lambda: lacking.replicas().get("thinker") and lacking.replicas()["talker"], 300)
