@@ -13,6 +13,7 @@ Held = TypeVar("Held")
 # Tokens that are always prefilled. One alone takes other kernels, and a reply must not depend on
 # what was cached. For the same reason, a reply's own KV is not cached.
 LEFT_TO_READ = 2
+BLOCK_TOKENS = 64
 
 
 @dataclass(eq=False)
@@ -37,7 +38,7 @@ class PrefixCache(Generic[Held]):
     is always whole. Prompts that were used longest ago go first, from their ends.
     """
 
-    def __init__(self, tokens: int, block_size: int = 64) -> None:
+    def __init__(self, tokens: int, block_size: int = BLOCK_TOKENS) -> None:
         self.size = 0  # tokens
         self._budget, self._block_size = tokens, block_size
         self._roots: dict[bytes, _Block[Held]] = {}

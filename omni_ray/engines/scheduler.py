@@ -28,7 +28,7 @@ from omni_ray.runtime.metrics import (
 )
 from omni_ray.runtime.time_share import POLL_SECONDS, Rank, TimeShare
 
-BLOCK_SLACK = 64  # tokens that a cache may take beyond its own
+CACHE_OVERHEAD = 64  # tokens that a cache may take beyond its own
 RunStep = Callable[[list[Request]], None]
 
 
@@ -140,15 +140,13 @@ class Scheduler:
             self._release(request)
         # One token more, or it might be preempted before its first decode step.
         tokens = request.length + (request.length < self.context)
-        victims = self._policy.victims(request, self._requests, time.monotonic())
-        if self._budget:  # nobody is preempted in vain
-            staying = [it.length for it in self._running() if it not in victims]
-            if sum(length + BLOCK_SLACK for length in staying) + tokens > self._budget.kv_tokens:
-                victims.clear()
+        victims = None
         while not (self._has_row(request) and self._reserve(request, tokens)):
             self._runner.release(request)
             if not self._running():
                 request.end(ContextTooLong(f"the KV cache cannot hold {tokens} tokens"))
+            if victims is None:
+                victims = self._victims(request, tokens)
             if not victims:
                 return False
             self._release(victims.pop())
@@ -157,6 +155,12 @@ class Scheduler:
             self._runtime.metrics.record(QUEUE_TIME, waited, stage=self._runtime.stage)
         request.running = True
         return True
+
+    def _victims(self, request: Request, tokens: int) -> list[Request]:
+        """Those that a prompt may preempt, or none if even all of them would not make room."""
+        victims = self._policy.victims(request, self._requests, time.monotonic())
+        staying = sum(it.length + CACHE_OVERHEAD for it in self._running() if it not in victims)
+        return [] if self._budget and staying + tokens > self._budget.kv_tokens else victims
 
     def _grow(self, request: Request) -> None:
         """Make room for a request's next token. It may itself be the one to be preempted."""

@@ -11,10 +11,9 @@ from typing import BinaryIO
 
 from omni_ray.engines.onnx import virtual_memory
 from omni_ray.engines.onnx.kv_cache import STEP
-from omni_ray.engines.prefix_cache import common_length
+from omni_ray.engines.prefix_cache import BLOCK_TOKENS, common_length
 from omni_ray.payload import Array
 
-SHARED_BLOCK = 64  # tokens, as in the prefix cache
 LEAST_SHARED = 256  # tokens; fewer are not worth a file
 CachedBlocks = Sequence[tuple[int, Array]]  # from the prefix cache, by position
 
@@ -112,7 +111,7 @@ class SharedKVCache:
         """The prefix to share, and how much of it. One is made when a second row needs it."""
 
         def shareable(other: Array) -> int:
-            return common_length(keys[:cached], other) // SHARED_BLOCK * SHARED_BLOCK
+            return common_length(keys[:cached], other) // BLOCK_TOKENS * BLOCK_TOKENS
 
         least = max(LEAST_SHARED, len(keys) // 2)  # or the file's growth would outweigh the gain
         best = max(self._prefixes(), key=lambda prefix: shareable(prefix.keys), default=None)

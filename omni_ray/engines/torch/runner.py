@@ -129,7 +129,7 @@ def _holds_every_token(cache: Any) -> bool:
 @dataclass
 class _Request:
     cache: PagedCache = field(default_factory=PagedCache)
-    keys: Array | None = None  # of its prompt
+    keys: Array | None = None  # of its prompt, unless it was prefilled without `reserve`
     prompt_positions: Array = field(default_factory=lambda: np.zeros((3, 0), np.float32))
     states: Tensor | None = None  # at the decoder's `state_layer`, until the prompt is prefilled
 
@@ -220,13 +220,15 @@ class PackedRunner(_TorchRunner):
     def _sharing_prefix(self, prompt: Prompt) -> _Request:
         """A new request, with the blocks that it has in common with a running one."""
         request = _Request(keys=prompt.cache_keys)
+        if self._decoder.window:  # a sliding window frees the first blocks
+            return request
         keys = prompt.cache_keys[: self.cached(prompt)]  # the prefix cache has their hidden states
         common = {
             other.cache: min(common_length(keys, other.keys), other.cache.length)
             for other in self._requests.values()
             if other.keys is not None
         }
-        if common and not self._decoder.window:  # a sliding window frees the first blocks
+        if common:
             best = max(common, key=common.__getitem__)
             self._pool.share(request.cache, best, common[best])
         return request
