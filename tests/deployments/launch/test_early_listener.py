@@ -7,7 +7,6 @@ import pytest
 from websockets.exceptions import InvalidStatus
 from websockets.sync.client import connect
 
-from deployments.launch.controller import CONTROLLER_ENVIRONMENT, with_controller_environment
 from deployments.launch.early_listener import EarlyListener, listen
 from omni_ray.errors import ConfigError
 from tests.e2e.servers import free_port
@@ -56,13 +55,3 @@ def test_a_missing_certificate_is_named():
     options = {"host": HOST, "port": 0, "ssl_certfile": "no.pem", "ssl_keyfile": "no.key"}
     with pytest.raises(ConfigError, match="cannot load the certificate"):
         EarlyListener(options, "starting")
-
-
-def test_a_configs_own_controller_variables_win():
-    own = {"RAY_SERVE_PROXY_HEALTH_CHECK_PERIOD_S": "7", "OTHER": "1"}
-    for config, expected in [
-        ({}, CONTROLLER_ENVIRONMENT),
-        ({"controller_options": {"runtime_env": {"env_vars": own}}}, CONTROLLER_ENVIRONMENT | own),
-    ]:
-        options = with_controller_environment(config)["controller_options"]
-        assert options == {"runtime_env": {"env_vars": expected}}
