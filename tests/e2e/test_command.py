@@ -35,7 +35,10 @@ def test_without_tts_it_starts_refuses_speech_and_leaves_nothing_behind(tmp_path
     ("args", "message"),
     [
         ({"ars": TINY}, "args.ars: unknown key"),
-        ({"asr": "model"}, "model.safetensors of 'model' is damaged"),
+        # Only a replica finds this, so it takes a whole start.
+        pytest.param(
+            {"asr": "model"}, "model.safetensors of 'model' is damaged", marks=pytest.mark.slow
+        ),
     ],
 )
 def test_what_cannot_be_served_gives_one_message(tmp_path, args, message):
