@@ -24,6 +24,8 @@ QUIET = {
 }
 # Ray would start a worker for each core, which no replica can use: each has a `runtime_env`.
 NO_IDLE_WORKERS = {"RAY_enable_worker_prestart": "0", "RAY_prestart_worker_first_driver": "0"}
+# Ray would print one of any lines from two replicas that differ only in numbers, usage lines too.
+EVERY_LOG_LINE = {"RAY_DEDUP_LOGS": "0"}
 
 
 def environment() -> dict[str, str]:
@@ -43,7 +45,7 @@ def environment() -> dict[str, str]:
         stand_in = _make_home(Path(kept["XDG_CACHE_HOME"], "omni-ray", "home"))
     except OSError:  # a container's cache may be read-only
         stand_in = _make_home(_private_temporary_folder())
-    return {**NO_IDLE_WORKERS, **kept, **QUIET, "HOME": str(stand_in)}
+    return {**NO_IDLE_WORKERS, **EVERY_LOG_LINE, **kept, **QUIET, "HOME": str(stand_in)}
 
 
 def _make_home(folder: Path) -> Path:

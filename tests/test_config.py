@@ -125,6 +125,11 @@ def test_a_port_in_use_is_named():
             prepare(read_config(find_config("omni"), {"port": port}))
 
 
+def test_local_only_has_ray_print_every_usage_line(monkeypatch):
+    monkeypatch.delenv("RAY_DEDUP_LOGS", raising=False)
+    assert local_only.environment()["RAY_DEDUP_LOGS"] == "0"
+
+
 def test_local_only_swaps_the_home_but_keeps_what_lives_there(tmp_path, monkeypatch):
     monkeypatch.setenv("HOME", str(tmp_path))
     for name in ("XDG_CACHE_HOME", local_only.REAL_HOME):

@@ -137,7 +137,7 @@ def started(command, port, folder, cwd=ROOT, key="unused", wait=True, **env):
         process = subprocess.Popen(
             command,
             cwd=cwd,
-            env=ray_environment() | {"RAY_DEDUP_LOGS": "0"} | env,
+            env=ray_environment() | env,
             stdout=file,
             stderr=file,
             start_new_session=True,
