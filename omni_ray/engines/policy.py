@@ -19,8 +19,9 @@ SECONDS_PER_COST = 0.005
 # Others may add a decode step's own cost to it, once for each so many tokens of its newest reply.
 # So short replies are quick, and long ones fill the batch.
 SLOWDOWN_TOKENS = 12
-# After this long, each priority's oldest request has a short one's claim, so that none starves.
-OVERDUE_SECONDS, SHORT = 30, Rank(Priority.INTERACTIVE)
+OVERDUE_SECONDS = 30  # see `Policy.claims`
+# The ranks between short live work and bulk work. OVERDUE is only ever a claim to memory.
+SHORT, LONG_LIVE, OVERDUE, LONG = (Rank(Priority.INTERACTIVE, level) for level in range(4))
 KV_READ_TOKENS = 256  # reading the KV cache of so many tokens costs one unit
 CPU_STEP_COST, GPU_STEP_COST = 4, 2048  # reading the weights, however small the batch
 
@@ -44,14 +45,19 @@ class Policy:
         """Long requests give way to short ones, so a live caller's long prompt stalls nobody."""
         if request.priority is Priority.BULK or not self._is_long(request):
             return Rank(request.priority)
-        return Rank(Priority.INTERACTIVE, level=1 + request.priority)
+        return LONG_LIVE if request.priority is Priority.LIVE else LONG
 
     def claims(self, requests: Sequence[Request], now: float) -> dict[Request, Claim]:
-        """Each one's claim to memory. `requests` are in the order of their arrival."""
+        """Each one's claim to memory. `requests` are in the order of their arrival.
+
+        Each priority's oldest gains a stronger claim once it is overdue, so that none starves.
+        Only the oldest of all keeps its memory from short requests and long live ones.
+        """
         claims = {request: Claim(self.rank(request), request.arrived) for request in requests}
         for oldest in {request.priority: request for request in reversed(requests)}.values():
             if now - oldest.arrived > OVERDUE_SECONDS:
-                claims[oldest] = min(claims[oldest], Claim(SHORT, oldest.arrived))
+                rank = SHORT if oldest is requests[0] else OVERDUE
+                claims[oldest] = min(claims[oldest], Claim(rank, oldest.arrived))
         return claims
 
     def victims(self, request: Request, requests: Sequence[Request], now: float) -> list[Request]:

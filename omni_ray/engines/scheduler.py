@@ -26,6 +26,7 @@ from omni_ray.runtime.metrics import (
     PREFILL_TOKENS,
     QUEUE_TIME,
 )
+from omni_ray.runtime.priority import Priority
 from omni_ray.runtime.time_share import POLL_SECONDS, Rank, TimeShare
 
 CACHE_OVERHEAD = 64  # tokens that a cache may take beyond its own
@@ -198,8 +199,15 @@ class Scheduler:
         for request in batch:
             request.stepped = ended
         self._blocked.clear()
+        self._report_progress({request.priority for request in batch})
         record(COMPUTE_TIME, ended - started, stage=stage)
         record(BATCH_SIZE, len(batch), stage=stage)
+
+    def _report_progress(self, stepped: set[Priority]) -> None:
+        """A request with no token yet does not time out while its priority's queue moves."""
+        for request in self._requests:
+            if request.priority in stepped and not request.decoding:
+                request.report_progress()
 
     def _isolating_errors(self, run: RunStep, batch: list[Request], retries: bool) -> None:
         """If a batch fails and `retries`, each request runs alone, so only the guilty one ends."""
@@ -231,11 +239,9 @@ class Scheduler:
         if len(pending) <= size:
             request.decoding = True
             self._emit({request: logits})
-        for each in (it for it in self._requests if not it.decoding):
-            before = each.cached
-            self._look_up(each)
-            if each is request or each.cached > before:  # the chunk was part of its prompt
-                each.report_progress()
+        for each in self._requests:
+            if not each.decoding:  # the chunk may be part of its prompt too
+                self._look_up(each)
 
     def _decode(self, batch: list[Request]) -> None:
         logits = self._runner.decode({request: request.output[-1] for request in batch})

@@ -4,6 +4,7 @@ import asyncio
 import time
 from collections import deque
 from collections.abc import AsyncGenerator, Awaitable, Callable, Mapping
+from contextlib import suppress
 from typing import Any
 
 from omni_ray.errors import StageTimeout
@@ -35,10 +36,11 @@ class Mailbox:
         self._loop.call_soon_threadsafe(self._accept, message)
 
     def report_progress(self) -> None:
-        """Keep a call that is being worked on from timing out. Safe on any thread."""
+        """Keep a call from timing out while its work or its queue moves. Safe on any thread."""
         if not self._closed and time.monotonic() - self._reported_at > self._timeout / 8:
             self._reported_at = time.monotonic()
-            self._loop.call_soon_threadsafe(self._report, Ack(0))
+            with suppress(RuntimeError):  # a closed loop must not end the model's thread
+                self._loop.call_soon_threadsafe(self._report, Ack(0))
 
     async def inputs(self) -> AsyncGenerator[Payload, None]:
         used = 0

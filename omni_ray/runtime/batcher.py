@@ -12,7 +12,7 @@ from typing import Generic, NamedTuple, TypeVar
 from omni_ray.errors import StageFailed
 from omni_ray.runtime import Runtime
 from omni_ray.runtime.metrics import BATCH_SIZE, COMPUTE_TIME, QUEUE_TIME
-from omni_ray.runtime.priority import Priority, call_priority
+from omni_ray.runtime.priority import Priority, call_priority, call_progress
 from omni_ray.runtime.time_share import POLL_SECONDS, Rank, TimeShare
 
 logger = logging.getLogger(__name__)
@@ -37,6 +37,7 @@ class _Job(Generic[In, Out]):
     result: Future[Out]
     queued: float = field(default_factory=time.monotonic)
     priority: Priority = field(default_factory=call_priority.get)
+    report_progress: Callable[[], None] = field(default_factory=call_progress.get)
 
     def rank(self, now: float) -> Rank:
         is_ahead = self.due > now + AHEAD_SECONDS
@@ -129,11 +130,25 @@ class Batcher(Generic[In, Out]):
         started = time.monotonic()
         for job in batch:
             record(QUEUE_TIME, started - job.queued, stage=stage)
-        yield from self._execute(batch)
+        self._report_progress(batch)
+        for _ in self._execute(batch):
+            paused = time.monotonic()
+            yield
+            started += time.monotonic() - paused  # which is no time of its own
+            self._report_progress(batch)
         for job in batch:
             del job.result  # an error's traceback holds the job, so the job must not hold the error
         record(COMPUTE_TIME, time.monotonic() - started, stage=stage)
         record(BATCH_SIZE, len(batch), stage=stage)
+
+    def _report_progress(self, batch: list[_Job[In, Out]]) -> None:
+        """A job does not time out while its priority's queue moves."""
+        stepped = {job.priority for job in batch}
+        with self._changed:
+            jobs = [*batch, *self._jobs]
+        for job in jobs:
+            if job.priority in stepped:
+                job.report_progress()
 
     def _execute(self, batch: list[_Job[In, Out]]) -> Iterator[None]:
         try:

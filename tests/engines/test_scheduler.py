@@ -195,6 +195,17 @@ async def test_overdue_bulk_work_takes_memory_from_long_replies_and_keeps_it(mon
     assert sum(fed[5] for _, fed in ledger.steps if 5 in fed) == 200 + 4
 
 
+@pytest.mark.parametrize("holders", [(INTERACTIVE, BULK), (BULK, INTERACTIVE)])
+@pytest.mark.parametrize("comer", [(LIVE, 1500, 5), (INTERACTIVE, 100, 5)])
+async def test_only_the_oldest_overdue_request_keeps_a_call_or_a_short_one_from_memory(
+    monkeypatch, holders, comer
+):
+    monkeypatch.setattr(policy, "OVERDUE_SECONDS", 0)
+    ledger = await run([(it, 3000, 5) for it in holders], [comer], after=12, budget=6050)
+    assert ledger.steps_of(3)[0] <= 13
+    assert sum(fed.get(1, 0) for _, fed in ledger.steps) == 3000 + 4
+
+
 requests = st.tuples(st.sampled_from(Priority), st.integers(1, 500), st.integers(1, 70))
 
 
@@ -217,6 +228,26 @@ async def test_a_long_prefill_reports_its_progress():
     async with aclosing(engine.generate(Prompt([1] * 300), Sampling(1))) as steps:
         await anext(steps)
     assert len(reports) == 2  # of three chunks, the last gives a token
+
+
+async def test_a_queued_prompt_reports_the_progress_of_its_own_priority_only():
+    ledger, reported_at = Ledger(10**6), []
+    engine = Scheduler(ledger, Runtime("thinker", 1), 4)
+    ledger.steps, ledger.pause_at = [], 1
+
+    async def ask(name, priority, length):
+        call_priority.set(priority)
+        call_progress.set(lambda: name == 3 and reported_at.append(len(ledger.steps) - 1))
+        await collect(engine.generate(Prompt([name] * length), Sampling(1)))
+
+    tasks = [asyncio.create_task(ask(1, INTERACTIVE, 2000))]
+    await asyncio.to_thread(ledger.paused.wait, 60)
+    tasks += [asyncio.create_task(ask(2, BULK, 1000)), asyncio.create_task(ask(3, BULK, 3000))]
+    await asyncio.sleep(0)
+    ledger.go_on.set()
+    await asyncio.gather(*tasks)
+    assert ledger.steps_of(2)[-1] < ledger.steps_of(3)[0]
+    assert reported_at == ledger.steps_of(2) + ledger.steps_of(3)[:-1]
 
 
 async def test_a_call_has_its_priority_and_outlasts_its_timeout_while_it_progresses():

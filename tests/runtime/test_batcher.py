@@ -5,7 +5,7 @@ import time
 
 from omni_ray.runtime import Runtime
 from omni_ray.runtime.batcher import Batcher
-from omni_ray.runtime.priority import Priority, call_priority
+from omni_ray.runtime.priority import Priority, call_priority, call_progress
 
 
 async def test_a_batcher_batches_by_kind_and_urgency_and_isolates_failures():
@@ -87,3 +87,25 @@ async def test_only_more_urgent_work_goes_between_the_steps_of_a_batch():
     assert await asyncio.gather(*tasks) == ["SLOW", "NEXT", "LIVE"]
     assert order[:2] == ["slow begins", "live begins"]
     assert order.index("slow ends") < order.index("next begins")
+
+
+async def test_a_queued_job_reports_the_progress_of_its_own_priority_only():
+    started, gate, order = threading.Event(), threading.Event(), []
+
+    def run(items):
+        started.set()
+        gate.wait()
+        order.extend(items)
+        return items
+
+    batcher = Batcher(run, Runtime("encoder", 1))
+    tasks = [submit(batcher, "first", Priority.LIVE)]
+    await asyncio.to_thread(started.wait)
+    tasks += [submit(batcher, "live", Priority.LIVE), submit(batcher, "ahead", Priority.BULK)]
+    call_progress.set(lambda: order.append("report"))
+    tasks += [submit(batcher, "queued", Priority.BULK)]
+    await asyncio.sleep(0)
+    gate.set()
+    await asyncio.gather(*tasks)
+    order.remove("live")
+    assert order == ["first", "report", "ahead", "report", "queued"]
