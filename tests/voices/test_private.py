@@ -99,7 +99,8 @@ def test_realtime_speaks_a_private_voice_for_its_key_and_that_keys_secrets(serve
 
 def test_a_voice_that_was_meant_to_be_private_is_never_shared(clients, stages, tmp_path):
     alice, bob = clients
-    assert error_of(alice.upload("Anna", private="maybe")) == (400, "private")
+    for field in {"private": "maybe"}, {"private": ""}, {"Private": "true"}, {"is_private": "1"}:
+        assert error_of(alice.upload("Anna", **field)) == (400, "private")
     files = {"audio_sample": CLIP, "private": b"true"}
     as_file = alice.request("POST", VOICES, data={"name": "Anna", "consent": "yes"}, files=files)
     assert as_file.status_code == 400

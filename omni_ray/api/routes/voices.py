@@ -5,7 +5,7 @@ from itertools import chain
 from typing import Any
 
 from fastapi import APIRouter, Request
-from starlette.datastructures import UploadFile
+from starlette.datastructures import FormData, UploadFile
 
 from omni_ray.api.auth import Authenticator
 from omni_ray.api.context import RequestContext
@@ -69,6 +69,7 @@ async def create_voice(request: Request) -> dict[str, Any]:
     if not request.headers.get("content-type", "").lower().startswith("multipart/form-data"):
         raise InvalidRequest("send the voice as multipart/form-data")
     form = await read_form(request, MOST_BYTES)
+    _refuse_unclear_privacy(form)
     body = form_fields(form, VoiceFields)
     name = check_name(body.name.strip())
     if any(own_voice(spec, name) for spec in speakers):
@@ -100,6 +101,13 @@ async def delete_voice(request: Request, name: str) -> dict[str, Any]:
     owners = visible_owners(context.key_name) if private is None else [_owner(context, private)]
     await context.service.voice_resolver.library.remove(name, owners)
     return {"success": True, "message": f"the voice '{name}' was deleted"}
+
+
+def _refuse_unclear_privacy(form: FormData) -> None:
+    """Any other blank or unknown field is ignored, but to ignore this one would share the voice."""
+    for field, value in form.multi_items():
+        if "private" in field.lower() and (field != "private" or not str(value).strip()):
+            raise InvalidRequest("send the field `private` as true or false, or omit it", "private")
 
 
 def _private_in_query(request: Request) -> bool | None:
