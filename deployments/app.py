@@ -2,6 +2,7 @@
 
 import secrets
 import time
+from contextlib import suppress
 from typing import Any
 
 import click
@@ -12,9 +13,10 @@ from deployments.gateway import Gateway
 from deployments.replica import StageReplica
 from deployments.telemetry import forward_logs
 from omni_ray.checkpoint import FOLDER_PREFIXES, Checkpoint
-from omni_ray.config import Args, parse
+from omni_ray.config import Args, TurnDetectorConfig, parse
 from omni_ray.errors import ConfigError
 from omni_ray.models import open_models, stages_of
+from omni_ray.watermark import file_name
 
 # A config's `deployments:` list overrides any of these.
 DEFAULTS: dict[str, Any] = {
@@ -38,7 +40,7 @@ def build(args: dict[str, Any]) -> serve.Application:
     settings = _pinned(parse(Args, args, "args"))
     models = open_models(settings)  # each holds a commit, so no replica resolves a revision
     for model in models:
-        model.checkpoint.adopt()
+        model.adopt_commit()  # or else a replica does, once it has the weights
     limits, stages = settings.limits, {}
     generation = time.time()  # Serve builds the application again for each change of `args`
     common: dict[str, Any] = DEFAULTS | {"max_constructor_retry_count": limits.start_tries}
@@ -65,7 +67,10 @@ def _pinned(settings: Args) -> Args:
                 checkpoint = Checkpoint.locate(config.model, config.revision)
             except ConfigError as error:
                 raise ConfigError(f"args.{key}: {error.message}") from None
-            checkpoint.adopt()
+            file = config.file if isinstance(config, TurnDetectorConfig) else file_name("generator")
+            with suppress(ConfigError):  # which the replica that needs the file will report
+                checkpoint.path(file)
+                checkpoint.adopt()
             pinned = config.model_copy(update={"revision": checkpoint.revision})
             settings = settings.model_copy(update={key: pinned})
     return settings

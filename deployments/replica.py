@@ -83,6 +83,8 @@ class StageReplica:
             plan = plan_stage(models, runtime)
             parts = load_stage(models, runtime, plan)
             self._host = Host(runtime, parts, _fetch, plan.capacity, self._inventory)
+        for model in models:
+            model.adopt_commit()
         self._actor = ray.get_runtime_context().current_actor
         self._name = serve.get_replica_context().replica_id.unique_id
         self._backlog = runtime.activity.backlog()

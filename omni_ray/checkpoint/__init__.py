@@ -93,13 +93,19 @@ class Checkpoint:
             raise ConfigError(problem) from None
         return cls(name, listing.files, None, listing.commit, revision or DEFAULT_BRANCH, unlisted)
 
-    def adopt(self) -> None:
+    def adopt(self, weights: Iterable[str] = ()) -> None:
         """Make this commit the one that a start uses when the hub cannot be asked.
 
         `locate` does not, so that a look at a newer commit leaves an offline start working.
+        Nor does this, while one of the `weights` is cached only for the earlier commit.
         """
-        if self.revision:
-            RepoCache(self.name).set_commit(self.branch, self.revision)
+        if not self.revision:
+            return
+        cache = RepoCache(self.name)
+        ours = cache.snapshot(self.revision)
+        earlier = cache.snapshot(cache.commit(self.branch) or self.revision)
+        if all((ours / file).is_file() for file in weights if (earlier / file).is_file()):
+            cache.set_commit(self.branch, self.revision)
 
     def path(self, file: str) -> Path:
         if file not in self.files:

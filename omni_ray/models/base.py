@@ -7,6 +7,7 @@ from typing import ClassVar
 
 from omni_ray.checkpoint import Checkpoint
 from omni_ray.config import ModelConfig, Role
+from omni_ray.errors import ConfigError
 from omni_ray.runtime.memory import MemoryNeeds
 from omni_ray.speakers.weights import SpeakerWeights
 from omni_ray.stages import ModelSpec, Runtime, Stage, StageName
@@ -56,6 +57,14 @@ class Model(ABC):
     def needed_files(self) -> list[str]:
         """Every file that `load` may read, for `omni-ray download`."""
         return [*self.checkpoint.small_files(), *self.weight_files()]
+
+    def adopt_commit(self) -> None:
+        """Use its commit for offline starts, unless only the earlier one has its weights here."""
+        try:
+            weights = self.weight_files()
+        except ConfigError:  # such as a checkpoint in a format that only vLLM loads
+            weights = list(self.checkpoint.files)
+        self.checkpoint.adopt(weights)
 
     def gpus(self, stage: StageName) -> int:
         """The GPUs that its options demand for a stage."""

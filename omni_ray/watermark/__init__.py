@@ -15,6 +15,10 @@ BITS = 16
 AudioSealPart = Literal["generator", "detector"]
 
 
+def file_name(part: AudioSealPart) -> str:
+    return f"{part}_streaming.pth"
+
+
 class Watermark:
     """The configured AudioSeal checkpoint. `around` wraps a vocoder in it."""
 
@@ -30,7 +34,7 @@ class Watermark:
         if not find_spec("audioseal"):
             raise ConfigError("watermarks need AudioSeal: install omni-ray[watermark]")
         try:
-            return self._checkpoint.path(f"{part}_streaming.pth")
+            return self._checkpoint.path(file_name(part))
         except ConfigError as error:
             raise ConfigError(f"{self._where}: {error.message}") from None
 

@@ -11,6 +11,7 @@ from ray.serve.scripts import cli as serve_cli
 
 from deployments import app
 from deployments.launch.download import main as download
+from omni_ray.checkpoint.cache import RepoCache
 from omni_ray.config import Args
 from omni_ray.errors import ConfigError
 from omni_ray.media.smart_turn import SmartTurn
@@ -116,6 +117,27 @@ def test_the_application_holds_commits_and_no_branch(hub, monkeypatch):
     assert [model.checkpoint.revision for model in models] == [
         commits.get(model.checkpoint.name) for model in models
     ]
+
+
+def test_a_build_keeps_the_offline_commit_until_the_new_weights_are_here(
+    hub, tmp_path, monkeypatch
+):
+    def offline_commits():
+        return {name: RepoCache(name).commit("main") for name in first}
+
+    monkeypatch.setattr(app, "forward_logs", lambda: None)
+    monkeypatch.setenv("OMNI_RAY_HUB_RETRY_SECONDS", "0")
+    first = push_all(hub)
+    download(config_of(tmp_path, ARGS), None, None)
+    second = push_all(hub)
+    hub.fail(r"HEAD .*\.(safetensors|onnx|pth)$", 503, times=2)  # the watermark and the detector
+    app.build(ARGS)
+    assert offline_commits() == first
+    for model in open_models(Args(**ARGS)):
+        for file in model.weight_files():
+            model.checkpoint.path(file)
+    app.build(ARGS)
+    assert offline_commits() == second
 
 
 def test_serve_build_says_what_to_run_instead(monkeypatch):
