@@ -26,7 +26,7 @@ unexport PYTHONDONTWRITEBYTECODE
 
 .PHONY: serve test test-main test-smoke test-fast lint test-install test-vllm test-device
 .PHONY: test-families test-clients test-quality test-parity test-s3 test-cluster soak
-.PHONY: test-ray test-k8s test-image k8s
+.PHONY: test-extended test-k8s test-image k8s
 .PHONY: accuracy bench bench-serving bench-engines bench-start gpu-check lock
 .PHONY: bench-echo bench-noise bench-turns bench-live bench-long-call bench-recordings bench-speakers
 
@@ -39,6 +39,11 @@ test:
 
 test-main: $(DEV)
 	$(IN_PARALLEL) --numprocesses=$(WORKERS)
+
+# The costly cases that would take `make test` past 20 minutes.
+test-extended: $(DEV)
+	$(IN_PARALLEL) --numprocesses=2 -m extended
+	OMP_NUM_THREADS=1 $(BIN)/pytest -m extended tests/device
 
 # The quick part of test-vllm.
 test-smoke: $(VLLM)/installed
@@ -61,7 +66,7 @@ test-install: $(DEV)
 test-vllm: $(VLLM)/installed
 	$(WITH_VLLM)
 
-# Every family on a pretend GPU, in a process of its own. Then `gpu-check`, tiny and on the CPU.
+# Every family on a pretend GPU, in a process of its own.
 test-device: $(DEV)
 	OMP_NUM_THREADS=1 $(BIN)/pytest tests/device
 
@@ -86,10 +91,6 @@ test-s3: $(DEV) $(S3)/installed
 
 test-cluster: $(DEV) $(TOOLS)/installed
 	$(BIN)/pytest -m slow -s tests/cluster --ignore tests/cluster/test_soak.py
-
-# Each private Ray API that we use, and a start that a replica fails. Run it after upgrading Ray.
-test-ray: $(DEV)
-	$(BIN)/pytest -m slow tests/deployments/test_ray_compat.py tests/e2e/test_command.py
 
 soak: $(DEV)
 	$(BIN)/pytest -m slow -s tests/cluster/test_soak.py

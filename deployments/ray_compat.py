@@ -1,4 +1,4 @@
-"""Every use of a private Ray API. `make test-ray` checks each one."""
+"""Every use of a private Ray API. `make test-extended` checks each one."""
 
 from collections.abc import Callable, Mapping
 from pathlib import Path

@@ -19,6 +19,8 @@ REAL_CHECKPOINTS = {"ASR", "LLM", "TTS"}
 @pytest.hookimpl(tryfirst=True)  # before `-m` and xdist read the marks
 def pytest_collection_modifyitems(config, items):
     for item in items:
+        if item.get_closest_marker("extended"):
+            item.add_marker("slow")
         if RAY_LAUNCHERS.intersection(vars(item.module)):
             item.add_marker("ray")
         if HEAVY_FIXTURES.intersection(item.fixturenames) or _loads_real_weights(item.module):

@@ -11,6 +11,7 @@ PAGE = (Path(__file__).parents[1] / "docs/python.md").read_text()
 
 
 @pytest.mark.heavy
+@pytest.mark.extended
 def test_the_documented_example_runs_without_ray(tmp_path):
     example = re.search(r"```python\n(.*?)```", PAGE, re.DOTALL)[1]
     script = f"import sys; sys.modules['ray'] = None\n{example}"

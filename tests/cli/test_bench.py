@@ -68,6 +68,7 @@ def other():
         yield url
 
 
+@pytest.mark.extended
 def test_every_task_against_our_own_server(api, tmp_path, capsys):
     rows = bench(api.url, tmp_path)
     assert list(rows) == ["speech", "transcription", "chat", "conversation", "realtime"]

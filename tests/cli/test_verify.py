@@ -10,6 +10,7 @@ from tests.support import serving
 @pytest.mark.parametrize(
     ("task", "reference_model"), [("transcribe", "piper"), ("speak", "whisper")]
 )
+@pytest.mark.extended
 def test_a_server_with_only_one_half_is_checked_against_a_default_model(
     pipeline, capsys, task, reference_model
 ):

@@ -14,7 +14,7 @@ from deployments import ray_compat
 from tests.deployments.ray_probe import MESSAGES
 from tests.e2e.servers import ROOT, free_port, ray_environment
 
-pytestmark = [pytest.mark.ray, pytest.mark.slow]
+pytestmark = [pytest.mark.ray, pytest.mark.extended]
 
 
 @pytest.fixture(scope="module")

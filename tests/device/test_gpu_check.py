@@ -39,6 +39,7 @@ def run(tmp_path_factory):
 
 
 @pytest.mark.parametrize("family", FAMILIES)
+@pytest.mark.extended
 def test_each_family_is_compared_and_timed(run, family):
     rows = {row["part"]: row for row in run[family]}
     assert all(row["ok"] for row in run[family])

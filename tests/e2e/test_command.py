@@ -11,6 +11,7 @@ from tests.support import LLM, linked_copy, sound_file
 TINY = "openai/whisper-tiny"
 
 
+@pytest.mark.extended
 def test_without_tts_it_starts_refuses_speech_and_leaves_nothing_behind(tmp_path):
     path, port = write_config(tmp_path, args={"asr": TINY, "llm": LLM})
     command = [BIN / "omni-ray", "serve", path]
@@ -37,7 +38,7 @@ def test_without_tts_it_starts_refuses_speech_and_leaves_nothing_behind(tmp_path
         ({"ars": TINY}, "args.ars: unknown key"),
         # Only a replica finds this, so it takes a whole start.
         pytest.param(
-            {"asr": "model"}, "model.safetensors of 'model' is damaged", marks=pytest.mark.slow
+            {"asr": "model"}, "model.safetensors of 'model' is damaged", marks=pytest.mark.extended
         ),
     ],
 )

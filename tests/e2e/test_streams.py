@@ -10,7 +10,7 @@ from websockets.exceptions import InvalidStatus
 
 from omni_ray.media.raw import unpack
 from tests.api.realtime.caller import calling
-from tests.e2e.servers import serve_run
+from tests.e2e.servers import BIN, started, write_config
 from tests.support import DEFAULT_MODELS, SENTENCES, error_of, events, inline, until, wer
 
 SPEECH = "/v1/audio/speech"
@@ -25,13 +25,15 @@ def folder(tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def running(folder):
-    with serve_run(
+    path, port = write_config(
         folder,
-        env={"PROBE_FOLDER": str(folder)},
         import_path="tests.e2e.probe:build",
         args={**DEFAULT_MODELS, "limits": LIMITS},
         deployments=[{"name": "gateway", "num_replicas": 2}],
-    ) as server:
+    )
+    command = [BIN / "omni-ray", "serve", path]
+    with started(command, port, folder, PROBE_FOLDER=str(folder)) as server:
+        until(lambda: "Ready at" in server.log)
         yield server
 
 
@@ -108,8 +110,9 @@ def test_a_client_that_stops_reading_stops_the_stages(server, folder):
     until(lambda: server.calls() == 0)
 
 
+@pytest.mark.extended
 def test_a_socket_that_stops_reading_stops_the_stages(server, folder):
-    options = {"max_queue": 1, "compression": None, "close_timeout": 0}
+    options = {"max_queue": 1, "compression": None, "close_timeout": 0, "ping_interval": None}
     with calling(server, websocket_connection_options=options) as call:
         call.read(f"{TEXT} " * 200)
         call.until("output_audio.delta")
@@ -130,6 +133,15 @@ def test_speech_stops_the_thinker_talker_and_vocoder_at_once(server, folder):
         call.append(unpack(server.say(SENTENCES[2], "pcm"))[:12_000])
         assert call.reply().ending == ("cancelled", "turn_detected")
         until(lambda: server.calls() == 0)
+
+
+def test_it_listens_only_on_loopback(server):
+    assert server.open_addresses() == {"127.0.0.1"}
+
+
+def test_both_gateways_print_every_usage_line(server):
+    ids = [server.http.get("/v1/models").headers["x-request-id"] for _ in range(30)]
+    until(lambda: all(f'"request_id": "{it}"' in server.log for it in ids))
 
 
 def test_a_client_secret_works_on_both_gateways(server):
@@ -188,6 +200,7 @@ def test_an_audio_id_works_on_either_gateway(server):
     assert counts == {prompt_tokens({"content": audio.transcript})}
 
 
+@pytest.mark.extended
 def test_overload_is_refused_and_service_recovers(server):
     def speak(_):
         return server.http.post(SPEECH, json={"input": " ".join(SENTENCES[:4]), "seed": 1})

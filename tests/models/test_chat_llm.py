@@ -133,7 +133,7 @@ def test_a_base_model_is_refused(tmp_path):
         load_pipeline(Args(llm=str(tmp_path)))
 
 
-@pytest.mark.parametrize("temperature", [0, 1])
+@pytest.mark.parametrize("temperature", [pytest.param(0, marks=pytest.mark.extended), 1])
 async def test_an_int8_reply_is_unchanged_by_resuming(pipeline, temperature):
     conversation = json.dumps({"messages": [{"role": "user", "content": "Tell me a long story."}]})
     options = {

@@ -290,7 +290,7 @@ async def test_voice_features_are_cached_by_size_and_a_larger_voice_is_still_ser
     assert b"".join(clips[1:]) == computed  # after the warm-up's
 
 
-@pytest.mark.parametrize("live", [False, True])
+@pytest.mark.parametrize("live", [False, pytest.param(True, marks=pytest.mark.extended)])
 async def test_cosyvoice3_resumes_from_any_chunk(cosy, monkeypatch, live):
     monkeypatch.setattr(talker, "SEGMENT", 30)
     text = f"{TEXT} {TEXT} Bye."

@@ -249,6 +249,7 @@ async def test_qwen3_omni_reads_a_text_as_if_it_had_written_it(omni, tiny_omni):
     assert np.array_equal(talker.codes, tiny_omni.answer(inputs, len(forced), "aiden")[1])
 
 
+@pytest.mark.extended
 async def test_qwen3_omni_speaks_a_long_text_in_passages_and_resumes(tiny_omni, tmp_path):
     type(tiny_omni)(tmp_path, stops=True)
     omni = load_pipeline(args(tmp_path))
@@ -269,6 +270,7 @@ async def test_qwen3_omni_speaks_a_long_text_in_passages_and_resumes(tiny_omni, 
     np.testing.assert_allclose(audio_of(resumed), audio_of(whole), atol=1e-4, rtol=0)
 
 
+@pytest.mark.extended
 def test_qwen3_omni_speech_route(server):
     voices = [voice["id"] for voice in server.http.get("/v1/audio/voices").json()["voices"]]
     assert voices == ["ethan", "aiden", "chelsie"]

@@ -147,6 +147,7 @@ async def test_watermark_is_on_pipers_audio_and_survives_a_restart(pipeline, set
             assert len(samples(server.say("Hi.", format))[0]) > 2400
 
 
+@pytest.mark.extended
 async def test_watermark_is_on_an_omni_models_audio(tiny_omni, setting, reference):
     model = {"model": str(tiny_omni.folder), **OPTIONS}
     plain, sealed = [

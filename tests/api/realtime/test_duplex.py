@@ -298,6 +298,7 @@ def test_minicpm_o_stops_speaking_in_a_deleted_voice(mini, name, tmp_path, monke
             assert f"'{name}'" in event["error"]["message"]
 
 
+@pytest.mark.extended
 def test_minicpm_o_in_the_playground(mini, api, tmp_path, monkeypatch):
     monkeypatch.setattr("secrets.randbits", lambda _: 1)
     microphone = microphone_file(api, tmp_path, 0.5, SENTENCES[0], 3)

@@ -30,7 +30,11 @@ def transcript(api, data, form="audio/pcm"):
 
 @pytest.mark.parametrize(
     ("sent", "received"),
-    [("audio/pcm", "audio/pcmu"), ("audio/pcmu", "audio/pcma"), ("audio/pcma", "audio/pcm")],
+    [
+        pytest.param("audio/pcm", "audio/pcmu", marks=pytest.mark.extended),
+        ("audio/pcmu", "audio/pcma"),
+        pytest.param("audio/pcma", "audio/pcm", marks=pytest.mark.extended),
+    ],
 )
 def test_a_spoken_turn_in_each_format(api, sent, received):
     with calling(api) as call:
@@ -126,6 +130,7 @@ def test_truncation_keeps_the_words_that_a_listener_heard(api):
             assert abs(len(words(kept)) - len(listener)) <= 1
 
 
+@pytest.mark.extended
 def test_a_long_conversation_stays_within_the_context():
     pipeline = load_pipeline(Args(llm={"model": LLM, "context": 200}))
     with serving(pipeline) as server, calling(server) as call:
@@ -143,6 +148,7 @@ def test_a_long_conversation_stays_within_the_context():
         assert call.reply().text
 
 
+@pytest.mark.extended
 def test_qwen3_omni_holds_a_conversation(api, tiny_omni):
     omni = {"model": str(tiny_omni.folder), **OPTIONS}
     with serving(load_pipeline(Args(omni=omni))) as server, calling(server) as call:
