@@ -52,7 +52,9 @@ def joined(chunks):
     return np.concatenate([chunk.audio for chunk in chunks])
 
 
-@pytest.mark.parametrize("voice", FILES)
+@pytest.mark.parametrize(
+    "voice", ["en_US-ljspeech-medium", pytest.param("en_GB-cori-high", marks=pytest.mark.extended)]
+)
 async def test_split_and_chunked_equals_the_whole_graph(voice):
     chunks = await speak(noiseless(TTS, voice=voice), voice=voice)
     whole = whole_graph(paths(voice))
