@@ -43,7 +43,8 @@ def submit(batcher, item, priority, **options):
     return asyncio.create_task(batcher.submit(item, **options), context=context)
 
 
-async def test_priority_comes_before_deadline_unless_a_live_stream_is_far_ahead():
+def gated_run():
+    """A `run` that waits for the gate, and notes the order of its items."""
     started, gate, order = threading.Event(), threading.Event(), []
 
     def run(items):
@@ -52,6 +53,11 @@ async def test_priority_comes_before_deadline_unless_a_live_stream_is_far_ahead(
         order.extend(items)
         return items
 
+    return run, started, gate, order
+
+
+async def test_priority_comes_before_deadline_unless_a_live_stream_is_far_ahead():
+    run, started, gate, order = gated_run()
     batcher, now = Batcher(run, Runtime("vocoder", 1)), time.monotonic()
     tasks = [submit(batcher, "first", Priority.BULK)]
     await asyncio.to_thread(started.wait)
@@ -90,14 +96,7 @@ async def test_only_more_urgent_work_goes_between_the_steps_of_a_batch():
 
 
 async def test_a_queued_job_reports_the_progress_of_its_own_priority_only():
-    started, gate, order = threading.Event(), threading.Event(), []
-
-    def run(items):
-        started.set()
-        gate.wait()
-        order.extend(items)
-        return items
-
+    run, started, gate, order = gated_run()
     batcher = Batcher(run, Runtime("encoder", 1))
     tasks = [submit(batcher, "first", Priority.LIVE)]
     await asyncio.to_thread(started.wait)
