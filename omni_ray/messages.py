@@ -104,6 +104,7 @@ class ChatOptions(Message):
     logprobs: int | None = None  # report each token's, with so many of the likeliest tokens
     ignore_eos: bool = False
     min_tokens: int = 0
+    count_only: bool = False  # generate nothing: the one chunk has the `prompt_tokens`
 
 
 class DuplexOptions(Message):

@@ -4,19 +4,41 @@ import asyncio
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 
-from fastapi import FastAPI, Request
+from fastapi import FastAPI
 from starlette.exceptions import HTTPException
 from starlette.middleware.cors import CORSMiddleware
+from starlette.requests import HTTPConnection
 from starlette.responses import JSONResponse
+from starlette.types import Receive, Scope, Send
 
 from omni_ray import __version__
 from omni_ray.api import openapi, playground, rate_limits
-from omni_ray.api.context import RequestContext, error_body
+from omni_ray.api.context import RequestContext
 from omni_ray.api.middleware import KEY_NAME, REQUEST_ID, RequestMiddleware
-from omni_ray.api.routes import chat, discovery, realtime, speech, transcription, voices
+from omni_ray.api.routes import (
+    calls,
+    chat,
+    discovery,
+    live,
+    messages,
+    realtime,
+    responses,
+    speech,
+    speech_batch,
+    speech_stream,
+    transcription,
+    voices,
+)
 from omni_ray.api.service import Service
 from omni_ray.errors import InvalidRequest
 from omni_ray.media import vad
+
+ROUTES = (
+    *(transcription, speech, speech_batch, speech_stream, voices),
+    *(chat, responses, messages),
+    *(realtime, calls, live),
+    *(discovery, playground),
+)
 
 
 def create_app(service: Service) -> FastAPI:
@@ -32,8 +54,9 @@ def create_app(service: Service) -> FastAPI:
         redoc_url=None,
         lifespan=lifespan,
     )
-    for routes in (transcription, speech, voices, chat, realtime, discovery, playground):
+    for routes in ROUTES:
         app.include_router(routes.router)
+    app.router.default = _not_found
     app.exception_handler(HTTPException)(_no_route)
     app.add_middleware(RequestMiddleware, service=service)
     if service.args.cors_origins:
@@ -53,7 +76,13 @@ def create_app(service: Service) -> FastAPI:
     return app
 
 
-async def _no_route(request: Request, error: HTTPException) -> JSONResponse:
-    problem = InvalidRequest(f"{error.detail}: {request.method} {request.scope['path'][:200]}")
-    RequestContext.of(request).outcome = problem.code
-    return JSONResponse(error_body(problem), error.status_code, error.headers)
+async def _not_found(scope: Scope, receive: Receive, send: Send) -> None:
+    """For a socket too, which Starlette would close with a bare 403."""
+    raise HTTPException(404)
+
+
+async def _no_route(request: HTTPConnection, error: HTTPException) -> JSONResponse:
+    method, context = request.scope.get("method", "WebSocket"), RequestContext.of(request)
+    problem = InvalidRequest(f"{error.detail}: {method} {request.scope['path'][:200]}")
+    context.outcome, problem.status = problem.code, error.status_code
+    return JSONResponse(context.error_body(problem), error.status_code, error.headers)

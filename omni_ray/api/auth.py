@@ -13,6 +13,7 @@ from omni_ray.api.service import Service
 from omni_ray.errors import Forbidden, InvalidRequest, Unauthorized
 
 SECRET_KIND = "ek"
+KEY_HEADER = "x-api-key"  # Anthropic's
 MADE_BY = "made_by"  # beside a client secret's session settings: its API key's fingerprint
 # A browser cannot set a socket's headers, so it offers its key as a subprotocol.
 KEY_PROTOCOL = "openai-insecure-api-key."
@@ -26,9 +27,9 @@ class Authenticator:
         self._keys = service.keys
 
     def check_request(self, headers: Headers) -> ClientKey | None:
-        key = self._keys.find(_bearer(headers))
+        key = self._keys.find(_bearer(headers)) or self._keys.find(headers.get(KEY_HEADER, ""))
         if self._keys.required and not key:
-            raise Unauthorized("send a valid API key as `Authorization: Bearer KEY`")
+            raise Unauthorized("send a valid API key as `Authorization: Bearer KEY` or `x-api-key`")
         return key
 
     def check_socket(self, scope: Scope) -> tuple[ClientKey | None, str | None]:

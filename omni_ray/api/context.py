@@ -5,9 +5,11 @@ import time
 import traceback
 from contextlib import AsyncExitStack
 from dataclasses import dataclass, field, replace
+from typing import Any
 
 from starlette.requests import HTTPConnection
 
+from omni_ray.api.error_shapes import error_body_at
 from omni_ray.api.keys import ClientKey
 from omni_ray.api.priorities import Workload, priority_of
 from omni_ray.api.service import Service
@@ -43,6 +45,7 @@ class RequestContext:
     trace: RequestTrace = field(default_factory=RequestTrace)
     status: int | None = None  # of the response, once that has begun
     server_failed: bool = False
+    path: str = ""  # without the application's prefix
 
     @staticmethod
     def of(request: HTTPConnection) -> "RequestContext":
@@ -84,6 +87,10 @@ class RequestContext:
     def record_real_time_factor(self, endpoint: str, seconds: float) -> None:
         if seconds:
             self.service.metrics.record(REAL_TIME_FACTOR, self.elapsed / seconds, endpoint=endpoint)
+
+    def error_body(self, error: OmniError) -> dict[str, Any]:
+        """The error as JSON, in the shape of this request's protocol."""
+        return error_body_at(self.path, error, self.id)
 
     def fail(self, cause: Exception) -> OmniError:
         """Count a failure, and return the error that the client may see."""

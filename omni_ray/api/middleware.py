@@ -15,17 +15,18 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from omni_ray.api.admission import Admission
 from omni_ray.api.auth import Authenticator
-from omni_ray.api.context import SCOPE_KEY, RequestContext, error_body
+from omni_ray.api.context import SCOPE_KEY, RequestContext
+from omni_ray.api.error_shapes import is_anthropic
 from omni_ray.api.priorities import PRIORITY_HEADER, asked_priority
 from omni_ray.api.reporting import UsageReporter
 from omni_ray.api.service import Service
 from omni_ray.errors import ClientStalled, OmniError
 
 logger = logging.getLogger(__name__)
-REQUEST_ID = "x-request-id"
+REQUEST_ID, ANTHROPIC_REQUEST_ID = "x-request-id", "request-id"
 KEY_NAME = "x-key-name"
 API_ROUTES = "/v1/"
-OPEN_ROUTES = ("/", "/health", "/docs", "/openapi.json")
+OPEN_ROUTES = ("/", "/health", "/version", "/docs", "/openapi.json")
 PAGE_FILES = "/playground/"
 SOCKET_STATUS = {"websocket.accept": 101, "websocket.close": 403}
 RETRY = {"retry-after": "1"}
@@ -51,7 +52,7 @@ class RequestMiddleware:
         headers = Headers(scope=scope)
         context = scope[SCOPE_KEY] = RequestContext(self._service, _request_id(headers))
         context.usage.on_add = partial(self._reporter.add, context)
-        path = scope["path"].removeprefix(scope.get("root_path", ""))
+        path = context.path = scope["path"].removeprefix(scope.get("root_path", ""))
         is_socket = scope["type"] == "websocket"
         is_work = is_socket or scope["method"] == "POST"
         is_reported = path.startswith(API_ROUTES)
@@ -75,7 +76,8 @@ class RequestMiddleware:
         except Exception as cause:
             error = context.fail(cause)
             if context.status is None:
-                response = JSONResponse(error_body(error), error.status, _error_headers(error))
+                body = context.error_body(error)
+                response = JSONResponse(body, error.status, _error_headers(error))
                 await response(scope, receive, send)
             elif not isinstance(error, ClientStalled):  # which Serve would log as our own failure
                 raise BrokenTransfer(f"request={context.id} {error.code}") from None
@@ -105,6 +107,8 @@ class RequestMiddleware:
             message.setdefault("headers", [])
             headers = MutableHeaders(scope=message)
             headers[REQUEST_ID] = context.id
+            if is_anthropic(context.path):
+                headers[ANTHROPIC_REQUEST_ID] = context.id
             if context.key and context.granted is None:  # a browser need not learn of the key
                 headers.update(
                     {KEY_NAME: context.key.name, **self._service.rates.headers(context.key)}

@@ -21,7 +21,8 @@ COUNTERS = {
 }
 TOKENS = (Quantity.PROMPT_TOKENS, Quantity.COMPLETION_TOKENS)
 METHODS = ("GET", "HEAD", "POST", "PUT", "PATCH", "DELETE", "OPTIONS")
-SOCKET_ROUTE = "/v1/realtime"  # OpenAPI does not list it
+# OpenAPI does not list these.
+SOCKET_ROUTES = ("/v1/realtime", "/v1/live/sessions", "/v1/audio/speech/stream")
 MOST_KEY_LABELS = 1000
 NO_KEY, OTHER_KEYS = "(none)", "(other)"  # no key's name has brackets
 
@@ -94,4 +95,4 @@ def _route(scope: Scope) -> str | None:
     if route := scope.get("route"):
         return str(route.path)
     path: str = scope["path"].removeprefix(scope.get("root_path", ""))
-    return path if path == SOCKET_ROUTE or path in scope["app"].openapi()["paths"] else None
+    return path if path in SOCKET_ROUTES or path in scope["app"].openapi()["paths"] else None

@@ -26,6 +26,7 @@ class Attachment:
     kind: MediaKind
     source: MediaSource
     param: str
+    with_sound: bool = False  # the model must also hear a video's sound track
 
 
 async def load_media(

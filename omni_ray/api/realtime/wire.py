@@ -1,8 +1,9 @@
 """The wire format: parses client events, and queues server events."""
 
+import asyncio
 import secrets
 from collections import deque
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any
@@ -16,6 +17,7 @@ from omni_ray.api.schemas.events import EVENTS, ClientEvent
 from omni_ray.errors import InvalidRequest, OmniError
 
 ServerEvent = dict[str, Any]
+EventTypes = Mapping[str, type[ClientEvent]]  # a protocol's client events, by their `type`
 
 
 class RealtimeError(InvalidRequest):
@@ -49,7 +51,14 @@ def new_id(kind: str) -> str:
     return f"{kind}_{secrets.token_hex(12)}"
 
 
-def read_event(message: bytes, depth: int) -> ParsedEvent:
+async def parse_event(message: bytes, depth: int, types: EventTypes) -> ParsedEvent:
+    """`read_event`, off the event loop if the message is large."""
+    if len(message) < PIECE:
+        return read_event(message, depth, types)
+    return await asyncio.to_thread(read_event, message, depth, types)
+
+
+def read_event(message: bytes, depth: int, types: EventTypes = EVENTS) -> ParsedEvent:
     event_id = None
     try:
         guard = JsonGuard(depth)
@@ -62,9 +71,9 @@ def read_event(message: bytes, depth: int) -> ParsedEvent:
         if not isinstance(values, dict):
             raise RealtimeError("invalid_event", "an event must be a JSON object")
         event_id = validated(ClientEvent, values).event_id
-        if not isinstance(kind := values.get("type"), str) or kind not in EVENTS:
-            raise RealtimeError("invalid_event", f"type must be one of {', '.join(EVENTS)}", "type")
-        return validated(EVENTS[kind], values)
+        if not isinstance(kind := values.get("type"), str) or kind not in types:
+            raise RealtimeError("invalid_event", f"type must be one of {', '.join(types)}", "type")
+        return validated(types[kind], values)
     except OmniError as error:
         return InvalidEvent(event_id, error)
 

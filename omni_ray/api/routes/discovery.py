@@ -1,4 +1,4 @@
-"""The routes for health checks and for listing models."""
+"""The routes for health checks, the version, and listing models."""
 
 import time
 from itertools import chain
@@ -7,6 +7,7 @@ from typing import Any
 from fastapi import APIRouter, Request
 from starlette.responses import JSONResponse
 
+from omni_ray import __version__
 from omni_ray.api.context import RequestContext
 from omni_ray.api.service import COMMON_MODEL
 from omni_ray.media.recording import scratch_space_problem
@@ -36,6 +37,12 @@ async def health(request: Request) -> JSONResponse:
     if down:
         return _unhealthy("loading" if down == loading else "unavailable", reasons, down, stages)
     return JSONResponse({"status": "ok", "stages": stages})
+
+
+@router.get("/version")
+async def version() -> dict[str, str]:
+    """omni-ray's version, as vLLM gives its own."""
+    return {"version": __version__}
 
 
 @router.get("/v1/models")

@@ -1,0 +1,5 @@
+"""The calls route."""
+
+from fastapi import APIRouter
+
+router = APIRouter()

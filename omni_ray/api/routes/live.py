@@ -1,0 +1,5 @@
+"""The live route."""
+
+from fastapi import APIRouter
+
+router = APIRouter()

@@ -1,0 +1,5 @@
+"""The messages route."""
+
+from fastapi import APIRouter
+
+router = APIRouter()

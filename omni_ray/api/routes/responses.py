@@ -1,0 +1,5 @@
+"""The responses route."""
+
+from fastapi import APIRouter
+
+router = APIRouter()

@@ -1,0 +1,5 @@
+"""The speech_batch route."""
+
+from fastapi import APIRouter
+
+router = APIRouter()

@@ -1,0 +1,5 @@
+"""The speech_stream route."""
+
+from fastapi import APIRouter
+
+router = APIRouter()
