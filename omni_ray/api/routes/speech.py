@@ -10,7 +10,7 @@ from fastapi import APIRouter, Request, Response
 
 from omni_ray.api.context import RequestContext
 from omni_ray.api.inputs.body import check_length, read_json
-from omni_ray.api.inputs.voices import clip_source, read_clip
+from omni_ray.api.inputs.voices import requested_voice
 from omni_ray.api.openapi import gives, route_docs
 from omni_ray.api.outputs.audio import AudioOutputStream
 from omni_ray.api.outputs.streaming import ByteStreamResponse, Events, event_stream
@@ -24,9 +24,7 @@ from omni_ray.media.samples import MOST_BYTES
 from omni_ray.messages import AudioChunk, Stream, TextInput
 from omni_ray.pipeline import Voice
 from omni_ray.runtime.streams import stream_of
-from omni_ray.stages import ModelSpec, Sample
 from omni_ray.text.marks import WordMark
-from omni_ray.voices.choice import cloning_model
 
 router = APIRouter()
 AUDIO_TOKENS_PER_SECOND = 50
@@ -56,8 +54,6 @@ async def create_speech(request: Request) -> Response:
         raise InvalidRequest("word_timestamps needs `stream_format: sse`", "word_timestamps")
     if spec.cloning:
         check_length(len(voice.instructions), LONGEST_INSTRUCTIONS, "instructions")
-    if voice.sample:
-        voice = replace(voice, sample=await _with_text(context, body, voice.sample, spec))
     text = stream_of([TextInput(text=body.input)])
     chunks = service.pipeline.speak(context.job(body.seed), text, voice)
     if body.speed != 1 and not spec.supports_speed:
@@ -76,28 +72,11 @@ async def create_speech(request: Request) -> Response:
 
 
 async def _voice(context: RequestContext, body: SpeechRequest) -> Voice:
-    """The voice that the request names, or brings as `ref_audio`, with the model that speaks it."""
-    service = context.service
-    chosen = service.chosen("speak", body.model)
-    voice = Voice("", body.speed, body.word_timestamps, instructions=body.instructions.strip())
-    voice = replace(voice, normalise=body.normalises)
-    if reference := body.ref_audio:
-        spec = cloning_model([chosen] if chosen else service.pipeline.models("speak"), "ref_audio")
-        sample = Sample(await read_clip(context, clip_source(reference), "ref_audio"))
-        return replace(voice, sample=sample, model=spec.name)
-    voice = replace(voice, name=body.speaker or body.voice, model=chosen.name if chosen else "")
-    param = "speaker" if body.speaker else "voice"
-    return await service.voice_resolver.find(voice, param, context.key_name)
-
-
-async def _with_text(
-    context: RequestContext, body: SpeechRequest, sample: Sample, spec: ModelSpec
-) -> Sample:
-    if body.cross_lingual:
-        return Sample(sample.clip)
-    if text := body.ref_text.strip():
-        return Sample(sample.clip, text)
-    return await context.service.voice_resolver.with_transcript(context.job(), sample, spec)
+    chosen = context.service.chosen("speak", body.model)
+    voice = Voice(body.speaker or body.voice, body.speed, body.word_timestamps)
+    voice = replace(voice, instructions=body.instructions.strip(), normalise=body.normalises)
+    voice = replace(voice, model=chosen.name if chosen else "")
+    return await requested_voice(context, body, voice, "speaker" if body.speaker else "voice")
 
 
 async def _encoded(chunks: Stream[AudioChunk], output: AudioOutputStream) -> Stream[bytes]:

@@ -1,15 +1,18 @@
 """Bodies of /v1/audio/speech and /v1/audio/voices."""
 
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
 from pydantic import Field
 
-from omni_ray.api.schemas import Fields, ModelName, Seed, Short, VoiceName
+from omni_ray.api.schemas import Fields, ModelName, Seed, Short, VoiceName, shorthand
 from omni_ray.media.encode import SAMPLE_RATE, FormatName
 from omni_ray.voices.resolution import LONGEST_SAMPLE_TEXT
 
 SampleText = Annotated[
     str, Field(max_length=LONGEST_SAMPLE_TEXT, description="What the clip says, word for word.")
+]
+Clips = Annotated[
+    list[str], shorthand(str | list[str], lambda v: ([v] if v else []) if isinstance(v, str) else v)
 ]
 
 
@@ -17,7 +20,26 @@ class NormalizationOptions(Fields):
     normalize: bool = True
 
 
-class SpeechRequest(Fields):
+class VoiceReference(Fields):
+    """A clip to clone, in SGLang-Omni's shape."""
+
+    audio_path: str = Field(min_length=1, description="Base64 or a URL, and never a file's path.")
+    text: SampleText = ""
+
+
+class CloningFields(Fields):
+    """The voice cloning fields of speech and chat. `inputs.voices.requested_voice` reads them."""
+
+    ref_audio: Clips = Field([], description="A voice to clone: 1 to 30 s, as base64 or a URL.")
+    ref_text: SampleText = ""
+    references: list[VoiceReference] = Field([], description="`ref_audio` and `ref_text` in one.")
+    cross_lingual: bool = Field(False, description="Take the clip's timbre, and not its accent.")
+    x_vector_only_mode: bool = Field(False, description="vLLM-Omni's name for `cross_lingual`.")
+    speaker_embedding: list[Any] = Field([], description="Refused: the models clone from a clip.")
+    ref_audio_2: str = Field("", description="Refused: a request has one speaker.")
+
+
+class SpeechRequest(CloningFields):
     input: str = Field(description="Plain text, Markdown or SSML. Markup is not read out.")
     model: ModelName = ""
     voice: VoiceName = ""
@@ -29,9 +51,6 @@ class SpeechRequest(Fields):
     stream_format: Literal["audio", "sse"] | None = None
     stream: bool = Field(False, description="The same as `stream_format: sse`.")
     word_timestamps: bool = Field(False, description="Add each word's times to the events.")
-    ref_audio: str = Field("", description="A voice to clone: 1 to 30 s, as base64 or a URL.")
-    ref_text: SampleText = ""
-    cross_lingual: bool = Field(False, description="Take the clip's timbre, and not its accent.")
     instructions: str = Field("", description="How to speak, for a model that can be told.")
     normalize: bool = Field(True, description="Spell out numbers, dates, units and the like.")
     normalization_options: NormalizationOptions = Field(
