@@ -110,7 +110,7 @@ class Mortal:
         self.error = error
         self.stage = stage
         self.lifetimes = list(lifetimes)
-        self.check = stage.check
+        self.check, self.health = stage.check, stage.health
 
     def connect(self, start):
         connection = self.stage.connect(start)
