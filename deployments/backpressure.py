@@ -37,7 +37,8 @@ class ProxyBackpressure:
             nonlocal bytes_since_receipt
             if message["type"] == "http.response.start":
                 del MutableHeaders(scope=message)[REQUEST_ID]  # the proxy adds the same one
-            bytes_since_receipt += len(message.get("body") or message.get("text") or "")
+            content = message.get("body") or message.get("text") or message.get("bytes")
+            bytes_since_receipt += len(content or "")
             more_follows = message.get("more_body") or message["type"] == "websocket.send"
             if bytes_since_receipt >= RECEIPT_BYTES and more_follows:
                 bytes_since_receipt = 0

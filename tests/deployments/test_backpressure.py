@@ -4,7 +4,7 @@ import pytest
 from ray.exceptions import TaskCancelledError
 from starlette.requests import ClientDisconnect, Request
 
-from deployments.backpressure import ProxyBackpressure
+from deployments.backpressure import RECEIPT_BYTES, ProxyBackpressure
 from omni_ray.api.middleware import BrokenTransfer
 
 
@@ -31,3 +31,17 @@ async def test_a_broken_transfer_leaves_the_body_unfinished_and_raises_nothing()
 
     await ProxyBackpressure(app)({"type": "http"}, None, send)
     assert sent == [part]
+
+
+@pytest.mark.parametrize("frame", [{"text": "a" * RECEIPT_BYTES}, {"bytes": bytes(RECEIPT_BYTES)}])
+async def test_either_kind_of_socket_frame_asks_for_a_receipt(frame):
+    sent = []
+
+    async def app(scope, receive, send):
+        await send({"type": "websocket.send", **frame})
+
+    async def send(message):
+        sent.append(message)
+
+    await ProxyBackpressure(app)({"type": "websocket"}, None, send)
+    assert "receipt" in sent[0]
