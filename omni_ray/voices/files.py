@@ -4,7 +4,8 @@ import errno
 import os
 import posixpath
 import uuid
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -55,19 +56,34 @@ class Files:
         # The async file systems are object stores: they need no folder, and would make a bucket.
         if not (self._fs.async_impl or self.exists(folder)):
             self._fs.makedirs(folder, exist_ok=True)
-        draft = f"{folder}/.{uuid.uuid4().hex}.part"
-        try:
+        with self._draft(path) as draft:
             self._publish(data, draft, path)
-        finally:
-            with suppress(OSError):
-                self._fs.rm_file(draft)
+
+    def replace(self, path: str, data: bytes) -> None:
+        """Overwrite a file, whole or not at all."""
+        with self._draft(path) as draft:
+            self._write(draft, data)
+            self._fs.mv(draft, path)
 
     def delete(self, path: str) -> None:
         with suppress(FileNotFoundError):
             self._fs.rm_file(path)
 
+    @contextmanager
+    def _draft(self, path: str) -> Iterator[str]:
+        """A hidden path beside this one. What is left there is removed."""
+        draft = f"{posixpath.dirname(path)}/.{uuid.uuid4().hex}.part"
+        try:
+            yield draft
+        finally:
+            with suppress(OSError):
+                self._fs.rm_file(draft)
+
+    def _write(self, path: str, data: bytes) -> None:
+        self._fs.pipe_file(path, data)
+
     def _publish(self, data: bytes, draft: str, path: str) -> None:
-        self._fs.pipe_file(draft, data)
+        self._write(draft, data)
         if self.exists(path):
             raise FileExistsError
         self._fs.mv(draft, path)
@@ -76,12 +92,15 @@ class Files:
 class LocalFiles(Files):
     """Files in a local or mounted folder."""
 
-    def _publish(self, data: bytes, draft: str, path: str) -> None:
-        """Publish by a hard link, so that of two writers of one name exactly one wins."""
-        with Path(draft).open("xb") as file:
+    def _write(self, path: str, data: bytes) -> None:
+        with Path(path).open("wb") as file:
             file.write(data)
             file.flush()
             os.fsync(file.fileno())
+
+    def _publish(self, data: bytes, draft: str, path: str) -> None:
+        """Publish by a hard link, so that of two writers of one name exactly one wins."""
+        self._write(draft, data)
         try:
             os.link(draft, path)
         except OSError as error:

@@ -1,4 +1,4 @@
-"""The stored voices that each API key can see, for the event loop and under a deadline."""
+"""The stored voices and consents that each API key sees, for the event loop, under a deadline."""
 
 import asyncio
 import threading
@@ -7,6 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 from typing import TypeVar
 
 from omni_ray.errors import StoreFailed, UnknownVoice
+from omni_ray.voices.consents import OwnedConsent, StoredConsent
 from omni_ray.voices.store import StoredVoice, VoiceStore, is_name, too_slow
 
 T = TypeVar("T")
@@ -65,6 +66,29 @@ class VoiceLibrary:
             return None
 
         await self._run(remove_first)
+
+    async def consent(self, consent_id: str, key_name: str | None) -> OwnedConsent:
+        owners = visible_owners(key_name)
+        return await self._run(lambda: self._store.consents.get(consent_id, owners))
+
+    async def consents(self, key_name: str | None, count: int, after: str) -> list[OwnedConsent]:
+        owners = visible_owners(key_name)
+        return await self._run(lambda: self._store.consents.newest(owners, count, after))
+
+    async def count_consents(self, owner: str | None) -> int:
+        return await self._run(lambda: self._store.consents.count(owner))
+
+    async def add_consent(self, consent: StoredConsent, audio: bytes, owner: str | None) -> None:
+        await self._run(lambda: self._store.consents.add(consent, audio, owner))
+
+    async def rename_consent(
+        self, consent_id: str, name: str, key_name: str | None
+    ) -> OwnedConsent:
+        owners = visible_owners(key_name)
+        return await self._run(lambda: self._store.consents.rename(consent_id, name, owners))
+
+    async def remove_consent(self, consent_id: str, key_name: str | None) -> None:
+        await self._run(lambda: self._store.consents.remove(consent_id, visible_owners(key_name)))
 
     async def _run(self, call: Callable[[], T]) -> T:
         if not self._queue_slots.acquire(blocking=False):

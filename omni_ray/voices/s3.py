@@ -61,6 +61,10 @@ class S3Files(Files):
         except _NotImplemented:
             self._call("put_object", Bucket=bucket, Key=key, Body=data)
 
+    def replace(self, path: str, data: bytes) -> None:
+        bucket, key, _ = self._fs.split_path(path)
+        self._call("put_object", Bucket=bucket, Key=key, Body=data)
+
     def delete(self, path: str) -> None:
         bucket, key, _ = self._fs.split_path(path)
         with suppress(FileNotFoundError):

@@ -24,6 +24,7 @@ from omni_ray import errors
 from omni_ray.local_only import real_home, users_path
 from omni_ray.voices import archive
 from omni_ray.voices.archive import VERSION, StoredVoice
+from omni_ray.voices.consents import ConsentStore
 from omni_ray.voices.files import NO_LINKS, FileInfo, Files, LocalFiles
 
 __all__ = ["NO_LINKS", "VERSION", "StoredVoice", "VoiceStore", "check_name"]
@@ -54,6 +55,7 @@ class VoiceStore:
         self._metadata = LRUCache[FileInfo, StoredVoice | None](METADATA_KEPT)  # None if damaged
         self._metadata_lock = threading.Lock()
         self._readers = ThreadPoolExecutor(READERS, thread_name_prefix="voice-reader")
+        self.consents = ConsentStore(self._files, self._folder, self._access, self._readers)
 
     def add(self, voice: StoredVoice, clip: bytes, owner: str | None = None) -> None:
         """Store a new voice atomically. Raises `VoiceExists` if the name is taken."""

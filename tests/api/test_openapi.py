@@ -25,6 +25,9 @@ def test_the_docs_describe_the_real_fields(api):
     assert fields("/v1/audio/speech") >= {"input", "speed", "seed", "word_timestamps"}
     assert fields("/v1/audio/translations", "multipart/form-data") >= {"file", "prompt"}
     assert fields("/v1/chat/completions") >= {"messages", "audio", "tools", "stream_options"}
+    assert fields("/v1/audio/speech/batch") >= {"items", "voice", "references"}
+    assert "input" in schemas["SpeechBatchItem"]["required"]
+    assert fields("/v1/audio/voice_consents", "multipart/form-data") >= {"recording", "language"}
     assert api.http.get("/docs").status_code == 200
 
 
@@ -38,6 +41,10 @@ def schema(pipeline):
     ("method", "path", "mode"),
     [
         *((*operation, mode) for operation in OPERATIONS for mode in GenerationMode),
+        *(
+            pytest.param("POST", "/v1/audio/speech/batch", mode, marks=pytest.mark.extended)
+            for mode in GenerationMode
+        ),
         ("GET", "/v1/models/{name}", GenerationMode.POSITIVE),  # any name is valid
     ],
 )

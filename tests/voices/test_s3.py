@@ -15,6 +15,7 @@ import psutil
 import pytest
 
 from omni_ray.errors import StoreFailed, UnknownVoice, VoiceExists
+from omni_ray.voices.consents import StoredConsent
 from omni_ray.voices.store import VoiceStore
 from tests.support import serving, until
 from tests.voices.support import Client, cloner
@@ -266,3 +267,14 @@ def test_a_hung_server_frees_the_thread_and_is_used_again_when_it_recovers(proxy
             operation()
     recovered.set()
     assert store.voices() == []
+
+
+def test_a_consent_is_stored_renamed_and_removed_beside_the_voices(place, s3):
+    store, consent = VoiceStore(place), StoredConsent.new("Anna", "en")
+    store.consents.add(consent, CLIP, "alice")
+    store.consents.rename(consent.id, "Anna B", ["alice", None])
+    ((found, owner),) = VoiceStore(place).consents.newest(["alice", None], 5)
+    assert (found.id, found.name, owner) == (consent.id, "Anna B", "alice")
+    assert store.voices("alice") == store.consents.newest(["bob", None], 5) == []
+    store.consents.remove(consent.id, ["alice", None])
+    assert s3.find(place) == []

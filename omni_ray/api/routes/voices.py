@@ -5,22 +5,29 @@ from itertools import chain
 from typing import Any
 
 from fastapi import APIRouter, Request
-from starlette.datastructures import FormData, UploadFile
 
-from omni_ray.api.auth import Authenticator
 from omni_ray.api.context import RequestContext
-from omni_ray.api.inputs.body import form_fields, read_form, validated
-from omni_ray.api.inputs.voices import read_clip
+from omni_ray.api.inputs.body import form_fields
+from omni_ray.api.inputs.uploads import (
+    check_room,
+    owner_of,
+    private_in_query,
+    read_upload,
+    upload_owner,
+    uploaded_clip,
+)
+from omni_ray.api.inputs.voices import embedding_refusal
 from omni_ray.api.openapi import takes
-from omni_ray.api.schemas.speech import VoiceFields, VoiceForm, VoiceQuery
+from omni_ray.api.routes import voice_consents
+from omni_ray.api.schemas.speech import VoiceFields, VoiceForm, VoiceSource
 from omni_ray.errors import InvalidRequest, VoiceExists
-from omni_ray.media.samples import MOST_BYTES
 from omni_ray.stages import Sample
-from omni_ray.voices.choice import DEFAULT, cloning_model, own_voice
+from omni_ray.voices.choice import DEFAULT, own_voice
 from omni_ray.voices.library import visible_owners
 from omni_ray.voices.store import StoredVoice, check_name, folded
 
 router = APIRouter()
+router.include_router(voice_consents.router)
 PRIVATE_PARAMETER = {
     "name": "private",
     "in": "query",
@@ -62,62 +69,42 @@ async def create_voice(request: Request) -> dict[str, Any]:
     """Store a voice, to be used by name."""
     context = RequestContext.of(request)
     service = context.service
-    Authenticator(service).check_origin(request.headers)
-    service.pipeline.spec("speak")
-    speakers = service.pipeline.models("speak")
-    cloning_model(speakers, "model")
-    if not request.headers.get("content-type", "").lower().startswith("multipart/form-data"):
-        raise InvalidRequest("send the voice as multipart/form-data")
-    form = await read_form(request, MOST_BYTES)
-    _refuse_unclear_privacy(form)
+    form = await read_upload(request)
+    _require_clip(form_fields(form, VoiceSource))
     body = form_fields(form, VoiceFields)
     name = check_name(body.name.strip())
-    if any(own_voice(spec, name) for spec in speakers):
+    if any(own_voice(spec, name) for spec in service.pipeline.models("speak")):
         raise VoiceExists(f"'{name}' is one of the model's own voices", "name")
-    if not isinstance(file := form.get("audio_sample"), UploadFile):
-        raise InvalidRequest("audio_sample must be a file", "audio_sample")
-    # DELETE takes `private` in the query. To ignore it there would publish the voice.
-    owner = _owner(context, body.private or bool(_private_in_query(request)))
+    owner = upload_owner(request, body.private)
     library = service.voice_resolver.library
-    # Each key's voices count apart, so that none can use up another's room or learn of its voices.
-    if await library.count(owner) >= (limit := service.args.limits.voices):
-        holder, kind = ("the store", "voices") if owner is None else ("this key", "private voices")
-        raise InvalidRequest(f"{holder} holds its limit of {limit} {kind}; delete one", "name")
-    clip = await read_clip(context, file.file, "audio_sample")
+    check_room(context, owner, await library.count(owner), "voices")
+    clip = await uploaded_clip(context, form, "audio_sample")
     sample = Sample(clip, body.ref_text.strip())
     sample = await service.voice_resolver.with_transcript(context.job(), sample)
     fields = body.model_dump(exclude={"private"}) | {"name": name, "ref_text": sample.text}
     voice = StoredVoice(**fields, created_at=int(time.time()), file_size=len(clip))
     await library.add(voice, clip, owner)
     openai = {"id": name, "object": "audio.voice", "name": name, "created_at": voice.created_at}
-    return {"success": True, "voice": _fields(voice, owner), **openai}
+    return {"success": True, "voice": _fields(voice, owner), "type": "audio_sample", **openai}
 
 
 @router.delete("/v1/audio/voices/{name:path}", openapi_extra={"parameters": [PRIVATE_PARAMETER]})
 async def delete_voice(request: Request, name: str) -> dict[str, Any]:
     """Remove a stored voice and its clip: this key's private one, or else the shared one."""
     context = RequestContext.of(request)
-    private = _private_in_query(request)
-    owners = visible_owners(context.key_name) if private is None else [_owner(context, private)]
+    private = private_in_query(request)
+    owners = visible_owners(context.key_name) if private is None else [owner_of(context, private)]
     await context.service.voice_resolver.library.remove(name, owners)
-    return {"success": True, "message": f"the voice '{name}' was deleted"}
+    openai = {"id": name, "object": "audio.voice.deleted", "deleted": True}
+    return {"success": True, "message": f"the voice '{name}' was deleted", **openai}
 
 
-def _refuse_unclear_privacy(form: FormData) -> None:
-    """Any other blank or unknown field is ignored, but to ignore this one would share the voice."""
-    for field, value in form.multi_items():
-        if "private" in field.lower() and (field != "private" or not str(value).strip()):
-            raise InvalidRequest("send the field `private` as true or false, or omit it", "private")
-
-
-def _private_in_query(request: Request) -> bool | None:
-    return validated(VoiceQuery, dict(request.query_params)).private
-
-
-def _owner(context: RequestContext, private: bool) -> str | None:
-    if private and context.key_name is None:
-        raise InvalidRequest("a private voice needs a server with API keys", "private")
-    return context.key_name if private else None
+def _require_clip(source: VoiceSource) -> None:
+    if source.speaker_embedding:
+        raise embedding_refusal("audio_sample")
+    if source.type == "prompt" or source.prompt:
+        param = "type" if source.type == "prompt" else "prompt"
+        raise InvalidRequest("no model designs a voice from a text; send `audio_sample`", param)
 
 
 def _fields(voice: StoredVoice, owner: str | None) -> dict[str, Any]:
