@@ -27,11 +27,11 @@ class SpeechBatchRequest(SpeechFields):
 class SpeechBatchResult(BaseModel):
     index: int
     status: Literal["success", "error"]
-    audio_data: str | None = Field(None, description="The whole file, in base64.")
+    audio_data: str | None = Field(default=None, description="The whole file, in base64.")
     media_type: str | None = None
     usage: SpeechUsage | None = None
     error: str | None = None
-    error_code: str | None = Field(None, description="As `error.code` of a single request.")
+    error_code: str | None = Field(default=None, description="As `error.code` of a single request.")
 
 
 class SpeechBatchResponse(BaseModel):
