@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Generator
+from functools import partial
 from typing import IO, Any
 from warnings import catch_warnings
 
@@ -11,6 +12,7 @@ from PIL import Image, ImageOps
 
 from omni_ray.errors import InvalidRequest, TooLarge
 from omni_ray.media.container import opened
+from omni_ray.media.frame_sampling import FrameClock, FrameSpan, by_number, by_time, end_of
 from omni_ray.messages import FramesInput
 from omni_ray.stages import MultimodalSpec
 
@@ -59,38 +61,59 @@ def read_image(file: IO[bytes], multimodal: MultimodalSpec) -> PictureSteps:
     yield FramesInput(kind="image", frames=frame[None])
 
 
-def read_video(file: IO[bytes], multimodal: MultimodalSpec) -> PictureSteps:
-    """Frames at even steps through the whole video. Its sound track is not used."""
-    total, seconds = 0, 0.0
+def read_video(file: IO[bytes], multimodal: MultimodalSpec, in_sync: bool = False) -> PictureSteps:
+    """Frames at even steps through the whole video.
+
+    With `in_sync`, the steps are of the file's clock, as its decoded sound track's samples are.
+    That differs if the frame rate varies, or the pictures start late.
+    """
+    total, seconds, spans = 0, 0.0, []
     with opened(file) as container:
-        track = _track(container)
+        track, start = _track(container), (container.start_time or 0) / av.time_base
         for packet in container.demux(track):
+            tick = float(packet.time_base or 0)
+            duration = (packet.duration or 0) * tick
+            seconds += duration
             if packet.size and not packet.is_discard:
                 total += 1
-            seconds += float((packet.duration or 0) * (packet.time_base or 0))
+                if in_sync and packet.pts is not None:
+                    spans.append(FrameSpan(packet.pts * tick, duration))
             if total > MOST_FRAMES:
                 raise TooLarge(f"the video has more than {MOST_FRAMES} frames")
             if total % 1000 == 0:
                 yield None
         seconds = seconds or total / float(track.guessed_rate or 25)
+    clock = partial(FrameClock, start, usual_step=seconds / max(total, 1))
+    seconds = max(seconds, end_of(spans, clock()))
     count = max(int(seconds * multimodal.video_fps + 1e-6), FEWEST_FRAMES)
     count = min(count, multimodal.video_frames, total)
     count = max(count - count % multimodal.frames_per_token, 1)
-    wanted = {n * total // count for n in range(count)}
     frames, size = [], None
     with opened(file) as container:
-        for number, frame in enumerate(container.decode(_track(container))):
-            if number in wanted:
-                picture = frame.to_image().rotate(frame.rotation, expand=True)
+        decoded = container.decode(_track(container))
+        picks = (
+            by_time(decoded, count, seconds, clock())
+            if in_sync
+            else by_number(decoded, count, total)
+        )
+        for picked in picks:
+            for frame in picked:
+                picture = _upright(frame)
                 width, height = picture.size
                 size = size or fitted(width, height, multimodal.patch_size, multimodal.video_pixels)
                 frames.append(np.asarray(picture.resize(size, Image.Resampling.BICUBIC)))
+                yield None
             if len(frames) == count:
                 break
             yield None
     if not frames:
         raise InvalidRequest("the file holds no video")
     yield FramesInput(kind="video", frames=np.stack(frames), seconds_per_frame=seconds / count)
+
+
+def _upright(frame: Any) -> Image.Image:
+    picture: Image.Image = frame.to_image()
+    return picture.rotate(frame.rotation, expand=True)
 
 
 def _track(container: Any) -> Any:

@@ -1,5 +1,7 @@
 import io
+from functools import partial
 
+import av
 import numpy as np
 import pytest
 from hypothesis import given
@@ -21,6 +23,14 @@ MULTIMODAL = MultimodalSpec(
 
 def read(reader, data):
     return list(reader(io.BytesIO(data), MULTIMODAL))[-1]
+
+
+read_in_sync = partial(read_video, in_sync=True)
+
+
+def numbered(count):
+    """Frames whose every value is their number."""
+    return np.arange(count, dtype="u1")[:, None, None, None] * np.ones((32, 32, 3), "u1")
 
 
 @given(st.integers(1, 9000), st.integers(1, 9000), st.sampled_from([4096, 2**17, 2**20]))
@@ -54,11 +64,47 @@ def test_a_small_file_of_a_huge_picture_is_refused():
     ("count", "fps", "picked"),
     [(30, 10, range(0, 30, 5)), (80, 2, range(0, 80, 10)), (8, 20, range(0, 8, 2)), (1, 1, [0])],
 )
-def test_video_is_sampled_evenly(count, fps, picked):
-    numbered = np.arange(count, dtype="u1")[:, None, None, None] * np.ones((32, 32, 3), "u1")
-    video = read(read_video, video_file(numbered, fps))
+@pytest.mark.parametrize("reader", [read_video, read_in_sync], ids=["by number", "by time"])
+def test_video_is_sampled_evenly(reader, count, fps, picked):
+    video = read(reader, video_file(numbered(count), fps))
     assert video.frames[:, 0, 0, 0].tolist() == list(picked)
     assert video.seconds_per_frame == pytest.approx(count / fps / len(picked))
+
+
+@pytest.mark.parametrize(
+    ("ticks", "picked"),
+    [
+        ([0, 1, 2, 3, 4, 5, 6, 25, 39], [0, 5, 6, 6, 6, 7, 7, 7]),  # a frame rate that varies
+        (range(20, 40), [0, 0, 0, 0, 0, 5, 10, 15]),  # pictures that start after the sound
+        (range(1, 41), range(0, 40, 5)),  # but only by jitter
+    ],
+)
+def test_frames_in_sync_are_those_on_show_at_each_step(ticks, picked):
+    file = video_file(numbered(len(ticks)), 10, tone(4), ticks=ticks)
+    video = read(read_in_sync, file)
+    assert video.frames[:, 0, 0, 0].tolist() == list(picked)
+    assert video.seconds_per_frame == pytest.approx(0.5)
+
+
+def compressed(container, levels):
+    """Grey frames at 10 a second, with B-frames, so their packets are out of order."""
+    file = io.BytesIO()
+    with av.open(file, "w", container) as output:
+        finest = {"qmin": "2", "qmax": "2", "b_qfactor": "1", "b_qoffset": "0"}
+        stream = output.add_stream("mpeg4", 10, {"bf": "2", **finest}, width=32, height=32)
+        for level in levels:
+            output.mux(stream.encode(av.VideoFrame.from_ndarray(np.full((32, 32, 3), level, "u1"))))
+        output.mux(stream.encode(None))
+    return file.getvalue()
+
+
+@pytest.mark.parametrize("container", ["mp4", "matroska", "avi", "mpegts", "joined mpegts"])
+def test_frames_in_sync_survive_reordering_and_a_clock_that_is_reset(container):
+    levels = np.arange(40) * 6
+    parts = np.split(levels, 2 if "joined" in container else 1)
+    video = read(read_in_sync, b"".join(compressed(container.split()[-1], part) for part in parts))
+    assert video.frames.mean(axis=(1, 2, 3)) == pytest.approx(levels[::5], abs=3)
+    assert video.seconds_per_frame == pytest.approx(0.5)
 
 
 FILES = [
@@ -68,6 +114,7 @@ FILES = [
     ),
     (read_video, encoded(tone(1), 16_000, "mp4", "aac", video=True)),
     (read_video, encoded(tone(1), 16_000, "matroska", "aac", video=True)),
+    (read_in_sync, encoded(tone(1), 16_000, "matroska", "aac", video=True)),
 ]
 
 

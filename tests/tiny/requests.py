@@ -24,13 +24,21 @@ def image_file(pixels, format="PNG", **options):
     return file.getvalue()
 
 
-def video_file(pictures, fps=2):
+def video_file(pictures, fps=2, sound=None, sound_start=0, ticks=None):
+    """Lossless. `ticks` are the frames' timestamps, and `sound_start` is in seconds."""
     file = io.BytesIO()
     with av.open(file, "w", "mov") as output:
         height, width = pictures.shape[1:3]
         stream = output.add_stream("png", fps, width=width, height=height, pix_fmt="rgb24")
-        for picture in pictures:
-            output.mux(stream.encode(av.VideoFrame.from_ndarray(picture)))
+        if sound is not None:
+            track = output.add_stream("pcm_f32le", 16_000, layout="mono")
+            samples = av.AudioFrame.from_ndarray(sound[None], "flt", "mono")
+            samples.sample_rate, samples.pts = 16_000, round(sound_start * 16_000)
+            output.mux(track.encode(samples))
+        for tick, picture in zip(ticks or range(len(pictures)), pictures, strict=True):
+            frame = av.VideoFrame.from_ndarray(picture)
+            frame.pts = tick
+            output.mux(stream.encode(frame))
         output.mux(stream.encode(None))
     return file.getvalue()
 
