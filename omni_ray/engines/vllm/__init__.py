@@ -1,7 +1,7 @@
 """The GPU engine: vLLM. It uses these internals, so vLLM's version is pinned.
 
-- `engine`: `AsyncLLM.model_config`, the fields of a stat logger's arguments, and the variable
-  `VLLM_USE_V2_MODEL_RUNNER`.
+- `engine`: `AsyncLLM.model_config`, the fields of a stat logger's arguments, the variable
+  `VLLM_USE_V2_MODEL_RUNNER`, and the size of the M-RoPE table.
 - `inputs`: already processed engine inputs, and their multimodal items.
 - `hidden_states`: the experimental KV connector API, the scheduler's requests and block tables,
   and the forward context's `slot_mapping`.

@@ -26,7 +26,7 @@ from omni_ray.engines.sampling import GREEDY_BELOW, Sampling, rng_at
 from omni_ray.engines.vllm.arguments import engine_arguments
 from omni_ray.engines.vllm.hidden_states import STATES_PATH
 from omni_ray.engines.vllm.inputs import engine_input
-from omni_ray.errors import ConfigError, StageFailed
+from omni_ray.errors import ConfigError, ContextTooLong, StageFailed
 from omni_ray.payload import Array
 from omni_ray.runtime import Runtime
 from omni_ray.runtime.metrics import (
@@ -41,6 +41,7 @@ from omni_ray.runtime.priority import Priority, call_priority
 
 STATES_SECONDS = 60  # after a request ends, its last step is surely over
 MOST_ALLOWED_TOKENS = 1024  # that vLLM takes in `allowed_token_ids`
+MROPE_TABLE_FACTOR = 4  # vLLM's M-RoPE table is so many times `max_position_embeddings`
 # vLLM's priorities are strict, and would starve bulk work. So a request's is its time of arrival
 # plus so much, and only more urgent requests that come within that time overtake it.
 OVERTAKEN_SECONDS = {Priority.LIVE: 0, Priority.INTERACTIVE: 20, Priority.BULK: 60}
@@ -69,6 +70,8 @@ class VllmEngine:
     async def generate(
         self, prompt: Prompt, sampling: Sampling, emitted: Sequence[int] = ()
     ) -> AsyncGenerator[list[int], None]:
+        if self._decoder.mrope and prompt.media:
+            self._check_positions(prompt, sampling)
         channel = TokenChannel()
 
         async def run() -> None:
@@ -100,6 +103,13 @@ class VllmEngine:
     def check_health(self) -> None:
         if self._llm.errored:
             raise StageFailed(f"the {self._runtime.stage}'s vLLM engine has died")
+
+    def _check_positions(self, prompt: Prompt, sampling: Sampling) -> None:
+        """Refuse what would end vLLM. A video's positions follow its length, and not its tokens."""
+        limit = MROPE_TABLE_FACTOR * self._decoder.config["max_position_embeddings"]
+        if (needed := int(prompt.positions().max()) + 1 + sampling.max_tokens) > limit:
+            problem = f"the videos are too long: they need {needed} positions; the limit is {limit}"
+            raise ContextTooLong(problem, "messages")
 
     @contextmanager
     def _working(self) -> Iterator[None]:
