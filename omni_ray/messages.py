@@ -156,6 +156,7 @@ class FramesInput(Message):
     kind: Literal["image", "video"]
     frames: Array  # [frames, height, width, 3] bytes
     seconds_per_frame: float = 0.0
+    sound: AudioInput | None = None  # a video's sound track; it starts with the first frame
 
 
 MediaInput = AudioInput | FramesInput

@@ -239,6 +239,7 @@ class MultimodalSpec:
     video_fps: float
     video_frames: int
     pixels_per_token: int | None = None  # for a model that scales pictures itself
+    audio_in_video: bool = False  # it takes a video's sound track, as `FramesInput.sound`
 
 
 @dataclass(frozen=True)

@@ -21,6 +21,7 @@ class MediaEmbeddings:
     rows: Array
     positions: Array | None = None  # M-RoPE's `[3, rows]`; None numbers them as text
     digest: bytes = b""  # of the media's content; without one, prefix caching stops here
+    advance: float | None = None  # the next token's position; None is after the highest
 
 
 @dataclass(eq=False)
@@ -62,13 +63,15 @@ class Prompt:
                 yield slice(first - start, after - start), rows
 
     def positions(self) -> Array:
-        """M-RoPE positions, `[3, tokens]`. What follows an image continues from its highest."""
+        """M-RoPE positions, `[3, tokens]`. A media's own are counted from where it starts."""
         parts, done, following = [], 0, 0.0
         for media in self.media:
             if media.positions is not None:
                 parts.append(text_positions(following, media.start - done))
-                parts.append(following + media.start - done + media.positions)
-                done, following = media.start + len(media.rows), float(parts[-1].max()) + 1
+                first = following + media.start - done
+                parts.append(first + media.positions)
+                advance = media.advance or float(media.positions.max()) + 1
+                done, following = media.start + len(media.rows), first + advance
         parts.append(text_positions(following, len(self.tokens) - done))
         return np.concatenate(parts, axis=1, dtype=np.float32)
 

@@ -95,6 +95,16 @@ async def pictures(served):
     assert reply[-1].finish_reason == "length"
 
 
+async def video_with_sound(served):
+    frames = np.random.default_rng(0).integers(0, 256, (2, 64, 96, 3), "u1")
+    track = AudioInput(audio=sound(RATE // 2), sample_rate=RATE)
+    video = FramesInput(kind="video", frames=frames, seconds_per_frame=0.5, sound=track)
+    message = {"role": "user", "content": [{"type": "video"}]}
+    options = ChatOptions(conversation={"messages": [message]}, max_tokens=2)
+    reply = await collected(served.pipeline.chat(Job(seed=0), options, media=[video]))
+    assert reply[-1].finish_reason == "length"
+
+
 async def live_text(served):
     text = stream_of([TextInput(text="H"), TextInput(text="i")])
     speech = served.pipeline.speak(Job(seed=0), text, served.load.voice(0), live=True)
@@ -112,7 +122,7 @@ OTHER_TASKS = {
     "qwen3-asr": [greedy_transcript],
     "llm": [every_sampling_option],
     "cosyvoice3": [live_text],
-    "qwen3-omni": [pictures, live_text, greedy_transcript],
+    "qwen3-omni": [pictures, video_with_sound, live_text, greedy_transcript],
     "minicpm-o": [pictures, live_text, greedy_transcript, duplex],
 }
 

@@ -11,6 +11,7 @@ import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from benchmarks.gpu_check.checkpoints.qwen3_omni import TEMPLATE
 from omni_ray.config import Args
 from omni_ray.errors import ConfigError
 from omni_ray.in_process import load_pipeline
@@ -18,6 +19,7 @@ from omni_ray.messages import AudioInput
 from omni_ray.models import open_models
 from omni_ray.models.qwen3_omni.messages import OmniCodes
 from omni_ray.models.qwen3_omni.modules import PREFIXES
+from omni_ray.models.qwen3_omni.prompts import with_media
 from omni_ray.models.qwen3_omni.talker import FRAMES_PER_TOKEN, SPARE_FRAMES
 from omni_ray.payload import Payload
 from omni_ray.pipeline import Job, Pipeline, Voice
@@ -42,6 +44,7 @@ from tests.tiny.requests import (
     user,
     video_file,
 )
+from tests.tiny.video_sound import WITH_SOUND, media_of, reference_reply, reply_to, said, video
 
 GREEDY = {"sampling": {"temperature": 0}, "max_tokens": TOKENS}
 
@@ -202,6 +205,73 @@ async def test_qwen3_omni_resumes_in_every_stage(tiny_omni):
 
 
 @pytest.fixture(scope="module")
+def encoder(tiny_omni):
+    return open_models(args(tiny_omni.folder))[0].load(Runtime("encoder", 1))
+
+
+async def prompt_of(tiny_omni, encoder, messages):
+    call = Call(Payload(task="chat"), stream_of(media_of(messages)))
+    text = tiny_omni.tokenizer.apply_chat_template(messages, chat_template=TEMPLATE, tokenize=False)
+    tokens = tiny_omni.tokenizer.encode(text)
+    return with_media(tiny_omni.model.config, tokens, await collect(encoder.run(call)))
+
+
+@pytest.mark.parametrize(
+    "messages",
+    [
+        *WITH_SOUND.values(),
+        [said(video(frames(8, 64, 64), sound(40_000), fps=2.9))],  # steps between positions
+        [said(video(frames(4, 32, 64), sound(800)))],  # one row of sound
+    ],
+)
+async def test_qwen3_omni_interleaves_a_video_and_its_sound_as_transformers_does(
+    tiny_omni, encoder, messages
+):
+    prompt, inputs = await prompt_of(tiny_omni, encoder, messages), tiny_omni.inputs(messages)
+    positions, _ = tiny_omni.model.thinker.get_rope_index(
+        inputs["input_ids"],
+        inputs.get("image_grid_thw"),
+        inputs["video_grid_thw"],
+        inputs["attention_mask"],
+        use_audio_in_video=True,
+        audio_seqlens=inputs["feature_attention_mask"].sum(1),
+        second_per_grids=inputs["video_second_per_grid"],
+    )
+    assert prompt.tokens == inputs["input_ids"][0].tolist()
+    np.testing.assert_allclose(prompt.positions(), positions[:, 0], atol=1e-4, rtol=0)
+
+
+@pytest.mark.parametrize(
+    "name",
+    ["amid other media", "wide and short", pytest.param("thinned", marks=pytest.mark.extended)],
+)
+async def test_qwen3_omni_hears_a_video_as_generate_does(omni, tiny_omni, name):
+    expected = reference_reply(tiny_omni, WITH_SOUND[name])
+    talker = Watched(omni.stages["talker"])
+    assert_same(await reply_to(rewired(omni, talker=talker), WITH_SOUND[name]), expected)
+    assert np.array_equal(talker.codes, expected[1])
+
+
+async def test_qwen3_omni_caches_a_video_by_its_sound_too(tiny_omni, encoder):
+    async def keys(track):
+        messages = [said(video(frames(2, 32, 32), track))]
+        return (await prompt_of(tiny_omni, encoder, messages)).cache_keys.tolist()
+
+    assert await keys(sound(4000, 1)) == await keys(sound(4000, 1)) != await keys(sound(4000, 2))
+
+
+@pytest.mark.extended
+async def test_qwen3_omni_resumes_a_reply_about_a_video_with_sound(omni, tiny_omni):
+    """All but the first run also find the prompt in the prefix caches."""
+    messages = WITH_SOUND["amid other media"]
+    expected = reference_reply(tiny_omni, messages)
+    for stage in STAGES:
+        mortal = Mortal(omni.stages[stage], [1, 0 if stage in STAGES[:2] else 3])
+        assert_same(await reply_to(rewired(omni, **{stage: mortal}), messages), expected)
+        assert not mortal.lifetimes, stage
+
+
+@pytest.fixture(scope="module")
 def vocoder(tiny_omni):
     return open_models(args(tiny_omni.folder))[0].load(Runtime("vocoder", 1))
 
@@ -217,8 +287,7 @@ def test_qwen3_omni_streamed_code2wav_equals_whole(tiny_omni, vocoder, sizes):
     np.testing.assert_allclose(audio_of(chunks), tiny_omni.whole(codes), atol=1e-4, rtol=0)
 
 
-async def test_qwen3_omni_gives_each_clip_of_a_batch_its_own_rows(tiny_omni):
-    encoder = open_models(args(tiny_omni.folder))[0].load(Runtime("encoder", 1))
+async def test_qwen3_omni_gives_each_clip_of_a_batch_its_own_rows(tiny_omni, encoder):
     clips = [sound(length) for length in [*range(800, 33_000, 1237), 16_000, 128_000, 128_160]]
     chunks = await asyncio.gather(
         *(encoder.encode(AudioInput(audio=c, sample_rate=16_000)) for c in clips)

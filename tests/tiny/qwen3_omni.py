@@ -1,3 +1,5 @@
+from types import SimpleNamespace
+
 import numpy as np
 import torch
 from transformers import (
@@ -6,6 +8,7 @@ from transformers import (
     WhisperFeatureExtractor,
 )
 from transformers.models.qwen3_omni_moe.processing_qwen3_omni_moe import (
+    Qwen3OmniMoeProcessor,
     _get_feat_extract_output_lengths,
 )
 
@@ -14,6 +17,14 @@ from omni_ray.models.qwen3_omni.talker import FRAMES_PER_TOKEN, SPARE_FRAMES
 from tests.tiny.common import printable, randomise
 
 CODES, BOOKS = (TINY["code2wav_config"][size] for size in ("codebook_size", "num_quantizers"))
+# What the processor reads of itself as it expands a prompt's placeholders.
+PROCESSOR = SimpleNamespace(
+    image_processor=SimpleNamespace(merge_size=2),
+    video_processor=SimpleNamespace(merge_size=2),
+    **{f"{kind}_token": f"<|{kind}_pad|>" for kind in ("audio", "image", "video")},
+    **{f"{kind}_bos_token": f"<|{kind}_start|>" for kind in ("audio", "vision")},
+    **{f"{kind}_eos_token": f"<|{kind}_end|>" for kind in ("audio", "vision")},
+)
 
 
 class TinyOmni:
@@ -42,11 +53,15 @@ class TinyOmni:
         model.talker.config.audio_config = config.thinker_config.audio_config
 
     def inputs(self, messages):
-        """As the full processor gives them, which needs torchvision. A part holds its `data`."""
+        """As the full processor gives them, which needs torchvision.
+
+        A part holds its `data`. A video may also have `fps`, and `sound` for `use_audio_in_video`.
+        """
         text = self.tokenizer.apply_chat_template(messages, chat_template=TEMPLATE, tokenize=False)
         parts = [p for m in messages if isinstance(m["content"], list) for p in m["content"]]
-        inputs = {}
-        if clips := [p["data"] for p in parts if p["type"] == "audio"]:
+        inputs, audio_rows = {}, []
+        sounds = (p["data"] if p["type"] == "audio" else p.get("sound") for p in parts)
+        if clips := [clip for clip in sounds if clip is not None]:
             options = {"padding": True, "truncation": False, "return_attention_mask": True}
             # One at a time: padded together, a clip's last frame would depend on its neighbours.
             heard = [
@@ -60,15 +75,11 @@ class TinyOmni:
                 inputs[ours] = torch.nn.utils.rnn.pad_sequence(rows, batch_first=True).transpose(
                     1, -1
                 )
-            text = repeat(
-                text,
-                "audio",
-                _get_feat_extract_output_lengths(inputs["feature_attention_mask"].sum(1)),
-            )
+            audio_rows = _get_feat_extract_output_lengths(inputs["feature_attention_mask"].sum(1))
         see = Qwen2VLImageProcessorPil(**PICTURES)
         if images := [p["data"] for p in parts if p["type"] == "image"]:
             inputs |= see(images, return_tensors="pt")
-            text = repeat(text, "image", inputs["image_grid_thw"].prod(1) // 4)
+        steps = [2 / p.get("fps", 2) for p in parts if p["type"] == "video"]
         if videos := [p["data"] for p in parts if p["type"] == "video"]:
             pixels, grids = [], []
             for frames in videos:  # an image's patch is its frame twice; a video's is two frames
@@ -80,8 +91,18 @@ class TinyOmni:
                 torch.cat(pixels),
                 torch.tensor(grids),
             )
-            inputs["video_second_per_grid"] = torch.ones(len(videos))
-            text = repeat(text, "video", inputs["video_grid_thw"].prod(1) // 4)
+            inputs["video_second_per_grid"] = torch.tensor(steps)
+        (text,) = Qwen3OmniMoeProcessor.replace_multimodal_special_tokens(
+            PROCESSOR,
+            [text],
+            map(int, audio_rows),
+            iter(inputs.get("image_grid_thw", ())),
+            map(np.asarray, inputs.get("video_grid_thw", ())),
+            iter(steps),
+            use_audio_in_video=any("sound" in p for p in parts),
+            position_id_per_seconds=13.0,
+            seconds_per_chunk=2.0,
+        )
         return {**self.tokenizer(text, return_tensors="pt"), **inputs}
 
     def answer(self, inputs, tokens, speaker="ethan"):
@@ -109,8 +130,3 @@ class TinyOmni:
     @torch.no_grad()
     def whole(self, codes):
         return self.model.code2wav(torch.tensor(np.array(codes).T[None]))[0, 0].numpy()
-
-
-def repeat(text, kind, counts):
-    first, *rest = text.split(pad := f"<|{kind}_pad|>")
-    return first + "".join(pad * int(n) + after for n, after in zip(counts, rest, strict=True))

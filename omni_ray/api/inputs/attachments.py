@@ -35,6 +35,10 @@ async def load_media(
     """Decode the attachments. What cannot fit the context is refused before any model runs."""
     multimodal = spec.multimodal
     assert multimodal and spec.audio_input
+    for item in attachments:
+        if item.with_sound and not multimodal.audio_in_video:
+            problem = f"'{spec.name}' does not support use_audio_in_video; send an audio part too"
+            raise InvalidRequest(f"{item.param}: {problem}", item.param)
     loader = MediaLoader(context)
     media: list[MediaInput] = []
     tokens = seconds = 0.0
@@ -46,13 +50,23 @@ async def load_media(
             problem = f"the media need {tokens:.0f} tokens; the model's context is {limit}"
             raise ContextTooLong(problem, param)
 
+    async def audio_input(recording: Recording, param: str) -> AudioInput:
+        nonlocal seconds
+        spend(recording.seconds * multimodal.audio_tokens_per_second, param)
+        seconds += recording.seconds
+        audio = await asyncio.to_thread(recording.read, 0, recording.samples)
+        return AudioInput(audio=audio, sample_rate=recording.sample_rate)
+
     for item in attachments:
         if item.kind == "audio":
             recording = await loader.recording(item.source, item.param, spec.audio_input)
-            spend(recording.seconds * multimodal.audio_tokens_per_second, item.param)
-            seconds += recording.seconds
-            audio = await asyncio.to_thread(recording.read, 0, recording.samples)
-            media.append(AudioInput(audio=audio, sample_rate=recording.sample_rate))
+            media.append(await audio_input(recording, item.param))
+        elif item.kind == "video" and item.with_sound:
+            frames, recording = await loader.video_with_sound(
+                item.source, item.param, multimodal, spec.audio_input
+            )
+            spend(_frame_tokens(frames, multimodal), item.param)
+            media.append(replace(frames, sound=await audio_input(recording, item.param)))
         else:
             moving = item.kind == "video"
             frames = await loader.pictures(item.source, item.param, multimodal, moving)

@@ -36,12 +36,8 @@ class MediaLoader:
         self._seconds_left = self._args.limits.audio_seconds
 
     async def recording(self, source: MediaSource, param: str, spec: AudioInputSpec) -> Recording:
-        recording = Recording(spec.sample_rate)
-        self._context.resources.callback(recording.close)
         async with self._file(source, param) as file:
-            await self._run_steps(decode(file, recording, self._seconds_left))
-        self._seconds_left -= recording.seconds
-        return recording
+            return await self._decode_sound(file, spec)
 
     async def channels(
         self, source: MediaSource, param: str, spec: AudioInputSpec
@@ -69,6 +65,23 @@ class MediaLoader:
             result = await self._run_steps(read(file, multimodal))
         assert result
         return result
+
+    async def video_with_sound(
+        self, source: MediaSource, param: str, multimodal: MultimodalSpec, spec: AudioInputSpec
+    ) -> tuple[FramesInput, Recording]:
+        """A video's frames and its sound track, which both start at the file's start."""
+        async with self._file(source, param) as file:
+            recording = await self._decode_sound(file, spec)
+            frames = await self._run_steps(read_video(file, multimodal, in_sync=True))
+        assert frames
+        return frames, recording
+
+    async def _decode_sound(self, file: IO[bytes], spec: AudioInputSpec) -> Recording:
+        recording = Recording(spec.sample_rate)
+        self._context.resources.callback(recording.close)
+        await self._run_steps(decode(file, recording, self._seconds_left))
+        self._seconds_left -= recording.seconds
+        return recording
 
     @asynccontextmanager
     async def _file(self, source: MediaSource, param: str) -> AsyncIterator[IO[bytes]]:

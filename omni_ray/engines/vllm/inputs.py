@@ -39,12 +39,13 @@ def _as_items(prompt: Prompt, tokens: list[int], dtype: torch.dtype) -> Any:
 
     vLLM's prompt embeddings have no M-RoPE positions, and cannot add to the early layers.
     """
-    positions = prompt.positions()
+    # Each item also has the position of the token after it, from which text continues.
+    positions = Prompt([*prompt.tokens, 0], prompt.media).positions()
     items, hashes, ranges = [], [], []
     for media in prompt.media:
         for first in range(0, len(media.rows), PIECE):
             rows, start = media.rows[first : first + PIECE], media.start + first
-            own_positions = positions[:, start : start + len(rows)].astype("int64")
+            own_positions = positions[:, start : start + len(rows) + 1].astype("int64")
             # From real placeholders, vLLM would pair one request's audio with another's video.
             tokens[start : start + len(rows)] = [0] * len(rows)
             fields = {

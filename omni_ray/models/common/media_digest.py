@@ -5,7 +5,7 @@ import hashlib
 
 import numpy as np
 
-from omni_ray.messages import AudioInput, Embeddings, EncodedMedia, MediaInput
+from omni_ray.messages import AudioInput, Embeddings, EncodedMedia, FramesInput, MediaInput
 from omni_ray.payload import Message
 from omni_ray.stages import Call
 
@@ -39,4 +39,6 @@ def _digest(media: MediaInput, shape: tuple[int, ...]) -> bytes:
         values, rate = media.frames, media.seconds_per_frame
     digest = hashlib.sha256(repr((media.kind, rate, values.dtype, values.shape, shape)).encode())
     digest.update(np.ascontiguousarray(values).data)
+    if isinstance(media, FramesInput) and media.sound is not None:
+        digest.update(_digest(media.sound, shape))
     return digest.digest()

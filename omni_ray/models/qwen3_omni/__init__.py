@@ -64,6 +64,7 @@ class Qwen3Omni(Model):
             video_pixels=(min(128 * patch * patch, options.video_pixels), options.video_pixels),
             video_fps=options.video_fps,
             video_frames=options.video_frames,
+            audio_in_video="audio_end_token_id" in config["thinker_config"],  # it closes the sound
         )
         routes: dict[Task, tuple[StageName, ...]] = {"transcribe": STAGES[:2], "chat": STAGES[:2]}
         speakers = []

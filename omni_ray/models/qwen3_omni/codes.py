@@ -131,6 +131,6 @@ class FrameGenerator(StreamDecoder[TalkerRow, Draw, Frame]):
         speaker = config.speaker_id[utterance.speaker]
         controls = [*no_think, speaker, config.codec_pad_id, config.codec_bos_id]
         codes = [*[[]] * len(prompt.header), *([code] for code in controls)]
-        following = float(prompt.positions.max(initial=-1)) + 1
+        following = float(prompt.positions[:, -1:].max(initial=-1)) + 1
         pairs = enumerate(zip(texts, codes, strict=True))
         return rows + [TalkerRow(text, following + n, own) for n, (text, own) in pairs]

@@ -1,5 +1,7 @@
 """Qwen3-Omni's encoder stage: audio, images and video in, embeddings for the thinker out."""
 
+import asyncio
+
 import numpy as np
 import torch
 
@@ -8,6 +10,7 @@ from omni_ray.messages import AudioInput, Embeddings, EncodedMedia, media_input
 from omni_ray.models.common.audio_tower import AudioTower
 from omni_ray.models.qwen3_omni import OmniOptions, modules
 from omni_ray.models.qwen3_omni.messages import EncodedFrames
+from omni_ray.models.qwen3_omni.positions import interleaved, row_layout
 from omni_ray.payload import Array, Payload
 from omni_ray.runtime.batcher import Batcher
 from omni_ray.runtime.device import Placement, as_array
@@ -24,6 +27,7 @@ class OmniEncoder(AudioTower):
         self._placement = Placement.of(runtime, options.precision_on(runtime))
         self._towers = modules.load("encoder", checkpoint, config, self._placement)
         self._vision = config.thinker_config.vision_config
+        self._positions_per_second = config.thinker_config.position_id_per_seconds
         settings = checkpoint.optional_json("preprocessor_config.json")
         self._mean = self._placement.tensor(settings.get("image_mean", [0.5] * 3))
         self._std = self._placement.tensor(settings.get("image_std", [0.5] * 3))
@@ -52,11 +56,21 @@ class OmniEncoder(AudioTower):
         if isinstance(media, AudioInput):
             return await super().encode(media)
         frames, depth = media.frames, self._vision.temporal_patch_size
+        grid = (-(-len(frames) // depth), *(side // self._unit for side in frames.shape[1:3]))
+        seconds_per_step, sound_rows = depth * media.seconds_per_frame, 0
+        rows = await self._vision_batcher.submit(frames)
+        if media.sound is not None:
+            sound = Embeddings.of((await super().encode(media.sound)).bulk).rows
+            sound_rows = len(sound)
+            layout = row_layout(grid, seconds_per_step, sound_rows, self._positions_per_second)
+            # Here, so that the thinker reads the rows in place from the object store.
+            rows = await asyncio.to_thread(interleaved, rows, sound, layout.is_sound)
         return EncodedFrames(
             kind=media.kind,
-            grid=(-(-len(frames) // depth), *(side // self._unit for side in frames.shape[1:3])),
-            seconds_per_step=depth * media.seconds_per_frame,
-            bulk=Embeddings(rows=await self._vision_batcher.submit(frames)),
+            grid=grid,
+            seconds_per_step=seconds_per_step,
+            sound_rows=sound_rows,
+            bulk=Embeddings(rows=rows),
         )
 
     @torch.inference_mode()

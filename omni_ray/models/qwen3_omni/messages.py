@@ -9,6 +9,7 @@ class EncodedFrames(EncodedMedia):
 
     grid: tuple[int, ...]  # its embeddings' extent in time, height and width
     seconds_per_step: float  # of the grid's time axis
+    sound_rows: int = 0  # a video's sound track, interleaved with the grid's rows
 
 
 class OmniTalkerPrompt(Message):

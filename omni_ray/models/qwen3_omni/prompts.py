@@ -12,11 +12,15 @@ from omni_ray.errors import InvalidRequest
 from omni_ray.messages import Embeddings, EncodedMedia
 from omni_ray.models.common.media_digest import digest_of
 from omni_ray.models.qwen3_omni.messages import EncodedFrames
+from omni_ray.models.qwen3_omni.positions import row_layout
 from omni_ray.payload import Array
 
 
 def with_media(config: Any, tokens: Sequence[int], encoded: Sequence[EncodedMedia]) -> Prompt:
-    """Expand each placeholder token to the length of its media's embeddings."""
+    """Expand each placeholder token to the length of its media's embeddings.
+
+    A video with sound also gets audio's two markers, inside the template's own.
+    """
     thinker = config.thinker_config
     kinds = {
         thinker.audio_token_id: "audio",
@@ -31,14 +35,22 @@ def with_media(config: Any, tokens: Sequence[int], encoded: Sequence[EncodedMedi
         if token not in kinds:
             expanded.append(token)
             continue
-        item, positions = next(waiting), None
-        if item.kind != "audio":
-            frames = EncodedFrames.of(item)
-            positions = np.indices(frames.grid, np.float32).reshape(3, -1)
-            positions[0] *= frames.seconds_per_step * thinker.position_id_per_seconds
-        rows = Embeddings.of(item.bulk).rows
-        media.append(MediaEmbeddings(len(expanded), rows, positions, digest_of(item)))
-        expanded += [token] * len(rows)
+        item = next(waiting)
+        rows, digest = Embeddings.of(item.bulk).rows, digest_of(item)
+        if item.kind == "audio":
+            media.append(MediaEmbeddings(len(expanded), rows, digest=digest))
+            expanded += [token] * len(rows)
+            continue
+        frames = EncodedFrames.of(item)
+        layout = row_layout(
+            frames.grid, frames.seconds_per_step, frames.sound_rows, thinker.position_id_per_seconds
+        )
+        if frames.sound_rows:
+            expanded.append(thinker.audio_start_token_id)
+        media.append(MediaEmbeddings(len(expanded), rows, layout.positions, digest, layout.advance))
+        expanded += np.where(layout.is_sound, thinker.audio_token_id, token).tolist()
+        if frames.sound_rows:
+            expanded.append(thinker.audio_end_token_id)
     return Prompt(expanded, media)
 
 

@@ -38,8 +38,7 @@ class EmbeddedThinker(qwen3_omni_moe_thinker.Qwen3OmniMoeThinkerForConditionalGe
         for feature in sorted(mm_features, key=lambda feature: feature.mm_position.offset):
             start, own = feature.mm_position.offset, feature.data["positions"].data
             positions[:, done:start] = following + torch.arange(start - done)
-            done = start + own.shape[1]
-            positions[:, start:done] = own
-            following = int(positions[:, :done].max()) + 1
+            done = start + feature.mm_position.length
+            positions[:, start:done], following = own[:, :-1], int(own[0, -1])
         positions[:, done:] = following + torch.arange(len(input_tokens) - done)
         return positions, following - done

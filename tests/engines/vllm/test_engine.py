@@ -9,14 +9,15 @@ import psutil
 import pytest
 
 from omni_ray.config import Args
+from omni_ray.errors import ContextTooLong
 from omni_ray.in_process import load_pipeline
 from omni_ray.messages import ChatOptions
-from omni_ray.pipeline import Job
+from omni_ray.pipeline import Job, Pipeline
 from omni_ray.runtime.metrics import BATCH_SIZE
 from omni_ray.runtime.priority import Priority
 from omni_ray.runtime.streams import stream_of
 from tests.e2e.servers import serve_run
-from tests.scripted import collect
+from tests.scripted import Mortal, collect
 from tests.structured import (
     ORDER,
     TOOLS,
@@ -26,7 +27,8 @@ from tests.structured import (
     in_schema,
 )
 from tests.support import LLM, Recorder, error_of, serving, until
-from tests.tiny.requests import CONVERSATIONS, OPTIONS, TOKENS, ask, assert_same, sound
+from tests.tiny.requests import CONVERSATIONS, OPTIONS, TOKENS, ask, assert_same, frames, sound
+from tests.tiny.video_sound import WITH_SOUND, reference_reply, reply_to, said, video
 
 pytestmark = pytest.mark.timeout(1200)
 VLLM = {
@@ -136,6 +138,25 @@ def test_qwen3_omni_sees_hears_and_speaks_as_the_torch_engine_does(tiny_omni, om
         assert_same(answer, omni_answers["audio"])
         text, audio = ask(server, "image", logit_bias={str(tiny_omni.id("7")): 100})
         assert (text, len(audio) > 0) == ("7" * TOKENS, True)
+
+
+async def test_qwen3_omni_hears_a_video_as_generate_does(tiny_omni):
+    cases = WITH_SOUND.values()
+    expected = [reference_reply(tiny_omni, messages) for messages in cases]
+    with on_vllm("omni", tiny_omni.folder, **OPTIONS) as pipeline:
+        answers = await asyncio.gather(*(reply_to(pipeline, messages) for messages in cases))
+        for answer, reference in zip(answers, expected, strict=True):
+            assert_same(answer, reference)
+        # Again, from the prefix cache, and with a thinker that dies.
+        for messages, reference in zip(cases, expected, strict=True):
+            thinker = Mortal(pipeline.stages["thinker"], [1])
+            dying = Pipeline(pipeline.specs, {**pipeline.stages, "thinker": thinker})
+            assert_same(await reply_to(dying, messages), reference)
+            assert not thinker.lifetimes
+        # Few tokens, whose positions are past the end of vLLM's RoPE table.
+        with pytest.raises(ContextTooLong):
+            await reply_to(pipeline, [said(video(frames(4, 32, 32), sound(800), fps=0.001))])
+        assert_same(await reply_to(pipeline, WITH_SOUND["thinned"]), expected[-1])
 
 
 async def test_qwen3_omni_bursts_of_prompts_do_not_change_a_running_reply(tiny_omni):
