@@ -40,6 +40,7 @@ class ContentPart(TypedDict):
 class ChatMessage(TypedDict):
     role: str
     content: str | list[ContentPart]
+    name: NotRequired[str]  # of its author
     tool_calls: NotRequired[list[dict[str, Any]]]
     tool_call_id: NotRequired[str]
 
@@ -99,6 +100,7 @@ class ChatOptions(Message):
     max_tokens: int | None = None
     logit_bias: Sequence[tuple[int, float]] = ()
     stop: Sequence[str] = ()
+    reports_stop: bool = False  # `stop_string` must be right, even if that costs a remote LLM more
     leave_room: bool = False  # refuse a prompt that leaves the reply little of the context
     spoken: bool = False  # the model's own talker reads the reply
     logprobs: int | None = None  # report each token's, with so many of the likeliest tokens
@@ -313,6 +315,7 @@ class ReplyChunk(Chunk):
     logprobs: Sequence[SampledLogprob] | None = None  # when asked for
     # Only the last chunk has these.
     finish_reason: FinishReason | None = None
+    stop_string: str | None = None  # the one that ended the reply
     prompt_tokens: int = 0
     completion_tokens: int | None = None  # from a thinker whose offsets do not count tokens
     tool_calls: Sequence[ToolInvocation] | None = None

@@ -25,5 +25,8 @@ def error_body_at(path: str, error: OmniError, request_id: str | None = None) ->
     if not is_anthropic(path):
         return error_body(error)
     usual = "api_error" if error.status >= 500 else "invalid_request_error"
-    detail = {"type": ANTHROPIC_TYPES.get(error.status, usual), "message": error.message}
+    message = error.message
+    if error.param and not message.startswith(error.param):  # this shape has no `param`
+        message = f"{error.param}: {message}"
+    detail = {"type": ANTHROPIC_TYPES.get(error.status, usual), "message": message}
     return {"type": "error", "error": detail, "request_id": request_id}

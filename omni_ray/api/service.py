@@ -22,9 +22,9 @@ from omni_ray.stages import ModelSpec, Task
 from omni_ray.voices.resolution import VoiceResolver
 from omni_ray.voices.store import VoiceStore
 
-# What clients written for OpenAI or for speaches send. Unless it is served, each means the default.
+# What clients written for OpenAI, Anthropic or speaches send. Unless served, each is the default.
 COMMON_MODEL = re.compile(
-    r"whisper-1|tts-1(-.+)?|(chat)?gpt-.+|o\d(-.+)?|default|"
+    r"whisper-1|tts-1(-.+)?|(chat)?gpt-.+|o\d(-.+)?|claude-.+|default|"
     r"|[\w-]+/faster-(distil-)?whisper-.+|speaches-ai/.+"
 )
 

@@ -39,6 +39,7 @@ class ReplyParser:
         barred: Collection[str] = (),
     ) -> None:
         self.stopped = False
+        self.stop_string: str | None = None  # the one that stopped it
         self.may_stop = True  # stop strings count
         self.hides_calls = hides_calls or bool(tools or barred)
         self.calling = expects == "calls"  # the rest of the reply is for `finish`
@@ -135,9 +136,10 @@ class ReplyParser:
         shown = []
         for character in text:
             self._unstopped += character
-            found = [len(stop) for stop in self._stops if self._unstopped.endswith(stop)]
+            found = [stop for stop in self._stops if self._unstopped.endswith(stop)]
             if found and self.may_stop:
-                shown.append(self._unstopped[: -max(found)])
+                self.stop_string = max(found, key=len)
+                shown.append(self._unstopped.removesuffix(self.stop_string))
                 self.stopped, self._unstopped, self._held = True, "", []
                 break
             start = _start_of_prefix(self._unstopped, self._stops)

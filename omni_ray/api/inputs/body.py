@@ -50,6 +50,12 @@ async def read_json(
     return parse() if len(body) < PIECE else await asyncio.to_thread(parse)
 
 
+async def read_chat_json(request: Request, kind: type[M]) -> M:
+    """Parse a JSON body that holds a conversation and its media."""
+    limits = RequestContext.of(request).service.args.limits
+    return await read_json(request, kind, limits.text_characters, limits.audio_bytes)
+
+
 async def read_form(request: Request, file_bytes: int | None = None, clips: int = 0) -> FormData:
     """Parse a multipart form with at most one file, which closes with the request.
 

@@ -1,8 +1,9 @@
-"""A chat request's messages and tools, as the conversation that a thinker takes."""
+"""Builds the conversation that a thinker takes from an internal chat request, within the limits."""
 
 import json
 from collections.abc import Sequence
 from contextlib import suppress
+from dataclasses import replace
 from typing import Any, TypedDict, cast
 
 import pydantic_core
@@ -10,26 +11,14 @@ import pydantic_core
 from omni_ray.api.context import RequestContext
 from omni_ray.api.inputs.attachments import Attachment, load_media, transcribe_attachments
 from omni_ray.api.inputs.body import check_length
-from omni_ray.api.schemas import chat as schemas
-from omni_ray.api.schemas.chat import ChatRequest, ResponseFormat, Tool, ToolCall
+from omni_ray.api.inputs.chat_request import InputMessage, InternalChatRequest, Piece
+from omni_ray.api.schemas.chat import Tool, ToolCall
+from omni_ray.config import Limits
 from omni_ray.errors import InvalidRequest, TooLarge
-from omni_ray.messages import (
-    ChatMessage,
-    ContentPart,
-    Conversation,
-    JsonFormat,
-    MediaInput,
-    MediaKind,
-)
+from omni_ray.messages import ChatMessage, ContentPart, Conversation, MediaInput
 from omni_ray.stages import ModelSpec
 
-KINDS: dict[str, MediaKind] = {
-    "input_audio": "audio",
-    "audio_url": "audio",
-    "image_url": "image",
-    "video_url": "video",
-}
-Piece = str | Attachment
+FAILED_CALL = "The tool call failed."  # chat templates have no flag for that
 
 
 class ToolFields(TypedDict, total=False):
@@ -41,37 +30,24 @@ class ToolFields(TypedDict, total=False):
     barred_tools: list[str]
 
 
-async def conversation_of(
-    context: RequestContext, body: ChatRequest, spec: ModelSpec
+async def build_conversation(
+    context: RequestContext, request: InternalChatRequest, spec: ModelSpec
 ) -> tuple[Conversation, list[MediaInput]]:
     """The conversation and its media. For a text-only model, audio is transcribed into it."""
-    limits = context.service.args.limits
-    tools = tool_fields(body.tools, body.tool_choice, spec, body.parallel_tool_calls)
-    conversation = cast(Conversation, {"messages": [], **tools})
-    if body.response_format.type != "text":
-        conversation["json_format"] = _json_format(body.response_format)
-    if body.chat_template_kwargs:
-        conversation["template_kwargs"] = body.chat_template_kwargs
-    if any(message.tool_calls or message.role == "tool" for message in body.messages):
-        require_tools(spec, "messages")
-    contents = [_pieces(context, m, f"messages[{n}]") for n, m in enumerate(body.messages)]
-    pieces = [piece for content in contents for piece in content]
-    calls = [call.function.arguments for message in body.messages for call in message.tool_calls]
-    texts = [piece for piece in pieces if isinstance(piece, str)] + calls
-    if settings := {key: value for key, value in conversation.items() if key != "messages"}:
-        texts.append(json.dumps(settings, ensure_ascii=False))
-    check_length(sum(map(len, texts)), limits.text_characters, "messages")
-    attachments = [piece for piece in pieces if isinstance(piece, Attachment)]
-    if len(attachments) > limits.media_parts:
-        problem = f"{len(attachments)} media parts; the limit is {limits.media_parts}"
-        raise TooLarge(problem, "messages")
-    media = []
+    conversation = _settings(request, spec)
+    messages, param = _with_instructions(request), request.names.messages
+    if not messages:
+        raise InvalidRequest(f"{param} is empty", param)
+    if any(message.tool_calls or message.role == "tool" for message in messages):
+        require_tools(spec, param)
+    _check_size(request, conversation, context.service.args.limits)
+    contents, media = [message.pieces for message in messages], []
     if spec.multimodal:
-        media = await load_media(context, attachments, spec)
-    elif attachments:
+        media = await load_media(context, request.attachments, spec)
+    elif attachments := request.attachments:
         transcripts = iter(await transcribe_attachments(context, attachments))
         contents = [[p if isinstance(p, str) else next(transcripts) for p in c] for c in contents]
-    conversation["messages"] = list(map(_message, body.messages, contents))
+    conversation["messages"] = list(map(_message, messages, contents))
     return conversation, media
 
 
@@ -99,43 +75,43 @@ def _plain_tool(tool: Tool) -> dict[str, Any]:
     return tool.model_dump(exclude=None if tool.function.strict else {"function": {"strict"}})
 
 
-def _json_format(asked: ResponseFormat) -> JsonFormat:
-    if asked.type == "json_object":
-        return {}
-    if not (given := asked.json_schema):
-        problem = "a response_format of type json_schema needs its `json_schema`"
-        raise InvalidRequest(problem, "response_format.json_schema")
-    json_format = JsonFormat(name=given.name, schema=given.schema_, strict=given.strict)
-    if given.description:
-        json_format["description"] = given.description
-    return json_format
+def _settings(request: InternalChatRequest, spec: ModelSpec) -> Conversation:
+    """All of a conversation but its messages."""
+    if set(request.allowed_tools or ()) - {tool.function.name for tool in request.tools}:
+        raise InvalidRequest("tool_choice allows a tool that is not in tools", "tool_choice")
+    offered = list(request.offered_tools.values())
+    tools = tool_fields(offered, request.tool_choice, spec, request.parallel_tool_calls)
+    conversation = cast(Conversation, {"messages": [], **tools})
+    if request.json_format is not None:
+        conversation["json_format"] = request.json_format
+    if request.template_kwargs:
+        conversation["template_kwargs"] = dict(request.template_kwargs)
+    return conversation
 
 
-def _pieces(
-    context: RequestContext, message: schemas.ChatCompletionMessageParam, param: str
-) -> list[Piece]:
-    pieces = [_piece(p, f"{param}.content[{n}]") for n, p in enumerate(message.content or ())]
-    if (earlier := message.audio) and not any(pieces):
-        if earlier.transcript is not None:
-            return [earlier.transcript]
-        return [context.service.signer.open("audio", earlier.id, f"{param}.audio.id")]
-    if message.content is None and not message.tool_calls:
-        raise InvalidRequest(f"{param} has no content", f"{param}.content")
-    return pieces
+def _with_instructions(request: InternalChatRequest) -> list[InputMessage]:
+    """The instructions join a first system message, as many templates take only one."""
+    messages = list(request.messages)
+    if not request.instructions:
+        return messages
+    has_system = messages and messages[0].role == "system"
+    first = messages.pop(0) if has_system else InputMessage("system")
+    return [replace(first, pieces=[request.instructions, *first.pieces]), *messages]
 
 
-def _piece(part: schemas.ChatCompletionContentPart, param: str) -> Piece:
-    if part.type not in ("text", "refusal", *KINDS):
-        problem = f"{param} is of type '{part.type}'; known are text, {', '.join(KINDS)}"
-        raise InvalidRequest(problem, f"{param}.type")
-    if (value := dict(part)[part.type]) is None:
-        raise InvalidRequest(f"{param} lacks its `{part.type}`", f"{param}.{part.type}")
-    if isinstance(value, str):
-        return value
-    return Attachment(KINDS[part.type], value, f"{param}.{part.type}")
+def _check_size(request: InternalChatRequest, conversation: Conversation, limits: Limits) -> None:
+    characters = len(request.instructions) + sum(each.characters for each in request.messages)
+    if settings := {key: value for key, value in conversation.items() if key != "messages"}:
+        characters += len(json.dumps(settings, ensure_ascii=False))
+    check_length(characters, limits.text_characters, request.longest_field)
+    if (parts := len(request.attachments)) > limits.media_parts:
+        problem = f"{parts} media parts; the limit is {limits.media_parts}"
+        raise TooLarge(problem, request.names.messages)
 
 
-def _message(message: schemas.ChatCompletionMessageParam, pieces: list[Piece]) -> ChatMessage:
+def _message(message: InputMessage, pieces: list[Piece]) -> ChatMessage:
+    if message.is_error:
+        pieces = [FAILED_CALL, *pieces]
     content: str | list[ContentPart]
     if any(isinstance(piece, Attachment) for piece in pieces):
         content = [
@@ -146,6 +122,8 @@ def _message(message: schemas.ChatCompletionMessageParam, pieces: list[Piece]) -
         content = "\n".join(piece for piece in pieces if isinstance(piece, str) and piece)
     role = "system" if message.role == "developer" else message.role
     plain = ChatMessage(role=role, content=content)
+    if message.name:
+        plain["name"] = message.name
     if message.tool_calls:
         plain["tool_calls"] = [plain_call(call) for call in message.tool_calls]
     if message.tool_call_id:

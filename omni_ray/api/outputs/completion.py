@@ -13,21 +13,16 @@ from typing import Any
 
 from omni_ray.api.context import RequestContext
 from omni_ray.api.outputs.audio import AudioOutputStream
-from omni_ray.api.outputs.logprobs import shown_logprob
+from omni_ray.api.outputs.logprobs import content_logprobs
+from omni_ray.api.outputs.reply import ReplyEnd, ReplyEvents, ReplyStart, ReplyTextDelta
 from omni_ray.api.outputs.streaming import Events
 from omni_ray.api.schemas import chat as schemas
 from omni_ray.api.schemas.chat import ChatCompletion, ChatRequest, Reply, ReplyAudio, Usage
 from omni_ray.media.encode import FormatName
-from omni_ray.messages import (
-    AudioChunk,
-    ReplyChunk,
-    SampledLogprob,
-    Stream,
-)
+from omni_ray.messages import AudioChunk, SampledLogprob, Stream
 from omni_ray.runtime.streams import merge
 
 AUDIO_ID_SECONDS = 7 * 24 * 3600
-ReplyStream = Stream[ReplyChunk | AudioChunk]
 
 
 @dataclass(frozen=True)
@@ -44,7 +39,7 @@ class CompletionWriter:
     """Reads one stream for each choice, all at once."""
 
     def __init__(
-        self, context: RequestContext, body: ChatRequest, model: str, replies: Sequence[ReplyStream]
+        self, context: RequestContext, body: ChatRequest, model: str, replies: Sequence[ReplyEvents]
     ) -> None:
         chat_id = f"chatcmpl-{uuid.uuid4().hex}"
         self._head: dict[str, Any] = {"id": chat_id, "created": int(time.time()), "model": model}
@@ -74,18 +69,18 @@ class CompletionWriter:
         yield "[DONE]"
 
     def _usage(self) -> Usage:
-        prompt = self._choices[0].last.prompt_tokens
-        output = sum(choice.last.output_tokens for choice in self._choices)
+        prompt = self._choices[0].end.prompt_tokens
+        output = sum(choice.end.output_tokens for choice in self._choices)
         return Usage(prompt_tokens=prompt, completion_tokens=output, total_tokens=prompt + output)
 
 
 class _ChoiceWriter:
+    end: ReplyEnd  # once its reply has been read
+
     def __init__(
-        self, context: RequestContext, body: ChatRequest, index: int, chunks: ReplyStream
+        self, context: RequestContext, body: ChatRequest, index: int, reply: ReplyEvents
     ) -> None:
-        self._context, self._body, self._index, self._chunks = context, body, index, chunks
-        self.last = ReplyChunk(text="")  # the last has the usage and the tool calls
-        self._parts: list[str] = []
+        self._context, self._body, self._index, self._reply = context, body, index, reply
         self._file = io.BytesIO()
         self._unsent = b""
         self._audio = None
@@ -97,81 +92,73 @@ class _ChoiceWriter:
 
     async def whole(self) -> Stream[schemas.Choice]:
         """Yields the finished choice, once."""
-        logprobs = [it async for chunk in self._chunks for it in (await self._read(chunk)).logprobs]
-        text, calls = "".join(self._parts), self._calls()
-        reply = Reply(content=None if calls and not text else text, tool_calls=calls or None)
-        if self._audio and self._has_speech:
+        async for part in self._reply:
+            if isinstance(part, AudioChunk):
+                await self._encode(part)
+            elif isinstance(part, ReplyEnd):
+                self.end = part
+        end = self.end
+        text = end.text or ""
+        reply = Reply(content=text if self._has_words else None)
+        reply.tool_calls = list(end.tool_calls) or None
+        if self._audio and self._has_words:
             await self._audio.finish()
             data = await asyncio.to_thread(base64.b64encode, self._file.getvalue())
             reply.content = None
             reply.audio = ReplyAudio(data=data.decode(), transcript=text, **self._audio_id())
-        assert self.last.finish_reason
+        logprobs = await asyncio.to_thread(_logprobs, end.logprobs) if self._body.logprobs else None
         yield schemas.Choice(
-            index=self._index,
-            message=reply,
-            logprobs=await asyncio.to_thread(_logprobs, logprobs) if self._body.logprobs else None,
-            finish_reason=self.last.finish_reason,
+            index=self._index, message=reply, logprobs=logprobs, finish_reason=end.finish_reason
         )
 
     async def deltas(self) -> Stream[_Delta]:
-        index, has_begun = self._index, False
-        async for chunk in self._chunks:
-            delta = await self._read(chunk)
-            if not has_begun:
-                has_begun, content = True, None if self._audio else ""
+        index = self._index
+        async for part in self._reply:
+            if isinstance(part, ReplyStart):
+                content = None if self._audio else ""
                 yield _Delta(index, {"role": "assistant", "refusal": None, "content": content})
-            if delta.fields or delta.logprobs:
-                yield delta
-        if self._audio and self._has_speech:
+            elif isinstance(part, ReplyTextDelta):
+                if part.text or part.logprobs:
+                    yield _Delta(index, self._text_fields(part.text), part.logprobs)
+            elif isinstance(part, AudioChunk):
+                if data := await self._encode(part):
+                    yield _Delta(index, {"audio": {"data": base64.b64encode(data).decode()}})
+            else:
+                self.end = part
+        if self._audio and self._has_words:
             rest = self._unsent + await self._audio.finish()
             audio = self._audio_id()
             # The id holds the transcript, so it cannot come sooner. Clients wait for the expiry.
             last = {"id": audio["id"], "transcript": "", "data": base64.b64encode(rest).decode()}
             yield _Delta(index, {"audio": last})
             yield _Delta(index, {"audio": {"expires_at": audio["expires_at"]}})
-        for number, call in enumerate(self._calls()):
+        for number, call in enumerate(self.end.tool_calls):
             yield _Delta(index, {"tool_calls": [{"index": number, **call.model_dump()}]})
-        yield _Delta(index, finish_reason=self.last.finish_reason)
+        yield _Delta(index, finish_reason=self.end.finish_reason)
 
-    async def _read(self, chunk: ReplyChunk | AudioChunk) -> _Delta:
-        fields: dict[str, Any] = {}
-        if isinstance(chunk, AudioChunk):
-            assert self._audio
-            # Clients join the base64 text, and each piece must also be whole samples.
-            data = self._unsent + await self._audio.add(chunk)
-            size = len(data) - len(data) % 6
-            self._unsent = data[size:]
-            if size:
-                fields = {"audio": {"data": base64.b64encode(data[:size]).decode()}}
-            return _Delta(self._index, fields)
-        self.last = chunk
-        if text := chunk.text:
-            self._parts.append(text)
-            fields = {"audio": {"transcript": text}} if self._audio else {"content": text}
-        return _Delta(self._index, fields, chunk.logprobs or ())
+    def _text_fields(self, text: str) -> dict[str, Any]:
+        if not text:
+            return {}
+        return {"audio": {"transcript": text}} if self._audio else {"content": text}
+
+    async def _encode(self, chunk: AudioChunk) -> bytes:
+        """The next bytes to stream. Clients join their base64, and each must be whole samples."""
+        assert self._audio
+        data = self._unsent + await self._audio.add(chunk)
+        size = len(data) - len(data) % 6
+        self._unsent = data[size:]
+        return data[:size]
 
     @property
-    def _has_speech(self) -> bool:
-        """A reply that only calls tools has no audio."""
-        return bool(self._parts) or self.last.tool_calls is None
-
-    def _calls(self) -> list[schemas.ToolCall]:
-        calls = self.last.tool_calls or ()
-        calls = calls if self._body.parallel_tool_calls else calls[:1]
-        functions = (schemas.FunctionCall(name=c.name, arguments=c.arguments) for c in calls)
-        return [schemas.ToolCall(id=schemas.new_call_id(), function=each) for each in functions]
+    def _has_words(self) -> bool:
+        """A reply that only calls tools has neither content nor audio."""
+        return bool(self.end.text) or not self.end.tool_calls
 
     def _audio_id(self) -> dict[str, Any]:
         expires_at = int(time.time()) + AUDIO_ID_SECONDS
-        sealed = self._context.service.signer.seal("audio", "".join(self._parts), expires_at)
+        sealed = self._context.service.signer.seal("audio", self.end.text or "", expires_at)
         return {"id": sealed, "expires_at": expires_at}
 
 
 def _logprobs(tokens: Sequence[SampledLogprob]) -> schemas.ChoiceLogprobs:
-    content = [
-        schemas.ContentLogprob(
-            **dict(shown_logprob(token)), top_logprobs=list(map(shown_logprob, token.top))
-        )
-        for token in tokens
-    ]
-    return schemas.ChoiceLogprobs(content=content)
+    return schemas.ChoiceLogprobs(content=content_logprobs(tokens))

@@ -1,17 +1,21 @@
 """Streamed responses. The status waits for the first item, so an early error sets it."""
 
 import json
-from collections.abc import AsyncGenerator, Mapping
+from collections.abc import AsyncGenerator, Callable, Iterable, Mapping
 from contextlib import aclosing
-from typing import Any
+from typing import Any, TypeVar
 
+from pydantic import BaseModel
 from starlette.responses import Response
 from starlette.types import Receive, Scope, Send
 
 from omni_ray.api.context import RequestContext, error_body
+from omni_ray.errors import OmniError
 
+T = TypeVar("T")
 ServerSentEvent = Mapping[str, Any] | str
 Events = AsyncGenerator[ServerSentEvent, None]
+NamedEvent = dict[str, Any]  # its `type` is also its name in the stream
 # `x-accel-buffering` keeps nginx from holding the stream back.
 UNBUFFERED = {"cache-control": "no-cache", "x-accel-buffering": "no"}
 
@@ -37,18 +41,52 @@ class ByteStreamResponse(Response):
 
 def event_stream(context: RequestContext, events: Events, error_type: str = "error") -> Response:
     """Stream server-sent events. An error after the first is sent as the last."""
+
+    def failure(error: OmniError) -> list[ServerSentEvent]:
+        return [{"type": error_type, **error_body(error)}]
+
+    return _event_response(context, events, failure, _line)
+
+
+def named_event_stream(
+    context: RequestContext,
+    events: AsyncGenerator[NamedEvent, None],
+    failure: Callable[[OmniError], Iterable[NamedEvent]],
+) -> Response:
+    """Stream events with `event:` lines. After the first, an error ends it with its `failure`."""
+    return _event_response(context, events, failure, _named_lines)
+
+
+def named_event(kind: str, **fields: object) -> NamedEvent:
+    """An event, with any schema's object among its fields as it is now."""
+    return {"type": kind} | {
+        name: value.model_dump(mode="json") if isinstance(value, BaseModel) else value
+        for name, value in fields.items()
+    }
+
+
+def _event_response(
+    context: RequestContext,
+    events: AsyncGenerator[T, None],
+    failure: Callable[[OmniError], Iterable[T]],
+    encode: Callable[[T], bytes],
+) -> Response:
     events = context.service.drain.until_deadline(events)
 
     async def lines() -> AsyncGenerator[bytes, None]:
         async with aclosing(events):
-            yield _line(await anext(events))
+            yield encode(await anext(events))
             try:
                 async for event in events:
-                    yield _line(event)
+                    yield encode(event)
             except Exception as cause:
-                yield _line({"type": error_type, **error_body(context.fail(cause))})
+                yield b"".join(map(encode, failure(context.fail(cause))))
 
     return ByteStreamResponse(lines(), "text/event-stream")
+
+
+def _named_lines(event: NamedEvent) -> bytes:
+    return f"event: {event['type']}\n".encode() + _line(event)
 
 
 def _line(event: ServerSentEvent) -> bytes:

@@ -3,15 +3,18 @@
 import secrets
 from typing import Annotated, Any, Literal
 
-from pydantic import BaseModel, Field
+from pydantic import BaseModel, ConfigDict, Field, model_validator
 
 from omni_ray.api.schemas import Fields, InlineAudio, ModelName, Seed, Short, VoiceName, shorthand
+from omni_ray.api.schemas.refusals import NO_HOSTED_TOOLS, NO_MODERATION, Refused
 
 Penalty = Annotated[float, Field(ge=-2, le=2)]
 Tokens = Annotated[int, Field(gt=0)]
 ToolName = Annotated[str, Field(pattern=r"^[A-Za-z0-9_.:-]{1,128}$")]
 _Stop = Annotated[str, Field(max_length=256)]
 _ONE_OR_MANY = shorthand(str | list[str], lambda v: [v] if isinstance(v, str) else v)
+Stops = Annotated[list[_Stop], Field(max_length=16), _ONE_OR_MANY]
+Role = Literal["system", "developer", "user", "assistant", "tool"]
 AudioFormat = Literal["wav", "mp3", "opus", "aac", "flac", "pcm16", "pcm"]
 
 
@@ -55,7 +58,7 @@ class EarlierAudio(Fields):
 
 
 class ChatCompletionMessageParam(Fields):
-    role: Literal["system", "developer", "user", "assistant", "tool"]
+    role: Role
     content: Annotated[
         list[ChatCompletionContentPart] | None,
         shorthand(
@@ -63,9 +66,12 @@ class ChatCompletionMessageParam(Fields):
             lambda value: [{"type": "text", "text": value}] if isinstance(value, str) else value,
         ),
     ] = None
+    name: str | None = Field(None, description="Its author, for a template that shows one.")
+    refusal: str | None = None
     audio: EarlierAudio | None = None
     tool_calls: list[ToolCall] = []
     tool_call_id: Short | None = None
+    function_call: Annotated[None, Refused("use `tool_calls`", unless=[{}])] = None
 
 
 class Function(Fields):
@@ -80,6 +86,16 @@ class Tool(Fields):
     function: Function
 
 
+class AllowedTools(Fields):
+    mode: Literal["auto", "required"]
+    tools: list[Tool]
+
+
+class AllowedToolChoice(Fields):
+    type: Literal["allowed_tools"]
+    allowed_tools: AllowedTools
+
+
 class AudioOutput(Fields):
     voice: VoiceName = ""
     format: AudioFormat | None = Field(default=None, description="`wav`, or `pcm16` in a stream.")
@@ -92,7 +108,7 @@ class StreamOptions(Fields):
 class JsonSchemaFormat(Fields):
     name: Short = "response"
     description: str = ""
-    schema_: dict[str, Any] = Field({"type": "object"}, alias="schema")
+    schema_: dict[str, Any] = Field(default={"type": "object"}, alias="schema")
     strict: bool = False
 
 
@@ -101,7 +117,63 @@ class ResponseFormat(Fields):
     json_schema: JsonSchemaFormat | None = None
 
 
-class ChatRequest(Fields):
+class SamplingFields(Fields):
+    temperature: float | None = Field(None, ge=0, le=2)
+    top_p: float | None = Field(None, ge=0, le=1)
+    top_k: int | None = Field(None, ge=-1, lt=2**31)
+    min_p: float | None = Field(None, ge=0, le=1)
+    presence_penalty: Penalty | None = None
+    frequency_penalty: Penalty | None = None
+    repetition_penalty: float | None = Field(None, ge=0.1, le=10)
+    seed: Seed | None = None
+
+
+class GenerationFields(SamplingFields):
+    """The fields that chat completions, Responses and Messages all take."""
+
+    chat_template_kwargs: dict[str, Any] = Field({}, description="Variables for the template.")
+
+
+class ThinkerSampling(SamplingFields):
+    max_tokens: Tokens | None = None
+
+
+class ProcessorOptions(Fields):
+    model_config = ConfigDict(extra="allow")  # so that the others can be refused by name
+
+    use_audio_in_video: bool = False
+
+
+_UseResponseFormat = Annotated[None, Refused("use `response_format`", unless=["", [], {}])]
+_VllmOnly = Annotated[None, Refused("this option of vLLM's is not offered", [False, "", []])]
+_NESTABLE = ("use_audio_in_video", "mm_processor_kwargs")
+_NO_PREFILL = "a reply cannot be prefilled"
+
+
+class RefusedChatFields(Fields):
+    """OpenAI's and vLLM's fields that would change a reply, and that this server lacks."""
+
+    function_call: Annotated[None, Refused("use `tool_choice`", unless=["none", "auto"])] = None
+    web_search_options: Annotated[None, Refused(NO_HOSTED_TOOLS)] = None
+    moderation: Annotated[None, Refused(NO_MODERATION)] = None
+    continue_final_message: Annotated[None, Refused(_NO_PREFILL, unless=[False])] = None
+    add_generation_prompt: Annotated[None, Refused(_NO_PREFILL, unless=[True])] = None
+    structured_outputs: _UseResponseFormat = None
+    guided_json: _UseResponseFormat = None
+    guided_regex: _UseResponseFormat = None
+    guided_choice: _UseResponseFormat = None
+    guided_grammar: _UseResponseFormat = None
+    allowed_token_ids: _VllmOnly = None
+    bad_words: _VllmOnly = None
+    chat_template: _VllmOnly = None
+    documents: _VllmOnly = None
+    echo: _VllmOnly = None
+    include_stop_str_in_output: _VllmOnly = None
+    prompt_logprobs: _VllmOnly = None
+    use_beam_search: _VllmOnly = None
+
+
+class ChatRequest(GenerationFields, RefusedChatFields):
     messages: list[ChatCompletionMessageParam] = Field(min_length=1)
     model: ModelName = ""
     modalities: list[Literal["text", "audio"]] = ["text"]
@@ -112,18 +184,10 @@ class ChatRequest(Fields):
     stream_options: StreamOptions = StreamOptions()
     max_completion_tokens: Tokens | None = None
     max_tokens: Tokens | None = None
-    temperature: float | None = Field(None, ge=0, le=2)
-    top_p: float | None = Field(None, ge=0, le=1)
-    top_k: int | None = Field(None, ge=-1, lt=2**31)
-    min_p: float | None = Field(None, ge=0, le=1)
-    presence_penalty: Penalty | None = None
-    frequency_penalty: Penalty | None = None
-    repetition_penalty: float | None = Field(None, ge=0.1, le=10)
     logit_bias: dict[int, Annotated[float, Field(ge=-100, le=100)]] = Field({}, max_length=4096)
-    seed: Seed | None = None
-    stop: Annotated[list[_Stop], Field(max_length=16), _ONE_OR_MANY] = []
+    stop: Stops = []
     tools: list[Tool] = []
-    tool_choice: Literal["none", "auto", "required"] | Tool = "auto"
+    tool_choice: Literal["none", "auto", "required"] | Tool | AllowedToolChoice = "auto"
     parallel_tool_calls: bool = True
     response_format: ResponseFormat = ResponseFormat()
     n: int = Field(1, ge=1, description="How many replies to sample.")
@@ -131,9 +195,30 @@ class ChatRequest(Fields):
     top_logprobs: int = Field(0, ge=0, le=20)
     ignore_eos: bool = Field(False, description="Generate up to the limit of tokens.")
     min_tokens: int = Field(0, ge=0, lt=2**31, description="The reply may not end sooner.")
-    chat_template_kwargs: dict[str, Any] = Field({}, description="Variables for the template.")
     functions: list[Any] = Field([], max_length=0, description="Use `tools`.")
     service_tier: str = Field("auto", description="With `flex`, it gives way to other requests.")
+    use_audio_in_video: bool = Field(False, description="The model hears each video's sound too.")
+    mm_processor_kwargs: ProcessorOptions = Field(
+        ProcessorOptions(), description="vLLM's place for `use_audio_in_video`."
+    )
+    media_io_kwargs: dict[str, Any] = Field({}, description="Refused with an image or a video.")
+    sampling_params_list: Annotated[
+        list[ThinkerSampling],
+        shorthand(list[ThinkerSampling], lambda v: v[:1] if isinstance(v, list) else v),
+    ] = Field([], description="vLLM-Omni's, by stage. The first gives this request's defaults.")
+
+    @model_validator(mode="before")
+    @classmethod
+    def _with_extra_body(cls, body: Any) -> Any:
+        """vLLM-Omni also finds its own fields in an `extra_body` that a client left nested."""
+        if not (isinstance(body, dict) and isinstance(nested := body.get("extra_body"), dict)):
+            return body
+        found = {key: nested[key] for key in _NESTABLE if nested.get(key) is not None}
+        return body | {key: value for key, value in found.items() if body.get(key) is None}
+
+    @property
+    def hears_video(self) -> bool:
+        return self.use_audio_in_video or self.mm_processor_kwargs.use_audio_in_video
 
 
 class ReplyAudio(BaseModel):

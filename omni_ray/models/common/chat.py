@@ -76,6 +76,12 @@ class ChatGenerator:
         emitted = [GeneratedChunk.of(chunk) for chunk in call.emitted]
         if emitted and emitted[-1].finish_reason:
             return
+        if options.count_only:
+            size = len(prompt.tokens)
+            yield GeneratedChunk(
+                offset=0, text="", shown=0, finish_reason="stop", prompt_tokens=size
+            )
+            return
         sampling = self._sampling(options, call.seed, len(prompt.tokens))
         if _needs_grammar(options):
             make = self._grammars.constraint
@@ -120,11 +126,13 @@ class ChatGenerator:
         if sampling.constraint and not stopped and reply.is_in_json:
             ending = await asyncio.to_thread(sampling.constraint.json_ending, reply.tokens)
         rest, calls = reply.finish(ending)
+        stopped = stopped or reply.parser.stopped  # text that was held may have a stop string
         invocations = [ToolInvocation(name=it.name, arguments=it.arguments) for it in calls]
         yield replace(
             chunk_from(len(reply.tokens), rest, shown),
             tool_calls=invocations or None,
             finish_reason="tool_calls" if calls else "stop" if stopped else "length",
+            stop_string=reply.parser.stop_string,
             prompt_tokens=len(prompt.tokens),
         )
 

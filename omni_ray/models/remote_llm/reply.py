@@ -117,6 +117,7 @@ class RemoteReply:
         return ReplyChunk(
             **self.next_chunk(),
             finish_reason=reason,
+            stop_string=self._parser.stop_string,
             tool_calls=calls or None,
             prompt_tokens=max(usage.prompt_tokens - earlier, 0),
             completion_tokens=tokens,

@@ -13,10 +13,11 @@ Body = dict[str, Any]
 SEEDS = 2**31  # every server takes these, and llama.cpp reads some others as "random"
 MOST_STOPS = 4  # OpenAI's limit. Our own parser applies them all.
 # The fields that some servers refuse, and that a reply can do without. `max_completion_tokens` is
-# the name that a refusal of `max_tokens` asks for, and `schema` is that of a `json_object`.
+# the name that a refusal of `max_tokens` asks for, `schema` is that of a `json_object`, and `name`
+# is a message's.
 ADAPTABLE = re.compile(
     r"\b(seed|stream_options|stop|parallel_tool_calls|repeat_penalty|schema"
-    r"|max_completion_tokens)\b"
+    r"|max_completion_tokens|name)\b"
 )
 BYTES_A_TOKEN = 3  # fewer than most text has, so that an estimate errs high
 
@@ -35,7 +36,8 @@ def request_body(model: str, options: ChatOptions, seed: int, remote: RemoteOpti
     }
     optional = {
         "max_tokens": options.max_tokens,
-        "stop": list(filter(None, options.stop))[:MOST_STOPS],
+        # An upstream drops the stop string that it meets, and need not say that it met one.
+        "stop": [] if options.reports_stop else list(filter(None, options.stop))[:MOST_STOPS],
         "logit_bias": {str(token): bias for token, bias in options.logit_bias},
         "logprobs": options.logprobs is not None,
         "top_logprobs": options.logprobs,
@@ -62,6 +64,11 @@ def adapted(body: Body, fields: Collection[str]) -> Body:
         elif field == "schema":
             if body.get("response_format", {}).get("type") == "json_object":
                 body["response_format"] = {"type": "json_object"}
+        elif field == "name":
+            body["messages"] = [
+                {key: value for key, value in message.items() if key != field}
+                for message in body["messages"]
+            ]
         else:
             body.pop(field, None)
     return body

@@ -3,9 +3,13 @@
 import asyncio
 import time
 from collections.abc import AsyncIterator
+from contextlib import suppress
+from dataclasses import replace
 
+from omni_ray.errors import OmniError
 from omni_ray.messages import ChatOptions, EncodedMedia, ReplyChunk, Stream
 from omni_ray.models.remote_llm.client import UpstreamClient
+from omni_ray.models.remote_llm.counting import count_prompt
 from omni_ray.models.remote_llm.events import UpstreamEvent
 from omni_ray.models.remote_llm.options import RemoteOptions
 from omni_ray.models.remote_llm.reply import RemoteReply
@@ -32,6 +36,10 @@ class RemoteThinker(Thinker):
     ) -> Stream[ReplyChunk]:
         emitted = [ReplyChunk.of(chunk) for chunk in call.emitted]
         if emitted and emitted[-1].finish_reason:
+            return
+        if options.count_only:
+            size = await self._count_prompt(options, call.seed)
+            yield ReplyChunk(offset=0, text="", finish_reason="stop", prompt_tokens=size)
             return
         reply = RemoteReply(options, self._remote, self._key, emitted)
         if reply.is_at_limit:
@@ -64,4 +72,14 @@ class RemoteThinker(Thinker):
         finally:
             await stop(reading)
             del reading  # its error passes through this frame, and that would be a reference cycle
-        yield reply.last_chunk()
+        last = reply.last_chunk()
+        if options.reports_stop and last.stop_string and not last.prompt_tokens:
+            # The request was closed before its usage came. The reply is right even without that.
+            with suppress(OmniError):
+                last = replace(last, prompt_tokens=await self._count_prompt(options, call.seed))
+        yield last
+
+    async def _count_prompt(self, options: ChatOptions, seed: int) -> int:
+        one_token = ChatOptions(conversation=options.conversation, max_tokens=1)
+        body = request_body(self._model, one_token, seed, self._remote)
+        return await count_prompt(self._client, body)
