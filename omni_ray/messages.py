@@ -100,6 +100,7 @@ class ChatOptions(Message):
     max_tokens: int | None = None
     logit_bias: Sequence[tuple[int, float]] = ()
     stop: Sequence[str] = ()
+    stop_tokens: Sequence[int] = ()  # beside the model's own
     reports_stop: bool = False  # `stop_string` must be right, even if that costs a remote LLM more
     leave_room: bool = False  # refuse a prompt that leaves the reply little of the context
     spoken: bool = False  # the model's own talker reads the reply

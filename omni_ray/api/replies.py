@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 from omni_ray.api.context import RequestContext
 from omni_ray.api.inputs.chat_request import InternalChatRequest, VoiceRequest
 from omni_ray.api.inputs.conversation import build_conversation
+from omni_ray.api.inputs.voices import requested_voice
 from omni_ray.api.outputs.reply import ReplyEvents, end_of, reply_events
 from omni_ray.api.priorities import Workload
 from omni_ray.config import Limits
@@ -74,6 +75,7 @@ async def _prepare(context: RequestContext, request: InternalChatRequest) -> _Pr
         max_tokens=request.max_tokens,
         logit_bias=list(request.logit_bias.items()),
         stop=request.stop,
+        stop_tokens=request.stop_tokens,
         reports_stop=request.reports_stop,
         logprobs=request.logprobs,
         ignore_eos=request.ignore_eos,
@@ -83,9 +85,8 @@ async def _prepare(context: RequestContext, request: InternalChatRequest) -> _Pr
 
 
 async def _resolve_voice(context: RequestContext, asked: VoiceRequest) -> Voice:
-    service = context.service
-    service.pipeline.spec("speak", "modalities")
-    return await service.voice_resolver.resolve(context.job(), Voice(asked.name), asked.param)
+    context.service.pipeline.spec("speak", "modalities")
+    return await requested_voice(context, asked.cloning, Voice(asked.name), asked.param)
 
 
 def _check_counts(request: InternalChatRequest, limits: Limits) -> None:

@@ -12,6 +12,12 @@ OPERATIONS = [
     ("POST", "/v1/audio/speech"),
     ("POST", "/v1/chat/completions"),
 ]
+COSTLY_OPERATIONS = [
+    ("POST", "/v1/audio/speech/batch"),
+    ("POST", "/v1/responses"),
+    ("POST", "/v1/messages"),
+    ("POST", "/v1/messages/count_tokens"),
+]
 
 
 def test_the_docs_describe_the_real_fields(api):
@@ -28,6 +34,12 @@ def test_the_docs_describe_the_real_fields(api):
     assert fields("/v1/audio/speech/batch") >= {"items", "voice", "references"}
     assert "input" in schemas["SpeechBatchItem"]["required"]
     assert fields("/v1/audio/voice_consents", "multipart/form-data") >= {"recording", "language"}
+    assert fields("/v1/responses") >= {"input", "instructions", "text", "previous_response_id"}
+    assert fields("/v1/messages") >= {"system", "max_tokens", "stop_sequences", "output_config"}
+    assert "max_tokens" not in fields("/v1/messages/count_tokens")
+    assert "AnthropicErrorBody" in str(
+        document["paths"]["/v1/messages"]["post"]["responses"]["4XX"]
+    )
     assert api.http.get("/docs").status_code == 200
 
 
@@ -42,7 +54,8 @@ def schema(pipeline):
     [
         *((*operation, mode) for operation in OPERATIONS for mode in GenerationMode),
         *(
-            pytest.param("POST", "/v1/audio/speech/batch", mode, marks=pytest.mark.extended)
+            pytest.param(*operation, mode, marks=pytest.mark.extended)
+            for operation in COSTLY_OPERATIONS
             for mode in GenerationMode
         ),
         ("GET", "/v1/models/{name}", GenerationMode.POSITIVE),  # any name is valid
@@ -60,10 +73,15 @@ def test_schemathesis_finds_no_server_error(api, schema, method, path, mode):
                 for name in ("model", "voice", "speaker", "language", "languages", "ref_audio"):
                     body.pop(name, None)
                 body.update({"file": clip} if "file" in body else {})
-            if "messages" in body:
+            if path == "/v1/responses":
+                body["max_output_tokens"] = 4
+            elif path == "/v1/messages":
+                body["max_tokens"] = 4
+            elif "messages" in body:
                 body["max_completion_tokens"] = 4
         response = case.call(timeout=120)
         assert response.status_code < 500, response.text
         assert b'"server_error"' not in response.content
+        assert b'"api_error"' not in response.content
 
     check()

@@ -14,6 +14,7 @@ from omni_ray.api.schemas.chat import (
     Tool,
     ToolCall,
 )
+from omni_ray.api.schemas.speech import CloningFields
 from omni_ray.errors import ContextTooLong, InvalidRequest
 from omni_ray.messages import JsonFormat, SamplingOptions
 
@@ -56,6 +57,7 @@ class VoiceRequest:
 
     name: str
     param: str
+    cloning: CloningFields  # a clip here overrides the name
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -79,6 +81,7 @@ class InternalChatRequest:
     ignore_eos: bool = False
     logit_bias: Mapping[int, float] = field(default_factory=dict)
     stop: Sequence[str] = ()
+    stop_tokens: Sequence[int] = ()
     reports_stop: bool = False  # the client is told which stop string ended the reply
     logprobs: int | None = None  # report each token's, with so many of the likeliest tokens
     n: int = 1

@@ -55,6 +55,7 @@ def from_completion(body: ChatRequest, signer: Signer) -> InternalChatRequest:
         ignore_eos=body.ignore_eos,
         logit_bias=body.logit_bias,
         stop=body.stop,
+        stop_tokens=body.stop_token_ids,
         logprobs=body.top_logprobs if body.logprobs else None,
         n=body.n,
         voice=_voice(body) if "audio" in body.modalities else None,
@@ -89,7 +90,7 @@ def _refuse_picture_settings(body: ChatRequest) -> None:
 def _voice(body: ChatRequest) -> VoiceRequest:
     names = {"audio.voice": body.audio.voice, "voice": body.voice, "speaker": body.speaker}
     param = next((param for param, name in names.items() if name), "audio.voice")
-    return VoiceRequest(names[param], param)
+    return VoiceRequest(names[param], param, cloning=body)
 
 
 def _tool_choice(given: ToolChoice | AllowedToolChoice) -> tuple[ToolChoice, set[str] | None]:

@@ -7,6 +7,7 @@ from pydantic import BaseModel, ConfigDict, Field, model_validator
 
 from omni_ray.api.schemas import Fields, InlineAudio, ModelName, Seed, Short, VoiceName, shorthand
 from omni_ray.api.schemas.refusals import NO_HOSTED_TOOLS, NO_MODERATION, Refused
+from omni_ray.api.schemas.speech import CloningFields
 
 Penalty = Annotated[float, Field(ge=-2, le=2)]
 Tokens = Annotated[int, Field(gt=0)]
@@ -146,7 +147,7 @@ class ProcessorOptions(Fields):
 
 _UseResponseFormat = Annotated[None, Refused("use `response_format`", unless=["", [], {}])]
 _VllmOnly = Annotated[None, Refused("this option of vLLM's is not offered", [False, "", []])]
-_NESTABLE = ("use_audio_in_video", "mm_processor_kwargs")
+_NESTABLE = ("use_audio_in_video", "mm_processor_kwargs", *CloningFields.model_fields)
 _NO_PREFILL = "a reply cannot be prefilled"
 
 
@@ -170,10 +171,11 @@ class RefusedChatFields(Fields):
     echo: _VllmOnly = None
     include_stop_str_in_output: _VllmOnly = None
     prompt_logprobs: _VllmOnly = None
+    truncate_prompt_tokens: _VllmOnly = None
     use_beam_search: _VllmOnly = None
 
 
-class ChatRequest(GenerationFields, RefusedChatFields):
+class ChatRequest(CloningFields, GenerationFields, RefusedChatFields):
     messages: list[ChatCompletionMessageParam] = Field(min_length=1)
     model: ModelName = ""
     modalities: list[Literal["text", "audio"]] = ["text"]
@@ -186,6 +188,7 @@ class ChatRequest(GenerationFields, RefusedChatFields):
     max_tokens: Tokens | None = None
     logit_bias: dict[int, Annotated[float, Field(ge=-100, le=100)]] = Field({}, max_length=4096)
     stop: Stops = []
+    stop_token_ids: list[Annotated[int, Field(ge=0)]] = Field([], max_length=256)
     tools: list[Tool] = []
     tool_choice: Literal["none", "auto", "required"] | Tool | AllowedToolChoice = "auto"
     parallel_tool_calls: bool = True

@@ -152,13 +152,15 @@ class ChatGenerator:
             problem = f"the messages are {prompt_tokens} tokens; the model's context is {context}"
             raise ContextTooLong(problem, "messages")
         bias = dict(options.logit_bias)
-        if any(not 0 <= token < vocabulary for token in bias):
-            raise InvalidRequest(f"the model's tokens are 0 to {vocabulary - 1}", "logit_bias")
+        for param, tokens in (("logit_bias", bias), ("stop_token_ids", options.stop_tokens)):
+            if any(not 0 <= token < vocabulary for token in tokens):
+                raise InvalidRequest(f"the model's tokens are 0 to {vocabulary - 1}", param)
+        own_stops = frozenset() if options.ignore_eos else self.stop_tokens
         return Sampling(
             max_tokens=min(max_tokens, context - prompt_tokens),
             seed=seed,
             logit_bias=bias,
-            stop_tokens=frozenset() if options.ignore_eos else self.stop_tokens,
+            stop_tokens=own_stops.union(options.stop_tokens),
             min_tokens=min(options.min_tokens, context - prompt_tokens),
             logprobs=None if options.logprobs is None else LogprobRecorder(options.logprobs),
             **{**self._defaults, **(options.sampling or {})},

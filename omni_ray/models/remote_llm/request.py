@@ -17,7 +17,7 @@ MOST_STOPS = 4  # OpenAI's limit. Our own parser applies them all.
 # is a message's.
 ADAPTABLE = re.compile(
     r"\b(seed|stream_options|stop|parallel_tool_calls|repeat_penalty|schema"
-    r"|max_completion_tokens|name)\b"
+    r'|max_completion_tokens|name(?! "))\b'  # Gemini's `Unknown name "seed"` is about the seed
 )
 BYTES_A_TOKEN = 3  # fewer than most text has, so that an estimate errs high
 
@@ -38,6 +38,7 @@ def request_body(model: str, options: ChatOptions, seed: int, remote: RemoteOpti
         "max_tokens": options.max_tokens,
         # An upstream drops the stop string that it meets, and need not say that it met one.
         "stop": [] if options.reports_stop else list(filter(None, options.stop))[:MOST_STOPS],
+        "stop_token_ids": list(options.stop_tokens),
         "logit_bias": {str(token): bias for token, bias in options.logit_bias},
         "logprobs": options.logprobs is not None,
         "top_logprobs": options.logprobs,

@@ -55,6 +55,9 @@ def test_sampling_fields_reach_the_model(api):
     assert content(api.ask("Tell a story.", temperature=2, top_p=0)) == greedy
     assert content(api.ask("Tell a story.", temperature=2, extra_body={"top_k": 1})) == greedy
     assert content(api.ask("Hi", logit_bias={"17": 100}, max_tokens=3)) == "!!!"
+    assert (
+        content(api.ask("Hi", logit_bias={"17": 100}, extra_body={"stop_token_ids": [17]})) == "!"
+    )
 
 
 def test_n_choices_are_those_of_successive_seeds(api):
@@ -212,6 +215,7 @@ def user(*parts):
         ({"modalities": ["image"]}, "modalities[0]"),
         ({"modalities": ["audio"], "voice": "nobody"}, "voice"),
         ({"logit_bias": {"99999999": 1}}, "logit_bias"),
+        ({"stop_token_ids": [99999999]}, "stop_token_ids"),
         ({"temperature": 3}, "temperature"),
         ({"n": 17}, "n"),
         ({"top_logprobs": 2}, "top_logprobs"),

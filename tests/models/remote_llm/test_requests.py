@@ -50,6 +50,7 @@ def test_a_plain_request_has_only_standard_fields_and_a_small_seed(server, upstr
         ),
         ({"max_completion_tokens": 9}, {"max_tokens": 9}),
         ({"stop": list("abcde")}, {"stop": list("abcd")}),
+        ({"stop_token_ids": [5]}, None),
         ({"repetition_penalty": 2}, {"repetition_penalty": 2, "repeat_penalty": 2}),
     ],
 )
@@ -141,3 +142,16 @@ def test_one_connection_serves_request_after_request(server, upstream):
     before = len(upstream.connections)
     assert [post(server).status_code for _ in range(3)] == [200] * 3
     assert len(upstream.connections) == before
+
+
+def test_a_messages_name_is_sent_unless_the_upstream_refuses_it(upstream):
+    def without_names(body):
+        if "seed" in body:
+            return refuses(400, 'Unknown name "seed": Cannot find field.')
+        is_named = "name" in body["messages"][0]
+        return refuses(422, "messages.0.user.name is not permitted") if is_named else says("Hi")
+
+    upstream.script(without_names)
+    named = [MESSAGES[0] | {"name": "ann"}]
+    assert text_of(reply_of(remote_pipeline(upstream), {"messages": named})) == "Hi"
+    assert [body["messages"] for body in upstream.requests] == [named, named, MESSAGES]
