@@ -10,6 +10,11 @@ from pkgutil import resolve_name
 
 import pytest
 
+from omni_ray.api.context import RequestContext
+from omni_ray.api.schemas.chat import ChatRequest
+from omni_ray.api.service import Service
+from omni_ray.api.signing import Signer
+from omni_ray.config import Args
 from omni_ray.models import FAMILIES
 from omni_ray.payload import Reference
 from omni_ray.pipeline import Pipeline
@@ -115,3 +120,14 @@ def test_only_old_spellings_warn_in_a_new_process():
         "print(1)",
     ]
     assert subprocess.check_output(command) == b"1\n"
+
+
+@pytest.mark.filterwarnings("ignore::DeprecationWarning")
+async def test_conversation_of_still_takes_a_chat_completions_body():
+    from omni_ray.api.conversation import conversation_of
+
+    messages = [{"role": "user", "content": "Hi"}]
+    context = RequestContext(Service(Pipeline([], {}), Args(llm="m"), Signer("test")), "id")
+    asked, spec = ChatRequest(messages=messages), ModelSpec("m", {})
+    built = await conversation_of(exchange=context, asked=asked, spec=spec)
+    assert built == ({"messages": messages}, [])

@@ -14,7 +14,7 @@ from typing import Any
 from omni_ray.api.context import RequestContext
 from omni_ray.api.outputs.audio import AudioOutputStream
 from omni_ray.api.outputs.logprobs import content_logprobs
-from omni_ray.api.outputs.reply import ReplyEnd, ReplyEvents, ReplyStart, ReplyTextDelta
+from omni_ray.api.outputs.reply import FinishedReply, ReplyEvents, ReplyStart, ReplyTextDelta
 from omni_ray.api.outputs.streaming import Events
 from omni_ray.api.schemas import chat as schemas
 from omni_ray.api.schemas.chat import ChatCompletion, ChatRequest, Reply, ReplyAudio, Usage
@@ -75,7 +75,7 @@ class CompletionWriter:
 
 
 class _ChoiceWriter:
-    end: ReplyEnd  # once its reply has been read
+    end: FinishedReply  # once its reply has been read
 
     def __init__(
         self, context: RequestContext, body: ChatRequest, index: int, reply: ReplyEvents
@@ -95,7 +95,7 @@ class _ChoiceWriter:
         async for part in self._reply:
             if isinstance(part, AudioChunk):
                 await self._encode(part)
-            elif isinstance(part, ReplyEnd):
+            elif isinstance(part, FinishedReply):
                 self.end = part
         end = self.end
         text = end.text or ""

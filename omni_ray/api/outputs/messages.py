@@ -5,7 +5,13 @@ import uuid
 from collections.abc import Iterator
 from contextlib import aclosing
 
-from omni_ray.api.outputs.reply import ReplyEnd, ReplyEvents, ReplyStart, ReplyTextDelta, end_of
+from omni_ray.api.outputs.reply import (
+    FinishedReply,
+    ReplyEvents,
+    ReplyStart,
+    ReplyTextDelta,
+    end_of,
+)
 from omni_ray.api.outputs.streaming import NamedEvent, named_event
 from omni_ray.api.schemas.messages import (
     AnthropicMessage,
@@ -49,11 +55,11 @@ class MessagesWriter:
                         yield named_event("content_block_start", index=0, content_block=block)
                     delta = {"type": "text_delta", "text": part.text}
                     yield named_event("content_block_delta", index=0, delta=delta)
-                elif isinstance(part, ReplyEnd):
+                elif isinstance(part, FinishedReply):
                     for event in self._closing_events(part):
                         yield event
 
-    def _closing_events(self, end: ReplyEnd) -> Iterator[NamedEvent]:
+    def _closing_events(self, end: FinishedReply) -> Iterator[NamedEvent]:
         if end.text is not None:
             yield named_event("content_block_stop", index=0)
         for index, call in enumerate(end.tool_calls, 0 if end.text is None else 1):
@@ -70,7 +76,7 @@ class MessagesWriter:
     def _message(self, usage: AnthropicUsage) -> AnthropicMessage:
         return AnthropicMessage(id=self._id, model=self._model, usage=usage)
 
-    def _ending(self, end: ReplyEnd) -> AnthropicMessage:
+    def _ending(self, end: FinishedReply) -> AnthropicMessage:
         """The finished message, without its content."""
         usage = AnthropicUsage(input_tokens=end.prompt_tokens, output_tokens=end.output_tokens)
         message = self._message(usage)
@@ -79,7 +85,7 @@ class MessagesWriter:
             message.stop_sequence = end.stop_string
         return message
 
-    def _stop_reason(self, end: ReplyEnd) -> StopReason:
+    def _stop_reason(self, end: FinishedReply) -> StopReason:
         if end.finish_reason == "tool_calls":
             return "tool_use"
         if end.finish_reason == "stop":

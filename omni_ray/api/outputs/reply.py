@@ -1,6 +1,6 @@
 """The internal reply stream, which each chat protocol writes in its own shape.
 
-It is one `ReplyStart`, any `ReplyTextDelta` and `AudioChunk`, and one `ReplyEnd`.
+It is one `ReplyStart`, any `ReplyTextDelta` and `AudioChunk`, and one `FinishedReply`.
 """
 
 from collections.abc import Sequence
@@ -27,7 +27,7 @@ class ReplyTextDelta:
 
 
 @dataclass(frozen=True)
-class ReplyEnd:
+class FinishedReply:
     """The whole reply, but for its audio."""
 
     text: str | None  # None if there was no delta, which only a reply with calls can lack
@@ -39,7 +39,7 @@ class ReplyEnd:
     output_tokens: int
 
 
-ReplyEvents = Stream[ReplyStart | ReplyTextDelta | AudioChunk | ReplyEnd]
+ReplyEvents = Stream[ReplyStart | ReplyTextDelta | AudioChunk | FinishedReply]
 
 
 async def reply_events(
@@ -68,7 +68,7 @@ async def reply_events(
         texts.append("")
         yield ReplyTextDelta("")
     functions = (FunctionCall(name=call.name, arguments=call.arguments) for call in calls)
-    yield ReplyEnd(
+    yield FinishedReply(
         text="".join(texts) if texts else None,
         logprobs=logprobs,
         tool_calls=[ToolCall(id=new_call_id(), function=function) for function in functions],
@@ -79,7 +79,7 @@ async def reply_events(
     )
 
 
-async def end_of(events: ReplyEvents) -> ReplyEnd:
+async def end_of(events: ReplyEvents) -> FinishedReply:
     """Wait for a whole reply."""
-    (end,) = [event async for event in events if isinstance(event, ReplyEnd)]
+    (end,) = [event async for event in events if isinstance(event, FinishedReply)]
     return end

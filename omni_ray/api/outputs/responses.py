@@ -11,7 +11,13 @@ from typing import Any
 from pydantic import BaseModel
 
 from omni_ray.api.outputs.logprobs import content_logprobs
-from omni_ray.api.outputs.reply import ReplyEnd, ReplyEvents, ReplyStart, ReplyTextDelta, end_of
+from omni_ray.api.outputs.reply import (
+    FinishedReply,
+    ReplyEvents,
+    ReplyStart,
+    ReplyTextDelta,
+    end_of,
+)
 from omni_ray.api.outputs.streaming import NamedEvent, named_event
 from omni_ray.api.schemas.chat import ContentLogprob, Function
 from omni_ray.api.schemas.responses import (
@@ -59,7 +65,7 @@ class ResponsesWriter:
                     events += [named_event(kind, response=self._response) for kind in kinds]
                 elif isinstance(part, ReplyTextDelta):
                     events += self._text_events(part)
-                elif isinstance(part, ReplyEnd):
+                elif isinstance(part, FinishedReply):
                     events += await asyncio.to_thread(list, self._closing_events(part))
                 for event in events:
                     yield self._numbered(event)
@@ -93,7 +99,7 @@ class ResponsesWriter:
             "response.output_text.delta", **place, delta=delta.text, logprobs=logprobs
         )
 
-    def _closing_events(self, end: ReplyEnd) -> Iterator[NamedEvent]:
+    def _closing_events(self, end: FinishedReply) -> Iterator[NamedEvent]:
         response = self._finished(end)
         for index, item in enumerate(response.output):
             if isinstance(item, ResponseOutputMessage):
@@ -108,7 +114,7 @@ class ResponsesWriter:
         yield named_event("response.output_text.done", **place, text=part.text, logprobs=logprobs)
         yield named_event("response.content_part.done", **place, part=part)
 
-    def _finished(self, end: ReplyEnd) -> ResponseObject:
+    def _finished(self, end: FinishedReply) -> ResponseObject:
         response = self._response.model_copy(update={"output": []})
         status: ItemStatus = "incomplete" if end.finish_reason == "length" else "completed"
         response.status = status

@@ -6,7 +6,7 @@ from typing import Annotated, Any, Literal
 from pydantic import BaseModel, ConfigDict, Field, model_validator
 
 from omni_ray.api.schemas import Fields, InlineAudio, ModelName, Seed, Short, VoiceName, shorthand
-from omni_ray.api.schemas.refusals import NO_HOSTED_TOOLS, NO_MODERATION, Refused
+from omni_ray.api.schemas.refusals import NO_HOSTED_TOOLS, NO_MODERATION, Unsupported
 from omni_ray.api.schemas.speech import CloningFields
 
 Penalty = Annotated[float, Field(ge=-2, le=2)]
@@ -72,7 +72,7 @@ class ChatCompletionMessageParam(Fields):
     audio: EarlierAudio | None = None
     tool_calls: list[ToolCall] = []
     tool_call_id: Short | None = None
-    function_call: Annotated[None, Refused("use `tool_calls`", unless=[{}])] = None
+    function_call: Annotated[None, Unsupported("use `tool_calls`", unless=[{}])] = None
 
 
 class Function(Fields):
@@ -145,20 +145,20 @@ class ProcessorOptions(Fields):
     use_audio_in_video: bool = False
 
 
-_UseResponseFormat = Annotated[None, Refused("use `response_format`", unless=["", [], {}])]
-_VllmOnly = Annotated[None, Refused("this option of vLLM's is not offered", [False, "", []])]
+_UseResponseFormat = Annotated[None, Unsupported("use `response_format`", unless=["", [], {}])]
+_VllmOnly = Annotated[None, Unsupported("this option of vLLM's is not offered", [False, "", []])]
 _NESTABLE = ("use_audio_in_video", "mm_processor_kwargs", *CloningFields.model_fields)
 _NO_PREFILL = "a reply cannot be prefilled"
 
 
-class RefusedChatFields(Fields):
+class UnsupportedChatFields(Fields):
     """OpenAI's and vLLM's fields that would change a reply, and that this server lacks."""
 
-    function_call: Annotated[None, Refused("use `tool_choice`", unless=["none", "auto"])] = None
-    web_search_options: Annotated[None, Refused(NO_HOSTED_TOOLS)] = None
-    moderation: Annotated[None, Refused(NO_MODERATION)] = None
-    continue_final_message: Annotated[None, Refused(_NO_PREFILL, unless=[False])] = None
-    add_generation_prompt: Annotated[None, Refused(_NO_PREFILL, unless=[True])] = None
+    function_call: Annotated[None, Unsupported("use `tool_choice`", unless=["none", "auto"])] = None
+    web_search_options: Annotated[None, Unsupported(NO_HOSTED_TOOLS)] = None
+    moderation: Annotated[None, Unsupported(NO_MODERATION)] = None
+    continue_final_message: Annotated[None, Unsupported(_NO_PREFILL, unless=[False])] = None
+    add_generation_prompt: Annotated[None, Unsupported(_NO_PREFILL, unless=[True])] = None
     structured_outputs: _UseResponseFormat = None
     guided_json: _UseResponseFormat = None
     guided_regex: _UseResponseFormat = None
@@ -175,7 +175,7 @@ class RefusedChatFields(Fields):
     use_beam_search: _VllmOnly = None
 
 
-class ChatRequest(CloningFields, GenerationFields, RefusedChatFields):
+class ChatRequest(CloningFields, GenerationFields, UnsupportedChatFields):
     messages: list[ChatCompletionMessageParam] = Field(min_length=1)
     model: ModelName = ""
     modalities: list[Literal["text", "audio"]] = ["text"]

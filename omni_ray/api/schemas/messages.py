@@ -6,7 +6,13 @@ from pydantic import BaseModel, Field
 
 from omni_ray.api.schemas import Fields, ModelName, Short, shorthand
 from omni_ray.api.schemas.chat import GenerationFields, Stops, Tokens, ToolName
-from omni_ray.api.schemas.refusals import NO_FILES, NO_HOSTED_TOOLS, STATELESS, Refused, otherwise
+from omni_ray.api.schemas.refusals import (
+    NO_FILES,
+    NO_HOSTED_TOOLS,
+    STATELESS,
+    Unsupported,
+    otherwise,
+)
 
 StopReason = Literal[
     "end_turn", "max_tokens", "stop_sequence", "tool_use", "model_context_window_exceeded"
@@ -24,7 +30,9 @@ class AnthropicImageSource(Fields):
 
 
 class AnthropicImageTransformations(Fields):
-    oversized_image: Annotated[None, Refused("a large image is always scaled", ["downsize"])] = None
+    oversized_image: Annotated[
+        None, Unsupported("a large image is always scaled", ["downsize"])
+    ] = None
 
 
 class AnthropicContent(Fields):
@@ -76,8 +84,8 @@ class AnthropicTool(Fields):
     input_schema: dict[str, Any]
     input_examples: list[dict[str, Any]] = []
     strict: bool | None = Field(default=None, description="The input must follow the schema.")
-    defer_loading: Annotated[None, Refused(NO_HOSTED_TOOLS, unless=[False])] = None
-    allowed_callers: Annotated[None, Refused(NO_HOSTED_TOOLS, unless=[["direct"]])] = None
+    defer_loading: Annotated[None, Unsupported(NO_HOSTED_TOOLS, unless=[False])] = None
+    allowed_callers: Annotated[None, Unsupported(NO_HOSTED_TOOLS, unless=[["direct"]])] = None
 
 
 class AnthropicToolChoice(Fields):
@@ -115,11 +123,11 @@ class AnthropicContextManagement(Fields):
 
 
 class CountTokensRequest(GenerationFields):
-    container: Annotated[None, Refused(NO_HOSTED_TOOLS)] = None
-    mcp_servers: Annotated[None, Refused(NO_HOSTED_TOOLS, unless=[[]])] = None
-    compaction: Annotated[None, Refused(STATELESS)] = None
-    thread: Annotated[None, Refused(STATELESS)] = None
-    resumption: Annotated[None, Refused(STATELESS)] = None
+    container: Annotated[None, Unsupported(NO_HOSTED_TOOLS)] = None
+    mcp_servers: Annotated[None, Unsupported(NO_HOSTED_TOOLS, unless=[[]])] = None
+    compaction: Annotated[None, Unsupported(STATELESS)] = None
+    thread: Annotated[None, Unsupported(STATELESS)] = None
+    resumption: Annotated[None, Unsupported(STATELESS)] = None
 
     messages: list[AnthropicMessageParam] = Field(min_length=1)
     system: Annotated[

@@ -20,7 +20,7 @@ NO_MODERATION = "this server has no moderation model"
 
 
 @dataclass(frozen=True, eq=False)
-class Refused:
+class Unsupported:
     """Marks a field of type None. It may only be absent, or have a value that asks for nothing."""
 
     reason: str

@@ -20,7 +20,7 @@ from omni_ray.api.schemas.refusals import (
     NO_HOSTED_TOOLS,
     NO_MODERATION,
     STATELESS,
-    Refused,
+    Unsupported,
     otherwise,
 )
 
@@ -31,7 +31,9 @@ _FunctionType = Annotated[Literal["function"], otherwise(NO_HOSTED_TOOLS)]
 
 
 class ResponseAudioFormat(Fields):
-    sample_rate: Annotated[None, Refused("raw PCM is not read, so send a file such as WAV")] = None
+    sample_rate: Annotated[None, Unsupported("raw PCM is not read, so send a file such as WAV")] = (
+        None
+    )
 
 
 class ResponseInputPart(Fields):
@@ -39,7 +41,7 @@ class ResponseInputPart(Fields):
         Literal["input_text", "output_text", "refusal", "input_image", "input_audio"],
         otherwise("this server takes input_text, output_text, refusal, input_image, input_audio"),
     ]
-    file_id: Annotated[None, Refused(NO_FILES)] = None
+    file_id: Annotated[None, Unsupported(NO_FILES)] = None
     text: str | None = None
     refusal: str | None = None
     image_url: MediaUrl = None
@@ -73,7 +75,7 @@ class ResponseInputItem(Fields):
     name: Short | None = None
     arguments: str = "{}"
     output: _Parts = None
-    namespace: Annotated[None, Refused("tools have no namespaces here", unless=[""])] = None
+    namespace: Annotated[None, Unsupported("tools have no namespaces here", unless=[""])] = None
 
     @model_validator(mode="before")
     @classmethod
@@ -93,11 +95,11 @@ class ResponseToolType(Fields):
 
 
 class ResponseFunctionTool(Function, ResponseToolType):
-    defer_loading: Annotated[None, Refused(NO_HOSTED_TOOLS, unless=[False])] = None
-    async_: Annotated[None, Refused("a reply always ends at its calls", unless=[False])] = Field(
-        None, alias="async"
+    defer_loading: Annotated[None, Unsupported(NO_HOSTED_TOOLS, unless=[False])] = None
+    async_: Annotated[None, Unsupported("a reply always ends at its calls", unless=[False])] = (
+        Field(None, alias="async")
     )
-    allowed_callers: Annotated[None, Refused(NO_HOSTED_TOOLS, unless=[["direct"]])] = None
+    allowed_callers: Annotated[None, Unsupported(NO_HOSTED_TOOLS, unless=[["direct"]])] = None
 
 
 class ResponseNamedTool(ResponseToolType):
@@ -120,22 +122,25 @@ class ResponseTextConfig(Fields):
 
 
 class ResponseCacheOptions(Fields):
-    prewarm: Annotated[None, Refused("every request generates a reply", unless=[False])] = None
+    prewarm: Annotated[None, Unsupported("every request generates a reply", unless=[False])] = None
 
 
 class ResponsesRequest(GenerationFields):
-    previous_response_id: Annotated[None, Refused(STATELESS, unless=[""])] = None
-    conversation: Annotated[None, Refused(STATELESS, unless=[""])] = None
-    context_management: Annotated[None, Refused(STATELESS, unless=[[]])] = None
-    prompt: Annotated[None, Refused("this server is stateless, and stores no prompts")] = None
+    previous_response_id: Annotated[None, Unsupported(STATELESS, unless=[""])] = None
+    conversation: Annotated[None, Unsupported(STATELESS, unless=[""])] = None
+    context_management: Annotated[None, Unsupported(STATELESS, unless=[[]])] = None
+    prompt: Annotated[None, Unsupported("this server is stateless, and stores no prompts")] = None
     background: Annotated[
-        None, Refused("this server is stateless, so a response cannot be fetched later", [False])
+        None,
+        Unsupported("this server is stateless, so a response cannot be fetched later", [False]),
     ] = None
-    moderation: Annotated[None, Refused(NO_MODERATION)] = None
+    moderation: Annotated[None, Unsupported(NO_MODERATION)] = None
     # Chat's spellings, which are easy to bring along.
-    max_tokens: Annotated[None, Refused("use `max_output_tokens`")] = None
-    response_format: Annotated[None, Refused("use `text.format`")] = None
-    modalities: Annotated[None, Refused("only a chat completion speaks", unless=[["text"]])] = None
+    max_tokens: Annotated[None, Unsupported("use `max_output_tokens`")] = None
+    response_format: Annotated[None, Unsupported("use `text.format`")] = None
+    modalities: Annotated[None, Unsupported("only a chat completion speaks", unless=[["text"]])] = (
+        None
+    )
 
     input: Annotated[
         list[ResponseInputItem],
