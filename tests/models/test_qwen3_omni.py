@@ -35,6 +35,7 @@ from tests.tiny.requests import (
     SPEAKERS,
     TOKENS,
     ask,
+    ask_about,
     assert_same,
     assert_spelt_by_logprobs,
     frames,
@@ -44,7 +45,15 @@ from tests.tiny.requests import (
     user,
     video_file,
 )
-from tests.tiny.video_sound import WITH_SOUND, media_of, reference_reply, reply_to, said, video
+from tests.tiny.video_sound import (
+    SHORT_REPLY,
+    WITH_SOUND,
+    media_of,
+    reference_reply,
+    reply_to,
+    said,
+    video,
+)
 
 GREEDY = {"sampling": {"temperature": 0}, "max_tokens": TOKENS}
 
@@ -243,13 +252,26 @@ async def test_qwen3_omni_interleaves_a_video_and_its_sound_as_transformers_does
 
 @pytest.mark.parametrize(
     "name",
-    ["amid other media", "wide and short", pytest.param("thinned", marks=pytest.mark.extended)],
+    [
+        "wide and short",
+        pytest.param("amid other media", marks=pytest.mark.extended),
+        pytest.param("thinned", marks=pytest.mark.extended),
+    ],
 )
 async def test_qwen3_omni_hears_a_video_as_generate_does(omni, tiny_omni, name):
     expected = reference_reply(tiny_omni, WITH_SOUND[name])
     talker = Watched(omni.stages["talker"])
     assert_same(await reply_to(rewired(omni, talker=talker), WITH_SOUND[name]), expected)
     assert np.array_equal(talker.codes, expected[1])
+
+
+def test_qwen3_omni_use_audio_in_video_over_http(server, tiny_omni):
+    messages, field = WITH_SOUND["amid other media"], {"use_audio_in_video": True}
+    answer = ask_about(server, messages, "ethan", max_tokens=SHORT_REPLY, extra_body=field)
+    assert_same(answer, reference_reply(tiny_omni, messages))
+    silent = said(linked("video", video_file(frames(4, 32, 32))))
+    refusal = server.http.post("/v1/chat/completions", json={"messages": [silent], **field})
+    assert error_of(refusal) == (400, "messages[0].content[0].video_url")
 
 
 async def test_qwen3_omni_caches_a_video_by_its_sound_too(tiny_omni, encoder):

@@ -66,7 +66,7 @@ def for_openai(messages):
             case "image":
                 return linked("image", image_file(part["data"]))
             case "video":
-                return linked("video", video_file(part["data"]))
+                return linked("video", video_file(part["data"], sound=part.get("sound")))
         return part
 
     return [
@@ -102,11 +102,15 @@ OPTIONS = {
 
 def ask(server, name, **options):
     """The reply's text, and its audio."""
+    return ask_about(server, CONVERSATIONS[name], SPEAKERS[name], **options)
+
+
+def ask_about(server, messages, voice, **options):
     options = {"modalities": ["text", "audio"], "temperature": 0, "max_tokens": TOKENS, **options}
     completion = server.openai.chat.completions.create(
         model="gpt-audio",
-        messages=for_openai(CONVERSATIONS[name]),
-        audio={"voice": SPEAKERS[name], "format": "pcm16"},
+        messages=for_openai(messages),
+        audio={"voice": voice, "format": "pcm16"},
         **options,
     )
     audio = completion.choices[0].message.audio

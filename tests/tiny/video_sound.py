@@ -7,7 +7,7 @@ from omni_ray.pipeline import Job, Voice
 from tests.scripted import collect
 from tests.tiny.requests import frames, part, sound
 
-TOKENS = 3
+SHORT_REPLY = 3  # tokens
 
 
 def video(pictures, track, fps=2):
@@ -61,7 +61,9 @@ async def reply_to(pipeline, messages):
         for m in messages
     ]
     options = ChatOptions(
-        conversation={"messages": plain}, sampling=SamplingOptions(temperature=0), max_tokens=TOKENS
+        conversation={"messages": plain},
+        sampling=SamplingOptions(temperature=0),
+        max_tokens=SHORT_REPLY,
     )
     chunks = await collect(pipeline.chat(Job(), options, Voice("ethan"), media_of(messages)))
     audio = np.concatenate([chunk["audio"] for chunk in chunks if "audio" in chunk])
@@ -71,4 +73,4 @@ async def reply_to(pipeline, messages):
 def reference_reply(tiny_omni, messages):
     """transformers' text, codes and audio. Its `generate` passes the flag only to the thinker."""
     flags = {"use_audio_in_video": True, "talker_use_audio_in_video": True}
-    return tiny_omni.answer(tiny_omni.inputs(messages) | flags, TOKENS)
+    return tiny_omni.answer(tiny_omni.inputs(messages) | flags, SHORT_REPLY)
