@@ -23,9 +23,13 @@ from omni_ray.api.keys import keys_file, keys_from_environment
 from omni_ray.api.service import Service
 from omni_ray.api.signing import Signer
 from omni_ray.api.traces import Traces
+from omni_ray.api.webrtc.registry import CallRegistry
 from omni_ray.config import Args
+from omni_ray.errors import StageUnavailable
 from omni_ray.pipeline import Pipeline
 from omni_ray.stages import ModelSpec, StageName
+
+HANG_UP_SECONDS = 5
 
 
 @serve.ingress()
@@ -42,12 +46,14 @@ class Gateway:
         bind_replica_to_node_address()
         tempfile.gettempdir()  # Python chooses once, and would pass over a TMPDIR that is full
         self._context, self._gateways = serve.get_replica_context(), 1
+        self._handle: DeploymentHandle[Any] | None = None  # to this deployment
         limits, metrics = args.limits, RayMetrics()
         is_first_start = self._replica_states().keys() <= {"STARTING"}
         clients = {
             name: RayStageClient(name, handle, limits.ping_seconds, is_first_start)
             for name, handle in stages.items()
         }
+        self._calls = CallRegistry(self._hang_up_everywhere)
         self._service = Service(
             Pipeline(specs, clients, limits.stage_seconds, metrics, generation, args.lexicon),
             args,
@@ -61,7 +67,7 @@ class Gateway:
 
     def __serve_build_asgi_app__(self) -> FastAPI:
         with frozen_heap():
-            app = create_app(self._service)
+            app = create_app(self._service, self._calls)
         app.get("/metrics", include_in_schema=False)(cluster_metrics)
         app.add_middleware(ProxyBackpressure)
         return app
@@ -71,6 +77,26 @@ class Gateway:
         finished = await self._service.drain.run(self._service.args.limits.drain_seconds)
         await asyncio.to_thread(self._service.traces.close)  # the launcher runs no destructor
         return finished
+
+    async def hang_up(self, call_id: str, key_name: str | None) -> bool:
+        """End a WebRTC call, if this replica has it."""
+        return self._calls.hang_up_here(call_id, key_name)
+
+    async def _hang_up_everywhere(self, call_id: str, key_name: str | None) -> bool:
+        """Serve sends a request to any gateway, and only one has the call."""
+        try:
+            async with asyncio.timeout(HANG_UP_SECONDS):
+                replies = (await self._gateway_handle()).broadcast("hang_up", call_id, key_name)
+                results = await replies.results_async(return_exceptions=True)
+        except (TimeoutError, RayError, RayServeException):
+            raise StageUnavailable("a gateway did not answer, so the call may go on") from None
+        return any(result is True for result in results)
+
+    async def _gateway_handle(self) -> DeploymentHandle[Any]:
+        if not self._handle:
+            names = self._context.deployment, self._context.app_name
+            self._handle = await asyncio.to_thread(serve.get_deployment_handle, *names)
+        return self._handle
 
     def _count_gateways(self) -> int:
         if states := self._replica_states():

@@ -1,5 +1,6 @@
 """The schema of the Serve application's `args`, and helpers to check and patch a config."""
 
+import re
 from collections.abc import Collection, Mapping
 from typing import Annotated, Any, Literal, NamedTuple, Self, TypeVar, get_args
 
@@ -8,6 +9,7 @@ from pydantic import (
     BeforeValidator,
     ConfigDict,
     Field,
+    IPvAnyAddress,
     RootModel,
     StringConstraints,
     TypeAdapter,
@@ -24,6 +26,13 @@ Name = Annotated[str, StringConstraints(strip_whitespace=True, min_length=1)]
 # Strict, or YAML's `yes` would pass for 1.
 Count = Annotated[int, Field(gt=0, strict=True)]
 Seconds = Annotated[float, Field(gt=0, le=1e9, strict=True)]
+Port = Annotated[Count, Field(le=65_535)]
+# From text only, or YAML's 1 would pass for 0.0.0.1.
+IpAddress = Annotated[IPvAnyAddress, BeforeValidator(str)]
+ICE_SERVER_URL = re.compile(
+    r"(stun|turns?):[\w.-]+(:\d{1,5})?|turn:[\w.-]+(:\d{1,5})?\?transport=(udp|tcp)"
+    r"|turns:[\w.-]+(:\d{1,5})?\?transport=tcp"
+)
 S = TypeVar("S", bound="Settings")
 
 
@@ -130,6 +139,47 @@ class LexiconConfig(RootModel[dict[Annotated[Name, Field(max_length=100)], Pronu
         return value
 
 
+class IceServerConfig(Settings):
+    """A STUN or TURN server, for a gateway that is behind a NAT."""
+
+    url: Name
+    username: Name | None = None
+    credential_env: Name | None = None  # the variable that holds a TURN server's password
+
+    @model_validator(mode="before")
+    @classmethod
+    def _from_url(cls, value: Any) -> Any:
+        return {"url": value} if isinstance(value, str) else value
+
+    @model_validator(mode="after")
+    def _check_url(self) -> Self:
+        if not ICE_SERVER_URL.fullmatch(self.url):
+            raise ValueError("write `stun:HOST:PORT`, `turn:HOST:PORT` or `turns:HOST:PORT`")
+        if self.url.startswith("turn") and not (self.username and self.credential_env):
+            raise ValueError("a TURN server needs a `username` and a `credential_env`")
+        return self
+
+
+class WebRtcConfig(Settings):
+    """How a WebRTC call's UDP packets reach its gateway."""
+
+    host: IpAddress | None = None  # to listen on; by default, the one that the request came to
+    announced_host: IpAddress | None = None  # that clients send to, if a NAT maps it to `host`
+    ports: tuple[Port, Port] | None = None  # the first and the last; each call takes one
+    ice_servers: tuple[IceServerConfig, ...] = ()
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        if self.ports and self.ports[0] > self.ports[1]:
+            raise ValueError("`ports` is the first port and then the last")
+        if self.announced_host and self.announced_host.is_unspecified:
+            raise ValueError("`announced_host` must be an address that clients can reach")
+        kinds = [server.url[:4] for server in self.ice_servers]
+        if len(set(kinds)) < len(kinds):
+            raise ValueError("`ice_servers` takes at most one STUN server and one TURN server")
+        return self
+
+
 class Limits(Settings):
     """Size limits and timeouts, each for one request or session.
 
@@ -182,6 +232,7 @@ class Args(Settings):
     captions: Annotated[bool, Field(strict=True)] = True
     idle_prompt: Annotated[Name, Field(max_length=1000)] | None = None  # or else the LLM words it
     lexicon: LexiconConfig | None = None
+    webrtc: WebRtcConfig = WebRtcConfig()
 
     @field_validator("omni", mode="before")
     @classmethod

@@ -53,6 +53,11 @@ class UnknownVoice(OmniError):
     code = "voice_not_found"
 
 
+class UnknownCall(OmniError):
+    status = 404
+    code = "call_not_found"
+
+
 class VoiceExists(OmniError):
     status = 409
     code = "voice_exists"

@@ -14,7 +14,14 @@ from starlette.types import Receive, Scope, Send
 from omni_ray import __version__
 from omni_ray.api import openapi, playground, rate_limits
 from omni_ray.api.context import RequestContext
-from omni_ray.api.middleware import KEY_NAME, REQUEST_ID, RequestMiddleware
+from omni_ray.api.detached import DetachMiddleware
+from omni_ray.api.middleware import (
+    ANTHROPIC_REQUEST_ID,
+    KEY_NAME,
+    REQUEST_ID,
+    RequestMiddleware,
+    starts_call,
+)
 from omni_ray.api.routes import (
     calls,
     chat,
@@ -30,9 +37,14 @@ from omni_ray.api.routes import (
     voices,
 )
 from omni_ray.api.service import Service
+from omni_ray.api.webrtc.registry import CallRegistry
 from omni_ray.errors import InvalidRequest
 from omni_ray.media import vad
 
+EXPOSED_HEADERS = [
+    *(REQUEST_ID, ANTHROPIC_REQUEST_ID, KEY_NAME, "retry-after", "location"),
+    *rate_limits.HEADERS,
+]
 ROUTES = (
     *(transcription, speech, speech_batch, speech_stream, voices),
     *(chat, responses, messages),
@@ -41,10 +53,14 @@ ROUTES = (
 )
 
 
-def create_app(service: Service) -> FastAPI:
+def create_app(service: Service, calls_here: CallRegistry | None = None) -> FastAPI:
+    running_calls: set[asyncio.Task[None]] = set()
+
     @asynccontextmanager
     async def lifespan(app: FastAPI) -> AsyncIterator[None]:
         yield
+        # A server waits for its sockets before it stops, but knows nothing of WebRTC calls.
+        await asyncio.gather(*running_calls)
         await asyncio.to_thread(service.traces.close)
 
     app = FastAPI(
@@ -58,14 +74,16 @@ def create_app(service: Service) -> FastAPI:
         app.include_router(routes.router)
     app.router.default = _not_found
     app.exception_handler(HTTPException)(_no_route)
+    app.state.calls = calls_here or CallRegistry()
     app.add_middleware(RequestMiddleware, service=service)
+    app.add_middleware(DetachMiddleware, applies=starts_call, running=running_calls)
     if service.args.cors_origins:
         app.add_middleware(
             CORSMiddleware,
             allow_origins=service.args.cors_origins,
             allow_methods=["*"],
             allow_headers=["*"],
-            expose_headers=[REQUEST_ID, KEY_NAME, "retry-after", *rate_limits.HEADERS],
+            expose_headers=EXPOSED_HEADERS,
         )
     openapi.complete(app.openapi())
     if any(spec.audio_input for spec in service.pipeline.specs):

@@ -32,18 +32,21 @@ class Authenticator:
             raise Unauthorized("send a valid API key as `Authorization: Bearer KEY` or `x-api-key`")
         return key
 
-    def check_socket(self, scope: Scope) -> tuple[ClientKey | None, str | None]:
-        """A WebSocket's key, and the session settings in its client secret, if it sent one."""
+    def check_socket(
+        self, scope: Scope, takes_secret: bool = True
+    ) -> tuple[ClientKey | None, str | None]:
+        """A socket's or call's key, and the settings in its client secret, if it sent one."""
         headers = Headers(scope=scope)
         self.check_origin(headers)
         offered = (p for p in scope.get("subprotocols", ()) if p.startswith(KEY_PROTOCOL))
-        value = _bearer(headers) or next(offered, "").removeprefix(KEY_PROTOCOL)
+        value = _bearer(headers) or headers.get(KEY_HEADER, "")
+        value = value or next(offered, "").removeprefix(KEY_PROTOCOL)
         if key := self._keys.find(value):
             return key, None
-        if value.startswith(f"{SECRET_KIND}_"):
+        if takes_secret and value.startswith(f"{SECRET_KIND}_"):
             return self._open_secret(value)
         if self._keys.required:
-            raise Unauthorized("send a valid API key or client secret")
+            raise Unauthorized(f"send a valid API key{' or client secret' if takes_secret else ''}")
         return None, None
 
     def make_secret(

@@ -28,6 +28,7 @@ KEY_NAME = "x-key-name"
 API_ROUTES = "/v1/"
 OPEN_ROUTES = ("/", "/health", "/version", "/docs", "/openapi.json")
 PAGE_FILES = "/playground/"
+REALTIME, CALLS = "/v1/realtime", "/v1/realtime/calls"
 SOCKET_STATUS = {"websocket.accept": 101, "websocket.close": 403}
 RETRY = {"retry-after": "1"}
 NO_RETRY = {"x-should-retry": "false"}  # OpenAI's SDKs otherwise repeat every 5xx
@@ -52,20 +53,22 @@ class RequestMiddleware:
         headers = Headers(scope=scope)
         context = scope[SCOPE_KEY] = RequestContext(self._service, _request_id(headers))
         context.usage.on_add = partial(self._reporter.add, context)
-        path = context.path = scope["path"].removeprefix(scope.get("root_path", ""))
-        is_socket = scope["type"] == "websocket"
-        is_work = is_socket or scope["method"] == "POST"
+        path = context.path = _path(scope)
+        is_session = scope["type"] == "websocket" or starts_call(scope)
+        controls_call = path.startswith(f"{CALLS}/")  # which a full or draining server must allow
+        is_work = is_session or (scope["method"] == "POST" and not controls_call)
         is_reported = path.startswith(API_ROUTES)
         if is_reported:
             context.trace = self._service.traces.start("request", headers)
         send = partial(self._send, context, send)
         try:
-            if is_socket:
-                key, context.granted = self._authenticator.check_socket(scope)
+            if is_session or controls_call:
+                takes_secret = controls_call or path in (REALTIME, CALLS)
+                key, context.granted = self._authenticator.check_socket(scope, takes_secret)
                 context.use_key(key)
             elif path not in OPEN_ROUTES and not path.startswith(PAGE_FILES):
                 context.use_key(self._authenticator.check_request(headers))
-            admitted = self._admitted(context, headers, is_socket) if is_work else nullcontext()
+            admitted = self._admitted(context, headers, is_session) if is_work else nullcontext()
             async with admitted, context.resources:
                 await self._app(scope, receive, send)
         except ClientDisconnect:
@@ -90,11 +93,11 @@ class RequestMiddleware:
 
     @asynccontextmanager
     async def _admitted(
-        self, context: RequestContext, headers: Headers, is_socket: bool
+        self, context: RequestContext, headers: Headers, is_session: bool
     ) -> AsyncIterator[None]:
         """Hold a slot for a request that may use a model, and count it against its key's rate."""
         context.asked_priority = asked_priority(headers.get(PRIORITY_HEADER, ""))
-        slots = self._admission.sessions if is_socket else self._admission.requests
+        slots = self._admission.sessions if is_session else self._admission.requests
         async with self._service.drain.work(), self._admission.slot(slots, context.key):
             if context.key:
                 self._service.rates.admit(context.key)
@@ -118,6 +121,16 @@ class RequestMiddleware:
                 await send(message)
         except TimeoutError:
             raise ClientStalled("the client stopped reading") from None
+
+
+def starts_call(scope: Scope) -> bool:
+    """Whether a request opens a WebRTC call, which is a session though it comes over HTTP."""
+    return scope.get("method") == "POST" and _path(scope) == CALLS
+
+
+def _path(scope: Scope) -> str:
+    path: str = scope["path"].removeprefix(scope.get("root_path", ""))
+    return path
 
 
 def _request_id(headers: Headers) -> str:

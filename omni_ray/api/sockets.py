@@ -78,6 +78,7 @@ class SocketConnection(ABC):
         self._inbox_bytes = 0
         self._changed = asyncio.Event()
         self._last_active = time.monotonic()
+        self._sending = asyncio.Lock()
 
     @abstractmethod
     def loops(self) -> Iterable[Loop]:
@@ -129,7 +130,8 @@ class SocketConnection(ABC):
         return message
 
     async def send_event(self, event: Mapping[str, Any]) -> None:
-        await self.transport.send(json.dumps(event, separators=(",", ":")))
+        async with self._sending:
+            await self.transport.send(json.dumps(event, separators=(",", ":")))
 
     def notify(self) -> None:
         self._last_active = time.monotonic()

@@ -1,7 +1,7 @@
 """Headerless audio: 16-bit PCM, and G.711 µ-law and A-law."""
 
 from functools import cache
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
 import av
 import numpy as np
@@ -13,8 +13,28 @@ RATES: dict[RawFormat, int] = {"audio/pcm": 24_000, "audio/pcmu": 8000, "audio/p
 LAWS = {"audio/pcmu": "pcm_mulaw", "audio/pcma": "pcm_alaw"}
 
 
+class RawAudio(NamedTuple):
+    """Mono samples at any rate, which need not be their format's usual one."""
+
+    data: bytes
+    form: RawFormat
+    rate: int
+
+    @property
+    def seconds(self) -> float:
+        return len(self.data) / sample_bytes(self.form) / self.rate
+
+    def silenced(self) -> "RawAudio":
+        """As many bytes of silence."""
+        return self._replace(data=pack(np.zeros(1), self.form)[:1] * len(self.data))
+
+
+def sample_bytes(form: RawFormat) -> int:
+    return 1 if form in LAWS else 2
+
+
 def bytes_a_second(form: RawFormat) -> int:
-    return RATES[form] * (1 if form in LAWS else 2)
+    return RATES[form] * sample_bytes(form)
 
 
 def pack(audio: Array, form: RawFormat = "audio/pcm") -> bytes:

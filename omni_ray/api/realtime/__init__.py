@@ -1,6 +1,7 @@
 """OpenAI's Realtime API.
 
-    connection      the WebSocket's loops; runs the pipeline jobs that the session lists
+    connection      the socket's loops; runs the pipeline jobs that the session lists
+    paced           a connection that also plays the audio in real time, for WebRTC and Live
     session         a state machine with no I/O: client events in, server events and jobs out
     input/          the audio buffer, turn detection (VAD) and transcripts
     conversation/   the items, and the prompt that they make

@@ -1,132 +1,87 @@
-"""Connects a `Session` to its WebSocket, and runs the pipeline jobs that it lists."""
+"""Connects a `Session` to its socket, and runs the pipeline jobs that it lists."""
 
 import asyncio
-import json
 import time
-from collections import deque
-from collections.abc import Callable
-from contextlib import aclosing, suppress
+from collections.abc import Iterable
+from contextlib import aclosing
 from dataclasses import replace
 from itertools import count
 
-from starlette.websockets import WebSocket, WebSocketDisconnect
+from starlette.websockets import WebSocket
 
 from omni_ray.api.context import RequestContext
-from omni_ray.api.inputs.body import PIECE
-from omni_ray.api.keys import REREAD_SECONDS
 from omni_ray.api.realtime.jobs import AnyJob, DuplexRequest, ReplyRequest, start_job
 from omni_ray.api.realtime.lookups import run_async_checks
 from omni_ray.api.realtime.session import Session
-from omni_ray.api.realtime.wire import RealtimeError, read_event
-from omni_ray.errors import ClientStalled, ContextTooLong, OmniError, ShuttingDown, TooLarge
+from omni_ray.api.realtime.wire import EventTypes, Outbox, ParsedEvent, ServerEvent, parse_event
+from omni_ray.api.schemas.events import EVENTS
+from omni_ray.api.sockets import Loop, SocketConnection, Transport, WebSocketTransport
+from omni_ray.errors import ContextTooLong, OmniError
 from omni_ray.runtime.streams import stop
 
-# Serve takes in whatever a client sends, so the only bound on that is ours.
-INBOX_BYTES, MESSAGE_BYTES = 2**25, 256
-NORMAL, GOING_AWAY, POLICY, INTERNAL = 1000, 1001, 1008, 1011  # close codes
-CLOSE_TIMEOUT_SECONDS = 5
 
-
-class RealtimeConnection:
+class RealtimeConnection(SocketConnection):
     """All of a session's I/O. A client that reads slowly holds up its own events and jobs."""
 
-    def __init__(self, socket: WebSocket, context: RequestContext, session: Session) -> None:
-        self._socket = socket
-        self._context = context
-        self._limits = context.service.args.limits
-        self._session = session
-        self._inbox: deque[bytes] = deque()
-        self._inbox_bytes = 0
+    event_types: EventTypes = EVENTS
+
+    def __init__(
+        self, socket: WebSocket | Transport, context: RequestContext, session: Session
+    ) -> None:
+        transport = WebSocketTransport(socket) if isinstance(socket, WebSocket) else socket
+        super().__init__(transport, context)
+        self.session = session
+        self.outbox: Outbox = session.outbox  # what the client is sent
         self._tasks: dict[AnyJob, asyncio.Task[None]] = {}
         self._job_numbers = count()
         self._timer: asyncio.TimerHandle | None = None
-        self._changed = asyncio.Event()
-        self._last_active = time.monotonic()
-        self._fatal_error: asyncio.Future[None] = asyncio.Future()
+        self._fatal_error: Exception | None = None
 
-    async def serve(self) -> None:
-        """Run until the socket has closed and every job has stopped."""
-        coroutines = (
-            self._receive(),
-            self._dispatch(),
-            self._send(),
-            self._idle_timeout(),
-            self._watch_key(),
-            self._drain(),
-        )
-        loops = [self._fatal_error, *map(asyncio.create_task, coroutines)]
+    def loops(self) -> Iterable[Loop]:
+        return self._dispatch(), self._send(), self._raise_fatal_error()
+
+    @property
+    def waits_for_client(self) -> bool:
+        return all(job.waits_for_client for job in self._tasks)
+
+    @property
+    def in_turn(self) -> bool:
+        return self.session.in_turn or bool(self.outbox)
+
+    def last_events(self, error: OmniError | None) -> Iterable[ServerEvent]:
+        if error:
+            self.outbox.error(error)
+        return self.outbox
+
+    async def release(self) -> None:
+        self._set_timer(None)
+        await stop(*self._tasks.values())
+        self.session.close()
+
+    @property
+    def has_input(self) -> bool:
+        return self.has_message
+
+    async def take_input(self) -> None:
+        """Give the session the client's next message."""
+        message, depth = self.take_message(), self.limits.json_depth
+        await self.handle(await parse_event(message, depth, self.event_types))
+
+    async def handle(self, event: ParsedEvent) -> None:
+        self.session.receive(await run_async_checks(event, self.context, self.session.duplex))
+
+    def advance(self) -> None:
+        """Let the session act on a job's result or on the clock."""
         try:
-            done, _ = await asyncio.wait(loops, return_when=asyncio.FIRST_COMPLETED)
-        finally:
-            self._set_timer(None)
-            await stop(*loops, *self._tasks.values())
-            self._session.close()
-        try:
-            done.pop().result()
-        except WebSocketDisconnect:
-            pass
-        except Exception as cause:
-            await self._close_with(self._context.fail(cause))
+            self.session.advance()
+            self.on_session_changed()
+        except Exception as error:  # the session's state is unknown, so the socket must close
+            self._fatal_error = self._fatal_error or error
+            self.notify()
 
-    async def _receive(self) -> None:
-        """Read the socket without pause: under Serve, nothing else detects a disconnect."""
-        while (message := await self._socket.receive())["type"] != "websocket.disconnect":
-            self._inbox.append(message.get("bytes") or (message.get("text") or "").encode())
-            self._inbox_bytes += len(self._inbox[-1]) + MESSAGE_BYTES
-            if self._inbox_bytes > INBOX_BYTES:
-                raise TooLarge(f"the client is over {INBOX_BYTES} bytes ahead of the server")
-            self._notify()
-
-    async def _dispatch(self) -> None:
-        session, depth = self._session, self._limits.json_depth
-        while True:
-            await self._until(lambda: session.ready and (session.has_audio or bool(self._inbox)))
-            if session.has_audio:
-                session.process_audio()
-            else:
-                message = self._inbox.popleft()
-                self._inbox_bytes -= len(message) + MESSAGE_BYTES
-                if len(message) < PIECE:
-                    event = read_event(message, depth)
-                else:
-                    event = await asyncio.to_thread(read_event, message, depth)
-                session.receive(await run_async_checks(event, self._context, session.duplex))
-            self._reconcile_jobs()
-            await asyncio.sleep(0)
-
-    async def _send(self) -> None:
-        outbox = self._session.outbox
-        while True:
-            await self._until(lambda: bool(outbox))
-            while outbox:
-                await self._socket.send_text(json.dumps(outbox.popleft(), separators=(",", ":")))
-            self._notify()
-
-    async def _idle_timeout(self) -> None:
-        timeout = self._limits.idle_seconds
-        while True:
-            left = self._last_active + timeout - time.monotonic()
-            if left <= 0 and all(job.waits_for_client for job in self._tasks):
-                raise RealtimeError("session_expired", f"the session was idle for {timeout:g} s")
-            await asyncio.sleep(left if left > 0 else timeout)
-
-    async def _watch_key(self) -> None:
-        """A session has no other end that would keep it from outliving its key."""
-        while True:
-            await asyncio.sleep(REREAD_SECONDS)
-            self._context.recheck_key()
-
-    async def _drain(self) -> None:
-        """When the server stops, end the session between two turns."""
-        drain, session = self._context.service.drain, self._session
-        await drain.begun.wait()
-        async with drain.deadline():
-            await self._until(lambda: not (session.in_turn or session.outbox))
-        raise ShuttingDown("the server is shutting down; connect again")
-
-    def _reconcile_jobs(self) -> None:
+    def on_session_changed(self) -> None:
         """Start the jobs that the session lists, and cancel the others."""
-        jobs = self._session.jobs
+        jobs = self.session.jobs
         for job, task in self._tasks.items():
             if job not in jobs and not (job.done or task.cancelling()):
                 task.cancel()
@@ -134,64 +89,61 @@ class RealtimeConnection:
             if job not in self._tasks:
                 task = self._tasks[job] = asyncio.create_task(self._run(job))
                 task.add_done_callback(self._remove_task)
-        self._set_timer(self._session.wake_at)
-        self._notify()
+        self._set_timer(self.session.wake_at)
+        self.notify()
+
+    async def _dispatch(self) -> None:
+        session = self.session
+
+        def can_go_on() -> bool:
+            return session.ready and not self.outbox and (session.has_audio or self.has_input)
+
+        while True:
+            await self.until(can_go_on)
+            if session.has_audio:
+                session.process_audio()
+            else:
+                await self.take_input()
+            self.on_session_changed()
+            await asyncio.sleep(0)
+
+    async def _send(self) -> None:
+        while True:
+            await self.until(lambda: bool(self.outbox))
+            while self.outbox:
+                await self.send_event(self.outbox.popleft())
+            self.notify()
+
+    async def _raise_fatal_error(self) -> None:
+        await self.until(lambda: self._fatal_error is not None)
+        assert self._fatal_error
+        raise self._fatal_error
 
     def _set_timer(self, wake_at: float | None) -> None:
         if self._timer:
             self._timer.cancel()
         if wake_at is not None:
             delay = wake_at - time.monotonic()
-            self._timer = asyncio.get_running_loop().call_later(delay, self._advance)
+            self._timer = asyncio.get_running_loop().call_later(delay, self.advance)
 
     async def _run(self, job: AnyJob) -> None:
-        number, service = next(self._job_numbers), self._context.service
-        name = f"{self._context.id}/{number}"
-        identity = replace(self._context.job(), id=name, turn=number, spans=job.spans)
+        number, context, service = next(self._job_numbers), self.context, self.context.service
+        identity = replace(context.job(), id=f"{context.id}/{number}", turn=number, spans=job.spans)
         identity = replace(identity, usage=job.own_usage or identity.usage)
         try:
-            if (key := self._context.key) and isinstance(job.request, ReplyRequest | DuplexRequest):
-                service.rates.check(key, "tokens")
+            if context.key and isinstance(job.request, ReplyRequest | DuplexRequest):
+                service.rates.check(context.key, "tokens")
             async with aclosing(await start_job(job.request, service, identity)) as chunks:
                 async for chunk in chunks:
                     job.chunks.append(chunk)
-                    self._advance()
-                    await self._until(lambda: not (self._session.outbox or job.paused))
+                    self.advance()
+                    await self.until(lambda: not self.outbox and self.session.wants_more(job))
         except ContextTooLong as error:  # no failure yet: the session may evict old turns
             job.error = error
         except Exception as cause:
-            job.error = self._context.fail(cause)
+            job.error = context.fail(cause)
         job.done = True
-        self._advance()
-
-    def _advance(self) -> None:
-        try:
-            self._session.advance()
-            self._reconcile_jobs()
-        except Exception as error:  # the session's state is unknown, so the socket must close
-            if not self._fatal_error.done():
-                self._fatal_error.set_exception(error)
+        self.advance()
 
     def _remove_task(self, done: asyncio.Task[None]) -> None:
         self._tasks = {job: task for job, task in self._tasks.items() if task is not done}
-
-    def _notify(self) -> None:
-        self._last_active = time.monotonic()
-        self._changed.set()
-        self._changed = asyncio.Event()
-
-    async def _until(self, ready: Callable[[], bool]) -> None:
-        while not ready():
-            await self._changed.wait()
-
-    async def _close_with(self, error: OmniError) -> None:
-        self._session.outbox.error(error)
-        failure = POLICY if error.status < 500 else INTERNAL
-        code = NORMAL if isinstance(error, RealtimeError) else failure
-        if isinstance(error, ShuttingDown):
-            code = GOING_AWAY
-        with suppress(TimeoutError, ClientStalled, WebSocketDisconnect):
-            async with asyncio.timeout(CLOSE_TIMEOUT_SECONDS):
-                while self._session.outbox:
-                    await self._socket.send_json(self._session.outbox.popleft())
-                await self._socket.close(code, error.code)

@@ -8,10 +8,12 @@ from omni_ray.api.realtime import wire
 from omni_ray.api.realtime.conversation.client_items import audio_seconds, parse_input, parse_item
 from omni_ray.api.realtime.conversation.history import History
 from omni_ray.api.realtime.conversation.items import OutputAudioPart
+from omni_ray.api.realtime.conversation.notes import Note, note_item
 from omni_ray.api.realtime.conversation.read_aloud import text_to_read
 from omni_ray.api.realtime.input.audio import AudioInputStream
-from omni_ray.api.realtime.input.turns import TurnDetector
+from omni_ray.api.realtime.input.turns import TurnDetector, milliseconds
 from omni_ray.api.realtime.jobs import AnyJob
+from omni_ray.api.realtime.output.buffer import OutputAudioBuffer
 from omni_ray.api.realtime.output.duplex import DuplexScheduler
 from omni_ray.api.realtime.output.response import ResponseRequest
 from omni_ray.api.realtime.output.scheduler import ResponseScheduler
@@ -21,6 +23,7 @@ from omni_ray.api.realtime.wire import RealtimeError, param_prefix
 from omni_ray.api.schemas import events
 from omni_ray.api.service import Service
 from omni_ray.errors import InvalidRequest, OmniError
+from omni_ray.media.raw import RawAudio
 from omni_ray.pipeline.usage import UsageMeter
 
 # The settings that one response may have for itself.
@@ -44,7 +47,9 @@ class Session:
         new_detector: Callable[[], TurnDetector],
         clock: Callable[[], float] = time.monotonic,
         usage: UsageMeter | None = None,
+        playback_rate: int | None = None,
     ) -> None:
+        """With a `playback_rate`, audio goes to `output_buffer` instead of out in events."""
         self.id = wire.new_id("sess")
         self.outbox = wire.Outbox()
         self.duplex = settings.duplex
@@ -52,10 +57,25 @@ class Session:
         self._state = SessionState(
             service, settings, self.outbox, self._history, clock, usage=usage or UsageMeter()
         )
+        if playback_rate:
+            self._state.pace_playback(playback_rate)
         self._responses = (DuplexScheduler if self.duplex else ResponseScheduler)(self._state)
         self._input = AudioInputStream(self._state, self._responses, new_detector)
         self._transcripts = self._input.transcripts
         self.outbox.send("session.created", session=settings.to_json(self.id))
+
+    @property
+    def settings(self) -> SessionSettings:
+        return self._state.settings
+
+    @property
+    def output_buffer(self) -> OutputAudioBuffer | None:
+        return self._state.output_buffer
+
+    @property
+    def input_ms(self) -> int:
+        """How much input audio it has processed."""
+        return milliseconds(self._input.buffer.end)
 
     @property
     def jobs(self) -> list[AnyJob]:
@@ -74,7 +94,13 @@ class Session:
     @property
     def in_turn(self) -> bool:
         """Whether the caller is speaking, or is owed a transcript or an answer."""
-        return bool(self._input.turn or self._transcripts.jobs or self._responses.is_answering)
+        return bool(self._input.turn or self._transcripts.jobs or self.is_answering)
+
+    @property
+    def is_answering(self) -> bool:
+        """Whether an answer is due or being made, or the server has yet to play some of one."""
+        buffer = self.output_buffer
+        return self._responses.is_answering or bool(buffer and buffer.is_playing)
 
     @property
     def held(self) -> bool:
@@ -86,14 +112,46 @@ class Session:
         """Whether some of a long append is left. `process_audio` takes a step at a time."""
         return self._input.buffer.has_unread
 
+    def wants_more(self, job: AnyJob) -> bool:
+        """Whether a job may go on to its next chunk. This is the backpressure on the models."""
+        is_ahead = self.output_buffer and self.output_buffer.is_full
+        return not (job.paused or (is_ahead and job in self._responses.jobs))
+
     def receive(self, event: wire.ParsedEvent) -> None:
         while self.has_audio:
             self.process_audio()
         try:
-            self._handle(event)
+            self.apply(event)
         except OmniError as error:
             self.outbox.error(error, event.event_id)
         self.process_audio()
+
+    def hear(self, audio: RawAudio) -> None:
+        """Take audio from a continuous stream. Call it only when there is no `has_audio`."""
+        if self.settings.asr:
+            self._input.hear(audio)
+            self._state.count_audio(audio.seconds)
+
+    def hear_silence(self, seconds: float) -> None:
+        """Fill a gap in that stream. It does not count as usage."""
+        if self.settings.asr:
+            self._input.hear_silence(seconds)
+
+    def add_note(self, note: Note) -> None:
+        """Give the model a note from the application. Raises if it is too long."""
+        if note.kind == "instructions" and not self.duplex:
+            joined = f"{self.settings.fields.instructions}\n{note.text}"
+            self._state.settings = self.settings.updated({"instructions": joined})
+            return
+        item = note_item(note, self._history.in_context)
+        check_length(item.characters, self._state.service.args.limits.text_characters, "content")
+        self._responses.on_note(item, wants_reply=note.kind == "relay")
+        self._history.add(item)
+
+    def ask_to_hold(self) -> None:
+        """Tell the user that a function's result will take a moment, if nobody is speaking."""
+        if not self._input.turn:
+            self._responses.ask_to_hold()
 
     def process_audio(self) -> None:
         if self.has_audio:
@@ -110,7 +168,8 @@ class Session:
         """Release what the conversation holds in the object store."""
         self._history.close()
 
-    def _handle(self, event: wire.ParsedEvent) -> None:
+    def apply(self, event: wire.ParsedEvent) -> None:
+        """Act on an event, or raise. `receive` also reports the error, and advances."""
         state = self._state
         match event:
             case wire.InvalidEvent():
@@ -132,8 +191,9 @@ class Session:
                 self._create_item(event)
             case events.Retrieve():
                 item = self._history.find(event.item_id, "item_retrieve_invalid_item_id")
-                with_audio = item.to_json(state.settings.input.format.type)
-                self.outbox.send("conversation.item.retrieved", item=with_audio)
+                # A data channel's messages are too small for audio.
+                form = None if self.output_buffer else state.settings.input.format.type
+                self.outbox.send("conversation.item.retrieved", item=item.to_json(form))
             case events.Delete():
                 item = self._history.find(event.item_id, "item_delete_invalid_item_id")
                 self._responses.on_delete(item)
@@ -147,6 +207,8 @@ class Session:
                     self._create_response(event.response)
             case events.Cancel():
                 self._cancel(event.response_id)
+            case events.ClearOutput():
+                self._clear_output()
 
     def _create_item(self, event: events.CreateItem) -> None:
         history, state, turn = self._history, self._state, self._input.turn
@@ -205,6 +267,14 @@ class Session:
         state.count_audio(audio_seconds(fields.input or [], state.settings))
         for item in new_items:
             self._transcripts.add(item)
+
+    def _clear_output(self) -> None:
+        buffer = self.output_buffer
+        assert buffer
+        if not buffer.is_playing:
+            buffer.acknowledge_clear()
+        self._responses.cancel(lambda response: bool(response.audio.seconds))
+        buffer.stop()
 
     def _cancel(self, response_id: str | None) -> None:
         if response_id:

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from omni_ray.api.realtime.conversation.history import History
 from omni_ray.api.realtime.input.cleaning import AudioCleaner
 from omni_ray.api.realtime.input.context import SpeechContext
+from omni_ray.api.realtime.output.buffer import OutputAudioBuffer
 from omni_ray.api.realtime.settings import SessionSettings
 from omni_ray.api.realtime.wire import Outbox
 from omni_ray.api.service import Service
@@ -22,9 +23,14 @@ class SessionState:
     speech_context: SpeechContext = field(default_factory=SpeechContext)
     cleaner: AudioCleaner = field(init=False)
     usage: UsageMeter = field(default_factory=UsageMeter)
+    output_buffer: OutputAudioBuffer | None = None  # if the server paces playback
 
     def __post_init__(self) -> None:
         self.cleaner = AudioCleaner(self.clock)
+
+    def pace_playback(self, rate: int) -> None:
+        on_stopped = self.cleaner.on_playback_stopped
+        self.output_buffer = OutputAudioBuffer(rate, self.outbox, self.clock, on_stopped)
 
     def count_audio(self, seconds: float) -> None:
         """Count the client's audio as it comes. Captions and turn detection hear it many times."""

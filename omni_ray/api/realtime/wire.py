@@ -40,8 +40,12 @@ ParsedEvent = ClientEvent | InvalidEvent
 
 
 class Outbox(deque[ServerEvent]):
+    @staticmethod
+    def event(kind: str, /, **fields: Any) -> ServerEvent:
+        return {"type": kind, "event_id": new_id("event"), **fields}
+
     def send(self, kind: str, /, **fields: Any) -> None:
-        self.append({"type": kind, "event_id": new_id("event"), **fields})
+        self.append(self.event(kind, **fields))
 
     def error(self, error: OmniError, cause: str | None = None) -> None:
         self.send("error", error=error_body(error)["error"] | {"event_id": cause})
@@ -61,21 +65,27 @@ async def parse_event(message: bytes, depth: int, types: EventTypes) -> ParsedEv
 def read_event(message: bytes, depth: int, types: EventTypes = EVENTS) -> ParsedEvent:
     event_id = None
     try:
-        guard = JsonGuard(depth)
-        for start in range(0, len(message), PIECE):
-            guard.feed(message[start : start + PIECE])
-        try:
-            values = pydantic_core.from_json(message, allow_inf_nan=False)
-        except ValueError as error:
-            raise RealtimeError("invalid_json", f"the event is not valid JSON: {error}") from None
-        if not isinstance(values, dict):
-            raise RealtimeError("invalid_event", "an event must be a JSON object")
+        values = json_object(message, depth, "event")
         event_id = validated(ClientEvent, values).event_id
         if not isinstance(kind := values.get("type"), str) or kind not in types:
             raise RealtimeError("invalid_event", f"type must be one of {', '.join(types)}", "type")
         return validated(types[kind], values)
     except OmniError as error:
         return InvalidEvent(event_id, error)
+
+
+def json_object(text: bytes, depth: int, name: str) -> dict[str, Any]:
+    """Parse JSON within the limits. An error calls it by this name."""
+    guard = JsonGuard(depth)
+    for start in range(0, len(text), PIECE):
+        guard.feed(text[start : start + PIECE])
+    try:
+        values = pydantic_core.from_json(text, allow_inf_nan=False)
+    except ValueError as error:
+        raise RealtimeError("invalid_json", f"the {name} is not valid JSON: {error}") from None
+    if not isinstance(values, dict):
+        raise RealtimeError(f"invalid_{name}", f"the {name} must be a JSON object")
+    return values
 
 
 @contextmanager

@@ -1,8 +1,6 @@
 """The Realtime WebSocket at /v1/realtime, and POST /v1/realtime/client_secrets."""
 
-import json
 import time
-from typing import Any
 
 from fastapi import APIRouter, Request, Response, WebSocket
 
@@ -12,45 +10,30 @@ from omni_ray.api.inputs.body import read_json
 from omni_ray.api.openapi import gives, route_docs
 from omni_ray.api.priorities import Workload
 from omni_ray.api.realtime.connection import RealtimeConnection
-from omni_ray.api.realtime.input.turns import VadTurnDetector
 from omni_ray.api.realtime.lookups import check_voice
-from omni_ray.api.realtime.session import Session
+from omni_ray.api.realtime.opening import open_session, settings_of
 from omni_ray.api.realtime.settings import SessionSettings
 from omni_ray.api.realtime.wire import new_id, param_prefix
 from omni_ray.api.schemas.session import Secret, SecretRequest
-from omni_ray.errors import InvalidRequest, TooLarge
-from omni_ray.media.vad import StreamingVad
+from omni_ray.errors import TooLarge
 
 router = APIRouter()
 LONGEST_SECRET = 7000  # it travels in a header, and servers refuse a line of 8 KiB
-SWITCH = {"1": True, "true": True, "0": False, "false": False, "": False}
 DOCS = route_docs({"application/json": SecretRequest}, gives([], Secret))
 
 
 @router.websocket("/v1/realtime")
 async def converse(socket: WebSocket) -> None:
-    context, query = RequestContext.of(socket), socket.query_params
+    context = RequestContext.of(socket)
     context.workload = Workload(is_session=True)
-    values: dict[str, Any] = {"model": query.get("model") or None}
-    if query.get("intent") == "transcription":
-        values["type"] = "transcription"
-    if (duplex := SWITCH.get(query.get("duplex", "").lower())) is None:
-        raise InvalidRequest("duplex must be 1 or 0", "duplex")
-    service = context.service
-    settings = SessionSettings(service, values | json.loads(context.granted or "{}"), duplex)
-    session = Session(
-        service,
-        settings,
-        lambda: VadTurnDetector(StreamingVad().probabilities),
-        usage=context.usage,
-    )
+    session = open_session(context, await settings_of(context, socket.query_params))
     await socket.accept("realtime" if "realtime" in socket.scope.get("subprotocols", ()) else None)
     await RealtimeConnection(socket, context, session).serve()
 
 
 @router.post("/v1/realtime/client_secrets", **DOCS)
 async def create_client_secret(request: Request) -> Response:
-    """A short-lived key for a browser. It opens the `/v1/realtime` socket, and nothing else."""
+    """A short-lived key for a browser. It opens a Realtime socket or call, and nothing else."""
     context = RequestContext.of(request)
     service = context.service
     body = await read_json(request, SecretRequest, service.args.limits.text_characters, empty=True)

@@ -97,6 +97,10 @@ class Cancel(ClientEvent):
     response_id: Short | None = None
 
 
+class ClearOutput(ClientEvent):
+    """Discards the audio that the server has yet to play. Only a WebRTC call has any."""
+
+
 EVENTS: dict[str, type[ClientEvent]] = {
     "session.update": Update,
     "input_audio_buffer.append": Append,

@@ -98,6 +98,13 @@ class SessionFields(Fields):
     read_aloud: bool | None = None  # ours; None leaves it to the model's name and the instructions
 
 
+class CallForm(Fields):
+    """For the docs."""
+
+    sdp: str = Field(description="The offer.")
+    session: str = Field("", description="JSON, as in `session.update`.")
+
+
 class Expiry(Fields):
     seconds: int = Field(default=600, ge=10, le=7200)
 

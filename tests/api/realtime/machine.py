@@ -30,19 +30,27 @@ def by_loudness(audio):
 
 class Machine(Ledger):
     def __init__(
-        self, spec=WITH_TOOLS, settings=None, new_detector=None, duplex=False, args=None, **limits
+        self,
+        spec=WITH_TOOLS,
+        settings=None,
+        new_detector=None,
+        duplex=False,
+        args=None,
+        playback_rate=None,
+        **limits,
     ):
         super().__init__()
         self.now, self.usage = 100.0, UsageMeter()
         self._listed, self._unlisted = set(), set()
         args = Args(asr="unused", limits=limits, **args or {})
-        service = Service(Pipeline([spec], {}), args, Signer("test"))
+        service = self.service = Service(Pipeline([spec], {}), args, Signer("test"))
         self.session = Session(
             service,
             SessionSettings(service, settings or {}, duplex),
             new_detector or (lambda: VadTurnDetector(by_loudness)),
             lambda: self.now,
             self.usage,
+            playback_rate,
         )
         self.collect()
 

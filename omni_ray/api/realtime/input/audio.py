@@ -13,7 +13,7 @@ from omni_ray.api.realtime.input.user_turn import Turn
 from omni_ray.api.realtime.jobs import AnyJob
 from omni_ray.api.realtime.state import SessionState
 from omni_ray.api.realtime.wire import RealtimeError, new_id
-from omni_ray.media.raw import bytes_a_second
+from omni_ray.media.raw import RawAudio, bytes_a_second
 from omni_ray.media.vad import FRAME, SAMPLE_RATE
 
 SHORTEST_MS = 100
@@ -57,6 +57,17 @@ class AudioInputStream:
             raise RealtimeError("input_audio_buffer_full", problem, "audio")
         self.buffer.put(data, form)
         self._state.count_audio(len(data) / bytes_a_second(form))
+
+    def hear(self, audio: RawAudio) -> None:
+        """Take audio that flows without end, so a full buffer drops its oldest."""
+        self.buffer.put(*audio)
+        if not self._drains_itself:
+            self.buffer.drop(self.buffer.end - int(self._max_seconds * SAMPLE_RATE))
+
+    def hear_silence(self, seconds: float) -> None:
+        """Stand in for audio that has not come, unless the client commits its own turns."""
+        if self._drains_itself:
+            self.hear(RawAudio(bytes(2 * round(seconds * SAMPLE_RATE)), "audio/pcm", SAMPLE_RATE))
 
     def process(self) -> None:
         """Run turn detection on the next step of appended audio."""

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 
 from omni_ray.media.echo import CleanAudio
-from omni_ray.media.raw import RATES, RawFormat, bytes_a_second, pack, unpack
+from omni_ray.media.raw import RATES, RawFormat, pack, sample_bytes, unpack
 from omni_ray.media.resample import Resampler
 from omni_ray.media.vad import SAMPLE_RATE
 from omni_ray.payload import Array
@@ -18,6 +18,7 @@ class InputAudioBuffer:
         self.start = 0
         self._pcm = bytearray()
         self._format: RawFormat = "audio/pcm"
+        self._rate = RATES[self._format]
         self._unread = bytearray()  # as it came
         self._resampler = Resampler(SAMPLE_RATE)
         self._clean: Cleaning | None = None  # the last read's, for `flush`
@@ -34,15 +35,16 @@ class InputAudioBuffer:
     def has_unread(self) -> bool:
         return len(self._unread) >= self._width
 
-    def put(self, data: bytes, form: RawFormat) -> None:
-        if form != self._format:
-            self._format = form
+    def put(self, data: bytes, form: RawFormat, rate: int | None = None) -> None:
+        rate = rate or RATES[form]
+        if (form, rate) != (self._format, self._rate):
+            self._format, self._rate = form, rate
             self._unread.clear()  # half a sample at most
         self._unread += data
 
     def read(self, seconds: float, clean: Cleaning | None = None) -> Array:
         """Decode, resample and `clean` up to so much: keep it for ASR, return it for the VAD."""
-        rate = RATES[self._format]
+        rate = self._rate
         size = self._width * min(len(self._unread) // self._width, int(seconds * rate))
         audio = unpack(bytes(self._unread[:size]), self._format)
         del self._unread[:size]
@@ -75,4 +77,4 @@ class InputAudioBuffer:
 
     @property
     def _width(self) -> int:
-        return bytes_a_second(self._format) // RATES[self._format]
+        return sample_bytes(self._format)

@@ -25,6 +25,7 @@ from omni_ray.payload import Array
 
 MAX_UNITS_IN_FLIGHT = 3
 MAX_TYPED_CHARACTERS = 1000  # within one unit
+MAX_NOTE_CHARACTERS = 16_000  # that wait for a unit
 
 
 class DuplexScheduler(ResponseScheduler):
@@ -45,6 +46,7 @@ class DuplexScheduler(ResponseScheduler):
         self._text: str | None = None
         self._frames: Array | None = None
         self._end_turn = False
+        self._notes = ""  # they go with units that have no typed text
 
     @property
     def jobs(self) -> list[AnyJob]:
@@ -79,6 +81,15 @@ class DuplexScheduler(ResponseScheduler):
         for part in item.parts:
             if isinstance(part, ImagePart):
                 self._frames, part.frames = part.frames, None
+
+    def on_note(self, item: Item, wants_reply: bool) -> None:
+        """The model reads it as typed text, and itself decides whether to speak."""
+        waiting = "\n".join(filter(None, [self._notes, item.current_text]))
+        check_length(len(waiting), MAX_NOTE_CHARACTERS, "content")
+        self._notes = waiting
+
+    def ask_to_hold(self) -> None:
+        """Do nothing: the model decides when to speak."""
 
     def check_update(self, settings: SessionSettings) -> None:
         old = self._state.settings
@@ -130,6 +141,9 @@ class DuplexScheduler(ResponseScheduler):
     def _send_units(self) -> None:
         while self._backlog and self._units_sent - self._assembler.units_done < MAX_UNITS_IN_FLIGHT:
             audio, rate = self._backlog.popleft(), self._spec.sample_rate
+            if self._notes and not self._text:
+                self._text = self._notes[:MAX_TYPED_CHARACTERS]
+                self._notes = self._notes[MAX_TYPED_CHARACTERS:]
             unit = DuplexInput(audio=audio, sample_rate=rate, text=self._text, frames=self._frames)
             self._units.put_nowait(replace(unit, hush=True) if self._end_turn else unit)
             self._text, self._frames, self._end_turn = None, None, False

@@ -64,7 +64,8 @@ class Response:
         self._settings = request.settings
         self._playhead = playhead
         self._format = self._settings.output.format.type
-        self._resampler = Resampler(RATES[self._format])
+        self._rate = state.output_buffer.rate if state.output_buffer else RATES[self._format]
+        self._resampler = Resampler(self._rate)
         self.audio = OutputAudioPart(speed=self._settings.output.speed)
         self._part = self.audio if self._settings.spoken else ItemPart()
         self._last_text = ReplyChunk(offset=0, text="")
@@ -138,18 +139,23 @@ class Response:
         self.audio.cut(self.audio.seconds)  # the text was ahead of the audio
 
     def _send_audio(self, audio: Array) -> None:
-        rate = RATES[self._format]
+        rate = self._rate
         for start in range(0, len(audio), rate):  # some clients refuse large messages
             self._open_message()
             if not self.audio.seconds and self.request.resumes_at is None:
                 waited = self._state.clock() - self.request.started_at
                 self._state.service.metrics.record(FIRST_AUDIO, waited, endpoint="realtime")
             piece = audio[start : start + rate]
-            starts_at = self._playhead.add(self.audio, len(piece) / rate)
-            self._state.cleaner.on_playback(piece, rate, starts_at)
-            extra = self._duplex_fields(len(piece), rate) if self._settings.duplex else {}
-            delta = base64.b64encode(pack(piece, self._format)).decode()
-            self._send("output_audio.delta", delta=delta, **extra)
+            self._state.cleaner.on_playback(piece, rate, starts_at=self._play(piece))
+
+    def _play(self, audio: Array) -> float:
+        """Queue audio in the server's buffer, or else the client's. Return when it will begin."""
+        if buffer := self._state.output_buffer:
+            return buffer.put(self.audio, audio, self.id, self.output[0].id)
+        extra = self._duplex_fields(len(audio), self._rate) if self._settings.duplex else {}
+        delta = base64.b64encode(pack(audio, self._format)).decode()
+        self._send("output_audio.delta", delta=delta, **extra)
+        return self._playhead.add(self.audio, len(audio) / self._rate)
 
     def _duplex_fields(self, samples: int, rate: int) -> dict[str, Any]:
         marks = [mark.shown for mark in self.audio.marks[self._marks_sent :]]
@@ -224,6 +230,8 @@ class Response:
             "timeline": timeline(spans, self.request.started_at, self._state.clock()),
         }
         self._state.outbox.send("response.done", response=response)
+        if self._state.output_buffer:
+            self._state.output_buffer.finish(self.audio)
 
     def _to_json(self, status: str) -> dict[str, Any]:
         settings = self._settings

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable, Sequence
 
-from omni_ray.api.realtime.conversation import prompt
+from omni_ray.api.realtime.conversation import notes, prompt
 from omni_ray.api.realtime.conversation.items import Item, ItemPart
 from omni_ray.api.realtime.input.overlap_verdict import PlayingAnswer
 from omni_ray.api.realtime.input.user_turn import Turn
@@ -20,17 +20,17 @@ from omni_ray.pipeline.usage import UsageMeter
 
 MOST_OPEN, MOST_BYTES = 256, 2**25
 REACTION_SECONDS = 1  # within which a client's `response.cancel` only follows our `speech_started`
-IDLE_NOTE = "(The user has been silent. Ask them whether they are still there.)"
 
 
 class ResponseScheduler:
     def __init__(self, state: SessionState) -> None:
-        self.playhead = Playhead(state.clock, state.cleaner.on_playback_stopped)
+        estimate = Playhead(state.clock, state.cleaner.on_playback_stopped)
+        self.playhead: Playhead = state.output_buffer or estimate
         self._state = state
         self._open: list[Response] = []
         self._speculative: ResponseJob | None = None  # answers a turn that has only paused
         self._latest_turn: Turn | None = None  # since the last answer
-        self._unanswered: list[Item] = []  # turns that VAD wants answered
+        self._unanswered: list[Item] = []  # turns that VAD wants answered, and notes to relay
         self._interruptions = InterruptionTracker(self.playhead)
         self._barged_in_at = -math.inf
 
@@ -66,6 +66,26 @@ class ResponseScheduler:
 
     def on_client_item(self, item: Item) -> None:
         """Take an item from the client, or raise to refuse it. Only duplex does either."""
+
+    def on_note(self, item: Item, wants_reply: bool) -> None:
+        """Take a note that has joined the conversation. It may outdate a reply that is unheard."""
+
+        def is_outdated(response: Response) -> bool:
+            is_holding = not response.request.turns
+            is_unheard = not response.audio.seconds and response.request.text_to_read is None
+            return is_unheard and (wants_reply or is_holding)
+
+        for response in self.cancel(is_outdated):
+            self._unanswered[:0] = response.request.turns
+        if wants_reply:
+            self._unanswered.append(item)
+
+    def ask_to_hold(self) -> None:
+        """Have the LLM fill the wait for a function's result, unless someone has the floor."""
+        state = self._state
+        if not (self.is_answering or self._interruptions.pending):
+            items = [*state.history.in_context, Item("user", [ItemPart(notes.HOLD_ON)])]
+            self.create(ResponseRequest(_without_tools(state.settings), items, state.clock()))
 
     def check_update(self, settings: SessionSettings) -> None:
         """Raise if the session may not change to these settings."""
@@ -167,6 +187,10 @@ class ResponseScheduler:
                 self._prompt_silent_user()
         elif has_speech:
             self.create(ResponseRequest(state.settings, state.history.in_context, state.clock()))
+        elif has_speech is not None and any(not item.audio_parts for item in self._unanswered):
+            # Notes to relay. A call would bring another note, and that another call.
+            settings = _without_tools(state.settings)
+            self.create(ResponseRequest(settings, state.history.in_context, state.clock()))
         elif has_speech is not None:  # a cough
             self._unanswered = []
         self._step_lanes()
@@ -175,7 +199,7 @@ class ResponseScheduler:
         """Say the config's `idle_prompt`, or else have the LLM word one."""
         state = self._state
         self._unanswered, self._latest_turn = [], None
-        items = [*state.history.in_context, Item("user", [ItemPart(IDLE_NOTE)])]
+        items = [*state.history.in_context, Item("user", [ItemPart(notes.IDLE)])]
         text = state.service.args.idle_prompt
         self.create(ResponseRequest(state.settings, items, state.clock(), text_to_read=text))
 
@@ -267,3 +291,7 @@ class ResponseScheduler:
         parts = [part for item in request.items[-1:] for part in item.audio_parts]
         errors = (part.transcription.error if part.transcription else part.error for part in parts)
         return next(filter(None, errors), None)
+
+
+def _without_tools(settings: SessionSettings) -> SessionSettings:
+    return settings.updated({"tool_choice": "none"})

@@ -1,0 +1,82 @@
+"""Client delegation: the model hands a request to the application, which appends the result."""
+
+from collections import deque
+from collections.abc import Callable
+from typing import Literal
+
+from cachetools import LRUCache
+
+from omni_ray.api.live.wire import LiveOutbox
+from omni_ray.api.realtime.conversation.notes import Note, NoteKind
+from omni_ray.api.realtime.session import Session
+from omni_ray.api.realtime.wire import RealtimeError, new_id
+from omni_ray.api.schemas.events import ClientItem, Content, CreateResponse, ResponseFields
+
+# With `auto` the model decides, by calling the tool. With `always`, every turn is delegated.
+DelegationMode = Literal["auto", "always", "never"]
+DELEGATE_TOOL = {
+    "name": "delegate",
+    "description": "Hand the user's latest request to the backend, which can look things up and "
+    "take actions. Call it for whatever you cannot answer or do yourself.",
+}
+KEPT_DELEGATIONS = 1000
+
+
+class Delegator:
+    def __init__(
+        self, session: Session, outbox: LiveOutbox, mode: DelegationMode, clock: Callable[[], float]
+    ) -> None:
+        self.mode = mode
+        self.acknowledgement_delay_ms: int | None = None
+        self._session, self._outbox, self._clock = session, outbox, clock
+        self._calls = LRUCache[str, str | None](KEPT_DELEGATIONS)  # each one's function call
+        self._unannounced: deque[str] = deque()
+        self._acknowledge_at: float | None = None
+        self._to_read: list[str] = []
+
+    def delegate(self, call_id: str | None = None, has_spoken: bool = False) -> None:
+        """Start a delegation, for the model's function call if it made one."""
+        self._unannounced.append(new_id("item"))
+        self._calls[self._unannounced[-1]] = call_id
+        # A model that only speaks for the backend is not asked to improvise, unless the client is.
+        delay = self.acknowledgement_delay_ms
+        if not has_spoken and (self.mode == "auto" or delay is not None):
+            self._acknowledge_at = self._clock() + (delay or 0) / 1000
+
+    def append(self, kind: NoteKind, text: str, delegation_id: str | None) -> None:
+        if delegation_id is not None and delegation_id not in self._calls:
+            problem = "this session has made no such delegation"
+            raise RealtimeError("delegation_not_found", problem, "delegation_id")
+        is_answer = kind == "relay" and delegation_id is not None
+        if is_answer and self.mode == "always" and not self._session.duplex:
+            self._to_read.append(text)
+        else:
+            call_id = self._calls[delegation_id] if delegation_id else None
+            self._session.add_note(Note(kind, text, call_id))
+        if kind != "instructions":
+            self._acknowledge_at = None
+
+    def advance(self, now_ms: int, owes_transcript: bool, user_speaking: bool) -> None:
+        """A delegation carries no task, so it waits until the client has the user's words."""
+        while self._unannounced and not owes_transcript:
+            delegation = {
+                "id": self._unannounced.popleft(),
+                "type": "delegation",
+                "target": "client",
+            }
+            self._outbox.send("session.delegation.created", delegation=delegation, offset_ms=now_ms)
+        if self._acknowledge_at is not None and self._acknowledge_at <= self._clock():
+            self._acknowledge_at = None
+            self._session.ask_to_hold()
+        if self._to_read and not user_speaking:
+            self._read_aloud(" ".join(self._to_read))
+            self._to_read = []
+
+    @property
+    def is_due(self) -> bool:
+        return self._acknowledge_at is not None and self._acknowledge_at <= self._clock()
+
+    def _read_aloud(self, text: str) -> None:
+        message = ClientItem(role="assistant", content=[Content(type="text", text=text)])
+        fields = ResponseFields.model_validate({"input": [message], "read_aloud": True})
+        self._session.receive(CreateResponse(response=fields))

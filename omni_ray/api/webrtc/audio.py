@@ -1,0 +1,55 @@
+"""A call's audio: frames from the client's track, and Opus packets for the server's."""
+
+import asyncio
+from fractions import Fraction
+from typing import Any
+
+import av
+import numpy as np
+from aiortc import MediaStreamTrack
+
+from omni_ray.media.raw import RawAudio, pack
+from omni_ray.payload import Array
+
+RATE = 24_000  # that of our vocoders, and one that Opus encodes as it is
+FRAME_SECONDS = 0.02
+BIT_RATE = 40_000
+UNSENT_PACKETS = 50
+
+
+def mono_audio(frame: av.AudioFrame) -> RawAudio:
+    """A decoded frame, whose 16-bit channels are interleaved."""
+    channels = frame.to_ndarray().reshape(-1, len(frame.layout.channels))
+    return RawAudio(channels.mean(axis=1).astype("<i2").tobytes(), "audio/pcm", frame.sample_rate)
+
+
+class SpeakerTrack(MediaStreamTrack):
+    """Sends each frame as it is given.
+
+    It encodes them itself. aiortc would do so in stereo at 96 kbit/s, and on the loop's default
+    executor, where a frame could wait behind another request's work.
+    """
+
+    kind = "audio"
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._packets: asyncio.Queue[Any] = asyncio.Queue()
+        self._samples = 0
+        codec = self._codec = av.CodecContext.create("libopus", "w")
+        codec.sample_rate, codec.layout, codec.format = RATE, "mono", "s16"
+        codec.bit_rate, codec.time_base = BIT_RATE, Fraction(1, RATE)
+        codec.options = {"application": "voip", "compression_level": "5"}
+
+    def play(self, audio: Array) -> None:
+        samples = np.frombuffer(pack(audio), "<i2")
+        frame = av.AudioFrame.from_ndarray(samples[None], "s16", "mono")
+        frame.sample_rate, frame.pts = RATE, self._samples
+        for packet in self._codec.encode(frame):
+            packet.pts, packet.time_base = self._samples, Fraction(1, RATE)
+            if self._packets.qsize() < UNSENT_PACKETS:  # a client need not listen
+                self._packets.put_nowait(packet)
+        self._samples += len(samples)
+
+    async def recv(self) -> Any:
+        return await self._packets.get()

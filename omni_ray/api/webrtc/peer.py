@@ -1,0 +1,79 @@
+"""The server's end of one WebRTC call."""
+
+import asyncio
+import os
+from collections.abc import AsyncIterator, Sequence
+from contextlib import suppress
+
+import av
+from aiortc import (
+    RTCConfiguration,
+    RTCIceServer,
+    RTCPeerConnection,
+    RTCRtpSender,
+    RTCSessionDescription,
+)
+from aiortc.mediastreams import MediaStreamError
+
+from omni_ray.api.webrtc.audio import SpeakerTrack, mono_audio
+from omni_ray.api.webrtc.channel import DataChannelTransport
+from omni_ray.api.webrtc.offer import OPUS
+from omni_ray.api.webrtc.ports import gather_on
+from omni_ray.config import Args, IceServerConfig
+from omni_ray.errors import InvalidRequest
+from omni_ray.media.raw import RawAudio
+
+
+class Peer:
+    def __init__(self, args: Args) -> None:
+        self.channel = DataChannelTransport(args.limits.client_seconds)
+        self.speaker = SpeakerTrack()
+        self.connected, self.ended = asyncio.Event(), asyncio.Event()
+        self._config = args.webrtc
+        # Given no list at all, aiortc would ask Google's STUN server.
+        servers = [_ice_server(server) for server in args.webrtc.ice_servers]
+        self._connection = RTCPeerConnection(RTCConfiguration(iceServers=servers))
+        self._connection.on("datachannel", self.channel.attach)
+        self._connection.on("connectionstatechange", self._on_state)
+        self._audio = self._connection.addTransceiver(self.speaker, "sendrecv")
+        codecs = RTCRtpSender.getCapabilities("audio").codecs
+        self._audio.setCodecPreferences([c for c in codecs if c.mimeType.lower() == OPUS])
+
+    async def answer(self, offer: RTCSessionDescription, hosts: Sequence[str]) -> str:
+        """Open the call's sockets on these addresses, and return the SDP that announces them."""
+        connection = self._connection
+        try:
+            await connection.setRemoteDescription(offer)
+            answer = await connection.createAnswer()
+        except Exception as error:  # aiortc has many kinds for SDP that it cannot use
+            reason = str(error)[:200] if isinstance(error, ValueError) else "it is incomplete"
+            raise InvalidRequest(f"the offer cannot be answered: {reason}", "sdp") from None
+        # They are one, unless the offer does not bundle its sections.
+        for dtls in {
+            self._audio.sender.transport,
+            (connection.sctp or self._audio.sender).transport,
+        }:
+            gather_on(dtls.transport.iceGatherer, hosts, self._config)
+        await connection.setLocalDescription(answer)
+        return connection.localDescription.sdp
+
+    async def microphone(self) -> AsyncIterator[RawAudio]:
+        """The client's audio, if it sends any, until its track ends."""
+        with suppress(MediaStreamError):
+            while track := self._audio.receiver.track:
+                if isinstance(frame := await track.recv(), av.AudioFrame):
+                    yield mono_audio(frame)
+
+    async def close(self) -> None:
+        await self._connection.close()
+
+    def _on_state(self) -> None:
+        if (state := self._connection.connectionState) == "connected":
+            self.connected.set()
+        elif state in ("failed", "closed"):
+            self.ended.set()
+
+
+def _ice_server(config: IceServerConfig) -> RTCIceServer:
+    credential = os.environ.get(config.credential_env) if config.credential_env else None
+    return RTCIceServer(config.url, config.username, credential)
