@@ -34,6 +34,7 @@ def playground(server, microphone=None, **options):
     flags = [
         "--use-fake-device-for-media-stream",
         "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1",
+        "--disable-features=WebRtcHideLocalIpsWithMdns",  # which would multicast
     ]
     if microphone:
         flags += [

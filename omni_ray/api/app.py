@@ -37,6 +37,7 @@ from omni_ray.api.routes import (
     voices,
 )
 from omni_ray.api.service import Service
+from omni_ray.api.webrtc.peer import ice_servers
 from omni_ray.api.webrtc.registry import CallRegistry
 from omni_ray.errors import InvalidRequest
 from omni_ray.media import vad
@@ -91,6 +92,7 @@ def create_app(service: Service, calls_here: CallRegistry | None = None) -> Fast
     _ = service.voices  # a store that cannot be opened stops the start
     _ = service.smart_turn  # as does a turn detector that cannot be loaded
     _ = service.keys  # or a keys file that is not valid
+    ice_servers(service.args.webrtc)  # or a TURN server with no password
     return app
 
 

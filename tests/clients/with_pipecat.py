@@ -3,30 +3,16 @@ import json
 from types import SimpleNamespace
 
 from pipecat.frames import frames
-from pipecat.observers.base_observer import BaseObserver
 from pipecat.pipeline.pipeline import Pipeline
-from pipecat.pipeline.worker import PipelineParams, PipelineWorker
 from pipecat.processors.filters.identity_filter import IdentityFilter
 from pipecat.services.openai.realtime import events
 from pipecat.services.openai.realtime.llm import OpenAIRealtimeLLMService
 from pipecat.services.openai.stt import OpenAIRealtimeSTTService
-from pipecat.workers.runner import WorkerRunner
 
-from tests.clients.common import SENTENCE, URL, Microphone, run, until
+from tests.clients.common import SENTENCE, URL, run, until
 from tests.clients.phone_call import PhoneCall
+from tests.clients.pipecat_driver import drive
 from tests.snippets import run_snippet
-
-
-class Watcher(BaseObserver):
-    def __init__(self):
-        super().__init__()
-        self.seen = {}
-
-    async def on_push_frame(self, data):
-        self.seen[data.frame.id] = data.frame
-
-    def of(self, kind):
-        return [frame for frame in self.seen.values() if isinstance(frame, kind)]
 
 
 class PipecatCall(PhoneCall):
@@ -46,26 +32,6 @@ class PipecatCall(PhoneCall):
 
     def interruptions(self):
         return len(self._watcher.of(frames.InterruptionFrame))
-
-
-async def drive(pipeline, script):
-    microphone, watcher = Microphone(), Watcher()
-    params = PipelineParams(audio_in_sample_rate=24_000, audio_out_sample_rate=24_000)
-    worker = PipelineWorker(pipeline, params=params, observers=[watcher], enable_rtvi=False)
-    runner = WorkerRunner(handle_sigint=False)
-    await runner.add_workers(worker)
-    running = asyncio.create_task(runner.run())
-    feeding = asyncio.create_task(
-        microphone.feed(lambda pcm: worker.queue_frame(frames.InputAudioRawFrame(pcm, 24_000, 1)))
-    )
-    try:
-        await until(lambda: watcher.of(frames.InputAudioRawFrame))
-        await script(microphone, watcher, worker)
-    finally:
-        feeding.cancel()
-        await worker.cancel()
-        await running
-    assert not watcher.of(frames.ErrorFrame)
 
 
 async def main():

@@ -1,5 +1,6 @@
 """What must hold between real replicas, shown with the probes of probe.py."""
 
+import asyncio
 import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
@@ -9,7 +10,8 @@ import pytest
 from websockets.exceptions import InvalidStatus
 
 from omni_ray.media.raw import unpack
-from tests.api.realtime.caller import calling
+from tests.api.realtime.caller import calling, refusal
+from tests.api.webrtc.phone import phone
 from tests.e2e.servers import BIN, started, write_config
 from tests.support import DEFAULT_MODELS, SENTENCES, error_of, events, inline, until, wer
 
@@ -225,3 +227,23 @@ def test_speech_continues_on_a_new_replica(server, folder, whole, stage):
     (folder / f"kill-{stage}").touch()
     assert server.say(TEXT) == whole
     until(lambda: f"stage={stage} stage_lost" in server.log)
+
+
+async def test_a_call_outlives_its_request_and_either_gateway_hangs_it_up(server):
+    def post(path, content=""):  # on a new connection, which then closes
+        return httpx2.post(f"{server.url}{path}", content=content, trust_env=False, timeout=120)
+
+    for number in range(6):  # Serve picks each request's gateway at random
+        async with phone() as call:
+            answer = await asyncio.to_thread(post, "/v1/realtime/calls", await call.offer())
+            await call.accept(answer.text)
+            await call.until("session.created")
+            if not number:
+                call.send("response.create", response={"instructions": "Say exactly: Hello."})
+                await call.until("output_audio_buffer.stopped")
+                await call.until(lambda call=call: abs(call.audio).max(initial=0) > 0.05)
+            hung_up = await asyncio.to_thread(post, f"{answer.headers['location']}/hangup")
+            assert hung_up.status_code == 200
+            await call.until(lambda call=call: call.peer.connectionState == "closed")
+    assert error_of(post(f"{answer.headers['location']}/hangup")) == (404, "call_id")
+    assert refusal(server, "/v1/missing") == (404, "invalid_request")

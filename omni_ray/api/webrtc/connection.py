@@ -15,6 +15,7 @@ from omni_ray.api.webrtc.audio import FRAME_SECONDS
 from omni_ray.api.webrtc.peer import Peer
 from omni_ray.errors import ClientStalled, TooLarge
 from omni_ray.media.raw import RawAudio
+from omni_ray.runtime.streams import stop
 
 
 class CallConnection(PacedConnection):
@@ -34,7 +35,7 @@ class CallConnection(PacedConnection):
         self._hung_up.set()
 
     def loops(self) -> Iterable[Loop]:
-        return *super().loops(), self._listen(), self._until_hung_up()
+        return *super().loops(), self._until_client_leaves(), self._until_hung_up()
 
     async def until_started(self) -> None:
         try:
@@ -69,7 +70,13 @@ class CallConnection(PacedConnection):
             self._heard.append(audio)
             self.on_client_audio(audio.seconds)
             self.notify()
-        await self._peer.ended.wait()
+
+    async def _until_client_leaves(self) -> None:
+        listening = asyncio.create_task(self._listen())  # the call outlasts a track that ends
+        try:
+            await self._peer.ended.wait()
+        finally:
+            await stop(listening)
         raise Disconnected
 
     async def _until_hung_up(self) -> None:

@@ -29,6 +29,9 @@ def checked_offer(sdp: str, keep_candidates: bool) -> RTCSessionDescription:
         codecs = (codec.mimeType.lower() for codec in media.rtp.codecs)
         if media.kind == "audio" and OPUS not in codecs:
             raise InvalidRequest("the offer's audio must allow Opus", "sdp")
+        has_keys = media.dtls and media.dtls.fingerprints and media.ice and media.ice.password
+        if not has_keys:
+            raise InvalidRequest("the offer lacks its ICE or DTLS parameters", "sdp")
         # To resolve a browser's `.local` name takes multicast, and its checks reveal it anyway.
         usable = [each for each in media.ice_candidates if not each.ip.lower().endswith(".local")]
         media.ice_candidates = usable[:MOST_CANDIDATES] if keep_candidates else []

@@ -19,8 +19,8 @@ from omni_ray.api.webrtc.audio import SpeakerTrack, mono_audio
 from omni_ray.api.webrtc.channel import DataChannelTransport
 from omni_ray.api.webrtc.offer import OPUS
 from omni_ray.api.webrtc.ports import gather_on
-from omni_ray.config import Args, IceServerConfig
-from omni_ray.errors import InvalidRequest
+from omni_ray.config import Args, WebRtcConfig
+from omni_ray.errors import ConfigError, InvalidRequest
 from omni_ray.media.raw import RawAudio
 
 
@@ -31,7 +31,7 @@ class Peer:
         self.connected, self.ended = asyncio.Event(), asyncio.Event()
         self._config = args.webrtc
         # Given no list at all, aiortc would ask Google's STUN server.
-        servers = [_ice_server(server) for server in args.webrtc.ice_servers]
+        servers = ice_servers(args.webrtc)
         self._connection = RTCPeerConnection(RTCConfiguration(iceServers=servers))
         self._connection.on("datachannel", self.channel.attach)
         self._connection.on("connectionstatechange", self._on_state)
@@ -74,6 +74,15 @@ class Peer:
             self.ended.set()
 
 
-def _ice_server(config: IceServerConfig) -> RTCIceServer:
-    credential = os.environ.get(config.credential_env) if config.credential_env else None
-    return RTCIceServer(config.url, config.username, credential)
+def ice_servers(config: WebRtcConfig) -> list[RTCIceServer]:
+    """The config's servers, with their passwords from the environment."""
+    servers = []
+    for server in config.ice_servers:
+        variable = server.credential_env
+        credential = os.environ.get(variable, "").strip() if variable else None
+        if credential == "":
+            raise ConfigError(
+                "args.webrtc.ice_servers: the variable in `credential_env` is not set"
+            )
+        servers.append(RTCIceServer(server.url, server.username, credential))
+    return servers

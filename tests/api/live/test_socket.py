@@ -6,11 +6,11 @@ from contextlib import contextmanager
 
 import numpy as np
 import pytest
-from websockets.exceptions import ConnectionClosedOK, InvalidStatus
-from websockets.sync.client import connect
+from websockets.exceptions import ConnectionClosedOK
 
 from omni_ray.media.raw import pack, unpack
 from tests.api.live.machine import LiveLedger
+from tests.api.realtime.caller import refusal
 from tests.api.realtime.ledger import Ledger, b64
 from tests.scripted import Mortal, Stages
 from tests.support import serving, sound_file, until, wer, words
@@ -42,13 +42,6 @@ def calling(server, key="unused", query=None, **session):
         connection.session.start(session={"model": "gpt-live-1.1", **session})
         caller.until(lambda: caller.of("session.started"))
         yield caller
-
-
-def refusal(server, path, key="unused"):
-    with pytest.raises(InvalidStatus) as caught:
-        connect(f"ws{server.url[4:]}{path}", additional_headers={"authorization": f"Bearer {key}"})
-    response = caught.value.response
-    return response.status_code, json.loads(response.body)["error"]["code"]
 
 
 def test_a_reply_survives_a_lost_replica_and_is_counted_against_its_key(caplog):

@@ -152,8 +152,8 @@ def test_each_format_both_ways_and_muted(kind, rate):
     call.say("A secret.")
     call.send("session.input_audio.unmute")
     call.say("Hello there.")
-    (delta,) = call.of("input_transcript.delta")
-    assert delta["delta"] == "Hello there." and 2600 < delta["start_ms"] < 3100
+    assert call.transcript("input") == "Hello there."
+    assert 2600 < call.of("input_transcript.delta")[0]["start_ms"] < 3100
     call.answer("one two")
     call.play(3)
     audio = unpack(call.audio, form["type"])

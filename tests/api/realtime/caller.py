@@ -4,6 +4,9 @@ import json
 from contextlib import contextmanager
 
 import numpy as np
+import pytest
+from websockets.exceptions import InvalidStatus
+from websockets.sync.client import connect
 
 from omni_ray.media.raw import RATES, pack, unpack
 from tests.api.realtime.ledger import Ledger, b64, message
@@ -59,3 +62,11 @@ def calling(server, key=None, **options):
         **{"model": "gpt-realtime", "max_retries": 0, **options}
     ) as connection:
         yield Caller(server, connection)
+
+
+def refusal(server, path, key="unused"):
+    """The status and code with which a socket's handshake is refused."""
+    with pytest.raises(InvalidStatus) as caught:
+        connect(f"ws{server.url[4:]}{path}", additional_headers={"authorization": f"Bearer {key}"})
+    response = caught.value.response
+    return response.status_code, json.loads(response.body)["error"]["code"]

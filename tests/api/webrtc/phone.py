@@ -4,6 +4,7 @@ import asyncio
 import json
 import time
 from contextlib import asynccontextmanager, suppress
+from fractions import Fraction
 from unittest.mock import patch
 
 import av
@@ -28,7 +29,8 @@ class Microphone(MediaStreamTrack):
         await asyncio.sleep(self._began + self._sent / 24_000 - time.monotonic())
         block, self.left = self.left[: 2 * BLOCK].ljust(2 * BLOCK, b"\0"), self.left[2 * BLOCK :]
         frame = av.AudioFrame.from_ndarray(np.frombuffer(block, "<i2")[None], "s16", "mono")
-        frame.sample_rate, frame.pts, frame.time_base = 24_000, self._sent, "1/24000"
+        frame.sample_rate, frame.pts = 24_000, self._sent
+        frame.time_base = Fraction(1, 24_000)
         self._sent += BLOCK
         return frame
 

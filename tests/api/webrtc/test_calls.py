@@ -106,8 +106,10 @@ async def test_the_sdks_form_sets_the_session_and_a_clear_cuts_the_reply(scripte
         (truncated,) = await call.until("truncated")
         assert call.of("cleared") and call.last.ending == ("cancelled", "client_cancelled")
         assert 0 < truncated["audio_end_ms"] < 30_000
-        call.send("conversation.item.create", item=message("é" * 60_000))
-        call.channel.send(json.dumps({"type": "nonsense"}))
+        call.send("session.update", session={"instructions": "x" * 262_000})  # its echo is longer
+        call.send("conversation.item.create", item=message("Still there?", id="mine"))
+        await call.until(lambda: "mine" in call.order)
+        assert [error["code"] for error in call.errors] == ["too_large"]
 
 
 async def test_a_call_that_never_connects_gives_back_its_slot_and_port():
