@@ -12,15 +12,32 @@ from omni_ray.media.raw import RawAudio, pack
 from omni_ray.payload import Array
 
 RATE = 24_000  # that of our vocoders, and one that Opus encodes as it is
+DECODED_RATE, STEREO_SAMPLE = 48_000, 4  # aiortc decodes all Opus to 16-bit stereo
 FRAME_SECONDS = 0.02
 BIT_RATE = 40_000
 UNSENT_PACKETS = 50
 
 
-def mono_audio(frame: av.AudioFrame) -> RawAudio:
-    """A decoded frame, whose 16-bit channels are interleaved."""
-    channels = frame.to_ndarray().reshape(-1, len(frame.layout.channels))
-    return RawAudio(channels.mean(axis=1).astype("<i2").tobytes(), "audio/pcm", frame.sample_rate)
+class MicrophoneBuffer:
+    """The client's audio that its session has yet to take. Past a limit, the oldest goes."""
+
+    def __init__(self, most_seconds: float) -> None:
+        self._most_bytes = round(most_seconds * DECODED_RATE) * STEREO_SAMPLE
+        self._stereo = bytearray()
+
+    @property
+    def seconds(self) -> float:
+        return len(self._stereo) / STEREO_SAMPLE / DECODED_RATE
+
+    def add(self, frame: av.AudioFrame) -> None:
+        self._stereo += memoryview(frame.planes[0])[: frame.samples * STEREO_SAMPLE]
+        del self._stereo[: -self._most_bytes]
+
+    def take(self) -> RawAudio:
+        """All of it, in mono."""
+        halves = np.frombuffer(bytes(self._stereo), "<i2") // 2
+        self._stereo.clear()
+        return RawAudio((halves[0::2] + halves[1::2]).tobytes(), "audio/pcm", DECODED_RATE)
 
 
 class SpeakerTrack(MediaStreamTrack):

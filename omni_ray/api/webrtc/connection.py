@@ -1,7 +1,6 @@
 """Joins a WebRTC peer to a Realtime session."""
 
 import asyncio
-from collections import deque
 from collections.abc import Iterable, Mapping
 from typing import Any
 
@@ -11,11 +10,12 @@ from omni_ray.api.realtime.paced import PacedConnection
 from omni_ray.api.realtime.session import Session
 from omni_ray.api.schemas.events import EVENTS, ClearOutput
 from omni_ray.api.sockets import Disconnected, Loop
-from omni_ray.api.webrtc.audio import FRAME_SECONDS
+from omni_ray.api.webrtc.audio import FRAME_SECONDS, MicrophoneBuffer
 from omni_ray.api.webrtc.peer import Peer
 from omni_ray.errors import ClientStalled, TooLarge
-from omni_ray.media.raw import RawAudio
 from omni_ray.runtime.streams import stop
+
+STEP_SECONDS = 0.06  # of input at a time; a step for each packet costs a third more CPU
 
 
 class CallConnection(PacedConnection):
@@ -26,10 +26,7 @@ class CallConnection(PacedConnection):
         super().__init__(peer.channel, context, session)
         self._peer = peer
         self._hung_up = asyncio.Event()
-        # While the session is not ready for more. A track cannot be paused, so the oldest goes.
-        self._heard: deque[RawAudio] = deque(
-            maxlen=int(self.limits.backlog_seconds / FRAME_SECONDS)
-        )
+        self._heard = MicrophoneBuffer(self.limits.backlog_seconds)
 
     def hang_up(self) -> None:
         self._hung_up.set()
@@ -55,21 +52,22 @@ class CallConnection(PacedConnection):
 
     @property
     def has_input(self) -> bool:
-        return bool(self._heard) or self.has_message
+        return self._heard.seconds >= STEP_SECONDS or self.has_message
 
     async def take_input(self) -> None:
         """Audio goes first, so that a commit has all that was said before it."""
-        if self._heard:
-            self.session.hear(self._heard.popleft())
+        if self._heard.seconds:
+            self.session.hear(self._heard.take())
             self.session.process_audio()
         else:
             await super().take_input()
 
     async def _listen(self) -> None:
-        async for audio in self._peer.microphone():
-            self._heard.append(audio)
-            self.on_client_audio(audio.seconds)
-            self.notify()
+        async for frame in self._peer.microphone():
+            self._heard.add(frame)
+            self.on_client_audio(frame.samples / frame.sample_rate)
+            if self.has_input:
+                self.notify()
 
     async def _until_client_leaves(self) -> None:
         listening = asyncio.create_task(self._listen())  # the call outlasts a track that ends

@@ -15,13 +15,12 @@ from aiortc import (
 )
 from aiortc.mediastreams import MediaStreamError
 
-from omni_ray.api.webrtc.audio import SpeakerTrack, mono_audio
+from omni_ray.api.webrtc.audio import SpeakerTrack
 from omni_ray.api.webrtc.channel import DataChannelTransport
 from omni_ray.api.webrtc.offer import OPUS
 from omni_ray.api.webrtc.ports import gather_on
 from omni_ray.config import Args, WebRtcConfig
 from omni_ray.errors import ConfigError, InvalidRequest
-from omni_ray.media.raw import RawAudio
 
 
 class Peer:
@@ -57,12 +56,12 @@ class Peer:
         await connection.setLocalDescription(answer)
         return connection.localDescription.sdp
 
-    async def microphone(self) -> AsyncIterator[RawAudio]:
+    async def microphone(self) -> AsyncIterator[av.AudioFrame]:
         """The client's audio, if it sends any, until its track ends."""
         with suppress(MediaStreamError):
             while track := self._audio.receiver.track:
                 if isinstance(frame := await track.recv(), av.AudioFrame):
-                    yield mono_audio(frame)
+                    yield frame
 
     async def close(self) -> None:
         await self._connection.close()
