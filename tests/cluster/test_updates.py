@@ -1,5 +1,6 @@
 """The steps in docs/deployment.md that change a model with no downtime, under constant requests."""
 
+import asyncio
 import threading
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
@@ -10,6 +11,7 @@ import yaml
 
 from deployments.launch.layouts import find_config, load
 from tests.api.realtime.caller import calling
+from tests.api.webrtc.phone import phone
 from tests.cluster.nodes import cluster
 from tests.stamped import number_in
 from tests.support import until
@@ -65,6 +67,26 @@ def constantly(request):
     print(dict(results))
 
 
+async def hold_a_webrtc_call(made, update):
+    """It is no request to Serve, and yet the old gateway must wait for it."""
+    async with phone() as call:
+        offer = await call.offer()
+        answer = await asyncio.to_thread(made.http.post, "/v1/realtime/calls", content=offer)
+        await call.accept(answer.text)
+        await call.until("session.created")
+        old_replicas = {pid for stage in SPARES for pid in made.pids(stage)}
+        await asyncio.to_thread(update)
+
+        def is_replaced():
+            is_new = made.http.get("/v1/models").json()["data"][0]["id"] == "llm-2"
+            return is_new and not any(old_replicas & {*made.pids(stage)} for stage in SPARES)
+
+        await asyncio.to_thread(until, is_replaced, 300)
+        call.send("response.create")
+        await call.until("output_audio_buffer.stopped")
+        assert call.last.text == "111"
+
+
 def test_a_model_is_added_made_the_default_and_the_old_one_removed(tmp_path):
     gate = tmp_path / "gate"
     old, new = {"model": "1"}, {"model": "2", "gate": str(gate)}
@@ -90,7 +112,8 @@ def test_a_model_is_added_made_the_default_and_the_old_one_removed(tmp_path):
         assert set(results) == {"111", 110} and set(early) == {"222", 220}
 
         with constantly(by_default) as results:
-            deploy(made, new, old)
+            asyncio.run(hold_a_webrtc_call(made, lambda: deploy(made, new, old, wait=False)))
+            made.deployed()
         assert set(results) == {"111", 110, "222", 220}
 
         with constantly(by_default) as results:

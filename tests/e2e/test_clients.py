@@ -1,4 +1,4 @@
-"""Agent frameworks and scripted callers, on the default models. Run by `make test-clients`."""
+"""The docs' clients and scripted callers, on the default models. Run by `make test-clients`."""
 
 import json
 import os
@@ -8,7 +8,9 @@ import psutil
 import pytest
 
 from omni_ray.cli import main
+from tests.clients.table import SCRIPTS
 from tests.e2e.servers import ROOT, serve_run
+from tests.e2e.webrtc_page import check_a_browsers_call
 from tests.support import ASR, LLM, TTS, until
 
 pytestmark = pytest.mark.slow
@@ -33,13 +35,18 @@ def encoder(server):
     process.resume()
 
 
-@pytest.mark.parametrize("client", ["pipecat", "livekit", "agents"])
-def test_a_phone_call(server, encoder, client):
+@pytest.mark.parametrize("client", list(dict.fromkeys(filter(None, SCRIPTS.values()))))
+def test_a_client_in_the_docs_table(server, encoder, client):
     command = [ROOT / ".venv-clients/bin/python", "-m", f"tests.clients.with_{client}"]
     # No keys or proxies of the user's, so that nothing can go to a client's cloud.
     env = {"PATH": os.environ["PATH"], **NO_TELEMETRY}
     arguments = [server.url, str(encoder.pid)]
     subprocess.run([*command, *arguments], cwd=ROOT, env=env, check=True, timeout=300)
+    until(lambda: server.calls() == 0)
+
+
+def test_a_browsers_call_over_webrtc(server, tmp_path):
+    check_a_browsers_call(server, tmp_path)
     until(lambda: server.calls() == 0)
 
 

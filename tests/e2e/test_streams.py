@@ -1,6 +1,7 @@
 """What must hold between real replicas, shown with the probes of probe.py."""
 
 import asyncio
+import json
 import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
@@ -8,6 +9,7 @@ from contextlib import ExitStack
 import httpx2
 import pytest
 from websockets.exceptions import InvalidStatus
+from websockets.sync.client import connect
 
 from omni_ray.media.raw import unpack
 from tests.api.realtime.caller import calling, refusal
@@ -124,6 +126,23 @@ def test_a_socket_that_stops_reading_stops_the_stages(server, folder):
         assert sum(map(int, made)) / 22_050 < 300
         while len(noted(folder, "vocoder")) < len(made) + 10:
             call.until("output_audio.delta")
+    until(lambda: server.calls() == 0)
+
+
+@pytest.mark.extended
+def test_a_speech_socket_that_stops_reading_stops_the_stages(server, folder):
+    options = {"max_queue": 1, "compression": None, "close_timeout": 0, "ping_interval": None}
+    with connect(f"ws{server.url[4:]}{SPEECH}/stream", **options) as socket:
+        config = {"type": "session.config", "response_format": "pcm", "stream_audio": True}
+        for event in (config, {"type": "input.text", "text": f"{TEXT} " * 200}):
+            socket.send(json.dumps(event))
+        socket.recv()
+        made = None
+        while made != (made := noted(folder, "vocoder")):
+            time.sleep(3)
+        assert sum(map(int, made)) / 22_050 < 400  # binary frames hold a third more than base64
+        while len(noted(folder, "vocoder")) < len(made) + 10:
+            socket.recv()
     until(lambda: server.calls() == 0)
 
 

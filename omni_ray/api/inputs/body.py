@@ -56,8 +56,15 @@ async def read_chat_json(request: Request, kind: type[M]) -> M:
     return await read_json(request, kind, limits.text_characters, limits.audio_bytes)
 
 
-async def read_form(request: Request, file_bytes: int | None = None, clips: int = 0) -> FormData:
-    """Parse a multipart form with at most one file, which closes with the request.
+async def read_bytes(request: Request, limit: int) -> bytes:
+    """A small body, as it is."""
+    return b"".join([chunk async for chunk in _chunks(request, limit, f"{limit} bytes")])
+
+
+async def read_form(
+    request: Request, file_bytes: int | None = None, clips: int = 0, files: int = 1
+) -> FormData:
+    """Parse a multipart form with at most so many `files`, which close with the request.
 
     `clips` leaves room for that many in `CLIPS_FIELD`, as text or as more files.
     """
@@ -69,7 +76,7 @@ async def read_form(request: Request, file_bytes: int | None = None, clips: int 
     limit = file_bytes + text_bytes + clips_bytes + PIECE
     chunks = _chunks(request, limit, f"a file of {file_bytes} bytes")
     try:
-        parser = _FormParser(request.headers, chunks, 1 + clips, text_bytes, clips_bytes)
+        parser = _FormParser(request.headers, chunks, files + clips, text_bytes, clips_bytes)
         form = await parser.parse()
     except (MultiPartException, FormParserError, ValueError) as error:
         raise InvalidRequest(f"the multipart form cannot be read: {error}") from None

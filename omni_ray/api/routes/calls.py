@@ -8,7 +8,7 @@ from starlette.background import BackgroundTask
 from starlette.datastructures import UploadFile
 
 from omni_ray.api.context import RequestContext
-from omni_ray.api.inputs.body import _chunks, read_form
+from omni_ray.api.inputs.body import read_bytes, read_form
 from omni_ray.api.openapi import gives, route_docs
 from omni_ray.api.priorities import Workload
 from omni_ray.api.realtime.opening import open_session, settings_of
@@ -67,10 +67,10 @@ async def _read_body(request: Request) -> tuple[str, dict[str, Any]]:
     """The offer, and the session's settings."""
     content_type = request.headers.get("content-type", "").lower()
     if not content_type.startswith("multipart/form-data"):
-        offer = b"".join([chunk async for chunk in _chunks(request, LONGEST_OFFER, "65536 bytes")])
+        offer = await read_bytes(request, LONGEST_OFFER)
         return offer.decode(errors="replace"), {}
     limits = RequestContext.of(request).service.args.limits
-    form = await read_form(request, limits.text_characters, clips=1)
+    form = await read_form(request, limits.text_characters, files=2)
     offer, session = await _content(form.get("sdp")), await _content(form.get("session"))
     if not offer:
         raise InvalidRequest("the form needs the offer as `sdp`", "sdp")

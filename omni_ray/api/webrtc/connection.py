@@ -15,7 +15,7 @@ from omni_ray.api.webrtc.peer import Peer
 from omni_ray.errors import ClientStalled, TooLarge
 from omni_ray.runtime.streams import stop
 
-STEP_SECONDS = 0.06  # of input at a time; a step for each packet costs a third more CPU
+STEP_SECONDS = 0.06  # of input at a time, since each of a session's steps has a fixed cost
 
 
 class CallConnection(PacedConnection):

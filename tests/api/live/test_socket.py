@@ -2,46 +2,16 @@
 
 import json
 import logging
-from contextlib import contextmanager
 
 import numpy as np
 import pytest
-from websockets.exceptions import ConnectionClosedOK
 
 from omni_ray.media.raw import pack, unpack
-from tests.api.live.machine import LiveLedger
+from tests.api.live.caller import calling
 from tests.api.realtime.caller import refusal
-from tests.api.realtime.ledger import Ledger, b64
+from tests.api.realtime.ledger import b64
 from tests.scripted import Mortal, Stages
 from tests.support import serving, sound_file, until, wer, words
-
-
-class LiveCaller(LiveLedger, Ledger):
-    def __init__(self, connection):
-        super().__init__()
-        self.sdk = connection
-
-    def until(self, condition):
-        while not condition():
-            event = self.add(json.loads(self.sdk.recv_bytes()))
-            assert event["type"] != "error", event
-
-    def close(self):
-        self.sdk.session.close(event_id="bye")
-        self.until(lambda: self.of("session.closed"))
-        with pytest.raises(ConnectionClosedOK):
-            self.sdk.recv_bytes()
-        return self.events[-1]
-
-
-@contextmanager
-def calling(server, key="unused", query=None, **session):
-    client = server.openai.with_options(api_key=key)
-    with client.live.connect(max_retries=0, extra_query=query or {}) as connection:
-        caller = LiveCaller(connection)
-        connection.session.start(session={"model": "gpt-live-1.1", **session})
-        caller.until(lambda: caller.of("session.started"))
-        yield caller
 
 
 def test_a_reply_survives_a_lost_replica_and_is_counted_against_its_key(caplog):

@@ -1,11 +1,7 @@
-"""Live, through the openai SDK and Pipecat."""
+"""Pipecat's Live service: at its defaults, and with a backend that is interrupted."""
 
-import asyncio
-import io
 from types import SimpleNamespace
 
-import numpy as np
-import soundfile
 from pipecat.frames import frames
 from pipecat.processors.filters.identity_filter import IdentityFilter
 from pipecat.services.openai.live.llm import OpenAILiveLLMService
@@ -21,16 +17,6 @@ REPORT = (
     "Your parcel left the warehouse on Monday. It crossed the mountains by train, "
     "and it will reach your house before the end of the week, if the snow has stopped."
 )
-
-
-def with_the_sdk():
-    names = run_snippet("openai", URL, "live")
-    assert names["heard"] == "What is the capital of France?", names["heard"]
-    soundfile.write(
-        file := io.BytesIO(), np.frombuffer(names["audio"], "<i2"), 24_000, format="WAV"
-    )
-    heard = names["client"].audio.transcriptions.create(model="whisper-1", file=file.getvalue())
-    assert heard.text.split()[:2] == names["said"].split()[:2], (heard.text, names["said"])
 
 
 def text_of(watcher, kind):
@@ -65,7 +51,6 @@ async def with_a_backend(microphone, watcher, worker):
 
 
 async def main():
-    await asyncio.to_thread(with_the_sdk)
     conversation = run_snippet("Pipecat", URL, "live")["conversation"]
     await drive(conversation(TRANSPORT), at_its_defaults)
 
@@ -77,7 +62,7 @@ async def main():
     llm = OpenAILLMService(base_url=f"{URL}/v1", api_key="unused", settings=settings)
     backend = BackendLLMWorker(llm=llm, transform_output=report)
     delegation = OpenAILiveLLMService.ClientDelegation(backend)
-    await drive(conversation(TRANSPORT, "?delegate=always", delegation=delegation), with_a_backend)
+    await drive(conversation(TRANSPORT, delegation, "?delegate=always"), with_a_backend)
 
 
 run(main)
