@@ -6,6 +6,7 @@ from typing import Literal
 
 from cachetools import LRUCache
 
+from omni_ray.api.inputs.body import check_length
 from omni_ray.api.live.wire import LiveOutbox
 from omni_ray.api.realtime.conversation.notes import Note, NoteKind
 from omni_ray.api.realtime.session import Session
@@ -24,7 +25,12 @@ KEPT_DELEGATIONS = 1000
 
 class Delegator:
     def __init__(
-        self, session: Session, outbox: LiveOutbox, mode: DelegationMode, clock: Callable[[], float]
+        self,
+        session: Session,
+        outbox: LiveOutbox,
+        mode: DelegationMode,
+        longest_speech: int,
+        clock: Callable[[], float],
     ) -> None:
         self.mode = mode
         self.acknowledgement_delay_ms: int | None = None
@@ -32,13 +38,14 @@ class Delegator:
         self._calls = LRUCache[str, str | None](KEPT_DELEGATIONS)  # each one's function call
         self._unannounced: deque[str] = deque()
         self._acknowledge_at: float | None = None
-        self._to_read: list[str] = []
+        self._to_read = ""  # once the user has stopped speaking
+        self._longest_speech = longest_speech
 
     def delegate(self, call_id: str | None = None, has_spoken: bool = False) -> None:
         """Start a delegation, for the model's function call if it made one."""
         self._unannounced.append(new_id("item"))
         self._calls[self._unannounced[-1]] = call_id
-        # A model that only speaks for the backend is not asked to improvise, unless the client is.
+        # A model that only speaks for the backend is not asked to improvise, unless the client says.
         delay = self.acknowledgement_delay_ms
         if not has_spoken and (self.mode == "auto" or delay is not None):
             self._acknowledge_at = self._clock() + (delay or 0) / 1000
@@ -49,28 +56,30 @@ class Delegator:
             raise RealtimeError("delegation_not_found", problem, "delegation_id")
         is_answer = kind == "relay" and delegation_id is not None
         if is_answer and self.mode == "always" and not self._session.duplex:
-            self._to_read.append(text)
+            waiting = f"{self._to_read} {text}".lstrip()
+            check_length(len(waiting), self._longest_speech, "content")
+            self._to_read = waiting
         else:
             call_id = self._calls[delegation_id] if delegation_id else None
             self._session.add_note(Note(kind, text, call_id))
         if kind != "instructions":
             self._acknowledge_at = None
 
-    def advance(self, now_ms: int, owes_transcript: bool, user_speaking: bool) -> None:
+    def advance(self, now_ms: int) -> None:
         """A delegation carries no task, so it waits until the client has the user's words."""
-        while self._unannounced and not owes_transcript:
+        while self._unannounced and not self._session.owes_transcript:
             delegation = {
                 "id": self._unannounced.popleft(),
                 "type": "delegation",
                 "target": "client",
             }
             self._outbox.send("session.delegation.created", delegation=delegation, offset_ms=now_ms)
-        if self._acknowledge_at is not None and self._acknowledge_at <= self._clock():
+        if self.is_due:
             self._acknowledge_at = None
             self._session.ask_to_hold()
-        if self._to_read and not user_speaking:
-            self._read_aloud(" ".join(self._to_read))
-            self._to_read = []
+        if self._to_read and not self._session.user_is_speaking:
+            self._read_aloud(self._to_read)
+            self._to_read = ""
 
     @property
     def is_due(self) -> bool:

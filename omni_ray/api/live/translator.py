@@ -55,7 +55,7 @@ class LiveTranslator:
         self.config: live.LiveSessionConfig | None = None  # once it has started
         self.closing: live.Close | None = None
         self._session, self._limits = session, limits
-        self._delegator = Delegator(session, self.outbox, mode, clock)
+        self._delegator = Delegator(session, self.outbox, mode, limits.speech_characters, clock)
         self._user = Transcript(self.outbox, "session.input_transcript.delta")
         self._assistant = Transcript(self.outbox, "session.output_transcript.delta")
         self._turns: dict[str, _UserTurn] = {}  # that await the end of their transcript
@@ -74,11 +74,9 @@ class LiveTranslator:
         return 0
 
     def advance(self) -> None:
-        """Translate the session's new events."""
+        """Translate the session's new events, and take up what the delegations make it do."""
         self._take_events()
-        is_speaking = any(turn.end_ms is None for turn in self._turns.values())
-        owes_transcript = any(turn.end_ms is not None for turn in self._turns.values())
-        self._delegator.advance(self._now_ms, owes_transcript, is_speaking)
+        self._delegator.advance(self._now_ms)
         self._session.advance()
         self._take_events()
 

@@ -94,7 +94,15 @@ class Session:
     @property
     def in_turn(self) -> bool:
         """Whether the caller is speaking, or is owed a transcript or an answer."""
-        return bool(self._input.turn or self._transcripts.jobs or self.is_answering)
+        return self.user_is_speaking or self.owes_transcript or self.is_answering
+
+    @property
+    def user_is_speaking(self) -> bool:
+        return bool(self._input.turn)
+
+    @property
+    def owes_transcript(self) -> bool:
+        return bool(self._transcripts.jobs)
 
     @property
     def is_answering(self) -> bool:
@@ -150,7 +158,7 @@ class Session:
 
     def ask_to_hold(self) -> None:
         """Tell the user that a function's result will take a moment, if nobody is speaking."""
-        if not self._input.turn:
+        if not self.user_is_speaking:
             self._responses.ask_to_hold()
 
     def process_audio(self) -> None:
