@@ -45,7 +45,7 @@ class Delegator:
         """Start a delegation, for the model's function call if it made one."""
         self._unannounced.append(new_id("item"))
         self._calls[self._unannounced[-1]] = call_id
-        # A model that only speaks for the backend is not asked to improvise, unless the client says.
+        # With `always` the LLM may be too small to trust, so the client must ask for this.
         delay = self.acknowledgement_delay_ms
         if not has_spoken and (self.mode == "auto" or delay is not None):
             self._acknowledge_at = self._clock() + (delay or 0) / 1000
