@@ -27,5 +27,7 @@ def error_body_at(path: str, error: OmniError, request_id: str | None = None) ->
     message = error.message
     if error.param and not message.startswith(error.param):  # this shape has no `param`
         message = f"{error.param}: {message}"
-    detail = {"type": ANTHROPIC_TYPES.get(error.status, usual), "message": message}
+    detail: dict[str, Any] = {"type": ANTHROPIC_TYPES.get(error.status, usual), "message": message}
+    if error.param == "thread":  # at this code, the SDK's tool runner goes on without one
+        detail["details"] = {"error_code": "thread_unsupported_request"}
     return {"type": "error", "error": detail, "request_id": request_id}

@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 from omni_ray.api.context import RequestContext
 from omni_ray.api.inputs.chat_request import InternalChatRequest, VoiceRequest
 from omni_ray.api.inputs.conversation import build_conversation
+from omni_ray.api.inputs.picture_settings import check_picture_settings
 from omni_ray.api.inputs.voices import requested_voice
 from omni_ray.api.outputs.reply import ReplyEvents, end_of, reply_events
 from omni_ray.api.priorities import Workload
@@ -66,6 +67,9 @@ async def _prepare(context: RequestContext, request: InternalChatRequest) -> _Pr
     service = context.service
     spec = service.model("chat", request.model)
     _check_counts(request, service.args.limits)
+    if spec.multimodal:
+        kinds = {attachment.kind for attachment in request.attachments}
+        check_picture_settings(request.picture_settings, kinds, spec.multimodal)
     context.workload = Workload(service_tier=request.service_tier)
     voice = await _resolve_voice(context, request.voice) if request.voice else None
     conversation, media = await build_conversation(context, request, spec)
@@ -86,7 +90,8 @@ async def _prepare(context: RequestContext, request: InternalChatRequest) -> _Pr
 
 async def _resolve_voice(context: RequestContext, asked: VoiceRequest) -> Voice:
     context.service.pipeline.spec("speak", "modalities")
-    return await requested_voice(context, asked.cloning, Voice(asked.name), asked.param)
+    voice = Voice(asked.name, instructions=asked.instructions)
+    return await requested_voice(context, asked.cloning, voice, asked.param)
 
 
 def _check_counts(request: InternalChatRequest, limits: Limits) -> None:

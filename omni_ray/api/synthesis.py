@@ -24,7 +24,6 @@ from omni_ray.text.marks import WordMark
 AUDIO_TOKENS_PER_SECOND = 50
 # Clients size `max_new_tokens` for vLLM-Omni's 12.5 Hz codecs. Usage's 20 ms would cut them short.
 CODEC_FRAME_SECONDS = 0.08
-LONGEST_INSTRUCTIONS = 4096
 SpeechText = str | Stream[TextInput]  # whole, or still arriving
 
 
@@ -65,8 +64,6 @@ class Synthesizer:
             raise InvalidRequest(f"'{spec.name}' cannot time its words", "word_timestamps")
         if fields.task_type == "Base" and not voice.sample:
             raise InvalidRequest("task_type `Base` needs a voice to clone", "task_type")
-        if spec.cloning:
-            check_length(len(voice.instructions), LONGEST_INSTRUCTIONS, "instructions")
         return cls(fields, voice)
 
     async def refreshed(self, context: RequestContext) -> Self:

@@ -3,14 +3,14 @@
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
-from typing import Any, Literal, TypeVar
+from typing import Any, Literal, TypedDict, TypeVar
 
 from omni_ray.api.inputs.attachments import Attachment
 from omni_ray.api.schemas.chat import (
     FunctionCall,
+    GenerationFields,
     JsonSchemaFormat,
     Role,
-    SamplingFields,
     Tool,
     ToolCall,
 )
@@ -58,6 +58,7 @@ class VoiceRequest:
     name: str
     param: str
     cloning: CloningFields  # a clip here overrides the name
+    instructions: str = ""  # how to speak
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -87,6 +88,7 @@ class InternalChatRequest:
     n: int = 1
     voice: VoiceRequest | None = None  # without one, the reply is only text
     service_tier: str = "auto"
+    picture_settings: Sequence[str] = ()  # the fields that say how to sample images or video
 
     @property
     def attachments(self) -> list[Attachment]:
@@ -166,8 +168,28 @@ def required(value: T | None, param: str) -> T:
     return value
 
 
-def sampling_of(fields: SamplingFields) -> SamplingOptions:
-    return SamplingOptions.of(fields.model_dump(include=SAMPLING))
+class Generation(TypedDict):
+    """The fields of an `InternalChatRequest` that every protocol spells alike."""
+
+    template_kwargs: Mapping[str, Any]
+    sampling: SamplingOptions
+    seed: int | None
+    min_tokens: int
+    ignore_eos: bool
+    logit_bias: Mapping[int, float]
+    stop_tokens: Sequence[int]
+
+
+def generation_of(fields: GenerationFields) -> Generation:
+    return Generation(
+        template_kwargs=fields.chat_template_kwargs,
+        sampling=SamplingOptions.of(fields.model_dump(include=SAMPLING)),
+        seed=fields.seed,
+        min_tokens=fields.min_tokens,
+        ignore_eos=fields.ignore_eos,
+        logit_bias=fields.logit_bias,
+        stop_tokens=fields.stop_token_ids,
+    )
 
 
 def schema_format(given: JsonSchemaFormat) -> JsonFormat:

@@ -7,7 +7,7 @@ from omni_ray.api.inputs.chat_request import (
     Piece,
     ToolChoice,
     VoiceRequest,
-    sampling_of,
+    generation_of,
     schema_format,
 )
 from omni_ray.api.schemas.chat import (
@@ -39,7 +39,7 @@ def from_completion(body: ChatRequest, signer: Signer) -> InternalChatRequest:
         for n, message in enumerate(body.messages)
     ]
     choice, allowed = _tool_choice(body.tool_choice)
-    request = InternalChatRequest(
+    return InternalChatRequest(
         model=body.model,
         messages=messages,
         tools=body.tools,
@@ -47,23 +47,15 @@ def from_completion(body: ChatRequest, signer: Signer) -> InternalChatRequest:
         allowed_tools=allowed,
         parallel_tool_calls=body.parallel_tool_calls,
         json_format=_json_format(body.response_format),
-        template_kwargs=body.chat_template_kwargs,
-        sampling=sampling_of(body),
-        seed=body.seed,
+        **generation_of(body),
         max_tokens=body.max_completion_tokens or body.max_tokens,
-        min_tokens=body.min_tokens,
-        ignore_eos=body.ignore_eos,
-        logit_bias=body.logit_bias,
         stop=body.stop,
-        stop_tokens=body.stop_token_ids,
         logprobs=body.top_logprobs if body.logprobs else None,
         n=body.n,
         voice=_voice(body) if "audio" in body.modalities else None,
         service_tier=body.service_tier,
+        picture_settings=_picture_settings(body),
     )
-    if any(item.kind != "audio" for item in request.attachments):
-        _refuse_picture_settings(body)
-    return request
 
 
 def _with_thinker_sampling(body: ChatRequest) -> ChatRequest:
@@ -79,18 +71,15 @@ def _with_thinker_sampling(body: ChatRequest) -> ChatRequest:
     )
 
 
-def _refuse_picture_settings(body: ChatRequest) -> None:
-    others = [
-        f"mm_processor_kwargs.{key[:64]}" for key in body.mm_processor_kwargs.model_extra or ()
-    ]
-    for param in others + (["media_io_kwargs"] if body.media_io_kwargs else []):
-        raise InvalidRequest(f"{param}: a request cannot set how pictures are sampled", param)
+def _picture_settings(body: ChatRequest) -> list[str]:
+    processor = (f"mm_processor_kwargs.{key}" for key in body.mm_processor_kwargs.model_extra or ())
+    return [*processor, *(f"media_io_kwargs.{kind}" for kind in body.media_io_kwargs)]
 
 
 def _voice(body: ChatRequest) -> VoiceRequest:
     names = {"audio.voice": body.audio.voice, "voice": body.voice, "speaker": body.speaker}
     param = next((param for param, name in names.items() if name), "audio.voice")
-    return VoiceRequest(names[param], param, cloning=body)
+    return VoiceRequest(names[param], param, body, body.instructions.strip())
 
 
 def _tool_choice(given: ToolChoice | AllowedToolChoice) -> tuple[ToolChoice, set[str] | None]:

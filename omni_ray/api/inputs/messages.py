@@ -12,8 +12,8 @@ from omni_ray.api.inputs.chat_request import (
     Piece,
     ToolChoice,
     TurnBuilder,
+    generation_of,
     required,
-    sampling_of,
 )
 from omni_ray.api.schemas import InlineAudio
 from omni_ray.api.schemas.chat import Function, Tool, Url
@@ -60,9 +60,7 @@ def from_count_tokens(body: CountTokensRequest) -> InternalChatRequest:
         tool_choice=_tool_choice(body.tool_choice),
         parallel_tool_calls=not body.tool_choice.disable_parallel_tool_use,
         json_format=JsonFormat(schema=output.schema_, strict=True) if output else None,
-        template_kwargs=body.chat_template_kwargs,
-        sampling=sampling_of(body),
-        seed=body.seed,
+        **generation_of(body),
     )
 
 

@@ -10,8 +10,8 @@ from omni_ray.api.inputs.chat_request import (
     Piece,
     ToolChoice,
     TurnBuilder,
+    generation_of,
     required,
-    sampling_of,
     schema_format,
 )
 from omni_ray.api.schemas.chat import Function, Tool
@@ -47,9 +47,7 @@ def from_responses(body: ResponsesRequest) -> InternalChatRequest:
         allowed_tools=allowed,
         parallel_tool_calls=body.parallel_tool_calls,
         json_format=_json_format(body.text.format),
-        template_kwargs=body.chat_template_kwargs,
-        sampling=sampling_of(body),
-        seed=body.seed,
+        **generation_of(body),
         max_tokens=body.max_output_tokens,
         stop=body.stop,
         logprobs=body.top_logprobs if body.top_logprobs or LOGPROBS in body.include else None,

@@ -5,6 +5,7 @@ import re
 from dataclasses import dataclass, replace
 
 from omni_ray.api.context import RequestContext
+from omni_ray.api.inputs.body import check_length
 from omni_ray.api.inputs.media import MediaLoader, MediaSource, blaming
 from omni_ray.api.schemas import InlineAudio
 from omni_ray.api.schemas.chat import Url
@@ -15,6 +16,7 @@ from omni_ray.pipeline import Voice
 from omni_ray.stages import ModelSpec, Sample
 from omni_ray.voices.choice import cloning_model
 
+LONGEST_INSTRUCTIONS = 4096
 SCHEME = re.compile(r"[A-Za-z]{1,16}:")
 
 
@@ -44,6 +46,8 @@ async def requested_voice(
     else:
         voice = await resolver.find(voice, param, context.key_name)
     spec = pipeline.speaker(voice)
+    if spec.cloning:
+        check_length(len(voice.instructions), LONGEST_INSTRUCTIONS, "instructions")
     if fields.x_vector_only_mode:
         _require_timbre_only(spec)
     if not (sample := voice.sample):

@@ -129,12 +129,6 @@ class SamplingFields(Fields):
     seed: Seed | None = None
 
 
-class GenerationFields(SamplingFields):
-    """The fields that chat completions, Responses and Messages all take."""
-
-    chat_template_kwargs: dict[str, Any] = Field({}, description="Variables for the template.")
-
-
 class ThinkerSampling(SamplingFields):
     max_tokens: Tokens | None = None
 
@@ -145,7 +139,9 @@ class ProcessorOptions(Fields):
     use_audio_in_video: bool = False
 
 
-_UseResponseFormat = Annotated[None, Unsupported("use `response_format`", unless=["", [], {}])]
+_UseJsonSchema = Annotated[
+    None, Unsupported("use this route's own field for a JSON schema", unless=["", [], {}])
+]
 _VllmOnly = Annotated[None, Unsupported("this option of vLLM's is not offered", [False, "", []])]
 _NESTABLE = ("use_audio_in_video", "mm_processor_kwargs", *CloningFields.model_fields)
 _NO_PREFILL = "a reply cannot be prefilled"
@@ -159,11 +155,11 @@ class UnsupportedChatFields(Fields):
     moderation: Annotated[None, Unsupported(NO_MODERATION)] = None
     continue_final_message: Annotated[None, Unsupported(_NO_PREFILL, unless=[False])] = None
     add_generation_prompt: Annotated[None, Unsupported(_NO_PREFILL, unless=[True])] = None
-    structured_outputs: _UseResponseFormat = None
-    guided_json: _UseResponseFormat = None
-    guided_regex: _UseResponseFormat = None
-    guided_choice: _UseResponseFormat = None
-    guided_grammar: _UseResponseFormat = None
+    structured_outputs: _UseJsonSchema = None
+    guided_json: _UseJsonSchema = None
+    guided_regex: _UseJsonSchema = None
+    guided_choice: _UseJsonSchema = None
+    guided_grammar: _UseJsonSchema = None
     allowed_token_ids: _VllmOnly = None
     bad_words: _VllmOnly = None
     chat_template: _VllmOnly = None
@@ -175,20 +171,39 @@ class UnsupportedChatFields(Fields):
     use_beam_search: _VllmOnly = None
 
 
-class ChatRequest(CloningFields, GenerationFields, UnsupportedChatFields):
+class GenerationFields(SamplingFields, UnsupportedChatFields):
+    """The fields that chat completions, Responses and Messages all take, or all refuse."""
+
+    chat_template_kwargs: dict[str, Any] = Field({}, description="Variables for the template.")
+    logit_bias: dict[int, Annotated[float, Field(ge=-100, le=100)]] = Field({}, max_length=4096)
+    stop_token_ids: list[Annotated[int, Field(ge=0)]] = Field([], max_length=256)
+    ignore_eos: bool = Field(False, description="Generate up to the limit of tokens.")
+    min_tokens: int = Field(0, ge=0, lt=2**31, description="The reply may not end sooner.")
+
+
+class SingleReplyFields(GenerationFields):
+    """Chat's fields that Responses and Messages lack, and that are easy to bring along."""
+
+    n: Annotated[None, Unsupported("only a chat completion has several choices", [1])] = None
+    modalities: Annotated[None, Unsupported("only a chat completion speaks", [["text"]])] = None
+    logprobs: Annotated[None, Unsupported("this is chat's field", [False])] = None
+    max_completion_tokens: Annotated[None, Unsupported("use this route's own limit")] = None
+    response_format: _UseJsonSchema = None
+
+
+class ChatRequest(CloningFields, GenerationFields):
     messages: list[ChatCompletionMessageParam] = Field(min_length=1)
     model: ModelName = ""
     modalities: list[Literal["text", "audio"]] = ["text"]
     audio: AudioOutput = AudioOutput()
     voice: VoiceName = Field("", description="Another name for `audio.voice`.")
     speaker: VoiceName = Field("", description="Another name for `audio.voice`.")
+    instructions: str = Field("", description="How to speak, for a voice that can be told.")
     stream: bool = False
     stream_options: StreamOptions = StreamOptions()
     max_completion_tokens: Tokens | None = None
     max_tokens: Tokens | None = None
-    logit_bias: dict[int, Annotated[float, Field(ge=-100, le=100)]] = Field({}, max_length=4096)
     stop: Stops = []
-    stop_token_ids: list[Annotated[int, Field(ge=0)]] = Field([], max_length=256)
     tools: list[Tool] = []
     tool_choice: Literal["none", "auto", "required"] | Tool | AllowedToolChoice = "auto"
     parallel_tool_calls: bool = True
@@ -196,8 +211,6 @@ class ChatRequest(CloningFields, GenerationFields, UnsupportedChatFields):
     n: int = Field(1, ge=1, description="How many replies to sample.")
     logprobs: bool = False
     top_logprobs: int = Field(0, ge=0, le=20)
-    ignore_eos: bool = Field(False, description="Generate up to the limit of tokens.")
-    min_tokens: int = Field(0, ge=0, lt=2**31, description="The reply may not end sooner.")
     functions: list[Any] = Field([], max_length=0, description="Use `tools`.")
     service_tier: str = Field("auto", description="With `flex`, it gives way to other requests.")
     use_audio_in_video: bool = Field(False, description="The model hears each video's sound too.")

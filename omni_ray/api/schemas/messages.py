@@ -5,7 +5,7 @@ from typing import Annotated, Any, Literal
 from pydantic import BaseModel, Field
 
 from omni_ray.api.schemas import Fields, ModelName, Short, shorthand
-from omni_ray.api.schemas.chat import GenerationFields, Stops, Tokens, ToolName
+from omni_ray.api.schemas.chat import SingleReplyFields, Stops, Tokens, ToolName
 from omni_ray.api.schemas.refusals import (
     NO_FILES,
     NO_HOSTED_TOOLS,
@@ -122,12 +122,15 @@ class AnthropicContextManagement(Fields):
     edits: list[AnthropicContextEdit] = []
 
 
-class CountTokensRequest(GenerationFields):
+class CountTokensRequest(SingleReplyFields):
     container: Annotated[None, Unsupported(NO_HOSTED_TOOLS)] = None
     mcp_servers: Annotated[None, Unsupported(NO_HOSTED_TOOLS, unless=[[]])] = None
     compaction: Annotated[None, Unsupported(STATELESS)] = None
     thread: Annotated[None, Unsupported(STATELESS)] = None
     resumption: Annotated[None, Unsupported(STATELESS)] = None
+    # OpenAI's spellings
+    stop: Annotated[None, Unsupported("use `stop_sequences`", unless=["", []])] = None
+    instructions: Annotated[None, Unsupported("use `system`", unless=[""])] = None
 
     messages: list[AnthropicMessageParam] = Field(min_length=1)
     system: Annotated[

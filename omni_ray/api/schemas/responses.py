@@ -8,9 +8,9 @@ from omni_ray.api.schemas import Fields, InlineAudio, ModelName, Short, shorthan
 from omni_ray.api.schemas.chat import (
     ContentLogprob,
     Function,
-    GenerationFields,
     JsonSchemaFormat,
     MediaUrl,
+    SingleReplyFields,
     Stops,
     Tokens,
     ToolName,
@@ -18,7 +18,6 @@ from omni_ray.api.schemas.chat import (
 from omni_ray.api.schemas.refusals import (
     NO_FILES,
     NO_HOSTED_TOOLS,
-    NO_MODERATION,
     STATELESS,
     Unsupported,
     otherwise,
@@ -125,7 +124,7 @@ class ResponseCacheOptions(Fields):
     prewarm: Annotated[None, Unsupported("every request generates a reply", unless=[False])] = None
 
 
-class ResponsesRequest(GenerationFields):
+class ResponsesRequest(SingleReplyFields):
     previous_response_id: Annotated[None, Unsupported(STATELESS, unless=[""])] = None
     conversation: Annotated[None, Unsupported(STATELESS, unless=[""])] = None
     context_management: Annotated[None, Unsupported(STATELESS, unless=[[]])] = None
@@ -134,13 +133,10 @@ class ResponsesRequest(GenerationFields):
         None,
         Unsupported("this server is stateless, so a response cannot be fetched later", [False]),
     ] = None
-    moderation: Annotated[None, Unsupported(NO_MODERATION)] = None
-    # Chat's spellings, which are easy to bring along.
+    # Other protocols' spellings
     max_tokens: Annotated[None, Unsupported("use `max_output_tokens`")] = None
-    response_format: Annotated[None, Unsupported("use `text.format`")] = None
-    modalities: Annotated[None, Unsupported("only a chat completion speaks", unless=[["text"]])] = (
-        None
-    )
+    messages: Annotated[None, Unsupported("use `input`", unless=[[]])] = None
+    system: Annotated[None, Unsupported("use `instructions`", unless=[""])] = None
 
     input: Annotated[
         list[ResponseInputItem],
@@ -168,6 +164,11 @@ class ResponsesRequest(GenerationFields):
     metadata: dict[Short, Short] = Field({}, max_length=16, description="It is sent back.")
     service_tier: str = Field("auto", description="With `flex`, it gives way to other requests.")
     prompt_cache_options: ResponseCacheOptions | None = None
+
+
+class InputTokenCount(BaseModel):
+    object: Literal["response.input_tokens"] = "response.input_tokens"
+    input_tokens: int
 
 
 class ResponseOutputText(BaseModel):

@@ -8,6 +8,7 @@ from omni_ray.api.schemas import Fields, ModelName, Seed, Short, VoiceName, shor
 from omni_ray.media.encode import SAMPLE_RATE, FormatName
 from omni_ray.voices.resolution import LONGEST_SAMPLE_TEXT
 
+_MINUS_ONE_AS_NONE = shorthand(int | None, lambda tokens: None if tokens == -1 else tokens)
 SampleText = Annotated[
     str, Field(max_length=LONGEST_SAMPLE_TEXT, description="What the clip says, word for word.")
 ]
@@ -59,10 +60,10 @@ class SpeechFields(CloningFields):
     normalization_options: NormalizationOptions = Field(
         NormalizationOptions(), description="Kokoro-FastAPI's place for `normalize`."
     )
-    max_new_tokens: int | None = Field(
+    max_new_tokens: Annotated[int | None, _MINUS_ONE_AS_NONE] = Field(
         None, ge=1, lt=2**63, description="Cut the speech after so many times 80 ms."
     )
-    task_type: Literal["CustomVoice", "Base", "VoiceDesign"] | None = Field(
+    task_type: Literal["", "CustomVoice", "Base", "VoiceDesign"] | None = Field(
         None, description="`Base` needs a cloned voice, and `VoiceDesign` is refused."
     )
     ambient_sound: str = Field("", description="Refused: the models make only speech.")

@@ -3,15 +3,18 @@
 import base64
 import json
 import logging
+from contextlib import nullcontext
 from dataclasses import replace
 
 import anthropic
 import pytest
 
 from omni_ray.api.inputs.completion import from_completion
+from omni_ray.api.inputs.picture_settings import check_picture_settings
 from omni_ray.api.schemas.chat import ChatRequest
 from omni_ray.api.signing import Signer
 from omni_ray.config import Args
+from omni_ray.errors import InvalidRequest
 from omni_ray.in_process import load_pipeline
 from omni_ray.runtime import metrics
 from omni_ray.stages import Cloning, Sample
@@ -176,11 +179,56 @@ def test_a_chat_refuses_what_it_cannot_honour(told, body):
     assert error_of(chat(told, modalities=["audio"], **body)) == (400, next(iter(body)))
 
 
-def test_picture_settings_are_refused_only_beside_a_picture(told):
+def test_picture_settings_are_refused_only_beside_a_picture():
     settings = {"mm_processor_kwargs": {"fps": 1}}
-    assert chat(told, **settings).status_code == 200
-    reply = chat(told, messages=[{"role": "user", "content": [VIDEO]}], **settings)
+    with Teller().serving(MULTIMODAL) as server:
+        assert chat(server, **settings).status_code == 200
+        reply = chat(server, messages=[{"role": "user", "content": [VIDEO]}], **settings)
     assert error_of(reply) == (400, "mm_processor_kwargs.fps")
+
+
+@pytest.mark.parametrize(
+    "setting, kind, slices, is_refused",
+    [
+        ("mm_processor_kwargs.max_slice_nums", "image", False, False),
+        ("mm_processor_kwargs.max_slice_nums", "image", True, True),
+        ("mm_processor_kwargs.fps", "image", False, False),
+        ("mm_processor_kwargs.max_pixels", "image", False, True),
+        ("mm_processor_kwargs.max_pixels", "audio", False, False),
+        ("media_io_kwargs.video", "image", False, False),
+        ("media_io_kwargs.video", "video", False, True),
+    ],
+)
+def test_a_picture_setting_is_refused_only_if_it_could_apply(setting, kind, slices, is_refused):
+    model = replace(MULTIMODAL.multimodal, pixels_per_token=100 if slices else None)
+    with pytest.raises(InvalidRequest, match=setting) if is_refused else nullcontext():
+        check_picture_settings([setting], [kind], model)
+
+
+@pytest.mark.parametrize("route", [RESPONSES, MESSAGES])
+def test_chats_other_fields_are_honoured_or_refused(route):
+    teller = Teller()
+    honoured = {"ignore_eos": True, "min_tokens": 2, "logit_bias": {"5": 1}, "stop_token_ids": [7]}
+    refused = {"n": 2, "logprobs": True, "max_completion_tokens": 5, "guided_json": {"a": 1}}
+    refused |= {"response_format": {"type": "json_object"}, "chat_template": "x"}
+    refused |= {"messages": HI, "system": "x"} if route == RESPONSES else {"stop": "x"}
+    with teller.serving() as server:
+        assert server.http.post(route, json=BODIES[route] | honoured).status_code == 200
+        for field, value in refused.items():
+            reply = server.http.post(route, json=BODIES[route] | {field: value})
+            assert reply.status_code == 400 and reply.json()["error"]["message"].startswith(field)
+    options = teller.options
+    assert (options.ignore_eos, options.min_tokens) == (True, 2)
+    assert (list(map(tuple, options.logit_bias)), list(options.stop_tokens)) == ([(5, 1)], [7])
+
+
+def test_the_sdks_count_input_tokens_and_run_tools(told):
+    counted = told.openai.responses.input_tokens.count(input="Hi")
+    assert (counted.object, counted.input_tokens) == ("response.input_tokens", PROMPT_TOKENS)
+    runner = claude(told).beta.messages.tool_runner(
+        model="claude-x", max_tokens=9, messages=HI, tools=[]
+    )
+    assert runner.until_done().stop_reason == "end_turn"
 
 
 def test_a_chat_speaks_in_the_voice_of_its_clip():
@@ -213,8 +261,10 @@ def test_a_chat_speaks_in_the_voice_of_its_clip():
             cloned | {"x_vector_only_mode": True},
         ):
             assert chat(server, modalities=["audio"], **body).status_code == 200
+        assert chat(server, modalities=["audio"], instructions="Whisper.").status_code == 200
     clip = base64.b64decode(CLIP)
-    assert heard == [(b"own", "Own."), *[(clip, "Said.")] * 3, (clip, "")]
+    assert heard == [(b"own", "Own."), *[(clip, "Said.")] * 3, (clip, ""), (b"own", "Own.")]
+    assert stages["talker"].calls[-1].request["instructions"] == "Whisper."
 
 
 @pytest.mark.parametrize(
