@@ -5,13 +5,14 @@
 
 import string
 from collections.abc import Iterable, Mapping
+from contextlib import suppress
 from typing import Any
 from urllib.parse import quote
 
 from ray import serve
 from ray.serve.schema import ApplicationStatusOverview
 from starlette.middleware import Middleware
-from starlette.types import ASGIApp, Receive, Scope, Send
+from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from deployments import ray_compat
 from deployments.controller_query import ControllerQuery
@@ -57,7 +58,7 @@ class ProxyMiddleware:
         is_socket = scope["type"] == "websocket"
         ProxyMiddleware.open_sockets += is_socket
         try:
-            await self._app(scope, receive, send)
+            await self._app(scope, receive, _ignoring_departure(send) if is_socket else send)
         finally:
             ProxyMiddleware.open_sockets -= is_socket
 
@@ -74,6 +75,19 @@ class ProxyMiddleware:
             return not ray_compat.has_replicas(handle)
         # After the start, a request waits for a gateway that is being replaced.
         return not handle.running_replicas_populated()
+
+
+def _ignoring_departure(send: Send) -> Send:
+    """A client may leave with events on their way to it, which Serve would log as its own failure.
+
+    The gateway still learns of it, from the socket's `receive`.
+    """
+
+    async def send_if_open(message: Message) -> None:
+        with suppress(OSError):  # as ASGI reports a closed connection
+            await send(message)
+
+    return send_if_open
 
 
 def why_no_gateway(

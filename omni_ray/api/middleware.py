@@ -62,7 +62,7 @@ class RequestMiddleware:
             context.trace = self._service.traces.start("request", headers)
         send = partial(self._send, context, send)
         try:
-            if is_session or controls_call:
+            if is_session or controls_call:  # a browser may send these, with a client secret
                 takes_secret = controls_call or path in (REALTIME, CALLS)
                 key, context.granted = self._authenticator.check_socket(scope, takes_secret)
                 context.use_key(key)

@@ -17,7 +17,7 @@ from omni_ray.api.schemas import live
 from omni_ray.api.sockets import Loop, SessionExpired, Transport
 from omni_ray.errors import InvalidRequest, OmniError
 
-CLOSING_SECONDS = 5  # for an answer to finish, after `session.close`; clients wait for 10
+CLOSING_SECONDS = 5  # for a transcript and an answer to finish, after `session.close`
 
 
 class LiveConnection(PacedConnection):
@@ -39,7 +39,8 @@ class LiveConnection(PacedConnection):
         if isinstance(error, SessionExpired) and self._translator.config:
             self._translator.close("expired")
         else:
-            super().last_events(error)
+            if error:
+                self.outbox.error(error)
             self._translator.close("connection_lost" if error else "close_requested")
         return self.outbox
 
@@ -81,4 +82,4 @@ class LiveConnection(PacedConnection):
         await self.until(lambda: self._translator.closing is not None)
         with suppress(TimeoutError):
             async with asyncio.timeout(CLOSING_SECONDS):
-                await self.until(lambda: not self.session.is_answering)
+                await self.until(lambda: not self.session.in_turn)

@@ -123,6 +123,8 @@ class LiveTranslator:
                 raise event.error
             case live.Close():
                 self.closing = self.closing or event
+                if self._session.user_is_speaking:  # their last words still get a transcript
+                    self._session.receive(events.Commit())
             case _ if self.closing:
                 pass  # it was on its way
             case live.Start():

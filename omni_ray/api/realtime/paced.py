@@ -42,6 +42,11 @@ class PacedConnection(RealtimeConnection):
         self._input_due = max(self._input_due, time.monotonic()) + seconds
         self._filled_seconds = 0.0
 
+    def silence_for(self, gap: float) -> float:
+        """How much silence a gap in the client's audio still needs. It cannot outrun the clock."""
+        room = time.monotonic() + 2 * LATE_SECONDS - self._input_due
+        return max(min(gap - self._filled_seconds, room), 0)
+
     async def _play(self) -> None:
         await self.until_started()
         buffer = self.session.output_buffer
@@ -61,8 +66,8 @@ class PacedConnection(RealtimeConnection):
     def _fill_input(self) -> None:
         session, late = self.session, time.monotonic() - self._input_due
         is_starved = session.ready and not (self.outbox or session.has_audio or self.has_input)
-        is_due = late > LATE_SECONDS or (late > 0 and self._filled_seconds)
-        if is_starved and is_due and self._filled_seconds < LONGEST_FILL_SECONDS:
+        has_stopped = late > LATE_SECONDS or self._filled_seconds > 0
+        if is_starved and has_stopped and late > 0 and self._filled_seconds < LONGEST_FILL_SECONDS:
             self._input_due += late
             self._filled_seconds += late
             session.hear_silence(min(late, LONGEST_FILL_SECONDS))

@@ -31,6 +31,8 @@ OVERRIDES = (
     *("model", "instructions", "output_modalities", "audio", "max_output_tokens"),
     *("tools", "tool_choice", "parallel_tool_calls", "read_aloud"),
 )
+# Characters. Instructions are never evicted, so any more join the conversation, which can be.
+MOST_ADDED_INSTRUCTIONS = 6000
 
 
 class Session:
@@ -62,6 +64,7 @@ class Session:
         self._responses = (DuplexScheduler if self.duplex else ResponseScheduler)(self._state)
         self._input = AudioInputStream(self._state, self._responses, new_detector)
         self._transcripts = self._input.transcripts
+        self._added_instructions = 0
         self.outbox.send("session.created", session=settings.to_json(self.id))
 
     @property
@@ -94,7 +97,7 @@ class Session:
     @property
     def in_turn(self) -> bool:
         """Whether the caller is speaking, or is owed a transcript or an answer."""
-        return self.user_is_speaking or self.owes_transcript or self.is_answering
+        return self.user_is_speaking or self.owes_transcript or self._is_answering
 
     @property
     def user_is_speaking(self) -> bool:
@@ -105,7 +108,7 @@ class Session:
         return bool(self._transcripts.jobs)
 
     @property
-    def is_answering(self) -> bool:
+    def _is_answering(self) -> bool:
         """Whether an answer is due or being made, or the server has yet to play some of one."""
         buffer = self.output_buffer
         return self._responses.is_answering or bool(buffer and buffer.is_playing)
@@ -147,9 +150,11 @@ class Session:
 
     def add_note(self, note: Note) -> None:
         """Give the model a note from the application. Raises if it is too long."""
-        if note.kind == "instructions" and not self.duplex:
+        has_room = self._added_instructions + len(note.text) <= MOST_ADDED_INSTRUCTIONS
+        if note.kind == "instructions" and has_room and not self.duplex:
             joined = f"{self.settings.fields.instructions}\n{note.text}"
             self._state.settings = self.settings.updated({"instructions": joined})
+            self._added_instructions += len(note.text)
             return
         item = note_item(note, self._history.in_context)
         check_length(item.characters, self._state.service.args.limits.text_characters, "content")

@@ -11,6 +11,7 @@ from omni_ray.api.realtime.opening import open_session, wants_duplex
 from omni_ray.api.realtime.settings import SessionSettings
 from omni_ray.api.schemas import Fields
 from omni_ray.api.sockets import WebSocketTransport
+from omni_ray.errors import InvalidRequest
 from omni_ray.media.raw import RATES
 
 router = APIRouter()
@@ -33,3 +34,8 @@ async def live_session(socket: WebSocket) -> None:
     session = open_session(context, settings, RATES["audio/pcm"])
     await socket.accept()
     await LiveConnection(WebSocketTransport(socket), context, session, mode).serve()
+
+
+@router.post("/v1/live/sessions", include_in_schema=False)
+async def create_live_session() -> None:
+    raise InvalidRequest("Live is served only on its WebSocket; for WebRTC, use /v1/realtime/calls")

@@ -6,9 +6,11 @@ from pydantic import Field
 
 from omni_ray.api.schemas import Fields, ModelName, Short, VoiceName
 from omni_ray.api.schemas.events import Base64, ClientEvent
+from omni_ray.api.schemas.refusals import Unsupported
 from omni_ray.media.raw import RawFormat
 
 LONGEST_APPEND = 4000  # characters; OpenAI's limit is 500 tokens
+_RealtimeOnly = Annotated[None, Unsupported("only Realtime has this field", unless=[1, [], {}])]
 
 
 class LiveAudioFormat(Fields):
@@ -18,11 +20,13 @@ class LiveAudioFormat(Fields):
 
 class LiveAudioOutput(Fields):
     voice: VoiceName = ""
+    speed: _RealtimeOnly = None
 
 
 class LiveAudio(Fields):
     format: LiveAudioFormat = LiveAudioFormat()
     output: LiveAudioOutput = LiveAudioOutput()
+    input: _RealtimeOnly = None
 
 
 class Delegation(Fields):
@@ -55,6 +59,7 @@ class LiveSessionConfig(LiveSessionUpdate):
     input: list[InitialMessage] = Field(default=[], max_length=128)
     speech_eagerness: Literal["low", "medium", "high"] = "medium"
     store: bool = False
+    tools: _RealtimeOnly = None
 
 
 class Start(ClientEvent):

@@ -24,12 +24,21 @@ class MicrophoneBuffer:
     def __init__(self, most_seconds: float) -> None:
         self._most_bytes = round(most_seconds * DECODED_RATE) * STEREO_SAMPLE
         self._stereo = bytearray()
+        self._next_pts: int | None = None
 
     @property
     def seconds(self) -> float:
         return len(self._stereo) / STEREO_SAMPLE / DECODED_RATE
 
-    def add(self, frame: av.AudioFrame) -> None:
+    def gap_before(self, frame: av.AudioFrame) -> float:
+        """The seconds that were lost, or that the client did not send as they were silent."""
+        if self._next_pts is None or frame.pts is None:
+            return 0
+        return max(frame.pts - self._next_pts, 0) / DECODED_RATE
+
+    def add(self, frame: av.AudioFrame, silence_before: float) -> None:
+        self._next_pts = (frame.pts or 0) + frame.samples
+        self._stereo += bytes(round(silence_before * DECODED_RATE) * STEREO_SAMPLE)
         self._stereo += memoryview(frame.planes[0])[: frame.samples * STEREO_SAMPLE]
         del self._stereo[: -self._most_bytes]
 

@@ -18,6 +18,7 @@ from aiortc.mediastreams import MediaStreamError
 from omni_ray.api.webrtc.audio import SpeakerTrack
 from omni_ray.api.webrtc.channel import DataChannelTransport
 from omni_ray.api.webrtc.offer import OPUS
+from omni_ray.api.webrtc.packets import receive_unbuffered
 from omni_ray.api.webrtc.ports import gather_on
 from omni_ray.config import Args, WebRtcConfig
 from omni_ray.errors import ConfigError, InvalidRequest
@@ -28,6 +29,7 @@ class Peer:
         self.channel = DataChannelTransport(args.limits.client_seconds)
         self.speaker = SpeakerTrack()
         self.connected, self.ended = asyncio.Event(), asyncio.Event()
+        self.has_failed = False  # it ended with no word from the client
         self._config = args.webrtc
         # Given no list at all, aiortc would ask Google's STUN server.
         servers = ice_servers(args.webrtc)
@@ -35,6 +37,7 @@ class Peer:
         self._connection.on("datachannel", self.channel.attach)
         self._connection.on("connectionstatechange", self._on_state)
         self._audio = self._connection.addTransceiver(self.speaker, "sendrecv")
+        receive_unbuffered(self._audio.receiver)
         codecs = RTCRtpSender.getCapabilities("audio").codecs
         self._audio.setCodecPreferences([c for c in codecs if c.mimeType.lower() == OPUS])
 
@@ -56,6 +59,10 @@ class Peer:
         await connection.setLocalDescription(answer)
         return connection.localDescription.sdp
 
+    @property
+    def has_microphone(self) -> bool:
+        return bool(self._audio.receiver.track)
+
     async def microphone(self) -> AsyncIterator[av.AudioFrame]:
         """The client's audio, if it sends any, until its track ends."""
         with suppress(MediaStreamError):
@@ -70,6 +77,7 @@ class Peer:
         if (state := self._connection.connectionState) == "connected":
             self.connected.set()
         elif state in ("failed", "closed"):
+            self.has_failed |= state == "failed"
             self.ended.set()
 
 

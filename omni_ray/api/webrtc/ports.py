@@ -1,4 +1,4 @@
-"""Binds a call's UDP sockets. It holds every use of a private aiortc or aioice API.
+"""Binds a call's UDP sockets. That takes private parts of aiortc and aioice.
 
 Left alone, aioice takes a random port on every interface but loopback, and announces just that.
 """

@@ -63,6 +63,24 @@ def test_the_start_gives_the_instructions_and_the_history():
     assert "Ana has paid." in call.prompt[2][1] and call.prompt[2][1].endswith("Who am I?")
 
 
+def test_instructions_cannot_fill_the_context_for_good():
+    call = LiveMachine()
+    for letter in "abc":
+        call.note("instructions", letter * 3000)
+    call.say("Hello there.")
+    system, user = (message["content"] for message in call.conversation["messages"])
+    assert system.endswith("b" * 3000) and "c" * 3000 in user
+
+
+def test_closing_in_mid_sentence_gives_its_transcript_and_no_answer():
+    call = LiveMachine()
+    call.talk()
+    call.send("session.close")
+    assert call.session.in_turn
+    call.transcribe("Goodbye.")
+    assert call.transcript("input") == "Goodbye." and not call.session.in_turn
+
+
 def test_commentary_waits_for_the_user_and_its_pieces_get_one_answer():
     call = LiveMachine()
     (reply,) = call.note("commentary", "It has shipped.", event_id="first")
@@ -170,6 +188,8 @@ def test_each_format_both_ways_and_muted(kind, rate):
         ({"delegation": {"type": "responses", "responses": {}}}, "delegation.type"),
         ({"triggers": [{}]}, "triggers"),
         ({"store": True}, "store"),
+        ({"tools": [{"name": "look_up"}]}, "tools"),
+        ({"audio": {"output": {"speed": 2}}}, "audio.output.speed"),
         ({"input": [message("x" * 2001)]}, "input"),
         (
             {"input": [{"role": "user", "content": [{"type": "input_image"}]}]},

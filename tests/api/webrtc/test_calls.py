@@ -6,11 +6,16 @@ import logging
 import re
 import socket
 from contextlib import asynccontextmanager
+from itertools import accumulate, count
 
 import numpy as np
 import pytest
 from aioice import stun
+from aiortc.rtp import RtpPacket
+from hypothesis import given
+from hypothesis import strategies as st
 
+from omni_ray.api.webrtc.packets import UnbufferedPackets
 from omni_ray.config import Args, parse
 from omni_ray.errors import ConfigError
 from omni_ray.runtime.metrics import SESSIONS
@@ -110,6 +115,36 @@ async def test_the_sdks_form_sets_the_session_and_a_clear_cuts_the_reply(scripte
         call.send("conversation.item.create", item=message("Still there?", id="mine"))
         await call.until(lambda: "mine" in call.order)
         assert [error["code"] for error in call.errors] == ["too_large"]
+
+
+async def test_a_commit_has_all_the_audio_before_it_however_many_packets_are_lost(scripted):
+    async with calling(scripted) as call:
+        await call.until("session.created")
+        call.send("session.update", session={"audio": {"input": {"turn_detection": None}}})
+        call.send("input_audio_buffer.append", audio="AAAA")
+        dtls, numbers = call.peer.getSenders()[0].transport, count()
+        send_rtp, sent = dtls._send_rtp, []
+
+        async def lossy(data):
+            if next(numbers) % 4 == 0:
+                await send_rtp(data)
+                sent.append(data)
+
+        dtls._send_rtp = lossy
+        await call.until(lambda: len(sent) > 12)  # which span about a second
+        call.send("input_audio_buffer.commit")
+        (transcript,) = await call.until("transcription.completed")
+    assert transcript["usage"]["seconds"] > 0.8
+    assert [error["param"] for error in call.errors] == ["audio"]
+
+
+@given(st.integers(0, 2**16 - 1), st.lists(st.integers(0, 60)))
+def test_packets_are_released_at_once_and_only_in_order(first, arrivals):
+    packets, released = UnbufferedPackets(), []
+    for n in arrivals:
+        packet = RtpPacket(sequence_number=(first + n) % 2**16, timestamp=n, payload=b"x")
+        released += [frame.timestamp for frame in packets.add(packet)[1]]
+    assert released == sorted(set(accumulate(arrivals, max)))
 
 
 async def test_a_call_that_never_connects_gives_back_its_slot_and_port():
