@@ -12,6 +12,7 @@ from websockets.exceptions import InvalidStatus
 from websockets.sync.client import connect
 
 from omni_ray.media.raw import unpack
+from tests.api.live.caller import calling as live_calling
 from tests.api.realtime.caller import calling, refusal
 from tests.api.webrtc.phone import phone
 from tests.e2e.servers import BIN, started, write_config
@@ -266,3 +267,12 @@ async def test_a_call_outlives_its_request_and_either_gateway_hangs_it_up(server
             await call.until(lambda call=call: call.peer.connectionState == "closed")
     assert error_of(post(f"{answer.headers['location']}/hangup")) == (404, "call_id")
     assert refusal(server, "/v1/missing") == (404, "invalid_request")
+
+
+def test_a_live_client_that_leaves_in_mid_stream_is_no_error(server):
+    logged = len(server.log)
+    for _ in range(4):
+        with live_calling(server) as call:
+            call.until(lambda call=call: call.audio)
+    until(lambda: server.log[logged:].count('"route": "/v1/live/sessions"') == 4)
+    assert "unexpected error" not in server.log[logged:]

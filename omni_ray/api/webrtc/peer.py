@@ -19,7 +19,7 @@ from omni_ray.api.webrtc.audio import SpeakerTrack
 from omni_ray.api.webrtc.channel import DataChannelTransport
 from omni_ray.api.webrtc.offer import OPUS
 from omni_ray.api.webrtc.packets import receive_unbuffered
-from omni_ray.api.webrtc.ports import gather_on
+from omni_ray.api.webrtc.ports import gather_on, has_closed
 from omni_ray.config import Args, WebRtcConfig
 from omni_ray.errors import ConfigError, InvalidRequest
 
@@ -77,7 +77,10 @@ class Peer:
         if (state := self._connection.connectionState) == "connected":
             self.connected.set()
         elif state in ("failed", "closed"):
-            self.has_failed |= state == "failed"
+            # When its checks go unanswered, ICE closes by itself, and DTLS follows as if asked to.
+            self.has_failed |= state == "failed" or has_closed(
+                self._audio.sender.transport.transport
+            )
             self.ended.set()
 
 

@@ -14,7 +14,7 @@ from contextlib import suppress
 import psutil
 from aioice import Candidate, Connection, ice, stun
 from aioice.candidate import candidate_foundation, candidate_priority
-from aiortc import RTCIceGatherer
+from aiortc import RTCIceGatherer, RTCIceTransport
 
 from omni_ray.config import WebRtcConfig
 from omni_ray.errors import Overloaded, StageUnavailable
@@ -51,6 +51,11 @@ def gather_on(gatherer: RTCIceGatherer, hosts: Sequence[str], config: WebRtcConf
         return found + await relayed_candidates(component, addresses=[])
 
     vars(connection)["get_component_candidates"] = candidates
+
+
+def has_closed(transport: RTCIceTransport) -> bool:
+    """Whether its sockets have been closed, which its public state tells only later."""
+    return transport._connection._closing
 
 
 async def _listen(

@@ -171,6 +171,24 @@ async def test_a_call_that_never_connects_gives_back_its_slot_and_port():
             bait.recv(1, socket.MSG_DONTWAIT)
 
 
+@pytest.mark.extended
+@pytest.mark.parametrize("vanishes, outcome", [(True, "client_stalled"), (False, "ok")])
+async def test_a_dropped_call_has_its_own_outcome(scripted, monkeypatch, caplog, vanishes, outcome):
+    monkeypatch.setattr("aioice.ice.CONSENT_INTERVAL", 0.1)
+    caplog.set_level(logging.INFO, "omni_ray.usage")
+    async with calling(scripted) as call:
+        await call.until("session.created")
+        if vanishes:
+            monkeypatch.setattr("aioice.ice.StunProtocol.send_stun", lambda *arguments: None)
+            call.peer.getSenders()[0].transport.transport._connection._query_consent_task.cancel()
+        else:
+            await call.peer.close()
+        (line,) = await call.until(
+            lambda: [r for r in caplog.records if r.name == "omni_ray.usage"]
+        )
+    assert json.loads(line.message)["outcome"] == outcome
+
+
 async def test_the_configs_stun_server_is_asked_and_a_call_needs_no_channel():
     class Stun(asyncio.DatagramProtocol):
         def datagram_received(self, data, address):
