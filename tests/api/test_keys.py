@@ -29,7 +29,7 @@ support-bot:
 @pytest.fixture
 def file(tmp_path, monkeypatch):
     monkeypatch.setattr(keys, "REREAD_SECONDS", 0)
-    monkeypatch.setattr("omni_ray.api.realtime.connection.REREAD_SECONDS", 0.01)
+    monkeypatch.setattr("omni_ray.api.sockets.REREAD_SECONDS", 0.01)
     (tmp_path / "keys.yaml").write_text(FILE)
     return tmp_path / "keys.yaml"
 

@@ -45,7 +45,7 @@ class LiveConnection(PacedConnection):
         return self.outbox
 
     async def handle(self, event: ParsedEvent) -> None:
-        if isinstance(event, live.Start):
+        if isinstance(event, live.StartLive):
             try:
                 with param_prefix("session"):
                     await self._check_voice(event.session.audio.output)

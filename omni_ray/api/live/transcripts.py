@@ -4,7 +4,7 @@ from omni_ray.api.live.wire import LiveOutbox
 from omni_ray.text.scripts import starts_unspaced
 
 
-class Transcript:
+class LiveTranscript:
     """One speaker's. The fragments, joined as they are, have a space between utterances."""
 
     def __init__(self, outbox: LiveOutbox, event_type: str) -> None:

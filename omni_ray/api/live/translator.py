@@ -9,7 +9,7 @@ from typing import Any
 from omni_ray.api.inputs.body import check_length
 from omni_ray.api.live import config as configs
 from omni_ray.api.live.delegation import DelegationMode, Delegator
-from omni_ray.api.live.transcripts import Transcript
+from omni_ray.api.live.transcripts import LiveTranscript
 from omni_ray.api.live.wire import LiveOutbox
 from omni_ray.api.realtime.conversation.notes import NoteKind
 from omni_ray.api.realtime.output.buffer import PlayedFrame
@@ -56,8 +56,8 @@ class LiveTranslator:
         self.closing: live.Close | None = None
         self._session, self._limits = session, limits
         self._delegator = Delegator(session, self.outbox, mode, limits.speech_characters, clock)
-        self._user = Transcript(self.outbox, "session.input_transcript.delta")
-        self._assistant = Transcript(self.outbox, "session.output_transcript.delta")
+        self._user = LiveTranscript(self.outbox, "session.input_transcript.delta")
+        self._assistant = LiveTranscript(self.outbox, "session.output_transcript.delta")
         self._turns: dict[str, _UserTurn] = {}  # that await the end of their transcript
         self._is_muted = False
         self._played_ms = 0.0  # the session's timeline
@@ -127,7 +127,7 @@ class LiveTranslator:
                     self._session.receive(events.Commit())
             case _ if self.closing:
                 pass  # it was on its way
-            case live.Start():
+            case live.StartLive():
                 self._start(event)
             case _ if not self.config:
                 raise RealtimeError("session_not_started", "send `session.start` first", "type")
@@ -144,7 +144,7 @@ class LiveTranslator:
                 self._delegator.append(kind, event.content, event.delegation_id)
                 self.outbox.reply(reply, event.event_id, start_ms=self._now_ms, end_ms=self._now_ms)
 
-    def _start(self, event: live.Start) -> None:
+    def _start(self, event: live.StartLive) -> None:
         if self.config:
             raise RealtimeError("session_already_started", "the session has started", "type")
         session, config, delegator = self._session, event.session, self._delegator

@@ -62,7 +62,7 @@ class LiveSessionConfig(LiveSessionUpdate):
     tools: _RealtimeOnly = None
 
 
-class Start(ClientEvent):
+class StartLive(ClientEvent):
     session: LiveSessionConfig
 
 
@@ -104,7 +104,7 @@ class Close(ClientEvent):
 
 
 LIVE_EVENTS: dict[str, type[ClientEvent]] = {
-    "session.start": Start,
+    "session.start": StartLive,
     "session.update": UpdateLive,
     "session.input_audio.append": AppendAudio,
     "session.input_audio.mute": Mute,
