@@ -61,7 +61,7 @@ def test_a_spoken_turn_crosses_four_nodes(whole):
 @pytest.mark.parametrize(
     ("stage", "how", "way"),
     [
-        ("encoder", "replica", over_socket),
+        pytest.param("encoder", "replica", over_socket, marks=pytest.mark.extended),
         ("thinker", "replica", over_http),
         ("talker", "node", over_http),
         ("vocoder", "freeze", over_socket),

@@ -242,7 +242,7 @@ def test_an_upload_without_a_length_is_still_limited(server):
     assert error_of(response) == (413, None)
 
 
-@pytest.mark.parametrize("stage", ["talker", "vocoder"])
+@pytest.mark.parametrize("stage", [pytest.param("talker", marks=pytest.mark.extended), "vocoder"])
 def test_speech_continues_on_a_new_replica(server, folder, whole, stage):
     (folder / f"kill-{stage}").touch()
     assert server.say(TEXT) == whole

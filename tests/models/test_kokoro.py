@@ -136,6 +136,7 @@ def test_a_long_clause_comes_in_windows(spoken):
     assert [chunk.words is None for chunk in spoken] == [False, False, True]
 
 
+@pytest.mark.extended
 async def test_both_stages_resume_to_the_sample(kokoro, spoken):
     """The vocoder dies between clauses, and then within one."""
     lifetimes = {"talker": [1], "vocoder": [1, 1]}

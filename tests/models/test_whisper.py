@@ -47,6 +47,7 @@ async def test_split_equals_unsplit_in_int8(pipeline, clips, tmp_path):
         assert wer(text, chunk.text) < 0.3
 
 
+@pytest.mark.extended
 async def test_another_size_under_any_name_equals_transformers_in_float32(clips, tmp_path):
     linked_copy(TINY, tmp_path, without=["tokenizer.json"])
     pipeline = load_pipeline(

@@ -158,6 +158,7 @@ async def test_watermark_is_on_an_omni_models_audio(tiny_omni, setting, referenc
     assert_close(sealed[:-320], reference.marked(plain, MESSAGE)[:-320])
 
 
+@pytest.mark.extended
 def test_a_watermark_that_cannot_load_stops_the_start(tmp_path, setting, monkeypatch):
     def start(**watermark):
         load_pipeline(Args(tts=TTS, watermark=watermark))

@@ -114,6 +114,7 @@ def test_word_times_agree_with_what_whisper_hears(api):
     assert np.median(errors) < 0.2
 
 
+@pytest.mark.extended
 def test_long_text_without_punctuation_is_spoken_in_full(api):
     text = " ".join(words(" ".join(SENTENCES * 2)))
     assert wer(text, api.hear(api.say(text)).text) < 0.1
