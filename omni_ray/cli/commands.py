@@ -78,17 +78,6 @@ def run_verify(args: Namespace) -> None:
     verify(Client(args.url), args.speech_model, args.voice, args.transcription_model)
 
 
-def run_detect(args: Namespace) -> None:
-    from omni_ray.config import WatermarkConfig, parse
-    from omni_ray.watermark import Watermark
-
-    config = parse(WatermarkConfig, {"model": args.model} if args.model else {}, "detect")
-    with args.file.open("rb") as file:
-        score, message = Watermark(config, "--model").detect(file)
-    print(f"score: {score:.3f} ({'' if score > 0.5 else 'not '}watermarked)")
-    print(f"message: {message} ({message:016b})")
-
-
 def run_bench(args: Namespace) -> None:
     from omni_ray.cli.bench.command import bench
 

@@ -1,30 +1,20 @@
 """The subcommands and flags of `omni-ray`."""
 
 import argparse
-import json
 import os
 import re
-from collections.abc import Callable
-from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 from omni_ray import __version__
-from omni_ray.cli import commands
+from omni_ray.cli import commands, detect
+from omni_ray.cli.arguments import json_object, within
 from omni_ray.cli.bench.callers.trial import Behaviour
+from omni_ray.cli.eval import options as eval_options
 
 # A card that is sold as 80 GB has 80 GiB, of which its driver keeps about 1%.
 AS_SOLD = 0.99 * 2**30
 GPU_UNITS = {"": AS_SOLD, "g": AS_SOLD, "gb": AS_SOLD, "gib": 2**30, "mib": 2**20}
-
-
-def _within(kind: type[float], least: float, most: float) -> Callable[[str], float]:
-    def number(text: str) -> float:
-        if not least <= (value := kind(text)) <= most:
-            raise argparse.ArgumentTypeError(f"it must be from {least:g} to {most:g}")
-        return value
-
-    return number
 
 
 def _gpu_bytes(text: str) -> int:
@@ -35,13 +25,6 @@ def _gpu_bytes(text: str) -> int:
     raise argparse.ArgumentTypeError("it must be a size from 1 to 2000 GB, such as 80 or 81559MiB")
 
 
-def _json_object(text: str) -> dict[str, Any]:
-    with suppress(ValueError):
-        if isinstance(value := json.loads(text), dict):
-            return value
-    raise argparse.ArgumentTypeError("it must be a JSON object")
-
-
 def _bench_options(bench: argparse.ArgumentParser) -> None:
     def option(name: str, about: str, default: Any, **more: Any) -> None:
         shown = " ".join(map(str, default)) if isinstance(default, list) else default
@@ -49,30 +32,30 @@ def _bench_options(bench: argparse.ArgumentParser) -> None:
         bench.add_argument(name, default=default, help=about, **more)
 
     tasks = ["speech", "transcription", "chat", "conversation", "realtime"]
-    count = _within(int, 1, 100_000)
+    count = within(int, 1, 100_000)
     option("--tasks", "what to measure", tasks, nargs="+", choices=tasks, metavar="TASK")
-    clients = _within(int, 1, 1024)
+    clients = within(int, 1, 1024)
     option("--concurrency", "clients at once", [1, 2, 4, 8], nargs="+", type=clients, metavar="N")
     about = "in a row, at least one a client (4 a client, and at least 16)"
     option("--requests", about, None, type=count)
     option("--audio", "a folder with a manifest.jsonl (synthetic speech)", None, type=Path)
     option("--output", "the folder for the results", Path("bench-results"), type=Path)
-    option("--stagger", "seconds over which the clients arrive", 0.0, type=_within(float, 0, 3600))
+    option("--stagger", "seconds over which the clients arrive", 0.0, type=within(float, 0, 3600))
     about = "a client lets its audio play before it asks again"
     option("--listen", about, False, action="store_true")
     option("--no-judge", "do not transcribe speech", None, dest="judge", action="store_false")
     for task in ("speech", "transcription", "chat"):
         option(f"--{task}-model", "(one that the server lists)", "", metavar="NAME")
     option("--voice", "one that the server has", "alloy")
-    option("--sample-rate", "of the server's PCM", 24_000, type=_within(int, 8000, 96_000))
+    option("--sample-rate", "of the server's PCM", 24_000, type=within(int, 8000, 96_000))
     option("--max-tokens", "of a reply", 64, type=count)
-    option("--extra", "more fields for every request", {}, type=_json_object, metavar="JSON")
+    option("--extra", "more fields for every request", {}, type=json_object, metavar="JSON")
     about = "seconds of silence that fail a request"
-    option("--timeout", about, 120, type=_within(float, 1, 86_400))
+    option("--timeout", about, 120, type=within(float, 1, 86_400))
     names = ["all", "none", *map(str, Behaviour)]
     about = f"scripted realtime callers: {', '.join(names)} (all, if realtime is the only task)"
     option("--behaviours", about, None, nargs="+", choices=names, metavar="NAME")
-    option("--trials", "calls for each behaviour", 4, type=_within(int, 1, 1000))
+    option("--trials", "calls for each behaviour", 4, type=within(int, 1, 1000))
     about = "for realtime (semantic_vad for the behaviours, else the server's default)"
     option("--turn-detection", about, None, choices=["server_vad", "semantic_vad"])
     about = "for realtime, both ways: 24 kHz PCM, or 8 kHz G.711"
@@ -149,10 +132,10 @@ def build_parser() -> argparse.ArgumentParser:
     verify.add_argument("--transcription-model", default="whisper-1")
     verify.set_defaults(run=commands.run_verify)
 
-    detect = add_command("detect", help="look for a watermark in an audio file")
-    detect.add_argument("file", type=Path)
-    detect.add_argument("--model", help="a hub id or folder (facebook/audioseal)")
-    detect.set_defaults(run=commands.run_detect)
+    detect.add_options(add_command("detect", help="look for a watermark in audio files"))
+
+    about = "score any OpenAI-compatible server on an accuracy set"
+    eval_options.add_options(add_command("eval", help=about), client)
 
     about = "measure any OpenAI-compatible server under load"
     _bench_options(add_command("bench", parents=[client], help=about))

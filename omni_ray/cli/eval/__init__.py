@@ -1,0 +1,1 @@
+"""`omni-ray eval`: accuracy runs against any OpenAI-compatible server."""
