@@ -24,12 +24,38 @@ class Refused(OmniError):
     """The server rejected the request as invalid or unsupported."""
 
 
+class Oversized(OmniError):
+    """The request is past one of the server's size limits."""
+
+
+class Busy(OmniError):
+    """The server, or this key, has no room for another request now."""
+
+
+class Unavailable(OmniError):
+    """The server is starting, stopping or has lost a part, so a later try may succeed."""
+
+
+class NoAccess(OmniError):
+    """Nothing answers at the URL, or it refuses the key. No other request would fare better."""
+
+
+ERRORS_BY_STATUS: dict[int, type[OmniError]] = {
+    **dict.fromkeys((400, 404, 405), Refused),
+    **dict.fromkeys((401, 403), NoAccess),
+    413: Oversized,
+    429: Busy,
+    503: Unavailable,
+}
+
+
 class Client:
     def __init__(self, url: str, timeout: float | None = None) -> None:
         key = os.environ.get("OMNI_RAY_API_KEY")
         url = url.rstrip("/")
         self._url = url if url.endswith("/v1") else f"{url}/v1"
         self.timeout = timeout
+        self._has_answered = False
         self._headers = {"authorization": f"Bearer {key}"} if key else {}
         self._http = httpx2.Client(
             headers=self._headers,
@@ -105,15 +131,18 @@ class Client:
     def _send(self, method: str, route: str, **options: Any) -> Iterator[httpx2.Response]:
         try:
             with self._http.stream(method, f"{self._url}/{route}", **options) as reply:
+                self._has_answered = True
                 if not reply.is_success:
-                    kind = Refused if reply.status_code in (400, 404, 405) else OmniError
-                    raise kind(_reason(reply))
+                    raise _error_of(reply)
                 yield reply
         except httpx2.ConnectError:
-            raise OmniError(f"nothing answers at {self._url}; run `omni-ray serve`") from None
+            kind = Unavailable if self._has_answered else NoAccess
+            raise kind(f"nothing answers at {self._url}; run `omni-ray serve`") from None
         except (httpx2.HTTPError, httpx2.InvalidURL) as error:
             reason = str(error) or type(error).__name__
-            raise OmniError(f"the request to {self._url} failed: {reason}") from None
+            is_cut = isinstance(error, httpx2.NetworkError | httpx2.RemoteProtocolError)
+            failure = Unavailable if is_cut else OmniError
+            raise failure(f"the request to {self._url} failed: {reason}") from None
 
 
 def events(response: httpx2.Response) -> Iterator[dict[str, Any]]:
@@ -136,6 +165,19 @@ def _lines(response: httpx2.Response) -> Iterator[bytes]:
             unfinished.clear()
         unfinished.append(rest)
     yield b"".join(unfinished)
+
+
+def _error_of(response: httpx2.Response) -> OmniError:
+    kind = ERRORS_BY_STATUS.get(response.status_code, OmniError)
+    if kind in (Busy, Unavailable) and response.headers.get("x-should-retry") == "false":
+        kind = OmniError
+    error = kind(_reason(response))
+    error.status = response.status_code
+    with suppress(*MALFORMED):
+        error.param = json.loads(response.read())["error"]["param"]
+    with suppress(ValueError):
+        error.retry_after = int(response.headers.get("retry-after", ""))
+    return error
 
 
 def _reason(response: httpx2.Response) -> str:
