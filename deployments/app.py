@@ -62,12 +62,16 @@ def build(args: dict[str, Any]) -> serve.Application:
 def _pinned(settings: Args) -> Args:
     """The config, with a commit as the `revision` of its watermark and its turn detector."""
     for key, config in ("watermark", settings.watermark), ("turn_detector", settings.turn_detector):
-        if config and not config.model.startswith(FOLDER_PREFIXES):  # which may be on another node
+        # A folder may be on another node.
+        if config and config.model and not config.model.startswith(FOLDER_PREFIXES):
             try:
                 checkpoint = Checkpoint.locate(config.model, config.revision)
             except ConfigError as error:
                 raise ConfigError(f"args.{key}: {error.message}") from None
-            file = config.file if isinstance(config, TurnDetectorConfig) else file_name("generator")
+            if isinstance(config, TurnDetectorConfig):
+                file = config.file
+            else:
+                file = file_name("generator", config.method)
             with suppress(ConfigError):  # which the replica that needs the file will report
                 checkpoint.path(file)
                 checkpoint.adopt()

@@ -22,6 +22,7 @@ from omni_ray.errors import ConfigError
 
 Role = Literal["asr", "llm", "tts", "omni"]
 BargeIn = Literal["words", "voice"]  # what it takes to interrupt a Realtime answer
+WatermarkMethod = Literal["audioseal", "perth"]
 Name = Annotated[str, StringConstraints(strip_whitespace=True, min_length=1)]
 # Strict, or YAML's `yes` would pass for 1.
 Count = Annotated[int, Field(gt=0, strict=True)]
@@ -82,15 +83,27 @@ class ModelEntry(NamedTuple):
 
 
 class WatermarkConfig(Settings):
-    method: Literal["audioseal"] = "audioseal"
-    model: Name = "facebook/audioseal"
+    method: WatermarkMethod = "audioseal"
+    model: Name | None = "facebook/audioseal"  # None only for Perth: its makers' package
     revision: Name | None = None
     message: Annotated[int, Field(ge=0, lt=2**16, strict=True)] = 0
 
     @model_validator(mode="before")
     @classmethod
     def _from_name(cls, value: Any) -> Any:
-        return {"method": value} if isinstance(value, str) else value
+        value = {"method": value} if isinstance(value, str) else value
+        is_perth = isinstance(value, Mapping) and value.get("method") == "perth"
+        return {"model": None, **value} if is_perth else value
+
+    @model_validator(mode="after")
+    def _check_method(self) -> Self:
+        if self.method == "perth" and self.message:
+            raise ValueError("perth carries no `message`; only audioseal does")
+        if not self.model and self.method == "audioseal":
+            raise ValueError("audioseal needs a `model`; leave the key out for the default")
+        if not self.model and self.revision:
+            raise ValueError("a `revision` needs a `model` on the hub")
+        return self
 
 
 class TurnDetectorConfig(Settings):

@@ -5,6 +5,7 @@
     diarize     SpeechSpans  SpeakerEmbeddings
     chat        MediaInput   EncodedMedia  ReplyChunk       TalkerChunk  AudioChunk
     speak       TextInput                                   TalkerChunk  AudioChunk
+    watermark   AudioChunk                                               AudioChunk
     duplex      DuplexInput  Chunk         DuplexText       TalkerChunk  DuplexAudio
 
 Each column is what that stage sends. A family subclasses a chunk to add what only its own next
@@ -133,6 +134,7 @@ class TalkerOptions(ReadingOptions):
 
 class VocoderOptions(Message):
     voice: str = ""
+    defer_watermark: bool = False  # the audio will be stretched, and then sent back to be marked
 
 
 # Inputs: what the gateway streams to the first stage of a route.

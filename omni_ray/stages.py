@@ -40,6 +40,7 @@ from omni_ray.runtime import Runtime as Runtime
 STAGES: tuple[StageName, ...] = ("encoder", "thinker", "talker", "vocoder")
 ROLES: dict[Task, str] = {"transcribe": "asr", "chat": "llm", "speak": "tts", "duplex": "omni"}
 DIARIZE = "diarize"  # the task of the speaker encoder, which sits beside a model's own encoder
+WATERMARK = "watermark"  # the vocoder stage's task of marking audio that the gateway has stretched
 KEPT = "kept"  # marks a cloned voice's features, which come first in every call, uncounted
 M = TypeVar("M", bound=Message)
 TalkerInput = TypeVar("TalkerInput", bound=Message)
@@ -283,6 +284,7 @@ class ModelSpec:
     mixes_voices: bool = False  # it takes a mix of its voices, as `text.voice_mix` reads one
     version: str = ""  # tells checkpoints apart that are served under one name
     speaker_encoder: str = ""  # the id of the one in its encoder stage, if it has one
+    watermarked: bool = False  # its vocoder stage adds a watermark
 
     @property
     def id(self) -> str:

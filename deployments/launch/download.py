@@ -36,10 +36,12 @@ def _download(application: dict[str, Any]) -> Iterator[str]:
     for model in models:
         if model.checkpoint.files:  # a model on another server has none
             yield _fetch(model.checkpoint, model.needed_files())
-    if watermark := args.watermark:
+    if (watermark := args.watermark) and watermark.model:
         checkpoint = Checkpoint.locate(watermark.model, watermark.revision)
         pinned = watermark.model_copy(update={"revision": checkpoint.revision})
         yield _fetch(checkpoint, [Watermark(pinned).file("generator").name])
+    elif watermark:
+        yield f"The watermark: {Watermark(watermark).file('generator')}"
     if detector := args.turn_detector:
         checkpoint = Checkpoint.locate(detector.model, detector.revision)
         SmartTurn(detector.model_copy(update={"revision": checkpoint.revision}))

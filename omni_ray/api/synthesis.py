@@ -11,13 +11,13 @@ from omni_ray.api.context import RequestContext
 from omni_ray.api.inputs.body import PIECE, check_length
 from omni_ray.api.inputs.voices import requested_voice
 from omni_ray.api.outputs.audio import AudioOutputStream
-from omni_ray.api.outputs.tempo import TempoTail, at_speed
 from omni_ray.api.priorities import Workload
 from omni_ray.api.schemas.speech import SpeechFields, SpeechUsage
 from omni_ray.errors import InvalidRequest
 from omni_ray.media.encode import check_rate
 from omni_ray.messages import AudioChunk, Stream, TextInput
 from omni_ray.pipeline import Voice
+from omni_ray.pipeline.tempo import TempoTail
 from omni_ray.runtime.streams import stream_of
 from omni_ray.text.marks import WordMark
 
@@ -107,9 +107,10 @@ class Synthesizer:
         job = context.job(fields.seed)
         chunks = pipeline.speak(job, source, self.voice, live=not isinstance(text, str))
         if fields.max_new_tokens:
-            chunks = _cut_at(chunks, fields.max_new_tokens * CODEC_FRAME_SECONDS)
-        if fields.speed != 1 and not pipeline.speaker(self.voice).supports_speed:
-            chunks = at_speed(chunks, fields.speed)
+            seconds = fields.max_new_tokens * CODEC_FRAME_SECONDS
+            if not pipeline.speaker(self.voice).supports_speed:  # its frames have been stretched
+                seconds /= fields.speed
+            chunks = _cut_at(chunks, seconds)
         return chunks
 
 

@@ -21,7 +21,7 @@ def damage_in(path: Path) -> str | None:
             return "it is only a Git LFS pointer, which `git lfs pull` would fill"
         if not start and path.name not in MAY_BE_EMPTY:
             return "it is empty"
-        if read := READERS.get(path.suffix):
+        if read := READERS.get(path.suffix) or READERS.get("".join(path.suffixes)):
             read(path)
     except Exception as error:  # each library has its own way to say "bad file"
         return f"{type(error).__name__}: {' '.join(str(error).split())}"
@@ -69,4 +69,5 @@ READERS: dict[str, Callable[[Path], object]] = {
     ".onnx": _read_onnx,
     ".pt": _read_pickle,
     ".pth": _read_pickle,
+    ".pth.tar": _read_pickle,
 }

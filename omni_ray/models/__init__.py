@@ -16,8 +16,9 @@ from omni_ray.runtime import memory
 from omni_ray.runtime.threads import at_low_priority
 from omni_ray.speakers.stage import SpeakerEncoder
 from omni_ray.speakers.weights import SpeakerWeights
-from omni_ray.stages import DIARIZE, STAGES, Runtime, Stage, StageName, part_key
+from omni_ray.stages import DIARIZE, STAGES, WATERMARK, Runtime, Stage, StageName, part_key
 from omni_ray.watermark import Watermark
+from omni_ray.watermark.relay import AudioRelay
 
 logger = logging.getLogger(__name__)
 if TYPE_CHECKING:
@@ -51,7 +52,7 @@ def open_models(args: Args) -> list[Model]:
         if not speaking:
             raise ConfigError("args.watermark: none of the models speaks")
         for model in speaking:
-            model.watermark = Watermark(args.watermark)
+            model.add_watermark(Watermark(args.watermark))
     if args.speaker_encoder:
         weights = SpeakerWeights.of(args.speaker_encoder)
         for model in models:
@@ -102,6 +103,9 @@ def load_stage(
             parts[part_key(task, model.spec.id) if task in parts else task] = part
         if runtime.stage == "encoder" and model.speaker_weights:
             parts.setdefault(DIARIZE, SpeakerEncoder(model.speaker_weights, own))
+        if runtime.stage == "vocoder":
+            # During a rolling update, a gateway may expect a watermark that this config lacks.
+            parts.setdefault(WATERMARK, part if model.watermark else AudioRelay())
     return parts
 
 

@@ -32,6 +32,10 @@ class Model(ABC):
         name = config.name or spec.name
         self.spec = replace(spec, name=name, aliases=config.aliases, version=version)
 
+    def add_watermark(self, watermark: Watermark) -> None:
+        self.watermark = watermark
+        self.spec = replace(self.spec, watermarked=True)
+
     def add_speaker_encoder(self, weights: SpeakerWeights) -> None:
         self.speaker_weights = weights
         self.spec = replace(self.spec, speaker_encoder=weights.id)

@@ -147,8 +147,9 @@ def needs_of(model: Model, runtime: Runtime) -> MemoryNeeds | None:
     except Exception as error:  # a model that we cannot size may still run
         logger.warning("cannot tell the memory of '%s': %r", model.spec.name, error)
         return None
-    is_marked = runtime.stage == "vocoder" and model.watermark
-    return with_watermark(needs) if needs and is_marked else needs
+    if needs and runtime.stage == "vocoder" and model.watermark:
+        return with_watermark(needs, model.watermark.method)
+    return needs
 
 
 @contextmanager

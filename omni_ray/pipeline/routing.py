@@ -36,12 +36,13 @@ from omni_ray.pipeline.encoder_cache import CachedMedia, encode_missing, load_me
 from omni_ray.pipeline.job import Job, Span, Voice
 from omni_ray.pipeline.observer import observed
 from omni_ray.pipeline.review import reviewed
-from omni_ray.pipeline.usage import counting_characters
+from omni_ray.pipeline.tempo import at_speed
+from omni_ray.pipeline.usage import UsageMeter, counting_characters
 from omni_ray.rpc.caller import CallTarget, StageCaller
 from omni_ray.rpc.protocol import Source, StageClient
 from omni_ray.runtime.metrics import Metrics, NoMetrics
 from omni_ray.runtime.streams import merge, stream_of, until_none
-from omni_ray.stages import DIARIZE, ROLES, ModelSpec, StageName, Task
+from omni_ray.stages import DIARIZE, ROLES, WATERMARK, ModelSpec, StageName, Task
 
 HEALTH_SECONDS = 5
 Options = Mapping[str, Any]  # a message from `omni_ray.messages`, or a mapping of its fields
@@ -140,7 +141,7 @@ class Pipeline:
         text = counting_characters(text, job.usage, view.spec("speak").name)
 
         def speak(text: Source) -> Stream[AudioChunk]:
-            return view._route("speak", job, text, stages, AudioChunk, conditioning)
+            return view._audio("speak", job, text, stages, voice.speed, conditioning)
 
         if "thinker" in view.spec("speak").routes["speak"]:
             return check_speech_has_audio(text, speak)
@@ -218,9 +219,42 @@ class Pipeline:
         reply = self._route(task, job, source, thinking, text_type, conditioning)
 
         def speak(states: Source) -> Stream[Audio]:
-            return self._route(task, job, states, _speech_options(voice), audio_type, conditioning)
+            speech = _speech_options(voice)
+            if task == "duplex":  # whose audio keeps time with the caller's, so is never stretched
+                return self._route(task, job, states, speech, audio_type, conditioning)
+            audio = self._audio(task, job, states, speech, voice.speed, conditioning)
+            return cast(Stream[Audio], audio)
 
         return self._with_speech(reply, _states_of, speak)
+
+    def _audio(
+        self,
+        task: Task,
+        job: Job,
+        source: Source,
+        stages: StageOptions,
+        speed: float,
+        conditioning: Conditioning | None,
+    ) -> Stream[AudioChunk]:
+        """A route that ends in the vocoder. Its audio is stretched if the talker ignores `speed`.
+
+        Stretching would weaken a watermark, so that audio goes back to the stage to be marked.
+        FFmpeg's filter cannot save its state, so in the vocoder it would not survive a crash.
+        """
+        spec = self.spec(task)
+        if speed == 1 or spec.supports_speed:
+            return self._route(task, job, source, stages, AudioChunk, conditioning)
+        talker = Payload(stages["talker"], speed=1.0)  # so that the speed is applied only once
+        vocoder = Payload(stages["vocoder"], defer_watermark=spec.watermarked)
+        stages = {**stages, "talker": talker, "vocoder": vocoder}
+        audio = at_speed(self._route(task, job, source, stages, AudioChunk, conditioning), speed)
+        return self._watermark(job, spec, audio) if spec.watermarked else audio
+
+    def _watermark(self, job: Job, spec: ModelSpec, audio: Source) -> Stream[AudioChunk]:
+        caller = self._caller("vocoder", job, Payload(task=WATERMARK, model=spec.id), audio)
+        unbilled = replace(job, usage=UsageMeter())  # the vocoder's call has counted this audio
+        timing = Span("vocoder", WATERMARK, 0)
+        return observed(caller, timing, spec.name, unbilled, self.waiting, AudioChunk.of)
 
     def _with_speech(
         self,
@@ -282,6 +316,8 @@ class Pipeline:
         request = Payload(request, generation=self._generation, seed=job.seed, turn=job.turn)
         request = Payload(request, priority=job.priority.value)
         client, quarantine = self.stages[stage], self._quarantines[stage]
+        if request["task"] == WATERMARK:  # it must not hold up the vocoder's call that feeds it
+            quarantine = asyncio.Lock()
         target = CallTarget(
             stage, client, job.id, request, self._timeout, quarantine, self._metrics
         )

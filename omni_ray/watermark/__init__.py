@@ -1,40 +1,53 @@
-"""AudioSeal: an inaudible mark on the vocoder's audio. Torch is imported only where it runs."""
+"""A watermark on the vocoder's audio: AudioSeal's or Perth's. Torch is imported where it runs."""
 
 from importlib.util import find_spec
 from pathlib import Path
 from typing import IO, Literal
 
 from omni_ray.checkpoint import Checkpoint
-from omni_ray.config import WatermarkConfig
+from omni_ray.config import WatermarkConfig, WatermarkMethod
 from omni_ray.errors import ConfigError
 from omni_ray.stages import Runtime, Stage
+from omni_ray.watermark import perth
+from omni_ray.watermark.detection import Score, WatermarkDetector, decoded
 
 # AudioSeal takes 16 or 24 kHz, and never resamples. With one rate, a detector need not guess.
 SAMPLE_RATE = 24_000
 BITS = 16
 AudioSealPart = Literal["generator", "detector"]
+NO_AUDIOSEAL = "this watermark needs AudioSeal: install omni-ray[watermark]"
 
 
-def file_name(part: AudioSealPart) -> str:
-    return f"{part}_streaming.pth"
+def file_name(part: AudioSealPart, method: WatermarkMethod = "audioseal") -> str:
+    """The file with a part's weights. Perth has both parts in one."""
+    return perth.FILE if method == "perth" else f"{part}_streaming.pth"
+
+
+def has_audioseal() -> bool:
+    return find_spec("audioseal") is not None
 
 
 class Watermark:
-    """The configured AudioSeal checkpoint. `around` wraps a vocoder in it."""
+    """The configured method and its weights. `around` wraps a vocoder in it."""
 
     def __init__(self, config: WatermarkConfig, where: str = "args.watermark") -> None:
-        self.message = config.message
+        self.method, self.message = config.method, config.message
         self._where = where
+        self._checkpoint: Checkpoint | None = None  # or else Perth's own package has the weights
         try:
-            self._checkpoint = Checkpoint.locate(config.model, config.revision)
+            if config.model:
+                self._checkpoint = Checkpoint.locate(config.model, config.revision)
         except ConfigError as error:
             raise ConfigError(f"{where}: {error.message}") from None
 
     def file(self, part: AudioSealPart) -> Path:
-        if not find_spec("audioseal"):
-            raise ConfigError("watermarks need AudioSeal: install omni-ray[watermark]")
+        """A part's weights, which are downloaded if need be."""
+        if self.method == "audioseal" and not has_audioseal():
+            raise ConfigError(NO_AUDIOSEAL)
         try:
-            return self._checkpoint.path(file_name(part))
+            if self._checkpoint:
+                return self._checkpoint.path(file_name(part, self.method))
+            return perth.MAKERS_WEIGHTS.path()
         except ConfigError as error:
             raise ConfigError(f"{self._where}: {error.message}") from None
 
@@ -42,11 +55,18 @@ class Watermark:
         path = self.file("generator")
         from omni_ray.watermark.stage import Watermarked
 
-        return Watermarked(vocoder, path, self.message, runtime)
+        return Watermarked(vocoder, path, self.message, runtime, self.method)
 
-    def detect(self, audio: IO[bytes]) -> tuple[float, int]:
-        """The share of the audio that is marked, and its message."""
+    def detector(self) -> WatermarkDetector:
+        """Load the detector, for `detection.detect_in` to use on any number of files."""
         path = self.file("detector")
-        from omni_ray.watermark.detector import detect
+        from omni_ray.watermark.audioseal.detector import AudioSealDetector
+        from omni_ray.watermark.perth.detector import PerthDetector
 
-        return detect(path, audio)
+        return PerthDetector(path) if self.method == "perth" else AudioSealDetector(path)
+
+    def detect(self, audio: IO[bytes]) -> Score:
+        """One file's score, and its message if the method carries one."""
+        detector = self.detector()
+        with decoded(audio, detector.sample_rate) as recording:
+            return detector.score(recording)

@@ -2,11 +2,14 @@
 
 from dataclasses import replace
 
+from omni_ray.config import WatermarkMethod
 from omni_ray.runtime.memory import MIB, MemoryNeeds
 
-WEIGHTS = 60 * MIB  # AudioSeal's generator, in float32
-WORKING = 200 * MIB  # for its longest step. A stream's state stays on the host.
+# The weights in float32, and what the longest step uses. A stream's state stays on the host.
+WEIGHTS: dict[WatermarkMethod, int] = {"audioseal": 60 * MIB, "perth": 6 * MIB}
+WORKING: dict[WatermarkMethod, int] = {"audioseal": 200 * MIB, "perth": 40 * MIB}
 
 
-def with_watermark(vocoder: MemoryNeeds) -> MemoryNeeds:
-    return replace(vocoder, weights=vocoder.weights + WEIGHTS, working=vocoder.working + WORKING)
+def with_watermark(vocoder: MemoryNeeds, method: WatermarkMethod) -> MemoryNeeds:
+    weights, working = vocoder.weights + WEIGHTS[method], vocoder.working + WORKING[method]
+    return replace(vocoder, weights=weights, working=working)

@@ -2,15 +2,22 @@
 
 from collections.abc import Sequence
 
+import numpy as np
+
 from omni_ray.payload import Array, Message, Payload
+
+NOTHING = np.zeros(0, np.float32)
 
 
 class MarkerState(Message):
-    """What `Marker` carries from piece to piece. It is empty between utterances."""
+    """What a marker carries from piece to piece. It is empty between utterances."""
 
-    context: Array | None = None  # input samples that the resampler still needs
+    context: Array | None = None  # input samples that Perth, or AudioSeal's resampler, needs
     held: Array | None = None  # resampled audio that is short of a whole frame
     layers: Sequence[Payload] = ()  # the streaming state of each AudioSeal layer
+
+
+Marked = tuple[MarkerState, Array]  # the next state, and the audio that is ready
 
 
 class WatermarkResume(Message):

@@ -107,7 +107,7 @@ async def test_a_damaged_file_is_named_and_the_next_call_tries_again(tmp_path):
 
 
 def test_a_download_that_fails_or_brings_other_weights_is_refused(tmp_path, monkeypatch):
-    monkeypatch.setattr("omni_ray.speakers.weights.find_spec", lambda _: None)
+    monkeypatch.setattr("omni_ray.checkpoint.wheels.find_spec", lambda _: None)
     settings = {"NO_INDEX": "1", "FIND_LINKS": str(tmp_path), "CONFIG_FILE": os.devnull}
     for name, value in settings.items():
         monkeypatch.setenv(f"PIP_{name}", value)
@@ -129,6 +129,7 @@ def test_a_download_that_fails_or_brings_other_weights_is_refused(tmp_path, monk
 def test_an_installed_package_is_read_and_not_imported(tmp_path, monkeypatch):
     (package := tmp_path / "resemblyzer").mkdir()
     (package / "__init__.py").write_text("raise ImportError")
+    (package / FILE).touch()
     monkeypatch.syspath_prepend(tmp_path)
     assert SpeakerWeights().path() == package / FILE
 

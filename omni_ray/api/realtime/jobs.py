@@ -8,7 +8,6 @@ from itertools import zip_longest
 from typing import Any, Generic, TypeVar
 
 from omni_ray import messages
-from omni_ray.api.outputs.tempo import at_speed
 from omni_ray.api.realtime.settings import VOICE
 from omni_ray.api.service import Service
 from omni_ray.errors import InvalidRequest, OmniError
@@ -115,13 +114,8 @@ async def start_job(request: JobRequest, service: Service, job: Job) -> Stream[C
     if isinstance(request, DuplexRequest):
         return _converse(request, service, job)
     if isinstance(request, ReadAloudRequest):
-        chunks = _read_aloud(request, service, job)
-    else:
-        media = _chat_media(request, pipeline.spec("chat"))
-        chunks = pipeline.chat(job, request.options, voice, media)
-    if voice and voice.speed != 1 and not pipeline.speaker(voice).supports_speed:
-        return at_speed(chunks, voice.speed)
-    return chunks
+        return _read_aloud(request, service, job)
+    return pipeline.chat(job, request.options, voice, _chat_media(request, pipeline.spec("chat")))
 
 
 def _chat_media(request: ReplyRequest, spec: ModelSpec) -> list[CachedMedia]:

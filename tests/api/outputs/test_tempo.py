@@ -4,20 +4,18 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from omni_ray.api.outputs.tempo import TempoTail, at_speed
 from omni_ray.media.tempo import Tempo
-from omni_ray.messages import AudioChunk, ReplyChunk, WordTime
+from omni_ray.messages import AudioChunk, WordTime
+from omni_ray.pipeline.tempo import TempoTail, at_speed
 from omni_ray.runtime.streams import stream_of
 from tests import scripted
 from tests.support import events, serving, tone
 
 
-async def test_audio_is_stretched_and_text_passes():
+async def test_audio_is_stretched():
     words = [WordTime(word="Hi", start=0, end=1)]
     audio = AudioChunk(offset=7, audio=tone(1), sample_rate=16_000, words=words)
-    text = ReplyChunk(offset=0, text="Hi")
-    first, stretched, tail = await scripted.collect(at_speed(stream_of([text, audio]), 2))
-    assert first is text
+    stretched, tail = await scripted.collect(at_speed(stream_of([audio]), 2))
     assert (stretched.offset, stretched.words, type(tail)) == (7, None, TempoTail)
     assert len(stretched.audio) + len(tail.audio) == pytest.approx(8000, rel=0.05)
 

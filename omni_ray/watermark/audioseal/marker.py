@@ -15,13 +15,11 @@ import torch
 from omni_ray.payload import Array, Payload
 from omni_ray.runtime.device import Placement, as_array
 from omni_ray.watermark import BITS, SAMPLE_RATE
-from omni_ray.watermark.messages import MarkerState
-from omni_ray.watermark.weights import load
+from omni_ray.watermark.audioseal.weights import load
+from omni_ray.watermark.messages import NOTHING, Marked, MarkerState
 
 FRAME = 320  # AudioSeal loses audio that is not in whole frames
 REACH = 256  # samples, more than the resampler's filter has on either side
-NOTHING = np.zeros(0, np.float32)
-Marked = tuple[MarkerState, Array]
 
 
 class Marker:
@@ -32,6 +30,9 @@ class Marker:
         self._message = place.tensor([[int(bit) for bit in f"{message:0{BITS}b}"]])
         # The model's own `streaming()` reaches only one of these.
         self._layers = [m for m in self._model.modules() if hasattr(m, "streaming_forever")]
+
+    def output_rate(self, rate: int) -> int:
+        return SAMPLE_RATE
 
     def mark(self, state: Payload, audio: Array, rate: int, last: bool) -> Marked:
         """Watermark a piece. An empty state begins a stream. Until `last`, under 30 ms are held."""
