@@ -17,6 +17,11 @@ class OmniError(Exception):
         self.message = message
         self.param = param
 
+    @property
+    def reason(self) -> str:
+        """The message without its field's name in front."""
+        return self.message.removeprefix(f"{self.param}: ")
+
 
 class ConfigError(OmniError):
     """The config, or a checkpoint that it names, cannot be served."""

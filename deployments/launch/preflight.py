@@ -102,11 +102,15 @@ def prepare(config: dict[str, Any], here: bool = True, card: int | None = None) 
             VoiceStore(args.voice_store)
             if args.turn_detector:
                 SmartTurn(args.turn_detector)
-            for model in models:
-                for file in model.weight_files():
-                    model.checkpoint.path(file)
-                if model.watermark:
-                    model.watermark.file("generator")
+            download_weights(models)
+
+
+def download_weights(models: Sequence[Model]) -> None:
+    for model in models:
+        for file in model.weight_files():
+            model.checkpoint.path(file)
+        if model.watermark:
+            model.watermark.file("generator")
 
 
 def open_application(application: dict[str, Any]) -> tuple[Args, list[Model]]:

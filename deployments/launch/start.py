@@ -78,6 +78,14 @@ def on_cluster(
     return config
 
 
+def for_batch(address: str | None) -> None:
+    """Start a Ray of this process's own, or join a cluster. Workers' output stays in its logs."""
+    if not address:
+        _check_temporary_folder()
+    _avoid_shadowing()
+    _connect(address or "local", namespace=None, log_to_driver=False)
+
+
 def _check_temporary_folder() -> None:
     """Ray cannot start in a full one. Python's `gettempdir` would pass over it to the next."""
     folder = os.environ.get("TMPDIR") or "/tmp"
@@ -108,9 +116,15 @@ def _avoid_shadowing() -> None:
         os.chdir(ours)
 
 
-def _connect(address: str) -> None:
+def _connect(address: str, namespace: str | None = "serve", log_to_driver: bool = True) -> None:
     try:
-        ray.init(address, namespace="serve", include_dashboard=False, logging_level=logging.ERROR)
+        ray.init(
+            address,
+            namespace=namespace,
+            include_dashboard=False,
+            logging_level=logging.ERROR,
+            log_to_driver=log_to_driver,
+        )
     except (ConnectionError, ValueError, AuthenticationError) as error:
         raise ConfigError(f"cannot reach Ray at '{address}': {error}") from None
     logging.getLogger("ray.serve").setLevel(logging.ERROR)

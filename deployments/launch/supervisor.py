@@ -4,6 +4,7 @@ import os
 import signal
 import threading
 import time
+from collections.abc import Callable
 from contextlib import suppress
 from typing import NoReturn
 
@@ -25,7 +26,9 @@ class Supervisor:
     A blocked signal also reaches PID 1, which is never sent one that it has no handler for.
     """
 
-    def __init__(self) -> None:
+    def __init__(self, title: str = "server", interrupted_status: int = 0) -> None:
+        self.on_interrupt: Callable[[], None] = lambda: None  # runs before a signal's exit
+        self._title, self._interrupted_status = title, interrupted_status
         self._started: set[psutil.Process] = set()
         self._can_drain = False
         self._terminated = threading.Event()
@@ -46,7 +49,7 @@ class Supervisor:
         print(ready_message, flush=True)
         self._terminated.wait()
 
-    def exit(self, error: str | None = None) -> NoReturn:
+    def exit(self, error: str | None = None, status: int = 0) -> NoReturn:
         """Kill every process that this one started, and exit: with status 1 if there is an error.
 
         Any thread may call this. `ray.shutdown` would wait for a GCS that has died, and leave a
@@ -65,7 +68,7 @@ class Supervisor:
             if error:
                 os.write(terminal, f"{error}\n".encode(errors="backslashreplace"))
         finally:
-            os._exit(1 if error else 0)
+            os._exit(1 if error else status)
 
     def _take_signals(self) -> None:
         if signal.sigwait(self._signals) == signal.SIGTERM and self._can_drain:
@@ -73,7 +76,10 @@ class Supervisor:
             echo_ends = time.monotonic() + ECHO_SECONDS
             while signal.sigwait(self._signals) == signal.SIGTERM and time.monotonic() < echo_ends:
                 pass
-        self.exit()
+        try:
+            self.on_interrupt()
+        finally:
+            self.exit(status=self._interrupted_status)
 
     def _watch(self) -> None:
         while True:
@@ -86,7 +92,8 @@ class Supervisor:
                     elif process.ppid() == os.getpid():
                         process.wait(0)  # as PID 1, this process also inherits every orphan
             if dead := [title for name, title in VITAL.items() if name not in running]:
-                self.exit(f"omni-ray: Ray's {' and '.join(dead)} died, so the server has stopped")
+                died = f"Ray's {' and '.join(dead)} died"
+                self.exit(f"omni-ray: {died}, so the {self._title} has stopped")
             time.sleep(WATCH_SECONDS)
 
     def _descendants(self) -> set[psutil.Process]:

@@ -5,15 +5,17 @@ import json
 import os
 import time
 from collections.abc import Iterable, Iterator
-from contextlib import AbstractContextManager, contextmanager, suppress
+from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
 from pathlib import Path
-from typing import Any
+from tempfile import TemporaryFile
+from typing import IO, Any
 from urllib.parse import quote
 
 import httpx2
 from websockets.exceptions import InvalidStatus, WebSocketException
 from websockets.sync.client import ClientConnection, connect
 
+from omni_ray.archive.files import save
 from omni_ray.errors import OmniError
 
 FORMATS = ("mp3", "opus", "aac", "flac", "wav", "pcm")
@@ -50,13 +52,16 @@ ERRORS_BY_STATUS: dict[int, type[OmniError]] = {
 
 
 class Client:
-    def __init__(self, url: str, timeout: float | None = None) -> None:
+    def __init__(self, url: str, timeout: float | None = None, is_bulk: bool = False) -> None:
+        """With `is_bulk`, its requests yield to the server's other work."""
         key = os.environ.get("OMNI_RAY_API_KEY")
         url = url.rstrip("/")
         self._url = url if url.endswith("/v1") else f"{url}/v1"
         self.timeout = timeout
         self._has_answered = False
         self._headers = {"authorization": f"Bearer {key}"} if key else {}
+        if is_bulk:
+            self._headers["x-priority"] = "bulk"
         self._http = httpx2.Client(
             headers=self._headers,
             timeout=httpx2.Timeout(timeout, connect=10),
@@ -70,9 +75,14 @@ class Client:
         return []
 
     def speak(self, text: str, output: Path, **fields: Any) -> None:
-        body = {"input": text, "response_format": _format_of(output), **fields}
+        with self.speech(text, format_of(output), **fields) as audio:
+            save(output, audio)
+
+    def speech(self, text: str, format_name: str, **fields: Any) -> IO[bytes]:
+        """The whole audio, in a temporary file."""
+        body = {"input": text, "response_format": format_name, **fields}
         with self.post("audio/speech", json=body) as response:
-            _save(output, response.iter_bytes())
+            return _collected(response.iter_bytes())
 
     def timed_speech(self, text: str, **fields: str) -> tuple[bytes, float]:
         """24 kHz PCM, and the seconds until its first bytes."""
@@ -85,7 +95,11 @@ class Client:
 
     def transcribe(self, audio: Path, translate: bool, **fields: str) -> str:
         route = "audio/translations" if translate else "audio/transcriptions"
-        with audio.open("rb") as file, self.post(route, data=fields, files={"file": file}) as reply:
+        name = audio.name.encode(errors="replace").decode()  # a file's name need not be UTF-8
+        with (
+            audio.open("rb") as file,
+            self.post(route, data=fields, files={"file": (name, file)}) as reply,
+        ):
             return reply.read().decode()
 
     def chat(
@@ -101,7 +115,7 @@ class Client:
             body["model"] = model
         if output:
             body |= {"modalities": ["text", "audio"]}
-            body |= {"audio": {"voice": voice, "format": _format_of(output)}}
+            body |= {"audio": {"voice": voice, "format": format_of(output)}}
         audio_parts = []
         with self.post("chat/completions", json=body) as response:
             for delta in (c["delta"] for event in events(response) for c in event["choices"]):
@@ -109,7 +123,8 @@ class Client:
                 audio_parts.append(base64.b64decode(audio_delta.get("data", "")))
                 yield delta.get("content") or audio_delta.get("transcript", "")
         if output:
-            _save(output, audio_parts)
+            with _collected(audio_parts) as file:
+                save(output, file)
 
     def post(self, route: str, **options: Any) -> AbstractContextManager[httpx2.Response]:
         return self._send("POST", route, **options)
@@ -187,27 +202,23 @@ def _reason(response: httpx2.Response) -> str:
         return f"the server answered {response.status_code}: {response.text[:200]}"
 
 
-def _format_of(path: Path) -> str:
+def format_of(path: Path) -> str:
     name = path.suffix[1:].lower().replace("ogg", "opus")
     if name not in FORMATS:
         raise OmniError(f"the name '{path}' must end in one of: {', '.join(FORMATS)}")
     return name
 
 
-def _save(path: Path, parts: Iterable[bytes]) -> None:
-    """Write a file atomically, so that a broken transfer leaves an earlier one as it was."""
-    partial = path.with_name(f".{path.name}.{os.getpid()}")
-    try:
-        with partial.open("w+b") as file:
-            file.writelines(parts)
-            size = file.tell()
-            file.seek(0)
-            if (header := file.read(44))[:4] == b"RIFF" and header[36:] == b"data\xff\xff\xff\xff":
-                for position in (4, 40):  # a streamed header could not know these sizes
-                    file.seek(position)
-                    file.write((size - position - 4).to_bytes(4, "little"))
-        partial.replace(path)
-    except OSError as error:
-        raise OmniError(f"cannot write {path}: {error.strerror}") from None
-    finally:
-        partial.unlink(missing_ok=True)
+def _collected(parts: Iterable[bytes]) -> IO[bytes]:
+    """Streamed audio in a temporary file, with the sizes that a WAV header could not know."""
+    with ExitStack() as on_failure:
+        file = on_failure.enter_context(TemporaryFile())
+        file.writelines(parts)
+        size = file.tell()
+        file.seek(0)
+        if (header := file.read(44))[:4] == b"RIFF" and header[36:] == b"data\xff\xff\xff\xff":
+            for position in (4, 40):
+                file.seek(position)
+                file.write(min(size - position - 4, 2**32 - 1).to_bytes(4, "little"))
+        on_failure.pop_all()
+    return file

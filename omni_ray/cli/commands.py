@@ -1,6 +1,5 @@
 """What each subcommand does. Heavy imports are inside the functions, so `--help` stays quick."""
 
-import base64
 import json
 import os
 import sys
@@ -39,6 +38,13 @@ def run_download(args: Namespace) -> None:
     _exec_launcher("download", dict(os.environ), **options)
 
 
+def run_batch(args: Namespace) -> None:
+    address = None if args.address == "local" else args.address
+    env = dict(os.environ) if address else local_only.environment()
+    given = {name: value for name, value in vars(args).items() if name != "run"}
+    _exec_launcher("batch", env, **given | {"address": address})
+
+
 def _exec_launcher(module: str, env: dict[str, str], **arguments: Any) -> None:
     # -P: a folder called `deployments` in the working directory must not stand in for ours.
     command = [sys.executable, "-P", "-m", f"deployments.launch.{module}", json.dumps(arguments)]
@@ -46,20 +52,15 @@ def _exec_launcher(module: str, env: dict[str, str], **arguments: Any) -> None:
 
 
 def run_speak(args: Namespace) -> None:
-    text = sys.stdin.read() if args.text == "-" else args.text
-    names = ("model", "voice", "speed", "ref_text", "instructions", "seed")
-    fields = {name: value for name in names if (value := vars(args)[name]) is not None}
-    if args.ref_audio:
-        fields["ref_audio"] = base64.b64encode(args.ref_audio.read_bytes()).decode()
-    Client(args.url).speak(text, args.output, **fields)
-    print(f"Wrote {args.output}", file=sys.stderr)
+    from omni_ray.cli.folders.speak import speak
+
+    speak(args)
 
 
 def run_transcribe(args: Namespace) -> None:
-    fields = {"model": args.model, "language": args.language, "response_format": args.format}
-    if args.diarize:
-        fields["diarize"] = "true"
-    print(Client(args.url).transcribe(args.file, args.translate, **fields))
+    from omni_ray.cli.folders.transcribe import transcribe
+
+    transcribe(args)
 
 
 def run_chat(args: Namespace) -> None:

@@ -10,6 +10,7 @@ from omni_ray import __version__
 from omni_ray.cli import commands, detect
 from omni_ray.cli.arguments import json_object, within
 from omni_ray.cli.bench.callers.trial import Behaviour
+from omni_ray.cli.client import FORMATS
 from omni_ray.cli.eval import options as eval_options
 
 # A card that is sold as 80 GB has 80 GiB, of which its driver keeps about 1%.
@@ -64,6 +65,38 @@ def _bench_options(bench: argparse.ArgumentParser) -> None:
     bench.set_defaults(run=commands.run_bench, judge=True)
 
 
+def _batch_options(batch: argparse.ArgumentParser) -> None:
+    option = batch.add_argument
+    option("config", help="a file, or a shipped config")
+    option("input", help="a folder, a file, or an fsspec URL such as s3://bucket/calls")
+    option("output", help="a .jsonl or .parquet file, or a folder for results.jsonl; or their URL")
+    option("--address", help="run on this Ray cluster, or `auto`")
+    about = "(transcribe, or speak if the config cannot)"
+    option("--task", choices=["transcribe", "translate", "speak"], help=about)
+    option("--model", default="", help="one of the config's (its first)")
+    option("--overwrite", action="store_true", help="also redo the files that have their row")
+
+    option = batch.add_argument_group("transcription").add_argument
+    option("--language", default="", help="detected if left out")
+    option("--diarize", action="store_true", help="say who speaks")
+    option("--words", action="store_true", help="give each word's time")
+
+    option = batch.add_argument_group("speech").add_argument
+    option("--voice", default="")
+    option("--speed", type=float, default=1.0)
+    option("--seed", type=int, help="the same seed gives the same audio")
+    option("--audio-format", choices=FORMATS, default="mp3", help="(mp3)")
+
+    option = batch.add_argument_group("the actor pool").add_argument
+    option("--workers", type=within(int, 1, 10_000), metavar="N", help="(as many as fit)")
+    option("--cpus", type=within(int, 1, 1024), metavar="N", help="of each worker")
+    about = "of each worker, or a part of one (1 if the config uses GPUs, else 0)"
+    option("--gpus", type=within(float, 0, 64), metavar="N", help=about)
+    about = "files at once in each worker (8, or 32 on a GPU)"
+    option("--concurrency", type=within(int, 1, 256), metavar="N", help=about)
+    batch.set_defaults(run=commands.run_batch)
+
+
 def build_parser() -> argparse.ArgumentParser:
     """The parsed arguments have the subcommand's function as `run`."""
     parser = argparse.ArgumentParser("omni-ray", description="Speech models on Ray Serve.")
@@ -98,9 +131,20 @@ def build_parser() -> argparse.ArgumentParser:
     serve.add_argument("--port", type=int, help="instead of the config's")
     serve.set_defaults(run=commands.run_serve)
 
-    speak = add_command("speak", parents=[choosing], help="turn text into an audio file")
-    speak.add_argument("text", help="or - to read standard input")
-    speak.add_argument("-o", "--output", type=Path, default="speech.wav", help="(speech.wav)")
+    mirroring = argparse.ArgumentParser(add_help=False, parents=[choosing])
+    about = "files at once, for a folder of results (8, or fewer if the server is full)"
+    at_once = within(int, 1, 256)
+    mirroring.add_argument("--concurrency", type=at_once, default=8, metavar="N", help=about)
+    about = "also redo the files that have their result"
+    mirroring.add_argument("--overwrite", action="store_true", help=about)
+
+    speak = add_command("speak", parents=[mirroring], help="turn text or text files into audio")
+    about = "words, - for standard input, a text or Markdown file, or a folder/"
+    speak.add_argument("text", help=about)
+    speak.add_argument("more", nargs="*", metavar="PATH", help="more files or folders")
+    about = "an audio file (speech.wav), or a folder, for a file from each input"
+    speak.add_argument("-o", "--output", help=about)
+    speak.add_argument("--format", choices=FORMATS, help="of the files in a folder (mp3)")
     speak.add_argument("--voice", default="")
     speak.add_argument("--speed", type=float, default=1.0)
     speak.add_argument("--ref-audio", type=Path, help="a voice to clone, 1 to 30 seconds")
@@ -109,14 +153,21 @@ def build_parser() -> argparse.ArgumentParser:
     speak.add_argument("--seed", type=int, help="the same seed gives the same audio")
     speak.set_defaults(run=commands.run_speak)
 
-    transcribe = add_command("transcribe", parents=[choosing], help="turn audio into text")
-    transcribe.add_argument("file", type=Path)
+    about = "turn recordings, or folders of them, into text"
+    transcribe = add_command("transcribe", parents=[mirroring], help=about)
+    transcribe.add_argument("file", type=Path, metavar="PATH", help="a recording or a folder")
+    transcribe.add_argument("more", nargs="*", type=Path, metavar="PATH", help="more of them")
+    about = "a folder, or a .txt, .json, .srt or .vtt file (standard output)"
+    transcribe.add_argument("-o", "--output", help=about)
     transcribe.add_argument("--language", default="", help="detected if left out")
     formats = ["text", "json", "verbose_json", "diarized_json", "srt", "vtt"]
-    transcribe.add_argument("--format", default="text", choices=formats)
+    transcribe.add_argument("--format", choices=formats, help="(text, or as the file's suffix)")
     transcribe.add_argument("--translate", action="store_true", help="into English")
     transcribe.add_argument("--diarize", action="store_true", help="say who speaks")
     transcribe.set_defaults(run=commands.run_transcribe)
+
+    about = "transcribe or speak a folder on Ray Data, with no server"
+    _batch_options(add_command("batch", help=about))
 
     chat = add_command("chat", parents=[choosing], help="ask a question")
     chat.add_argument("text", nargs="?", default="")

@@ -2,7 +2,8 @@
 
 import threading
 import time
-from collections.abc import Callable, Generator, Iterable
+from collections.abc import Callable, Generator, Iterable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from queue import SimpleQueue
 from typing import Generic, TypeVar
@@ -77,29 +78,35 @@ class _Throttle:
     def call(self, request: Callable[[], Result]) -> Result:
         backoff, waited = 0.5, 0.0
         while True:
-            self._acquire()
             try:
-                result = request()
+                with self._turn():
+                    result = request()
             except Busy as refusal:
                 if not self._slow_down(refusal.retry_after or 1):
                     raise
-                continue
             except Unavailable as failure:
                 if waited >= RETRY_SECONDS:
                     raise
-                wait = min(failure.retry_after or backoff, RETRY_SECONDS)
+                time.sleep(wait := max(min(failure.retry_after or 0, RETRY_SECONDS), backoff))
+                backoff, waited = min(2 * backoff, LONGEST_BACKOFF), waited + wait
             else:
                 self._speed_up()
                 return result
-            finally:
-                self._release()
-            time.sleep(wait := max(wait, backoff))
-            backoff, waited = min(2 * backoff, LONGEST_BACKOFF), waited + wait
 
     def close(self) -> None:
         with self._changed:
             self._is_closed = True
             self._changed.notify_all()
+
+    @contextmanager
+    def _turn(self) -> Iterator[None]:
+        self._acquire()
+        try:
+            yield
+        finally:
+            with self._changed:
+                self._in_flight -= 1
+                self._changed.notify_all()
 
     def _acquire(self) -> None:
         with self._changed:
@@ -111,15 +118,10 @@ class _Throttle:
                 self._changed.wait(pause if pause > 0 else None)
         raise OmniError("the run was stopped")
 
-    def _release(self) -> None:
-        with self._changed:
-            self._in_flight -= 1
-            self._changed.notify_all()
-
     def _slow_down(self, seconds: float) -> bool:
         """Returns whether it is still worth waiting for the server."""
         with self._changed:
-            now, others = time.monotonic(), self._in_flight - 1
+            now, others = time.monotonic(), self._in_flight
             self._limit, self._limit_set_at = max(min(self._limit, others), 1), now
             if not others and now + seconds - self._succeeded_at > BUSY_SECONDS:
                 return False

@@ -51,6 +51,12 @@ def opened(file: IO[bytes]) -> Iterator[InputContainer]:
         raise InvalidRequest("the file is damaged, or is in no known format") from None
 
 
+def stated_seconds(file: IO[bytes]) -> float | None:
+    """The length that the header gives, if it gives one."""
+    with opened(file) as container:
+        return container.duration / av.time_base if container.duration else None
+
+
 def check_length(
     file: IO[bytes], tracks: Sequence[int], max_seconds: float
 ) -> Generator[None, None, None]:
