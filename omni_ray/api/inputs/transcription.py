@@ -41,7 +41,7 @@ def thinker_options(
         prompt=" ".join(filter(None, [fields.prompt, ", ".join(fields.keywords)])),
         temperature=fields.temperature,
         translate=task == "translate",
-        words=timed or wants_speakers(fields),
+        words=timed or wants_speakers(fields) or "subtitles" in fields.include,
         logprobs="logprobs" in fields.include,
     )
 

@@ -1,5 +1,6 @@
 """Formats a transcript, as one response or as a stream of events."""
 
+import asyncio
 import math
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
@@ -45,7 +46,12 @@ class TranscriptOutput:
     async def events(self, windows: Stream[TranscriptChunk]) -> Events:
         """A delta for each window, or a delta and a segment for each sentence of a speaker."""
         sent: list[TranscriptChunk] = []
+        received: list[TranscriptChunk] = []
+        shows_progress, reached = "progress" in self.fields.include, 0.0
+        if shows_progress:
+            yield self._progress(reached)
         async for window in windows:
+            received.append(window)
             for part in sentences_of(window) if self.speakers else [window]:
                 if not (text := part.text.rstrip() if sent else part.text.strip()):
                     continue
@@ -57,9 +63,23 @@ class TranscriptOutput:
                 else:
                     yield delta
                 sent.append(part)
+            if shows_progress:
+                reached = max(reached, window.end)  # two channels' windows overlap
+                yield self._progress(reached)
         languages = [{"code": code} for code in _languages(sent)]
         done = {"type": "transcript.text.done", "text": joined_text(sent), "languages": languages}
-        yield done | self._logprobs(sent)
+        extras = self._logprobs(sent)
+        if "subtitles" in self.fields.include:
+            extras["subtitles"] = (await asyncio.to_thread(self._subtitles, received)).model_dump()
+        yield done | extras
+
+    def _progress(self, reached: float) -> dict[str, Any]:
+        seconds, duration = round(min(reached, self.seconds), 3), round(self.seconds, 3)
+        return {"type": "transcript.progress", "seconds": seconds, "duration": duration}
+
+    def _subtitles(self, windows: Sequence[TranscriptChunk]) -> schemas.Subtitles:
+        cues = cues_of(self._as_written(windows))
+        return schemas.Subtitles(srt=srt(cues), vtt=vtt(cues))
 
     def _transcript(self, windows: Sequence[TranscriptChunk]) -> schemas.Transcript:
         verbose, codes = self.fields.response_format == "verbose_json", _languages(windows)
@@ -81,6 +101,8 @@ class TranscriptOutput:
             transcript.segments = list(map(_speaker_segment, count(), sentences))
         if "word" in self.fields.timestamp_granularities:
             transcript.words = list(_words(windows))
+        if "subtitles" in self.fields.include:
+            transcript.subtitles = self._subtitles(windows)
         return transcript
 
     def _as_written(self, windows: Sequence[TranscriptChunk]) -> Sequence[TranscriptChunk]:

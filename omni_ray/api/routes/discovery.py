@@ -88,4 +88,10 @@ def _task_of(name: str) -> Task:
 
 def _described(spec: ModelSpec) -> dict[str, Any]:
     common = {"id": spec.name, "object": "model", "created": STARTED, "owned_by": "omni-ray"}
-    return common | {"tasks": list(spec.routes)}
+    described: dict[str, Any] = common | {"tasks": list(spec.routes)}
+    if "transcribe" in spec.routes and spec.audio_input:
+        described["languages"] = dict(spec.audio_input.languages)
+        described["diarization"] = bool(spec.speaker_encoder)
+    if "speak" in spec.routes:
+        described["voice_cloning"] = bool(spec.cloning)
+    return described

@@ -18,7 +18,7 @@ from omni_ray.api.inputs.transcription import (
 )
 from omni_ray.api.inputs.voices import clip_source
 from omni_ray.api.openapi import Bodies, gives, route_docs
-from omni_ray.api.outputs.streaming import event_stream
+from omni_ray.api.outputs.streaming import Events, event_stream
 from omni_ray.api.outputs.timeline import server_timing, timeline
 from omni_ray.api.outputs.transcript import TranscriptOutput
 from omni_ray.api.priorities import Workload
@@ -27,6 +27,7 @@ from omni_ray.api.schemas import transcription as schemas
 from omni_ray.api.schemas.transcription import Transcript, TranscriptionOptions, TranscriptionTask
 from omni_ray.errors import InvalidRequest
 from omni_ray.messages import Stream, TranscriptChunk
+from omni_ray.pipeline.job import Job
 from omni_ray.pipeline.recordings import transcribe_channels
 
 router = APIRouter()
@@ -82,11 +83,23 @@ async def _transcribe(request: Request, task: TranscriptionTask) -> Response:
 
     output = TranscriptOutput(body, options, seconds, audio_input.languages, speakers)
     if body.stream:
-        return event_stream(context, output.events(measured()))
+        events = output.events(measured())
+        if "timeline" in body.include:
+            events = _with_timeline(events, job, context.started)
+        return event_stream(context, events)
     response = await asyncio.to_thread(output.response, [window async for window in measured()])
     spans = timeline(job.spans, context.started, time.monotonic())
     response.headers["server-timing"] = server_timing(spans)
     return response
+
+
+async def _with_timeline(events: Events, job: Job, started: float) -> Events:
+    """Put the stages' times in the last event, since a stream's headers go out before the work."""
+    async with aclosing(events):
+        async for event in events:
+            if not isinstance(event, str) and event["type"] == "transcript.text.done":
+                event = {**event, "timeline": timeline(job.spans, started, time.monotonic())}
+            yield event
 
 
 async def _read_body(

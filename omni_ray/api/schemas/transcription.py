@@ -40,7 +40,9 @@ class TranscriptionOptions(Fields):
     temperature: float = Field(0.0, ge=0, le=1)
     timestamp_granularities: list[Literal["word", "segment"]] = []
     stream: bool = Field(False, description="Send the text as events, a window at a time.")
-    include: list[Short] = Field([], description="`logprobs` adds each token's.")
+    include: list[Short] = Field(
+        [], description="Any of `logprobs` and `subtitles`; in a stream, `progress` and `timeline`."
+    )
     chunking_strategy: Annotated[
         ChunkingStrategy, shorthand(ChunkingStrategy | str, _as_strategy)
     ] = ChunkingStrategy()
@@ -103,6 +105,13 @@ class Duration(BaseModel):
     seconds: int
 
 
+class Subtitles(BaseModel):
+    """The files that the formats `srt` and `vtt` would give."""
+
+    srt: str
+    vtt: str
+
+
 class Transcript(BaseModel):
     """Every JSON format has `text`, `usage` and `languages`. The rest depends on the request."""
 
@@ -115,3 +124,4 @@ class Transcript(BaseModel):
     words: list[TranscriptionWord] | None = None
     languages: list[DetectedLanguage] | None = None
     logprobs: list[TopLogprob] | None = None
+    subtitles: Subtitles | None = None

@@ -88,6 +88,31 @@ def test_logprobs_spell_the_text_whole_or_streamed(api, clip, text):
     assert api.hear(clip).logprobs is None
 
 
+def test_a_stream_can_include_its_progress_subtitles_and_timeline(api, clip):
+    strategy = {"type": "server_vad", "silence_duration_ms": 300, "prefix_padding_ms": 200}
+    options = {"chunking_strategy": strategy, "include": ["progress", "subtitles", "timeline"]}
+    *events, done = api.hear(clip, stream=True, **options)
+    assert [event.type.split(".")[-1] for event in events] == [
+        *("progress", "delta", "progress", "delta", "progress")
+    ]
+    first, middle, last = events[::2]
+    assert first.duration == pytest.approx(len(samples(clip)[0]) / RATE, abs=1e-3)
+    assert 0 == first.seconds < middle.seconds < last.seconds <= last.duration
+    assert {span["stage"] for span in done.timeline} == {"encoder", "thinker"}
+    assert done.subtitles == api.hear(clip, **options).subtitles
+    assert done.subtitles["srt"] == api.hear(clip, response_format="srt", **options)
+    assert done.subtitles["vtt"].startswith("WEBVTT")
+    *_, plain = api.hear(clip, stream=True)
+    assert set(plain.to_dict()) == {"type", "text", "languages"}
+
+
+def test_the_list_of_models_says_what_each_can_do(api):
+    llm, asr, tts = (model.to_dict() for model in api.openai.models.list())
+    assert (asr["languages"]["de"], asr["diarization"]) == ("german", True)
+    assert tts["voice_cloning"] is False
+    assert not {"languages", "diarization", "voice_cloning"} & set(llm)
+
+
 def test_chunking_strategy_sets_the_pause_that_ends_a_window(api, clip, text):
     strategy = {"type": "server_vad", "silence_duration_ms": 300, "prefix_padding_ms": 200}
     assert len(list(api.hear(clip, stream=True, chunking_strategy="auto"))) == 2
