@@ -26,8 +26,8 @@ def microphone_file(server, folder, *script):
 
 
 @contextmanager
-def playground(server, microphone=None, **options):
-    """Without a microphone's file, the browser refuses it."""
+def chromium(microphone=None):
+    """Without a microphone's file, the browser refuses it. Only one may be open at a time."""
     names = (os.environ.get("CHROMIUM", "chromium"), "chromium-browser", "google-chrome")
     if not (program := next(filter(None, map(shutil.which, names)), None)):
         (pytest.fail if os.environ.get("CI") else pytest.skip)("install Chromium, or set CHROMIUM")
@@ -45,14 +45,32 @@ def playground(server, microphone=None, **options):
         flags += ["--deny-permission-prompts"]
     with sync_playwright() as driver:
         browser = driver.chromium.launch(executable_path=program, args=flags)
-        page, faults = browser.new_page(**options), []
+        yield browser
+        browser.close()
+
+
+@contextmanager
+def watched_page(browser, server, **options):
+    """A blank page with storage of its own.
+
+    It fails the test if a script throws, breaks the security policy, or calls another host.
+    """
+    with browser.new_context(**options) as context:
+        page, faults = context.new_page(), []
+        page.set_default_timeout(120_000)
         page.on("pageerror", faults.append)
         page.on("console", lambda line: "Content Security" in line.text and faults.append(line))
         page.on("request", lambda it: it.url.startswith(server.url) or faults.append(it.url))
+        yield page
+    assert not faults
+
+
+@contextmanager
+def playground(server, microphone=None, **options):
+    """The server's page, in a browser of its own."""
+    with chromium(microphone) as browser, watched_page(browser, server, **options) as page:
         page.goto(server.url)
         yield page
-        browser.close()
-        assert not faults
 
 
 def photograph(page, name):

@@ -1,203 +1,233 @@
-// One Realtime session: what the page sends, and what it does with each event.
+// The Conversation tab: its controls, the call, and connecting whenever there is something to say.
+//
+// The page holds the conversation, and gives it to each new session. So a socket may close at any
+// time, and the next question or call goes on from where that one ended.
 
-import { openSocket } from "./api.js";
-import { Card } from "./cards.js";
-import { Player } from "./player.js";
+import { withTimeout } from "./api.js";
+import { catalog } from "./catalog.js";
+import { $, relabel, setText, singleClick } from "./dom.js";
+import { explain } from "./errors.js";
+import { download } from "./export.js";
+import { openMicrophone } from "./microphone.js";
+import { notify } from "./notices.js";
+import { wakeAudio } from "./player.js";
+import { Session } from "./session.js";
+import { foldSettings, onSettingsChange, settings } from "./settings.js";
+import { keepDraft } from "./storage.js";
+import { clearTurns, conversationText, history, openTurn, setUpTurns } from "./turns.js";
+import { views } from "./views.js";
 
-const SECOND_OF_SILENCE = "A".repeat(64_000); // zeros, in base64
-const PATIENCE = 10; // seconds that a duplex model gets to answer, while the microphone is off
+const FIXED_IN_DUPLEX = ["llm", "tts", "voice", "instructions", "spoken"];
+let session = null; // the latest, which may have closed
+let attempt = null; // an AbortController, while connecting
+let waiting = []; // typed turns that wait for the connection
+let call = null; // `{ closeMicrophone, muted }`, from Talk until End call
+let saveDraft;
 
-export class Conversation {
-  player = new Player();
-  #page;
-  #opening;
-  #socket;
-  #converses;
-  #duplex = false;
-  #clock; // a duplex model's time passes only with its audio
-  #quietSeconds = 0;
-  #unconfirmed = ""; // a text to read, until the server has taken it
-  #turns = new Map(); // the user's cards, by item id
-  #replies = new Map(); // by response id
+const isListening = () => Boolean(call?.closeMicrophone && session?.isOpen);
 
-  // `page` has `voice()`, `asr()`, `llm()`, `duplex()`, `listening()`, `status(text)`,
-  // `problem(error)`, `refused(text)` and `closed()`.
-  constructor(page) {
-    this.#page = page;
-  }
-
-  async open() {
-    const fresh = !this.#opening;
-    if (fresh) this.#duplex = this.#page.duplex();
-    this.#opening ??= openSocket(this.#duplex, (event) => this.#take(event), () => this.#closed());
-    try {
-      this.#socket = await this.#opening;
-    } catch (error) {
-      this.#opening = null;
-      throw error;
-    }
-    this.sendChoices();
-    if (fresh && this.#duplex) {
-      // Only for the user's transcripts.
-      this.send("session.update", { session: { audio: { input: { turn_detection: { type: "server_vad" } } } } });
-      this.#quietSeconds = PATIENCE;
-      this.#clock = setInterval(() => this.#tick(), 1000);
-    }
-  }
-
-  end() {
-    if (!this.#socket) return;
-    this.#socket.onmessage = this.#socket.onclose = null;
-    this.#socket.close();
-    this.player.stop();
-    this.#forget("");
-  }
-
-  #tick() {
-    const speaking = [...this.#replies.values()].some((reply) => !reply.done);
-    if (speaking || this.#page.listening()) this.#quietSeconds = 0;
-    if (!this.#page.listening() && this.#quietSeconds++ < PATIENCE) {
-      this.send("input_audio_buffer.append", { audio: SECOND_OF_SILENCE });
-    }
-  }
-
-  send(type, fields = {}) {
-    if (this.#socket?.readyState === WebSocket.OPEN) this.#socket.send(JSON.stringify({ type, ...fields }));
-  }
-
-  sendChoices() {
-    const [voice, asr, llm] = [this.#page.voice(), this.#page.asr(), this.#page.llm()];
-    const session = { audio: {} };
-    if (llm) session.model = llm;
-    if (asr) session.audio.input = { transcription: { model: asr } };
-    if (voice) session.audio.output = { voice };
-    this.send("session.update", { session });
-  }
-
-  ask(text) {
-    if (!this.#duplex) this.stop();
-    new Card("user", "You").add(text).end();
-    this.send("conversation.item.create", { item: message(text) });
-    if (this.#duplex) this.#quietSeconds = 0;
-    else this.send("response.create");
-  }
-
-  read(text) {
-    this.stop();
-    const instructions = "Read the text aloud.";
-    this.#unconfirmed = text;
-    this.send("response.create", { response: { conversation: "none", instructions, input: [message(text)] } });
-  }
-
-  // A turn that is under way counts as finished.
-  microphoneClosed() {
-    if (![...this.#turns.values()].some((turn) => turn.speaking)) return;
-    this.send("input_audio_buffer.append", { audio: SECOND_OF_SILENCE });
-  }
-
-  stop() {
-    this.send("response.cancel"); // one may have begun that we have not heard of yet
-    for (const [response_id, reply] of this.#replies) {
-      if (!reply.done) this.send("response.cancel", { response_id });
-    }
-    this.#silence();
-  }
-
-  #silence() {
-    for (const reply of this.#replies.values()) reply.muted = true;
-    for (const [{ inside, item_id }, seconds] of this.player.stop()) {
-      if (!inside) continue;
-      const audio_end_ms = Math.round(seconds * 1000);
-      this.send("conversation.item.truncate", { item_id, content_index: 0, audio_end_ms });
-      this.send("conversation.item.retrieve", { item_id });
-    }
-  }
-
-  #take(event) {
-    const turn = this.#turns.get(event.item_id);
-    const reply = this.#replies.get(event.response_id ?? event.response?.id);
-    switch (event.type) {
-      case "session.created":
-        this.#converses = event.session.type === "realtime";
-        break;
-      case "input_audio_buffer.speech_started":
-        if (!this.#duplex) this.#silence();
-        this.#turns.set(event.item_id, { card: new Card("user", "You"), speaking: true });
-        this.#page.status("Hearing you");
-        break;
-      case "input_audio_buffer.speech_stopped":
-        turn.speaking = false;
-        this.#page.status();
-        break;
-      case "conversation.item.input_audio_transcription.delta":
-        turn.card.add(event.delta);
-        break;
-      case "conversation.item.input_audio_transcription.completed":
-        turn.card.set(event.transcript); // it corrects the captions
-        turn.card.end(event.transcript ? "" : "No words were heard.");
-        if (!this.#converses) turn.card.draw(event.timeline);
-        this.#turns.delete(event.item_id);
-        break;
-      case "conversation.item.input_audio_transcription.failed":
-        turn.card.end(event.error.message, true);
-        this.#turns.delete(event.item_id);
-        break;
-      case "response.created": {
-        this.#unconfirmed = "";
-        const inside = Boolean(event.response.conversation_id);
-        const card = new Card("assistant", inside ? "Assistant" : "Read aloud");
-        this.#replies.set(event.response.id, { card, inside, seconds: 0 });
-        break;
-      }
-      case "response.output_item.added":
-        reply.item_id = event.item.id;
-        break;
-      case "response.output_audio_transcript.delta":
-      case "response.output_text.delta":
-        reply.card.add(event.delta);
-        break;
-      case "response.output_audio.delta":
-        if (!reply.muted) this.player.play(reply, event.delta);
-        break;
-      case "response.done": {
-        const { status, status_details, timeline } = event.response;
-        const notes = { cancelled: "Interrupted.", incomplete: "Cut off at the length limit." };
-        reply.done = true;
-        reply.card.end(status_details?.error?.message ?? notes[status], status === "failed").draw(timeline);
-        if (status === "cancelled" && reply.inside && reply.item_id) {
-          this.send("conversation.item.retrieve", { item_id: reply.item_id });
-        }
-        break;
-      }
-      case "conversation.item.retrieved":
-        for (const { card, item_id } of this.#replies.values()) {
-          const [{ transcript, text }] = event.item.content;
-          if (item_id === event.item.id) card.keep(transcript ?? text, !this.#duplex);
-        }
-        break;
-      case "error":
-        if (event.error.code === "response_cancel_not_active") break;
-        this.#page.problem(event.error);
-        this.#page.refused(this.#unconfirmed);
-    }
-  }
-
-  #closed() {
-    this.#forget("The connection closed.");
-    this.#page.closed();
-  }
-
-  #forget(fault) {
-    clearInterval(this.#clock);
-    for (const { card, done } of [...this.#turns.values(), ...this.#replies.values()]) {
-      if (!done) card.end(fault || "Interrupted.", Boolean(fault));
-    }
-    this.#turns.clear();
-    this.#replies.clear();
-    this.#socket = this.#opening = null;
-  }
+function showProblem(error) {
+  $("conversation-problem").textContent = error ? explain(error) : "";
 }
 
-function message(text) {
-  return { type: "message", role: "user", content: [{ type: "input_text", text }] };
+// Puts a question that got no answer back in the box, ahead of anything typed since.
+function takeBack(turn) {
+  turn.remove();
+  $("message").value = [turn.record.text, $("message").value].filter(Boolean).join("\n");
+  saveDraft();
+}
+
+const listener = {
+  changed: draw,
+  failed: showProblem,
+  refused(turn, error) {
+    takeBack(turn);
+    showProblem(error);
+  },
+  dropped(error, wasBusy) {
+    // A call that still waits for the microphone connects again when it has it.
+    if (call?.closeMicrophone) {
+      hangUp();
+      if (error.code === "session_expired") notify("The call ended, as nothing was said for a while.");
+      else showProblem(error);
+    } else if (wasBusy) showProblem(error);
+    draw();
+  },
+};
+
+// Starts afresh even if an attempt is under way, since that one may hang.
+async function connect() {
+  attempt?.abort();
+  const mine = (attempt = new AbortController());
+  draw();
+  try {
+    const opened = await withTimeout(async (signal) => {
+      await catalog.ready(signal);
+      await session?.close(); // its last words belong in the history
+      signal.throwIfAborted();
+      const next = new Session(listener);
+      await next.open(history(waiting[0]), signal);
+      return next;
+    }, mine.signal);
+    if (attempt !== mine) return opened.abandon();
+    [session, attempt] = [opened, null];
+    for (const turn of waiting.splice(0)) session.ask(turn);
+  } catch (error) {
+    if (attempt !== mine) return;
+    hangUp();
+    showProblem(error);
+  }
+  draw();
+}
+
+function stopConnecting() {
+  attempt?.abort();
+  attempt = null;
+  for (const turn of waiting.splice(0).reverse()) takeBack(turn);
+}
+
+function ask(event) {
+  event.preventDefault();
+  const text = $("message").value.trim().toWellFormed();
+  if (!text) return;
+  // The box is emptied now, so a second click finds nothing, and what is typed next is safe.
+  $("message").value = "";
+  saveDraft();
+  showProblem(null);
+  foldSettings();
+  wakeAudio();
+  const turn = openTurn("user");
+  turn.end({ text });
+  if (session?.isOpen) return session.ask(turn);
+  waiting.push(turn);
+  connect();
+}
+
+async function startCall() {
+  const mine = (call = { muted: false });
+  showProblem(null);
+  foldSettings();
+  wakeAudio();
+  draw();
+  const onError = (error) => {
+    if (call !== mine) return;
+    hangUp();
+    showProblem(error);
+  };
+  mine.closeMicrophone = await openMicrophone(hear, onError).catch(onError);
+  if (call !== mine) mine.closeMicrophone?.(); // it was ended while the browser was asking
+  else if (!session?.isOpen) await connect();
+  draw();
+}
+
+function hear(samples, level) {
+  if (!isListening()) return;
+  $("level").value = call.muted ? 0 : level;
+  if (!call.muted) session.hear(samples);
+  else if (settings().turns !== "manual") session.hear(samples.fill(0)); // silence ends a turn under way
+}
+
+// Closes the microphone, stops the sound, and closes the socket.
+function hangUp() {
+  call?.closeMicrophone?.();
+  call = null;
+  stopConnecting();
+  session?.close();
+  draw();
+}
+
+function toggleMute() {
+  call.muted = !call.muted;
+  if (settings().turns === "manual") {
+    showProblem(null);
+    if (call.muted) session.finishTurn();
+    else session.stopAnswer();
+  }
+  draw();
+}
+
+function stopAnswer() {
+  if (attempt && !call) stopConnecting();
+  else if (session?.isOpen && session.isAnswering) session.stopAnswer();
+  draw();
+}
+
+function newConversation() {
+  hangUp();
+  session?.abandon();
+  showProblem(null);
+  const restore = clearTurns();
+  const run = () => {
+    hangUp(); // the next session then learns of those turns
+    restore();
+  };
+  notify("The conversation was cleared.", { action: { text: "Undo", run } });
+  $(catalog.can("chat") ? "message" : "talk").focus();
+}
+
+function applySettings({ target }) {
+  if (target.id === "duplex" || (settings().duplex && FIXED_IN_DUPLEX.includes(target.id))) {
+    if (call) notify("The call ended, as that setting cannot change during one.");
+    hangUp();
+  } else if (session?.isOpen) session.configure();
+  draw();
+}
+
+function status() {
+  if (call && !call.closeMicrophone) return "Waiting for the microphone…";
+  if (attempt) return "Connecting…";
+  if (!session?.isOpen) return "";
+  if (session.isUserSpeaking) return "Hearing you";
+  if (session.isAnswering) return "Answering";
+  if (call?.muted) return settings().turns === "manual" ? "Microphone off" : "Muted";
+  return call ? "Listening" : "";
+}
+
+function draw() {
+  const [hears, chats] = [catalog.can("transcribe"), catalog.can("chat")];
+  const focused = document.activeElement;
+  $("compose").hidden = !chats;
+  $("talk").hidden = !hears;
+  relabel($("talk"), call ? "close" : "microphone", call ? "End call" : "Talk");
+  $("talk").className = call ? "danger" : "primary";
+  $("mute").hidden = $("level").hidden = !isListening();
+  const [live, muted] = settings().turns === "manual"
+    ? [["check", "Finish turn"], ["microphone", "Start turn"]]
+    : [["microphone", "Mute me"], ["muted", "Unmute me"]];
+  relabel($("mute"), ...(call?.muted ? muted : live));
+  // In a call, speaking or Escape stops an answer, and only End call looks like an ending.
+  $("stop").hidden = Boolean(call) || !(attempt || (session?.isOpen && session.isAnswering));
+  if (focused.hidden) $(hears ? "talk" : "message").focus();
+  setText($("status"), status());
+  setText($("how-to"), [
+    hears && chats && "Press Talk and ask a question, or type one. Speak again to interrupt the answer.",
+    hears && "Press Talk, and your words appear as you say them.",
+    "Type a question below.",
+  ].find(Boolean));
+  setText($("model-names"), [...new Set([settings().asr, settings().llm, settings().tts])].filter(Boolean).join(" · "));
+}
+
+export function setUpConversation() {
+  setUpTurns();
+  saveDraft = keepDraft($("message"));
+  $("compose").onsubmit = ask;
+  $("message").onkeydown = (event) => {
+    if (event.key === "Enter" && !event.shiftKey && !event.isComposing) ask(event);
+  };
+  $("talk").onclick = singleClick(() => (call ? hangUp() : startCall()));
+  $("mute").onclick = singleClick(toggleMute);
+  $("stop").onclick = stopAnswer;
+  $("new-chat").onclick = newConversation;
+  $("save-chat").onclick = () => download("conversation.txt", conversationText());
+  document.addEventListener("keydown", (event) => {
+    if (event.key === "Escape" && !document.querySelector("dialog[open]")) stopAnswer();
+  });
+  onSettingsChange(applySettings);
+  catalog.addEventListener("change", draw);
+  // A microphone must never be live where its control cannot be seen.
+  views.addEventListener("change", () => {
+    if (call) notify("The call ended when you left its tab.");
+    hangUp();
+  });
+  draw();
 }

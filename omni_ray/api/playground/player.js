@@ -1,43 +1,62 @@
-const RATE = 24000;
-const LEAD = 0.04; // seconds, so that a piece is never scheduled in the past
+// Plays pieces of audio back to back, and knows how much of each stream has been heard.
 
-// Plays replies back to back, and knows how much of each has been heard.
+import { RATE } from "./pcm.js";
+
+const LEAD = 0.04; // seconds, so that a piece is never scheduled in the past
+let context;
+
+// Browsers allow sound only after a click or a key, so call this from one.
+export function wakeAudio() {
+  context ??= new AudioContext({ sampleRate: RATE });
+  context.resume();
+}
+
 export class Player {
-  #context;
   #pieces = new Set();
   #end = 0;
+  #onPieceEnd;
 
-  // Browsers allow sound only after a click or a key.
-  wake() {
-    this.#context ??= new AudioContext({ sampleRate: RATE });
-    this.#context.resume();
+  constructor(onPieceEnd) {
+    this.#onPieceEnd = onPieceEnd;
   }
 
-  // `reply.seconds` counts the audio that it has been sent.
-  play(reply, base64) {
-    const bytes = Uint8Array.from(atob(base64), (character) => character.charCodeAt(0));
-    const samples = Float32Array.from(new Int16Array(bytes.buffer), (sample) => sample / 32768);
+  get isPlaying() {
+    return this.#pieces.size > 0;
+  }
+
+  get queuedSeconds() {
+    return this.isPlaying ? this.#end - context.currentTime : 0;
+  }
+
+  // `stream` is any object, whose `seconds` counts the audio that it has been given.
+  play(stream, samples) {
+    if (!samples.length) return;
     const buffer = new AudioBuffer({ length: samples.length, sampleRate: RATE });
-    buffer.copyToChannel(samples, 0);
-    const source = new AudioBufferSourceNode(this.#context, { buffer });
-    const now = this.#context.currentTime;
-    const start = this.#end > now ? this.#end : now + LEAD;
-    const piece = { reply, source, start, offset: reply.seconds };
-    source.onended = () => this.#pieces.delete(piece);
-    source.connect(this.#context.destination);
+    buffer.copyToChannel(Float32Array.from(samples, (sample) => sample / 32768), 0);
+    const source = new AudioBufferSourceNode(context, { buffer });
+    const start = this.#end > context.currentTime ? this.#end : context.currentTime + LEAD;
+    const piece = { stream, source, start, offset: stream.seconds };
+    source.onended = () => this.#pieces.delete(piece) && this.#onPieceEnd();
+    source.connect(context.destination);
     source.start(start);
     this.#pieces.add(piece);
     this.#end = start + buffer.duration;
-    reply.seconds += buffer.duration;
+    stream.seconds += buffer.duration;
   }
 
-  // Returns the seconds heard of each reply that was cut short.
-  stop() {
+  // A map of the seconds heard of each stream that has audio left to play.
+  heard() {
     const heard = new Map();
-    for (const { reply, source, start, offset } of this.#pieces) {
-      source.stop();
-      if (!heard.has(reply)) heard.set(reply, offset + Math.max(this.#context.currentTime - start, 0));
+    for (const { stream, start, offset } of this.#pieces) {
+      if (!heard.has(stream)) heard.set(stream, offset + Math.max(context.currentTime - start, 0));
     }
+    return heard;
+  }
+
+  // Returns what `heard` did at that moment.
+  stop() {
+    const heard = this.heard();
+    for (const { source } of this.#pieces) source.stop();
     this.#pieces.clear();
     this.#end = 0;
     return heard;
