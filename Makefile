@@ -29,6 +29,7 @@ unexport PYTHONDONTWRITEBYTECODE
 .PHONY: test-extended test-k8s test-image k8s
 .PHONY: accuracy bench bench-serving bench-engines bench-start gpu-check lock
 .PHONY: bench-echo bench-noise bench-turns bench-live bench-long-call bench-recordings bench-speakers
+.PHONY: bench-archive bench-watermark
 
 serve: $(INSTALLED)
 	@exec $(BIN)/omni-ray serve $(CONFIG)
@@ -85,7 +86,7 @@ test-quality: $(DEV)
 test-parity: $(DEV) $(PARITY)/installed
 	$(BIN)/pytest -m slow -s -rs tests/parity
 
-# The voice store on a real MinIO server, on loopback.
+# The voice store and a batch on a real MinIO server, on loopback.
 test-s3: $(DEV) $(S3)/installed
 	$(BIN)/pytest -m slow tests/voices/test_s3.py
 
@@ -112,7 +113,7 @@ accuracy bench: $(DEV)
 bench-echo bench-noise: bench-%: $(DEV)
 	$(BIN)/python -m benchmarks.$* $(or $(AUDIO),$(error give a folder as AUDIO=...))
 
-bench-recordings bench-speakers: bench-%: $(DEV)
+bench-recordings bench-speakers bench-archive bench-watermark: bench-%: $(DEV)
 	$(BIN)/python -m benchmarks.$* $(or $(AUDIO),$(error give a folder as AUDIO=...)) $(ARGS)
 
 bench-turns: $(DEV)

@@ -56,24 +56,30 @@ def process_files(
 ) -> Iterator[FileResult]:
     """One result for each file, as they finish.
 
-    A dead worker's files are left over. They then run one at a time in each worker, so that a
-    file that kills every worker takes no other with it.
+    A dead worker's files are left over, and run again. What is left over once more is halved,
+    until a file that kills every worker is alone, and takes no other with it.
     """
-    left = {file.name: file for file in files}
+    done: set[str] = set()
 
     def run(blocks: Sequence[Sequence[InputFile]], pool: PoolSize) -> Iterator[FileResult]:
         for result in _map_blocks(job, source, blocks, pool, runtime_env):
-            del left[result.row.path]
+            done.add(result.row.path)
             yield result
 
+    def run_again(group: Sequence[InputFile]) -> Iterator[FileResult]:
+        if not group:
+            return
+        note(f"Doing {len(group)} again, after a worker died")
+        yield from run([[file] for file in group], replace(size, concurrency=1))
+        left = [file for file in group if file.name not in done]
+        if left and len(group) == 1:
+            yield FileResult(blank_row(job, left[0], "each worker that tried it died"))
+        else:
+            yield from run_again(left[: len(left) // 2])
+            yield from run_again(left[len(left) // 2 :])
+
     yield from run(blocks_of(job, files, size), size)
-    before = math.inf
-    while 0 < len(left) < before:
-        note(f"Doing {len(left)} again, after a worker died")
-        before = len(left)
-        yield from run([[file] for file in left.values()], replace(size, concurrency=1))
-    for file in left.values():
-        yield FileResult(blank_row(job, file, "each worker that tried it died"))
+    yield from run_again([file for file in files if file.name not in done])
 
 
 def blocks_of(job: BatchJob, files: Sequence[InputFile], size: PoolSize) -> list[list[InputFile]]:
@@ -103,9 +109,7 @@ def _map_blocks(
     # must not take the others' share.
     tasks = min(size.concurrency + (size.concurrency > 1), math.ceil(len(blocks) / workers))
     pool = ray.data.ActorPoolStrategy(
-        min_size=1,
-        initial_size=workers,
-        max_size=workers,
+        size=workers,
         max_concurrent_calls_per_actor=tasks,
         max_tasks_in_flight_per_actor=tasks,
     )
@@ -134,8 +138,6 @@ def _configure_ray_data() -> None:
     context.max_errored_blocks = -1
     context.max_consecutive_actor_init_deaths = START_FAILURES
     context.execution_no_progress_timeout_s = -1  # a file may take hours; the watchdog times steps
-    # Its default adds an actor only when tasks queue at the others, and ours never do.
-    context.autoscaling_config.actor_pool_util_upscaling_threshold = 0.9
     warnings.filterwarnings("ignore", "`ray_remote_args` is deprecated")  # for `max_restarts`
     logger = logging.getLogger("ray.data")
     logger.propagate = False

@@ -78,9 +78,7 @@ def test_one_recording_goes_to_the_terminal_or_a_file(api, clips, capsys, tmp_pa
 
 
 @pytest.mark.parametrize("kind", ["wav", "video"])
-def test_a_file_past_the_upload_limit_is_sent_as_its_sound(
-    api, pipeline, clips, capsys, tmp_path, kind
-):
+def test_a_file_past_the_upload_limit_is_sent_as_its_sound(pipeline, clips, capsys, tmp_path, kind):
     audio, rate = samples(clips[0])
     if kind == "wav":
         data = sound_file(np.stack([audio.repeat(4)] * 2, 1), 4 * rate, subtype="FLOAT")
@@ -89,7 +87,7 @@ def test_a_file_past_the_upload_limit_is_sent_as_its_sound(
     write_tree(tmp_path, {"big": data})
     with serving(pipeline, limits={"audio_bytes": 200_000}) as server:
         heard = command(capsys, server, "transcribe", "big").out
-    assert "garden" in heard and wer(api.hear(data).text, heard) == 0
+    assert "children played in the garden until dinner" in heard
 
 
 def test_chapters_become_files_and_only_what_changed_is_done_again(scripted, tmp_path):

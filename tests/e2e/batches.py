@@ -15,7 +15,7 @@ ACTOR_TITLE = "MapWorker"
 
 
 class InputServer(ThreadingHTTPServer):
-    """Calls `on_read` with a recording's name and the worker that asks for it, before it answers."""
+    """Calls `on_read` with a recording's name and the worker that asks, before it answers."""
 
     def __init__(self, folder, workers):
         super().__init__(("127.0.0.1", 0), partial(InputHandler, directory=folder))

@@ -1,6 +1,7 @@
-"""The voice store on a real MinIO server, behind a proxy that counts requests: `make test-s3`."""
+"""The voice store and a batch on MinIO, behind a proxy that counts requests: `make test-s3`."""
 
 import http.client
+import io
 import os
 import socket
 import subprocess
@@ -14,10 +15,14 @@ from pathlib import Path
 import psutil
 import pytest
 
+from omni_ray.archive.places import Place
+from omni_ray.archive.results import BatchResults
+from omni_ray.archive.rows import ResultRow, read_rows
 from omni_ray.errors import StoreFailed, UnknownVoice, VoiceExists
 from omni_ray.voices.consents import StoredConsent
 from omni_ray.voices.store import VoiceStore
-from tests.support import serving, until
+from tests.e2e.batches import batch_command
+from tests.support import ASR, SENTENCES, serving, until
 from tests.voices.support import Client, cloner
 from tests.voices.test_store import voice
 
@@ -125,6 +130,26 @@ def s3(proxy):
 def place(s3):
     s3.call_s3("create_bucket", Bucket=(bucket := uuid.uuid4().hex))
     return f"s3://{bucket}/voices"
+
+
+@pytest.mark.ray
+def test_a_batch_reads_its_input_and_resumes_its_results_there(place, api, tmp_path):
+    bucket = place.removesuffix("/voices")
+    names, results = ["a [1]*.wav", "b/é.wav"], Place.of(f"{bucket}/out/calls.parquet")
+    for name, sentence in zip(names, SENTENCES, strict=False):
+        (Place.of(f"{bucket}/in") / name).write(io.BytesIO(api.say(sentence)))
+    earlier = BatchResults(results)
+    earlier.add(ResultRow(path="old.wav", size=1, task="transcribe", model=ASR))
+    earlier.flush()
+    for summary in ("2 done in", "2 done before"):
+        with batch_command(
+            tmp_path, "omni", f"{bucket}/in/", f"{bucket}/out/calls.parquet"
+        ) as batch:
+            assert batch.status() == 0 and summary in batch.log, batch.log
+    results.copy_to(data := io.BytesIO())
+    rows = list(read_rows(data, as_parquet=True))
+    assert [row.path for row in rows] == [*names, "old.wav"] and "garden" in rows[0].text
+    assert list(Place.of(f"{bucket}/out").sizes()) == [results.path]
 
 
 def large(name="Anna", **fields):
