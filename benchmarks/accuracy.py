@@ -1,7 +1,6 @@
 """Whisper's word error rate with each kind of padding, beside faster-whisper."""
 
 import argparse
-import json
 import sys
 from pathlib import Path
 
@@ -13,6 +12,7 @@ from benchmarks.server import default_args, default_server
 from omni_ray.cli.bench.material import QUESTIONS, SENTENCES, read_folder, spoken
 from omni_ray.cli.bench.requests import Requests
 from omni_ray.cli.client import Client
+from omni_ray.cli.eval.asr.evaluation import read_spellings
 from omni_ray.text.wer import error_rate
 
 TOLERANCE = 0.01
@@ -33,7 +33,7 @@ def main() -> None:
         theirs = WhisperModel(int8, "cpu")
     transcripts.append([transcribe(theirs, clip) for clip in tqdm(clips, "faster-whisper")])
     listed = folder / "normalizer.json"
-    spellings = json.loads(listed.read_bytes()) if listed.exists() else None
+    spellings = read_spellings(listed) if listed.exists() else None
 
     english = [n for n, clip in enumerate(recorded) if clip.language == "en"]
     others = [n for n in range(len(recorded)) if n not in english]

@@ -8,6 +8,7 @@ from typing import TypeVar
 import numpy as np
 import soundfile
 
+from omni_ray.api.inputs.languages import language_code
 from omni_ray.config import Args
 from omni_ray.in_process import load_pipeline
 from omni_ray.media.recording import Recording
@@ -24,20 +25,28 @@ T = TypeVar("T")
 
 
 def speak(text: str, rate: int) -> Array:
-    pipeline = _pipeline("tts")
+    pipeline = _pipeline("tts", MODELS["tts"])
     voice = Voice(pipeline.spec("speak").voices[0])
     chunks = _collect(pipeline.speak(Job(seed=1), stream_of([TextInput(text=text)]), voice))
     audio = np.concatenate([chunk.audio for chunk in chunks])
     return resampled(audio, chunks[0].sample_rate, rate)
 
 
-def transcribe(audio: Array, rate: int) -> str:
+def transcribe(audio: Array, rate: int, language: str = "en", model: str = MODELS["asr"]) -> str:
     recording = Recording(ASR_RATE)
     recording.append(resampled(audio, rate, ASR_RATE))
     found = [window for step in windows(recording, 30) for window in step]
     recording.close()
-    chunks = _pipeline("asr").transcribe(Job(), stream_of(found), TranscribeOptions(language="en"))
+    options = TranscribeOptions(language=asr_language(language, model))
+    chunks = _pipeline("asr", model).transcribe(Job(), stream_of(found), options)
     return "".join(chunk.text for chunk in _collect(chunks)).strip()
+
+
+def asr_language(language: str, model: str) -> str | None:
+    """Loads an ASR model, and returns its code for a language. One that it lacks is an error."""
+    audio_input = _pipeline("asr", model).spec("transcribe").audio_input
+    assert audio_input
+    return language_code(language, audio_input.languages, "language")
 
 
 def wav(audio: Array, rate: int) -> bytes:
@@ -47,8 +56,8 @@ def wav(audio: Array, rate: int) -> bytes:
 
 
 @cache
-def _pipeline(role: str) -> Pipeline:
-    return load_pipeline(Args.model_validate({role: MODELS[role]}))
+def _pipeline(role: str, model: str) -> Pipeline:
+    return load_pipeline(Args.model_validate({role: model}))
 
 
 def _collect(chunks: Stream[T]) -> list[T]:

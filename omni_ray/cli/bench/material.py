@@ -1,11 +1,10 @@
 """What the benchmark sends: sentences, questions and recordings."""
 
-import json
-from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TypeVar
 
+from omni_ray.cli.eval.asr.layouts import MANIFEST, read_manifest
+from omni_ray.cli.eval.selection import spread as spread
 from omni_ray.cli.reference_models import ASR_RATE, speak, wav
 from omni_ray.errors import OmniError
 from omni_ray.media.samples import decoded
@@ -44,7 +43,6 @@ TOPICS = ("a lighthouse", "a desert", "an old clock", "a river", "a chess game",
 STORIES = tuple(f"Write a long story about {topic}." for topic in TOPICS)
 CLIP_SECONDS = 2, 20
 QUESTION_SECONDS = 2, 8
-T = TypeVar("T")
 
 
 @dataclass(frozen=True)
@@ -62,32 +60,17 @@ class Clip:
 
 def read_folder(folder: Path) -> list[Clip]:
     """Each line of its manifest.jsonl gives a `file`, its `text`, and perhaps its `language`."""
-    manifest, clips = folder / "manifest.jsonl", []
-    for number, line in enumerate(manifest.read_bytes().splitlines(), 1):
-        if not line.strip():
-            continue
+    clips = []
+    for utterance in read_manifest(folder / MANIFEST):
+        name, data = utterance.upload()
         try:
-            entry = json.loads(line)
-            name, text, language = entry["file"], entry["text"], entry.get("language") or "en"
-            if not all(isinstance(value, str) for value in (name, text, language)):
-                raise TypeError
-        except (ValueError, KeyError, TypeError):
-            problem = "it must be JSON, with `file` and `text` as strings"
-            raise OmniError(f"{manifest}, line {number}: {problem}") from None
-        data = (path := folder / name).read_bytes()
-        try:
-            clips.append(Clip(path.name, data, text, language, decoded(data, ASR_RATE, 3600)))
+            audio = decoded(data, ASR_RATE, 3600)
         except OmniError as error:
-            raise OmniError(f"{path}: {error}") from None
+            raise OmniError(f"{utterance.audio}: {error}") from None
+        clips.append(Clip(name, data, utterance.text, utterance.language or "en", audio))
     if not clips:
-        raise OmniError(f"{manifest} lists no clips")
+        raise OmniError(f"{folder / MANIFEST} lists no clips")
     return clips
-
-
-def spread(items: Sequence[T], most: int) -> list[T]:
-    """At most so many items, evenly spaced."""
-    count = min(len(items), most)
-    return [items[number * len(items) // count] for number in range(count)]
 
 
 def lasting(clips: list[Clip], seconds: tuple[int, int]) -> list[Clip]:

@@ -1,0 +1,1 @@
+"""`omni-ray eval asr`: the error rate of a server's transcripts."""
