@@ -6,8 +6,8 @@ import os
 import random
 import sys
 import time
-from collections.abc import Callable
-from contextlib import suppress
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from contextvars import ContextVar
 from dataclasses import dataclass
 from email.utils import parsedate_to_datetime
@@ -29,6 +29,7 @@ HUB_ERRORS = (OSError, httpx2.HTTPError, errors.EntryNotFoundError)
 RETRY_SECONDS = 300  # the window of the hub's rate limits
 FIRST_WAIT, LONGEST_WAIT = 1.0, 20.0
 _in_our_request = ContextVar("in_our_request", default=False)
+_may_retry = ContextVar("may_retry", default=True)
 
 
 class HubFailure(Exception):
@@ -79,7 +80,19 @@ def file_hash(name: str, commit: str, file: str) -> str | None:
     return _with_retries(request, name, 0).etag
 
 
+@contextmanager
+def without_retries() -> Iterator[None]:
+    """For files that can be done without: within this, a request's first failure is final."""
+    token = _may_retry.set(False)
+    try:
+        yield
+    finally:
+        _may_retry.reset(token)
+
+
 def retry_seconds() -> float:
+    if not _may_retry.get():
+        return 0
     text = os.environ.get("OMNI_RAY_HUB_RETRY_SECONDS") or RETRY_SECONDS
     with suppress(ValueError):
         if 0 <= float(text) < math.inf:

@@ -52,7 +52,7 @@ def run_detect(args: Namespace) -> None:
 
 
 def _load_detectors(method: "WatermarkMethod | None", model: str | None) -> "Detectors":
-    from omni_ray.checkpoint import Checkpoint
+    from omni_ray.checkpoint import Checkpoint, hub
     from omni_ray.config import WatermarkConfig, parse
     from omni_ray.watermark import NO_AUDIOSEAL, Watermark, has_audioseal, perth
 
@@ -72,7 +72,8 @@ def _load_detectors(method: "WatermarkMethod | None", model: str | None) -> "Det
     detectors: Detectors = {}
     for each in ("perth", "audioseal"):
         try:
-            detectors[each] = load(each)
+            with hub.without_retries():  # or a machine with no network would wait for minutes
+                detectors[each] = load(each)
         except ConfigError as error:
             print(f"omni-ray: not looking for {error.message}", file=sys.stderr)
     if not detectors:

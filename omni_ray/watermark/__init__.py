@@ -9,7 +9,7 @@ from omni_ray.config import WatermarkConfig, WatermarkMethod
 from omni_ray.errors import ConfigError
 from omni_ray.stages import Runtime, Stage
 from omni_ray.watermark import perth
-from omni_ray.watermark.detection import Score, WatermarkDetector, decoded
+from omni_ray.watermark.detection import WatermarkDetector, WatermarkScore, decoded
 
 # AudioSeal takes 16 or 24 kHz, and never resamples. With one rate, a detector need not guess.
 SAMPLE_RATE = 24_000
@@ -65,7 +65,7 @@ class Watermark:
 
         return PerthDetector(path) if self.method == "perth" else AudioSealDetector(path)
 
-    def detect(self, audio: IO[bytes]) -> Score:
+    def detect(self, audio: IO[bytes]) -> WatermarkScore:
         """One file's score, and its message if the method carries one."""
         detector = self.detector()
         with decoded(audio, detector.sample_rate) as recording:

@@ -14,19 +14,21 @@ from omni_ray.media.recording import Recording
 
 THRESHOLD = 0.5  # of a score, as both methods' makers have it
 SHORTEST_SECONDS = 0.5  # of sound; a score from less is not to be trusted
+SHORT_SECONDS = 2  # of sound; with less, a score must pass its detector's `short_threshold`
 SILENCE_PEAK = 10 ** (-70 / 20)  # well above 16-bit dither
 FRAMES_A_SECOND = 100
 
 
-class Score(NamedTuple):
+class WatermarkScore(NamedTuple):
     value: float  # from 0 to 1
     message: int | None = None  # from a method that carries one
 
 
 class WatermarkDetector(Protocol):
     sample_rate: int
+    short_threshold: float
 
-    def score(self, recording: Recording) -> Score:
+    def score(self, recording: Recording) -> WatermarkScore:
         """Score a recording at `sample_rate`, in memory that does not grow with its length."""
 
 
@@ -40,7 +42,7 @@ class WatermarkVerdict(StrEnum):
 @dataclass(frozen=True)
 class Detection:
     verdict: WatermarkVerdict
-    score: Score | None = None  # unless the audio is silent or too short
+    score: WatermarkScore | None = None  # unless there is too little sound to score
 
 
 def detect_in(file: IO[bytes], detector: WatermarkDetector) -> Detection:
@@ -51,9 +53,11 @@ def detect_in(file: IO[bytes], detector: WatermarkDetector) -> Detection:
         if seconds < SHORTEST_SECONDS:
             return Detection(WatermarkVerdict.TOO_SHORT)
         score = detector.score(recording)
-    if score.value > THRESHOLD:
-        return Detection(WatermarkVerdict.WATERMARKED, score)
-    return Detection(WatermarkVerdict.NOT_WATERMARKED, score)
+    if score.value <= THRESHOLD:
+        return Detection(WatermarkVerdict.NOT_WATERMARKED, score)
+    if seconds < SHORT_SECONDS and score.value <= detector.short_threshold:
+        return Detection(WatermarkVerdict.TOO_SHORT, score)
+    return Detection(WatermarkVerdict.WATERMARKED, score)
 
 
 @contextmanager

@@ -1,16 +1,20 @@
 """`omni-ray detect`."""
 
+import io
 import json
+import os
 import sys
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
 
 from omni_ray.cli import main
 from omni_ray.media.recording import Recording
+from omni_ray.watermark.detection import WatermarkScore, detect_in
 from omni_ray.watermark.perth import FILE, MAKERS_WEIGHTS
 from tests.mock_hub import mock_hub
-from tests.support import sound_file
+from tests.support import sound_file, tone
 from tests.watermark.support import perth_marked, score
 
 
@@ -47,13 +51,19 @@ def test_without_audioseal_it_looks_for_perth(monkeypatch, capsys):
         main(["detect", "marked.wav", "--method", "audioseal"])
 
 
-def test_it_looks_for_each_method_whose_weights_can_be_had(tiny_seal, tmp_path, capsys):
+def test_it_looks_for_each_method_whose_weights_can_be_had(
+    tiny_seal, tmp_path, capsys, monkeypatch
+):
+    cache = os.environ["OMNI_RAY_CACHE"]
+
     def found():
         main(["detect", "--json", "marked.wav", "plain.wav"])
         shown, errors = capsys.readouterr()
         return [json.loads(line) for line in shown.splitlines()], errors
 
     with mock_hub(tmp_path) as hub:
+        monkeypatch.setenv("OMNI_RAY_CACHE", cache)  # which has Perth's weights
+        hub.fail(".", 503, times=1)
         (marked, plain), errors = found()
         assert (marked["verdict"], plain["verdict"]) == ("watermarked", "not watermarked")
         assert (marked["file"], marked["method"], marked["message"]) == (
@@ -61,7 +71,7 @@ def test_it_looks_for_each_method_whose_weights_can_be_had(tiny_seal, tmp_path, 
             "perth",
             None,
         )
-        assert "not looking for audioseal" in errors
+        assert "not looking for audioseal" in errors and len(hub.requests) == 1
         main(["detect", "--json", "--model", str(tiny_seal), "marked.wav", "plain.wav"])
         sealed = [json.loads(line) for line in capsys.readouterr().out.splitlines()]
         hub.push("facebook/audioseal", {it.name: it.read_bytes() for it in tiny_seal.iterdir()})
@@ -88,6 +98,24 @@ def test_each_file_gets_an_answer_and_a_bad_one_stops_nothing(capsys):
         assert line.startswith(f"{name}.wav: score: ") and f"({verdict})" in line
     for line, (name, problem) in zip(errors.splitlines(), bad.items(), strict=True):
         assert line.startswith(f"omni-ray: {name}: ") and problem in line
+
+
+@pytest.mark.parametrize(
+    ("seconds", "value", "verdict"),
+    [
+        (1, 0.4, "not watermarked"),
+        (1, 0.7, "too short to tell"),
+        (1, 0.95, "watermarked"),
+        (3, 0.7, "watermarked"),
+    ],
+)
+def test_a_short_clip_needs_a_higher_score(detector, seconds, value, verdict):
+    scripted = SimpleNamespace(
+        sample_rate=16_000,
+        short_threshold=detector.short_threshold,
+        score=lambda _: WatermarkScore(value),
+    )
+    assert detect_in(io.BytesIO(sound_file(tone(seconds), 16_000)), scripted).verdict == verdict
 
 
 def test_a_long_file_is_read_in_windows_and_its_silence_does_not_count(

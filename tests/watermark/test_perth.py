@@ -3,6 +3,7 @@
 import asyncio
 import io
 import os
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
@@ -25,7 +26,7 @@ from omni_ray.pipeline import Pipeline, Voice
 from omni_ray.runtime.device import Placement
 from omni_ray.runtime.memory import MIB
 from omni_ray.runtime.streams import stream_of
-from omni_ray.stages import Call
+from omni_ray.stages import Call, Runtime
 from omni_ray.watermark import Watermark
 from omni_ray.watermark.detection import WatermarkVerdict, detect_in
 from omni_ray.watermark.perth import FILE, MAKERS_WEIGHTS
@@ -114,6 +115,14 @@ async def test_pipers_words_and_pauses_stay_in_place_and_it_survives_restarts(pi
     stages = {**marking.stages, "vocoder": Mortal(marking.stages["vocoder"], [1, 2])}
     resumed = await speak(Pipeline(marking.specs, stages), voice, text)
     np.testing.assert_array_equal(joined(resumed), audio)
+
+
+def test_it_leaves_the_vocoders_threads_as_they_are(perth):
+    perth.around(Script(echo), Runtime("vocoder", 2))
+    with ThreadPoolExecutor(1) as pool:
+        counts = torch.get_num_threads(), pool.submit(torch.get_num_threads).result()
+    torch.set_num_threads(RUNTIME.threads)
+    assert counts == (2, 2)
 
 
 def test_a_folder_is_loaded_strictly_and_none_of_its_code_runs(tmp_path):

@@ -11,7 +11,7 @@ from torch.nn.functional import interpolate
 from omni_ray.media.recording import Recording
 from omni_ray.payload import Array
 from omni_ray.runtime.device import Placement
-from omni_ray.watermark.detection import Score
+from omni_ray.watermark.detection import WatermarkScore
 from omni_ray.watermark.perth.network import BRANCHES, load_networks
 from omni_ray.watermark.perth.spectrogram import BINS, SAMPLE_RATE, Spectrogram
 
@@ -23,19 +23,20 @@ class PerthDetector:
     """Perth's decoder. It was trained to give 1 for marked audio, and 0 for other audio."""
 
     sample_rate = SAMPLE_RATE
+    short_threshold = 0.9  # a second of unmarked speech can pass 0.5 by chance
 
     def __init__(self, path: Path) -> None:
         self._branches = load_networks(path, Placement(torch.device("cpu"), torch.float32)).decoder
         self._stft = Spectrogram(SAMPLE_RATE)
 
-    def score(self, recording: Recording) -> Score:
+    def score(self, recording: Recording) -> WatermarkScore:
         """The mean score of the recording's windows, each weighted by how much sound it has."""
         edges = np.linspace(0, recording.samples, math.ceil(recording.samples / WINDOW) + 1)
         total, frames = 0.0, 0
         for start, end in pairwise(edges.astype(int).tolist()):
             score, weight = self._window_score(recording.read(start, end - start))
             total, frames = total + score * weight, frames + weight
-        return Score(total / max(frames, 1))
+        return WatermarkScore(total / max(frames, 1))
 
     @torch.inference_mode()
     def _window_score(self, audio: Array) -> tuple[float, int]:
