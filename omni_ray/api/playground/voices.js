@@ -167,6 +167,9 @@ export function setUpVoices() {
   };
   $("voice-form").onsubmit = add;
   catalog.addEventListener("change", drawVoices);
-  views.addEventListener("change", stopRecording);
+  views.addEventListener("change", () => {
+    stopRecording();
+    if (views.current === "voices") catalog.load(); // others may have changed them
+  });
   drawRecorder();
 }
