@@ -13,6 +13,12 @@ from omni_ray.media.raw import unpack
 from tests.support import sound_file
 
 expect.set_options(timeout=120_000)  # it only ends a failing test
+DISABLED_FEATURES = [
+    "WebRtcHideLocalIpsWithMdns",  # which would multicast
+    # These start processes for each new window, which is a third of a short test's time.
+    *("WebUIOmniboxPopup", "WebUIOmniboxAimPopup", "PreloadTopChromeWebUI"),
+    "SpareRendererForSitePerProcess",
+]
 
 
 def microphone_file(server, folder, *script):
@@ -34,7 +40,8 @@ def chromium(microphone=None):
     flags = [
         "--use-fake-device-for-media-stream",
         "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1",
-        "--disable-features=WebRtcHideLocalIpsWithMdns",  # which would multicast
+        f"--disable-features={','.join(DISABLED_FEATURES)}",
+        "--disable-gpu",
     ]
     if microphone:
         flags += [

@@ -72,6 +72,7 @@ def test_the_buttons_work_after_the_first_list_of_models_fails(serve, visit):
     expect(page.get_by_role("alert")).to_be_empty()
 
 
+@pytest.mark.extended
 def test_the_page_keeps_trying_a_server_that_is_loading(serve, visit):
     def prepare(page):
         body = {"error": {"code": "loading", "message": "the server is loading the thinker"}}
@@ -163,6 +164,7 @@ def test_the_key_form_by_keyboard_on_a_phone(serve, visit):
     assert page.evaluate("sessionStorage.length") == 0
 
 
+@pytest.mark.extended
 def test_a_key_that_is_removed_is_asked_for_again_and_the_question_kept(serve, visit, tmp_path):
     (keys := tmp_path / "keys.yaml").write_text("team: sk-old\n")
     server = serve(keys_file=keys)

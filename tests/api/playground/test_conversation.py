@@ -1,5 +1,6 @@
 """The Conversation tab."""
 
+import pytest
 from playwright.sync_api import expect
 
 from tests.api.playground.models import ANSWER, ASR, HEARD, LLM, TTS
@@ -8,7 +9,7 @@ from tests.browser import photograph
 
 
 def test_one_control_ends_the_microphone_the_sound_and_the_socket(serve, visit, models):
-    models.word_seconds = 100
+    models.word_seconds = 25
     page = visit(serve())
     start_call(page)
     page.evaluate("devices.setSpeaking(true)")
@@ -40,7 +41,7 @@ def test_ending_a_call_during_the_prompt_or_leaving_its_tab_frees_the_microphone
 def test_escape_cuts_an_answer_and_the_next_session_learns_only_what_was_heard(
     serve, visit, models
 ):
-    models.word_seconds = 100
+    models.word_seconds = 25
     page = visit(serve())
     ask(page, "First?")
     wait_until(page, "devices.sounds.size")
@@ -112,6 +113,7 @@ def test_turn_taking_is_set_on_the_server_and_can_be_by_hand(serve, visit, model
     expect(button(page, "Start turn")).to_be_visible()
 
 
+@pytest.mark.extended
 def test_mute_ends_the_turn_though_the_user_goes_on_speaking(serve, visit):
     page = visit(serve())
     start_call(page)
@@ -143,6 +145,7 @@ def test_a_refused_microphone_is_explained(serve, visit):
     expect(button(page, "Talk")).to_be_visible()
 
 
+@pytest.mark.extended
 def test_a_server_with_one_model_offers_only_what_it_can_do(serve, visit, models):
     models.pipeline.specs = (ASR,)
     page = visit(serve())

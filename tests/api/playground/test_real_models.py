@@ -18,6 +18,7 @@ def test_a_typed_question_is_answered_and_escape_cuts_the_answer(api, visit):
     expect(page.get_by_role("alert")).to_be_empty()
 
 
+@pytest.mark.extended
 def test_two_speakers_are_shown_and_saved(api, visit):
     said = [api.say(SENTENCES[n], voice=VOICES[voice]) for n, voice in enumerate([0, 1, 0])]
     talk = np.concatenate([np.r_[samples(clip)[0], np.zeros(8000)] for clip in said])

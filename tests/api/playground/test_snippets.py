@@ -80,6 +80,7 @@ def test_a_spoken_answer(page, models, capsys):
     assert models.chats == [[("system", AWKWARD), ("user", AWKWARD)]] * 3
 
 
+@pytest.mark.extended
 def test_a_later_answer_in_text_on_a_server_without_keys(serve, visit, models, capsys, monkeypatch):
     monkeypatch.delenv("OMNI_RAY_API_KEY")
     page = visit(serve())

@@ -98,6 +98,7 @@ def test_version_1_is_read_beside_damaged_items_and_another_versions(serve, visi
     assert page.evaluate("({...localStorage})") == good
 
 
+@pytest.mark.extended
 def test_two_tabs_keep_each_others_results_and_a_deletion_can_be_undone(serve, visit):
     page = visit(serve(), "speech")
     other = page.context.new_page()
