@@ -53,12 +53,12 @@ def test_a_killed_worker_is_replaced_and_costs_no_row(tmp_path, expected):
 
     def on_read(name, worker):
         seen.add(worker.pid)
+        until(lambda: len(seen) >= 2, 250)  # or the first to load could do them all
         if len(server.read) > 8 and once.acquire(blocking=False):
-            until(lambda: len(seen) == 2)
             killed.append(name)
             worker.kill()
         if killed:
-            until(lambda: len(seen) > 2, 300)  # so the survivor cannot finish the batch alone
+            until(lambda: len(seen) > 2, 250)  # so the survivor cannot finish the batch alone
 
     with two_nodes(tmp_path, expected) as (_, server, start):
         server.on_read = on_read
