@@ -38,7 +38,7 @@ class InputFile:
 
 
 @dataclass
-class Listing:
+class FileListing:
     """The files of one kind, and a count of the others by suffix."""
 
     kind: FileKind
@@ -69,9 +69,9 @@ class Listing:
         return f"{note}, and {self.ignored_note}" if self.ignored else note
 
 
-def list_paths(paths: Sequence[Path], kind: FileKind) -> Listing:
+def list_paths(paths: Sequence[Path], kind: FileKind) -> FileListing:
     """The named files, and those of the kind in the named folders, below their common folder."""
-    listing = Listing(kind)
+    listing = FileListing(kind)
     # Not `resolve`: a link is mirrored where it stands.
     absolute = [Path(os.path.abspath(path)) for path in paths]  # noqa: PTH100
     folders = [path if path.is_dir() else path.parent for path in absolute if path.exists()]

@@ -12,7 +12,7 @@ import fsspec
 from fsspec.implementations.local import LocalFileSystem
 
 from omni_ray.archive.files import pieces, save
-from omni_ray.archive.listing import FileKind, InputFile, Listing, is_hidden, list_paths
+from omni_ray.archive.listing import FileKind, FileListing, InputFile, is_hidden, list_paths
 from omni_ray.errors import OmniError
 from omni_ray.local_only import users_path
 
@@ -59,12 +59,12 @@ class Place:
         # An object store's console marks a folder with an empty object.
         return {path: it.get("size") or 0 for path, it in found.items() if not path.endswith("/")}
 
-    def listing(self, kind: FileKind) -> Listing:
+    def listing(self, kind: FileKind) -> FileListing:
         if self.is_local:
             if not Path(self.path).exists():
                 raise OmniError(f"there is no file or folder '{self.path}'")
             return list_paths([Path(self.path)], kind)
-        listing = Listing(kind)
+        listing = FileListing(kind)
         for path, size in self.sizes().items():
             name = path.removeprefix(self.path).lstrip("/")
             if not name:

@@ -18,7 +18,7 @@ SUFFIXES = (".jsonl", ".parquet")
 DEFAULT_NAME = "results.jsonl"
 
 
-class _Entry(NamedTuple):
+class _RowSummary(NamedTuple):
     """What a run needs to know of a row. The row itself waits on disk, as millions may."""
 
     offset: int
@@ -43,7 +43,7 @@ class BatchResults:
         self._is_parquet = self.file.name.lower().endswith(".parquet")
         self._journal = self.file.at(f"{self.file.path}.journal")
         self._spool = TemporaryFile()  # noqa: SIM115  (it lasts as long as the run)
-        self._entries: dict[str, _Entry] = {}
+        self._entries: dict[str, _RowSummary] = {}
         self._unflushed: list[ResultRow] = []
         self._lock = threading.RLock()
         found = sorted(path for path in self._journal.sizes() if path.endswith(".jsonl"))
@@ -111,7 +111,7 @@ class BatchResults:
     def _index(self, row: ResultRow) -> None:
         offset = self._spool.seek(0, io.SEEK_END)
         self._spool.write(json_line(row))
-        self._entries[row.path] = _Entry(offset, row.size, row.error is not None, row.audio)
+        self._entries[row.path] = _RowSummary(offset, row.size, row.error is not None, row.audio)
         if row.error is None:
             self.made_by.add((row.task, row.model))
 

@@ -52,9 +52,11 @@ ERRORS_BY_STATUS: dict[int, type[OmniError]] = {
 
 
 class Client:
-    def __init__(self, url: str, timeout: float | None = None, is_bulk: bool = False) -> None:
-        """With `is_bulk`, its requests yield to the server's other work."""
-        key = os.environ.get("OMNI_RAY_API_KEY")
+    def __init__(
+        self, url: str, timeout: float | None = None, is_bulk: bool = False, key: str | None = None
+    ) -> None:
+        """With `is_bulk`, its requests yield to other work. The default key is OMNI_RAY_API_KEY."""
+        key = os.environ.get("OMNI_RAY_API_KEY") if key is None else key
         url = url.rstrip("/")
         self._url = url if url.endswith("/v1") else f"{url}/v1"
         self.timeout = timeout

@@ -20,7 +20,7 @@ LONGEST_BACKOFF = 8
 
 
 @dataclass(frozen=True)
-class Outcome(Generic[Job, Result]):
+class JobOutcome(Generic[Job, Result]):
     """A job's result, or else its error."""
 
     job: Job
@@ -30,20 +30,20 @@ class Outcome(Generic[Job, Result]):
 
 def run_jobs(
     jobs: Iterable[Job], work: Callable[[Job], Result], concurrency: int
-) -> Generator[Outcome[Job, Result], None, None]:
+) -> Generator[JobOutcome[Job, Result], None, None]:
     """Call `work` on each job in threads, and yield the outcomes as they finish.
 
     A 429 lowers the concurrency, and the job waits its turn. After a 503 or a lost connection,
     it is tried again with backoff. Closing the generator starts no more.
     """
     pending, throttle = iter(jobs), _Throttle(concurrency)
-    finished = SimpleQueue[Outcome[Job, Result] | BaseException]()
+    finished = SimpleQueue[JobOutcome[Job, Result] | BaseException]()
 
     def run(job: Job) -> None:
         try:
-            finished.put(Outcome(job, result=throttle.call(lambda: work(job))))
+            finished.put(JobOutcome(job, result=throttle.call(lambda: work(job))))
         except (OmniError, OSError) as error:
-            finished.put(Outcome(job, error=error))
+            finished.put(JobOutcome(job, error=error))
         except BaseException as bug:
             finished.put(bug)
 

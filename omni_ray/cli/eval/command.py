@@ -1,5 +1,6 @@
 """`omni-ray eval`: reads a set, runs it, and reports. Each set imports only what it needs."""
 
+import os
 import sys
 import time
 from argparse import Namespace
@@ -83,7 +84,10 @@ def _seed_tts(args: Namespace) -> Prepared:
 
     judge: Judge
     if args.judge_url:
-        judge = RemoteJudge(args.judge_url, args.judge_model, args.timeout)
+        # The key of the server under test goes to no other.
+        is_same_server = urlsplit(args.judge_url)[:2] == urlsplit(args.url)[:2]
+        key = os.environ.get("OMNI_RAY_JUDGE_API_KEY", None if is_same_server else "")
+        judge = RemoteJudge(Client(args.judge_url, args.timeout, key=key), args.judge_model)
     else:
         judge = LocalJudge(args.judge_model, {sample.language for sample in samples})
     if args.save_audio:

@@ -8,9 +8,9 @@ from enum import IntEnum
 from pathlib import Path
 from typing import Any
 
-from omni_ray.cli.eval.results import Score
+from omni_ray.archive.files import write_atomically
+from omni_ray.cli.eval.results import GroupScore
 from omni_ray.cli.eval.runner import Run
-from omni_ray.cli.files import write_atomically
 
 SHOWN = 3  # of the worst samples, and of the failures' messages
 
@@ -93,6 +93,6 @@ class Report:
             yield f"  {samples} ({failure.kind}): {failure.message}"
 
 
-def _miss(score: Score) -> str:
+def _miss(score: GroupScore) -> str:
     value, threshold = (score.metric.shown(it or 0) for it in (score.value, score.threshold))
     return f"the {score.metric} of '{score.group}' is {value}, and its threshold is {threshold}"

@@ -48,20 +48,20 @@ class Result(ABC):
         """What was expected and what came, for the summary."""
 
 
-class Metric(StrEnum):
+class AccuracyMetric(StrEnum):
     WER = "WER"
     CER = "CER"
     SIMILARITY = "similarity"
     ACCURACY = "accuracy"
 
     def shown(self, value: float) -> str:
-        return f"{value:.3f}" if self is Metric.SIMILARITY else f"{value:.2%}"
+        return f"{value:.3f}" if self is AccuracyMetric.SIMILARITY else f"{value:.2%}"
 
 
 @dataclass(frozen=True)
-class Score:
+class GroupScore:
     group: str
-    metric: Metric
+    metric: AccuracyMetric
     value: float
     samples: int
     threshold: float | None = None
@@ -70,7 +70,7 @@ class Score:
     def misses_threshold(self) -> bool:
         if self.threshold is None:
             return False
-        if self.metric in (Metric.WER, Metric.CER):
+        if self.metric in (AccuracyMetric.WER, AccuracyMetric.CER):
             return not self.value <= self.threshold
         return not self.value >= self.threshold  # written so, a NaN misses too
 
@@ -93,7 +93,7 @@ class Evaluation(ABC, Generic[Sample, R]):
         """The result of a sample whose `run` raised."""
 
     @abstractmethod
-    def scores(self, results: Sequence[R]) -> Iterable[Score]:
+    def scores(self, results: Sequence[R]) -> Iterable[GroupScore]:
         """The scores of one or more results."""
 
 

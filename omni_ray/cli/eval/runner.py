@@ -9,10 +9,10 @@ from omni_ray.cli.eval.results import (
     Evaluation,
     Failure,
     FailureKind,
+    GroupScore,
     R,
     Sample,
     SampleFailed,
-    Score,
 )
 from omni_ray.cli.workers import run_jobs
 
@@ -60,7 +60,7 @@ class Run(Generic[Sample, R]):
         counts = Counter(it.failure.kind for it in self._results.values() if it.failure)
         return {kind: counts[kind] for kind in FailureKind}
 
-    def scores(self) -> list[Score]:
+    def scores(self) -> list[GroupScore]:
         return list(self._evaluation.scores(self.results)) if self._results else []
 
     def _attempt(self, number: int) -> R:

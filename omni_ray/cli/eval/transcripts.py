@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import Self
 
-from omni_ray.cli.eval.results import Failure, Metric, Result
+from omni_ray.cli.eval.results import AccuracyMetric, Failure, Result
 from omni_ray.cli.eval.selection import SpokenText
 from omni_ray.text.scripts import UNSPACED_LANGUAGES
 from omni_ray.text.wer import Errors, Normaliser, count_errors
@@ -36,8 +36,8 @@ class TranscriptResult(Result):
         )
 
     @property
-    def metric(self) -> Metric:
-        return Metric.CER if self.language in UNSPACED_LANGUAGES else Metric.WER
+    def metric(self) -> AccuracyMetric:
+        return AccuracyMetric.CER if self.language in UNSPACED_LANGUAGES else AccuracyMetric.WER
 
     @property
     def loss(self) -> float:

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import IO
 
 from omni_ray.archive.files import save
-from omni_ray.archive.listing import InputFile, Listing, output_names
+from omni_ray.archive.listing import FileListing, InputFile, output_names
 from omni_ray.archive.progress import Progress, note
 from omni_ray.cli.client import Busy, NoAccess, Refused, Unavailable
 from omni_ray.cli.workers import run_jobs
@@ -29,7 +29,7 @@ class Mirror:
     concurrency: int
     overwrite: bool
 
-    def run(self, listing: Listing) -> None:
+    def run(self, listing: FileListing) -> None:
         """Convert what is not done yet. Exits with status 1 if any file failed."""
         if not listing.files:
             raise OmniError(listing.empty_note)

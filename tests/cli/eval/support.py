@@ -56,7 +56,7 @@ class ScriptedServer:
         self.reset()
 
     def reset(self):
-        self.models, self.requests = ["theirs"], defaultdict(list)
+        self.models, self.requests, self.keys = ["theirs"], defaultdict(list), []
         self.transcribe = self.speak = self.chat = lambda fields: refusal(404)
 
     @contextmanager
@@ -69,7 +69,8 @@ class ScriptedServer:
             return reply if isinstance(reply, Response) else wrap(reply)
 
         @app.get("/v1/models")
-        def models():
+        def models(request: Request):
+            self.keys.append(request.headers.get("authorization"))
             return {"data": [{"id": name} for name in self.models]}
 
         @app.post("/v1/audio/transcriptions")

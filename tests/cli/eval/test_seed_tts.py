@@ -6,7 +6,7 @@ import pytest
 from omni_ray.cli import reference_models
 from omni_ray.cli.eval.seed_tts.layout import read_sentences
 from omni_ray.errors import OmniError
-from tests.cli.eval.support import NO_FAILURES, WAV, evaluate, refusal, write
+from tests.cli.eval.support import NO_FAILURES, WAV, ScriptedServer, evaluate, refusal, write
 from tests.support import SENTENCES, VOICES, samples, sound_file
 
 DOWNLOAD = {
@@ -22,6 +22,18 @@ DOWNLOAD = {
 def in_a_preset_voice(server, folder, *flags):
     flags = ("--voice", "ann", "--judge-url", server.url, "--concurrency", 1, *flags)
     return evaluate(server, "seed-tts", folder, *flags)
+
+
+def test_a_judge_on_another_server_is_not_sent_this_ones_key(scripted, tmp_path, monkeypatch):
+    write(tmp_path, DOWNLOAD)
+    monkeypatch.setenv("OMNI_RAY_API_KEY", "ours")
+    with ScriptedServer().running() as judge:
+        in_a_preset_voice(scripted, tmp_path, "--limit", 1)
+        in_a_preset_voice(scripted, tmp_path, "--limit", 1, "--judge-url", judge.url)
+        monkeypatch.setenv("OMNI_RAY_JUDGE_API_KEY", "theirs")
+        in_a_preset_voice(scripted, tmp_path, "--limit", 1, "--judge-url", judge.url)
+    assert set(scripted.keys) == {"Bearer ours"}
+    assert judge.keys == [None, "Bearer theirs"]
 
 
 @pytest.fixture

@@ -33,7 +33,7 @@ FLEURS_COLUMNS = 7  # id, file, raw text, normalised text, its letters, samples,
 
 
 @dataclass(frozen=True, kw_only=True)
-class Utterance(SpokenText):
+class AsrClip(SpokenText):
     audio: Path
     # In seconds. With an offset, the utterance is only a part of its file.
     offset: float | None = None
@@ -68,7 +68,7 @@ class _ManifestRow(BaseModel):
     duration: float | None = Field(None, ge=0, allow_inf_nan=False)
 
 
-def read_utterances(path: Path) -> list[Utterance]:
+def read_utterances(path: Path) -> list[AsrClip]:
     """Every utterance of a set's folder, or of one list file."""
     wanted = f"{MANIFEST}, test.tsv or LibriSpeech's *.trans.txt; give the list file itself"
     lists = find_lists(path, PATTERNS, wanted)
@@ -78,10 +78,10 @@ def read_utterances(path: Path) -> list[Utterance]:
     return read_lists(lists, _read_list)
 
 
-def read_manifest(path: Path) -> Iterator[Utterance]:
+def read_manifest(path: Path) -> Iterator[AsrClip]:
     for line in read_lines(path):
         row = line.parse(_ManifestRow, "`file` or `audio_filepath`, and `text`, as strings")
-        yield Utterance(
+        yield AsrClip(
             id=f"{row.file}@{row.offset}" if row.offset else row.file,
             text=row.text,
             language=line.language(row.language or ""),
@@ -91,7 +91,7 @@ def read_manifest(path: Path) -> Iterator[Utterance]:
         )
 
 
-def _read_list(path: Path) -> Iterator[Utterance]:
+def _read_list(path: Path) -> Iterator[AsrClip]:
     if path.name.endswith(".trans.txt"):
         return _read_librispeech(path)
     if path.suffix.lower() in (".jsonl", ".json"):
@@ -104,7 +104,7 @@ def _read_list(path: Path) -> Iterator[Utterance]:
     return _read_common_voice(lines[0], lines[1:])
 
 
-def _read_librispeech(path: Path) -> Iterator[Utterance]:
+def _read_librispeech(path: Path) -> Iterator[AsrClip]:
     """SUBSET/SPEAKER/CHAPTER/ has the audio, and a list with lines of `ID TEXT`."""
     subset = folder_name(path, 2) if path.name.startswith(f"{folder_name(path, 1)}-") else ""
     for line in read_lines(path):
@@ -113,10 +113,10 @@ def _read_librispeech(path: Path) -> Iterator[Utterance]:
         name, text = fields
         converted = path.parent / f"{name}.wav"
         audio = converted if converted.is_file() else line.file(f"{name}.flac")
-        yield Utterance(id=name, text=text.strip(), language="en", subset=subset, audio=audio)
+        yield AsrClip(id=name, text=text.strip(), language="en", subset=subset, audio=audio)
 
 
-def _read_common_voice(header: Line, lines: Sequence[Line]) -> Iterator[Utterance]:
+def _read_common_voice(header: Line, lines: Sequence[Line]) -> Iterator[AsrClip]:
     columns = [name.lower() for name in _cells(header)]
     if columns.count("path") != 1 or columns.count("sentence") != 1:
         raise header.error(
@@ -132,10 +132,10 @@ def _read_common_voice(header: Line, lines: Sequence[Line]) -> Iterator[Utteranc
         if not (row.get("path") and row.get("sentence")):
             raise line.error("it has no `path`, or no `sentence`")
         language, audio = line.language(row.get("locale", "")), line.file(row["path"], folder)
-        yield Utterance(id=row["path"], text=row["sentence"], language=language, audio=audio)
+        yield AsrClip(id=row["path"], text=row["sentence"], language=language, audio=audio)
 
 
-def _read_fleurs(path: Path, lines: Sequence[Line]) -> Iterator[Utterance]:
+def _read_fleurs(path: Path, lines: Sequence[Line]) -> Iterator[AsrClip]:
     """LANGUAGE/SPLIT.tsv lists the files of audio/SPLIT.tar.gz, which unpacks to SPLIT/."""
     home, name = path.parent, folder_name(path)
     language = language_code(name) if FLEURS_FOLDER.fullmatch(name) else ""
@@ -148,7 +148,7 @@ def _read_fleurs(path: Path, lines: Sequence[Line]) -> Iterator[Utterance]:
         if len(cells) < FLEURS_COLUMNS or any(cells[FLEURS_COLUMNS:]) or not cells[3]:
             raise line.error(f"a row of FLEURS has {FLEURS_COLUMNS} columns, and text in the 4th")
         audio = line.file(cells[1], folder)
-        yield Utterance(id=cells[1], text=cells[3], language=language, audio=audio)
+        yield AsrClip(id=cells[1], text=cells[3], language=language, audio=audio)
 
 
 def _cells(line: Line) -> list[str]:

@@ -10,12 +10,12 @@ from omni_ray.cli.eval.daily_omni.layout import Question
 from omni_ray.cli.eval.daily_omni.letters import chosen_letter
 from omni_ray.cli.eval.daily_omni.media import Media
 from omni_ray.cli.eval.results import (
+    AccuracyMetric,
     Evaluation,
     Failure,
     FailureKind,
-    Metric,
+    GroupScore,
     Result,
-    Score,
     grouped,
 )
 from omni_ray.cli.eval.server import ServedModel, base64_of, data_url
@@ -76,7 +76,7 @@ class DailyOmniEvaluation(Evaluation[Question, AnswerResult]):
     def failed(self, sample: Question, failure: Failure) -> AnswerResult:
         return _result(sample, "", None, failure)
 
-    def scores(self, results: Sequence[AnswerResult]) -> Iterator[Score]:
+    def scores(self, results: Sequence[AnswerResult]) -> Iterator[GroupScore]:
         """By question type and by the video's length. Only the total has a threshold."""
         timed = [result for result in results if result.duration]
         by_type = grouped(results, lambda result: result.type)
@@ -124,5 +124,9 @@ def _result(
     )
 
 
-def _accuracy(name: str, group: Sequence[AnswerResult], threshold: float | None = None) -> Score:
-    return Score(name, Metric.ACCURACY, fmean(it.correct for it in group), len(group), threshold)
+def _accuracy(
+    name: str, group: Sequence[AnswerResult], threshold: float | None = None
+) -> GroupScore:
+    return GroupScore(
+        name, AccuracyMetric.ACCURACY, fmean(it.correct for it in group), len(group), threshold
+    )

@@ -30,7 +30,7 @@ class Question:
     audio: Path | None
 
 
-class _Row(BaseModel):
+class _QuestionRow(BaseModel):
     model_config = ConfigDict(str_strip_whitespace=True, coerce_numbers_to_str=True)
 
     question: str = Field(alias="Question", min_length=1)
@@ -54,7 +54,7 @@ def _read_list(listing: Path, media: Media) -> list[Question]:
 
 
 def _question(line: Line, number: int, videos: Path, media: Media) -> Question:
-    row = line.parse(_Row, "`Question`, `Choice`, `Answer`, `Type` and `video_id`")
+    row = line.parse(_QuestionRow, "`Question`, `Choice`, `Answer`, `Type` and `video_id`")
     choices = {}
     for letter, choice in zip(ascii_uppercase, row.choices, strict=False):
         if (label := LABEL.match(choice)) and label[1] != letter:

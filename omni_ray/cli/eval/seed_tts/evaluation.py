@@ -8,23 +8,23 @@ from statistics import fmean
 
 import numpy as np
 
+from omni_ray.archive.files import write_atomically
 from omni_ray.cli.client import Refused
 from omni_ray.cli.eval.audio import RATE, read_audio
 from omni_ray.cli.eval.results import (
+    AccuracyMetric,
     Evaluation,
     Failure,
     FailureKind,
-    Metric,
+    GroupScore,
     SampleFailed,
-    Score,
     grouped,
 )
 from omni_ray.cli.eval.seed_tts.judges import Judge
-from omni_ray.cli.eval.seed_tts.layout import Sentence
+from omni_ray.cli.eval.seed_tts.layout import SeedSentence
 from omni_ray.cli.eval.seed_tts.similarity import SpeakerSimilarity
 from omni_ray.cli.eval.server import ServedModel, data_url
 from omni_ray.cli.eval.transcripts import TranscriptResult
-from omni_ray.cli.files import write_atomically
 from omni_ray.cli.reference_models import wav
 from omni_ray.errors import OmniError
 from omni_ray.media.samples import SILENT
@@ -40,7 +40,7 @@ class SpeechResult(TranscriptResult):
     similarity: float | None = None  # None in a preset voice
 
 
-class SeedTtsEvaluation(Evaluation[Sentence, SpeechResult]):
+class SeedTtsEvaluation(Evaluation[SeedSentence, SpeechResult]):
     """With `similarity`, each prompt is cloned. Without it, the preset `voice` speaks."""
 
     def __init__(
@@ -60,7 +60,7 @@ class SeedTtsEvaluation(Evaluation[Sentence, SpeechResult]):
         encoder = similarity.name if similarity else None
         self.settings = {"model": model.name, "judge": judge.name, "similarity_model": encoder}
 
-    def run(self, sample: Sentence) -> SpeechResult:
+    def run(self, sample: SeedSentence) -> SpeechResult:
         similarity = None
         if self._similarity and (prompt := sample.prompt):
             prompt_audio = read_audio(prompt.audio.read_bytes(), str(prompt.audio))
@@ -75,20 +75,22 @@ class SeedTtsEvaluation(Evaluation[Sentence, SpeechResult]):
         result = SpeechResult.of(sample, transcript, without_punctuation)
         return replace(result, seconds=len(speech) / RATE, similarity=similarity)
 
-    def failed(self, sample: Sentence, failure: Failure) -> SpeechResult:
+    def failed(self, sample: SeedSentence, failure: Failure) -> SpeechResult:
         result = SpeechResult.of(sample, "", without_punctuation, failure)
         return replace(result, similarity=0.0 if self._similarity else None)
 
-    def scores(self, results: Sequence[SpeechResult]) -> Iterator[Score]:
+    def scores(self, results: Sequence[SpeechResult]) -> Iterator[GroupScore]:
         """Means over the sentences, whatever their lengths, as in the set's own scripts."""
         for name, group in grouped(results, lambda result: result.group).items():
             rate = fmean(result.errors.rate for result in group)
-            yield Score(name, group[0].metric, rate, len(group), self._threshold)
+            yield GroupScore(name, group[0].metric, rate, len(group), self._threshold)
             if self._similarity:
                 similarity = fmean(result.similarity or 0 for result in group)
-                yield Score(name, Metric.SIMILARITY, similarity, len(group), self._min_similarity)
+                yield GroupScore(
+                    name, AccuracyMetric.SIMILARITY, similarity, len(group), self._min_similarity
+                )
 
-    def _speak(self, sample: Sentence, voice: dict[str, str]) -> Array:
+    def _speak(self, sample: SeedSentence, voice: dict[str, str]) -> Array:
         try:
             file = self._model.speak(sample.text, voice)
         except Refused as error:

@@ -36,8 +36,7 @@ class LocalJudge:
 
 
 class RemoteJudge:
-    def __init__(self, url: str, model: str, timeout: float) -> None:
-        client = Client(url, timeout)
+    def __init__(self, client: Client, model: str) -> None:
         try:
             self.name = choose_model(client, "transcribe", model, "--judge-model")
         except OmniError as error:

@@ -17,7 +17,7 @@ AUDIO_NAME = re.compile(r".*\.(wav|flac|mp3|ogg|opus|m4a)", re.IGNORECASE)
 
 
 @dataclass(frozen=True)
-class Prompt:
+class VoicePrompt:
     """The voice to clone."""
 
     audio: Path
@@ -25,11 +25,11 @@ class Prompt:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Sentence(SpokenText):
-    prompt: Prompt | None
+class SeedSentence(SpokenText):
+    prompt: VoicePrompt | None
 
 
-def read_sentences(path: Path, needs_prompts: bool) -> list[Sentence]:
+def read_sentences(path: Path, needs_prompts: bool) -> list[SeedSentence]:
     """Every sentence of the whole download, of one language's folder, or of one list."""
     lists = find_lists(path, PATTERNS, f"{MAIN_LIST}, and no en/ or zh/ with one")
     if path.is_dir():
@@ -37,7 +37,7 @@ def read_sentences(path: Path, needs_prompts: bool) -> list[Sentence]:
     return read_lists(lists, lambda it: _read_list(it, needs_prompts))
 
 
-def _read_list(path: Path, needs_prompts: bool) -> Iterator[Sentence]:
+def _read_list(path: Path, needs_prompts: bool) -> Iterator[SeedSentence]:
     folder = folder_name(path)
     language = folder if folder in LANGUAGES else ""
     # Lists in other folders must not share a score, or a folder of saved audio.
@@ -65,9 +65,9 @@ def _read_list(path: Path, needs_prompts: bool) -> Iterator[Sentence]:
             raise line.error(f"its id, {name!r}, cannot be a file's name")
         if needs_prompts and not prompt_wav:
             raise line.error("it has no prompt to clone; use --voice for a preset voice")
-        prompt = Prompt(line.file(prompt_wav), prompt_text) if needs_prompts else None
+        prompt = VoicePrompt(line.file(prompt_wav), prompt_text) if needs_prompts else None
         name = name.removesuffix(".wav")
-        yield Sentence(id=name, text=text, language=language, subset=subset, prompt=prompt)
+        yield SeedSentence(id=name, text=text, language=language, subset=subset, prompt=prompt)
 
 
 def _fields(line: Line) -> list[str]:

@@ -1,3 +1,0 @@
-"""Moved."""
-
-from omni_ray.archive.files import write_atomically as write_atomically
