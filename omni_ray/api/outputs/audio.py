@@ -4,9 +4,9 @@ import asyncio
 from typing import IO
 
 from omni_ray.api.context import RequestContext
-from omni_ray.api.outputs.tempo import TempoTail
 from omni_ray.media.encode import FORMATS, SAMPLE_RATE, AudioWriter, FormatName, Pipe
 from omni_ray.messages import AudioChunk
+from omni_ray.pipeline.tempo import TempoTail
 
 
 class AudioOutputStream:
