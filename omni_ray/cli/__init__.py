@@ -11,7 +11,10 @@ def main(arguments: Sequence[str] | None = None) -> None:
     args = build_parser().parse_args(arguments)
     try:
         args.run(args)
-    except (OmniError, OSError) as error:
+    except OmniError as error:
         sys.exit(f"omni-ray: {error}")
+    except OSError as error:
+        problem = f"{error.filename}: {error.strerror}" if error.filename else error
+        sys.exit(f"omni-ray: {problem}")
     except KeyboardInterrupt:
         sys.exit(130)

@@ -73,6 +73,7 @@ def test_one_recording_goes_to_the_terminal_or_a_file(api, clips, capsys, tmp_pa
     assert wer(SENTENCES[0], run("a.wav").out) == 0
     assert run("a.wav", "-o", "one.vtt").status == run("b.wav", "-o", "one.vtt").status == 0
     assert (tmp_path / "one.vtt").read_text() == api.hear(clips[1], response_format="vtt")
+    assert run("c.wav").err == "omni-ray: c.wav: No such file or directory"
     for several in (["a.wav", "b.wav"], ["."], [".", "-o", "one.vtt"]):
         assert "need a folder for the results" in run(*several).err
 
