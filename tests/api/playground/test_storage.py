@@ -50,6 +50,7 @@ def test_settings_drafts_and_results_survive_a_reload(serve, visit, models):
     page.get_by_label("Voice", exact=True).select_option("di")
     ask(page, "First?")
     expect(page.locator(".assistant figure")).to_be_visible()
+    expect(page.get_by_role("status")).to_be_empty()  # leaving the tab sooner would cut the answer
     page.get_by_label("Message").fill("Unsent")
     tab(page, "Speech")
     speak(page, "Say this.")
