@@ -26,8 +26,8 @@ from omni_ray.cli.bench.material import SENTENCES
 from omni_ray.media import samples
 
 RATE = 16_000
-CLIPS, LONG_FILES, LONG_SECONDS = 300, 6, 400
-CHAPTERS, CHAPTER_SENTENCES = 24, 12
+CLIPS, LONG_FILES, LONG_SECONDS = 160, 4, 300
+CHAPTERS, CHAPTER_SENTENCES = 16, 6
 
 
 @dataclass(frozen=True)

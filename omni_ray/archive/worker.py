@@ -96,7 +96,7 @@ class BatchWorker:
             windows = [window async for window in chunks]
         seconds, names = channels[0].seconds, audio_input.languages
         output = TranscriptOutput(fields, options, seconds, names, fields.diarize)
-        transcript = await asyncio.to_thread(output._transcript, windows)
+        transcript = await asyncio.to_thread(output.transcript, windows)
         row.duration, row.text = transcript.duration, transcript.text
         row.language = transcript.languages[0].code if transcript.languages else None
         row.segments = [

@@ -40,7 +40,7 @@ class TranscriptOutput:
                 return PlainTextResponse(srt(cues_of(self._as_written(windows))))
             case "vtt":
                 return Response(vtt(cues_of(self._as_written(windows))), media_type="text/vtt")
-        body = self._transcript(windows).model_dump_json(exclude_none=True)
+        body = self.transcript(windows).model_dump_json(exclude_none=True)
         return Response(body, media_type="application/json")
 
     async def events(self, windows: Stream[TranscriptChunk]) -> Events:
@@ -81,7 +81,7 @@ class TranscriptOutput:
         cues = cues_of(self._as_written(windows))
         return schemas.Subtitles(srt=srt(cues), vtt=vtt(cues))
 
-    def _transcript(self, windows: Sequence[TranscriptChunk]) -> schemas.Transcript:
+    def transcript(self, windows: Sequence[TranscriptChunk]) -> schemas.Transcript:
         verbose, codes = self.fields.response_format == "verbose_json", _languages(windows)
         transcript = schemas.Transcript(
             text=joined_text(windows),

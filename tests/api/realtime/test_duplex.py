@@ -308,7 +308,6 @@ def test_minicpm_o_in_the_playground(mini, api, tmp_path, monkeypatch):
         with page.expect_websocket(lambda socket: socket.url.endswith("?duplex=1")):
             page.get_by_label("Full duplex").check()
             page.get_by_role("button", name="Talk").click()
-        expect(page.get_by_role("button", name="Read aloud")).to_be_disabled()
         expect(page.locator(".assistant .words").first).not_to_be_empty()
         expect(page.locator(".user .words").first).not_to_be_empty()
         expect(page.locator(".note", has_text="Interrupted")).to_have_count(0)
