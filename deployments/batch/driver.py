@@ -98,7 +98,7 @@ class BatchRun:
 
     def _pool_size(self, options: PoolOptions, gpus: float, here: bool, files: int) -> PoolSize:
         nodes = [node["Resources"] for node in ray.nodes() if node["Alive"]]
-        size = PoolSize.of(options, self._job, files, gpus, nodes)
+        size = PoolSize.of(options, self._job, gpus, nodes)
         if not any(workers_that_fit(node, size.cpus, gpus) for node in nodes):
             if here:
                 raise ConfigError(f"a worker needs {size.each}, which this machine does not have")

@@ -12,15 +12,13 @@ from omni_ray.archive.job import BatchJob
 from omni_ray.config import Settings
 from omni_ray.errors import ConfigError
 from omni_ray.models import plan_stage
-from omni_ray.models.plan import StagePlan, needs_of
+from omni_ray.models.plan import StagePlan
 from omni_ray.runtime import memory
 from omni_ray.runtime.threads import MOST
 from omni_ray.stages import Runtime, StageName
 
 NodeResources = Mapping[str, float]
-# On a CPU, a worker for each core is the fastest, but each holds the whole model.
-SMALL_WEIGHTS, SMALL_WORKER_BYTES = 400e6, 1.5e9
-LARGE_WORKER_CORES = 4
+CPU_WORKER_CORES = 2
 FILES_AT_ONCE, FILES_AT_ONCE_ON_GPU = 8, 32
 
 
@@ -42,24 +40,15 @@ class PoolSize:
 
     @classmethod
     def of(
-        cls,
-        options: PoolOptions,
-        job: BatchJob,
-        files: int,
-        gpus: float,
-        nodes: Sequence[NodeResources],
+        cls, options: PoolOptions, job: BatchJob, gpus: float, nodes: Sequence[NodeResources]
     ) -> Self:
         """With no `workers`, it fills the nodes. It is at least 1, so that a cluster scales up."""
         able = [node for node in nodes if workers_that_fit(node, 1, gpus)]
-        if cpus := options.cpus or job.model.config.threads:
-            each = [float(cpus)]
-        elif gpus:
+        if gpus:
             each = [min(node["CPU"] // workers_that_fit(node, 1, gpus), MOST) for node in able]
         else:
-            spare = min(sum(node["CPU"] for node in able) // files, MOST)
-            wanted = max(spare, _least_cores(job, able))
-            each = [min(wanted, node["CPU"]) for node in able]
-        cpus = max(int(min(each, default=1)), 1)
+            each = [min(node["CPU"], CPU_WORKER_CORES) for node in able]
+        cpus = options.cpus or job.model.config.threads or max(int(min(each, default=1)), 1)
         room = sum(workers_that_fit(node, cpus, gpus) for node in nodes)
         concurrency = options.concurrency or (FILES_AT_ONCE_ON_GPU if gpus else FILES_AT_ONCE)
         return cls(options.workers or max(room, 1), cpus, gpus, concurrency)
@@ -68,14 +57,6 @@ class PoolSize:
     def each(self) -> str:
         gpus = f" and {self.gpus:g} GPU{'s' * (self.gpus > 1)}" if self.gpus else ""
         return f"{self.cpus} CPU{'s' * (self.cpus > 1)}{gpus}"
-
-
-def _least_cores(job: BatchJob, nodes: Sequence[NodeResources]) -> int:
-    needs = [needs_of(job.model, Runtime(stage, 1)) for stage in job.stages]
-    if sum(each.weights if each else math.inf for each in needs) > SMALL_WEIGHTS:
-        return LARGE_WORKER_CORES
-    cores_a_byte = max((node["CPU"] / node.get("memory", math.inf) for node in nodes), default=0)
-    return max(math.ceil(cores_a_byte * SMALL_WORKER_BYTES), 1)
 
 
 def workers_that_fit(node: NodeResources, cpus: int, gpus: float) -> int:

@@ -132,11 +132,7 @@ def test_only_the_tasks_model_is_opened_and_only_limits_that_are_set_apply():
 @pytest.mark.parametrize(
     ("options", "gpus", "nodes", "expected"),
     [
-        ({}, 0, [{"CPU": 0}, {"CPU": 8}, {"CPU": 5}], (13, 1)),
-        ({}, 0, [{"CPU": 16, "memory": 9e9}], (5, 3)),
-        ({}, 0, [{"CPU": 300}], (100, 3)),
-        ({"weights": 1e9}, 0, [{"CPU": 16}], (4, 4)),
-        ({"weights": 1e9}, 0, [{"CPU": 2}], (1, 2)),
+        ({}, 0, [{"CPU": 0}, {"CPU": 8}, {"CPU": 5}], (6, 2)),
         ({"cpus": 4}, 0, [{"CPU": 8}, {"CPU": 5}], (3, 4)),
         ({}, 1, [{"CPU": 64}, {"CPU": 16, "GPU": 4}, {"CPU": 96, "GPU": 1}], (5, 4)),
         ({}, 0.4, [{"CPU": 32, "GPU": 3}], (6, 5)),
@@ -145,10 +141,8 @@ def test_only_the_tasks_model_is_opened_and_only_limits_that_are_set_apply():
     ],
 )
 def test_the_pool_fills_the_nodes_that_can_run_it(options, gpus, nodes, expected):
-    needs = SimpleNamespace(weights=options.pop("weights", 1e8))
-    model = SimpleNamespace(config=SimpleNamespace(threads=None), memory=lambda _: needs)
-    job = SimpleNamespace(model=model, stages=["thinker"])
-    size = PoolSize.of(PoolOptions(**options), job, 100, gpus, nodes)
+    job = SimpleNamespace(model=SimpleNamespace(config=SimpleNamespace(threads=None)))
+    size = PoolSize.of(PoolOptions(**options), job, gpus, nodes)
     assert (size.workers, size.cpus) == expected
 
 
