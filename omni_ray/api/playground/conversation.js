@@ -22,9 +22,12 @@ let session = null; // the latest, which may have closed
 let attempt = null; // an AbortController, while connecting
 let waiting = []; // typed turns that wait for the connection
 let call = null; // `{ closeMicrophone, muted }`, from Talk until End call
+let isStale = false; // whether another tab has changed the turns since the session was given them
 let saveDraft;
 
 const isListening = () => Boolean(call?.closeMicrophone && session?.isOpen);
+// A duplex session is given no turns, so a new one would only forget.
+const needsSession = () => !session?.isOpen || (isStale && !settings().duplex);
 
 function showProblem(error) {
   $("conversation-problem").textContent = error ? explain(error) : "";
@@ -65,6 +68,7 @@ async function connect() {
       await catalog.ready(signal);
       await session?.close(); // its last words belong in the history
       signal.throwIfAborted();
+      isStale = false;
       const next = new Session(listener);
       await next.open(history(waiting[0]), signal);
       return next;
@@ -98,7 +102,7 @@ function ask(event) {
   wakeAudio();
   const turn = openTurn("user");
   turn.end({ text });
-  if (session?.isOpen) return session.ask(turn);
+  if (!needsSession()) return session.ask(turn);
   waiting.push(turn);
   connect();
 }
@@ -116,7 +120,7 @@ async function startCall() {
   };
   mine.closeMicrophone = await openMicrophone(hear, onError).catch(onError);
   if (call !== mine) mine.closeMicrophone?.(); // it was ended while the browser was asking
-  else if (!session?.isOpen) await connect();
+  else if (needsSession()) await connect();
   draw();
 }
 
@@ -195,9 +199,12 @@ function draw() {
     ? [["check", "Finish turn"], ["microphone", "Start turn"]]
     : [["microphone", "Mute me"], ["muted", "Unmute me"]];
   relabel($("mute"), ...(call?.muted ? muted : live));
-  // In a call, speaking or Escape stops an answer, and only End call looks like an ending.
-  $("stop").hidden = Boolean(call) || !(attempt || (session?.isOpen && session.isAnswering));
-  if (focused.hidden) $(hears ? "talk" : "message").focus();
+  // Only End call should look like an ending, so a call has Stop only if nothing else on a phone would do.
+  const canInterrupt = settings().turns === "manual" || (settings().bargeIn && !call?.muted);
+  const isAnswering = session?.isOpen && session.isAnswering;
+  $("stop").hidden = call ? canInterrupt || !isAnswering : !(attempt || isAnswering);
+  // Not to End call, where a key meant for Stop would land.
+  if (focused.hidden) $(isListening() ? "mute" : hears ? "talk" : "message").focus();
   setText($("status"), status());
   setText($("how-to"), [
     hears && chats && "Press Talk and ask a question, or type one. Speak again to interrupt the answer.",
@@ -208,7 +215,7 @@ function draw() {
 }
 
 export function setUpConversation() {
-  setUpTurns();
+  setUpTurns(() => (isStale = true));
   saveDraft = keepDraft($("message"));
   $("compose").onsubmit = ask;
   $("message").onkeydown = (event) => {

@@ -26,8 +26,9 @@ export function relabel(control, iconName, text) {
   control.replaceChildren(icon(iconName), text);
 }
 
+// A click often puts another button in its place, such as the next card's Delete, so a second is ignored.
 export function button(iconName, text, onclick, className = "quiet") {
-  const made = element("button", { type: "button", className, onclick });
+  const made = element("button", { type: "button", className, onclick: singleClick(onclick) });
   relabel(made, iconName, text);
   return made;
 }

@@ -58,6 +58,10 @@ const BY_FIELD = {
 export function explain(error) {
   if (!(error instanceof ApiError)) return error.message; // the microphone's are worded already
   const { code, param, message, requestId, retryAfter } = error;
+  // Only its words tell this from a voice that does not exist.
+  if (param === "voice" && message.includes("cannot read the script")) {
+    return "That voice cannot read this language. Choose a voice that speaks it.";
+  }
   const known = BY_FIELD[code]?.[param?.split(".").at(-1)] ?? BY_CODE[code];
   if (known) return known;
   if (code === "rate_limit_exceeded") {

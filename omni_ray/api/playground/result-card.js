@@ -15,10 +15,10 @@ export class ResultCard {
   // `record` is saved as a `kind`. `onDelete` stops its work, and `fallbackFocus` takes the focus.
   constructor({ kind, record, title, className, body, onDelete, fallbackFocus }) {
     [this.#kind, this.#record] = [kind, record];
-    const trash = iconButton("trash", `Delete ${kind}`, () => {
+    const trash = iconButton("trash", `Delete ${kind}`, ({ detail: clicks }) => {
       onDelete();
-      this.#delete();
       fallbackFocus.focus({ preventScroll: true });
+      this.#delete(trash, clicks === 0);
     });
     const heading = element("div", {}, element("h2", { dir: "auto" }, title), this.details);
     this.element = element("article", { className: `card result ${className}` },
@@ -38,14 +38,16 @@ export class ResultCard {
     this.element.classList.toggle("failed", failed);
   }
 
-  #delete() {
+  // By keyboard, Undo would be gone before Tab had passed every card, so it takes the focus.
+  #delete(trash, byKeyboard) {
     const place = document.createComment("");
     this.element.replaceWith(place);
     this.forget();
     const run = () => {
       place.replaceWith(this.element);
       this.save();
+      trash.focus();
     };
-    notify(`The ${this.#kind} was deleted.`, { action: { text: "Undo", run } });
+    notify(`The ${this.#kind} was deleted.`, { action: { text: "Undo", run }, takesFocus: byKeyboard });
   }
 }

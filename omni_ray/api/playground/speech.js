@@ -19,6 +19,8 @@ const SHAPE = {
   id: "string",
   request: { model: "string", voice: "string", speed: "number", seed: "number", input: "string" },
 };
+// Errors that the same request would meet again.
+const REFUSALS = ["invalid_request", "too_large", "context_length_exceeded", "voice_not_found"];
 
 class Speech {
   #record;
@@ -28,6 +30,7 @@ class Speech {
   #controller = new AbortController();
   #mp3Controller;
   #isWhole = false;
+  #isNew = false; // during its first attempt
 
   constructor(record) {
     this.#record = record;
@@ -48,6 +51,7 @@ class Speech {
   }
 
   start() {
+    this.#isNew = true;
     this.#card.save();
     this.#player.play();
     this.#card.element.scrollIntoView({ block: "nearest" });
@@ -81,12 +85,24 @@ class Speech {
         this.#player.append(bytes);
       }
       this.#isWhole = true;
-      this.#card.showNote(`First audio ${firstAudio} · ${elapsed()} in all`);
+      const hasSound = this.#player.recording.samples.some(Boolean);
+      this.#card.showNote(hasSound ? `First audio ${firstAudio} · ${elapsed()} in all` : "The voice found no words to say in this.");
     } catch (error) {
-      this.#report(error);
+      if (this.#isNew && REFUSALS.includes(error.code) && $("script").value.includes(this.#record.request.input)) this.#withdraw(error);
+      else this.#report(error);
     }
+    this.#isNew = false;
     this.#player.finish();
     return this.#isWhole;
+  }
+
+  // Its card could never play, and its text is still in the box, where it can be put right.
+  #withdraw(error) {
+    if (this.#card.element.contains(document.activeElement)) $("script").focus();
+    this.#card.forget();
+    this.#card.element.remove();
+    $("speech-problem").textContent = explain(error);
+    $("speech-problem").scrollIntoView({ block: "nearest" });
   }
 
   #report(error) {

@@ -60,6 +60,15 @@ export function loadAll(kind, shape) {
   return ids.sort().map((id) => load(kind, id, shape)).filter(Boolean);
 }
 
+// Calls `listener(id, value)` when another tab saves a value of a kind, or removes one.
+export function watch(kind, shape, listener) {
+  const prefix = `${PREFIX}${kind}/`;
+  addEventListener("storage", ({ key }) => {
+    const id = key?.startsWith(prefix) && key.slice(prefix.length);
+    if (id) listener(id, load(kind, id, shape));
+  });
+}
+
 // Keeps what is typed in a text box. Call the result after setting its value from code.
 export function keepDraft(box) {
   box.value = load("draft", box.id, "string") ?? box.value;

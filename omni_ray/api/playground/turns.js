@@ -4,7 +4,7 @@ import { codeButton } from "./code-dialog.js";
 import { $, element } from "./dom.js";
 import { copyButton } from "./export.js";
 import { chatSnippets, transcriptionSnippets } from "./snippets.js";
-import { loadAll, newId, remove, save } from "./storage.js";
+import { loadAll, newId, remove, save, watch } from "./storage.js";
 import { TIMELINE_SHAPE, timeline } from "./timeline.js";
 
 const SHAPE = {
@@ -54,9 +54,14 @@ class Turn {
     if (unheard.trim()) this.end({ text: heard, unheard, note: "Interrupted. You did not hear the words that are struck out." });
   }
 
-  remove() {
+  // Takes it off this page, and leaves storage as it is.
+  hide() {
     if (turns.includes(this)) turns.splice(turns.indexOf(this), 1);
     this.element.remove();
+  }
+
+  remove() {
+    this.hide();
     remove("turn", this.record.id);
   }
 
@@ -74,10 +79,20 @@ class Turn {
   }
 }
 
-function show(turn) {
-  turns.push(turn);
-  $("turn-list").append(turn.element);
+// It goes before the turn `next`, or else last.
+function show(turn, next) {
+  turns.splice(next ? turns.indexOf(next) : turns.length, 0, turn);
+  $("turn-list").insertBefore(turn.element, next?.element ?? null);
   return turn;
+}
+
+// A browser's tabs share one conversation. Each shows it as it is stored, so a reload changes nothing.
+function mirror(id, record) {
+  const known = turns.find((turn) => turn.record.id === id);
+  if (!record) return known?.hide();
+  const turn = known ?? show(new Turn(record), turns.find((other) => other.record.id > id));
+  turn.record = record;
+  turn.draw();
 }
 
 // A turn whose text is still to come. It is saved when it ends.
@@ -108,9 +123,8 @@ export function clearTurns() {
   const cleared = [...turns];
   for (const turn of cleared) turn.remove();
   return () => {
-    turns.unshift(...cleared);
-    $("turn-list").prepend(...cleared.map((turn) => turn.element));
-    for (const turn of cleared) turn.end();
+    const [first] = turns;
+    for (const turn of cleared) show(turn, first).end();
   };
 }
 
@@ -134,8 +148,13 @@ function followNewText(log) {
   resized.observe($("turn-list"));
 }
 
-export function setUpTurns() {
+// `onOutsideChange` is called when another tab has changed the turns.
+export function setUpTurns(onOutsideChange) {
   for (const record of loadAll("turn", SHAPE)) show(new Turn(record)).draw();
+  watch("turn", SHAPE, (id, record) => {
+    mirror(id, record);
+    onOutsideChange();
+  });
   followNewText($("chat"));
   addEventListener("pagehide", () => {
     for (const turn of turns) {

@@ -9,6 +9,7 @@ const IS_OFFERED = {
   transcription: () => catalog.can("transcribe"),
   voices: () => catalog.modelsFor("speak").some((model) => model.voice_cloning),
 };
+const FIRST_CONTROLS = "#message, #talk, #script, #choose";
 const NAMES = Object.keys(IS_OFFERED);
 
 // It fires `change` when `current` does.
@@ -44,9 +45,15 @@ function moveByKey(event) {
   $(`${views.current}-tab`).focus();
 }
 
+function skipSettings(event) {
+  event.preventDefault();
+  [...$(views.current).querySelectorAll(FIRST_CONTROLS)].find((control) => control.offsetParent).focus();
+}
+
 export function setUpViews() {
   for (const name of NAMES) $(`${name}-tab`).onclick = () => showView(name);
   $("tabs").onkeydown = moveByKey;
+  $("skip").onclick = skipSettings;
   addEventListener("hashchange", update);
   catalog.addEventListener("change", update);
   update();

@@ -4,7 +4,7 @@ import pytest
 from playwright.sync_api import expect
 
 from tests.api.playground.models import ANSWER, ASR, HEARD, LLM, TTS
-from tests.api.playground.user import ask, button, saved, start_call, wait_until
+from tests.api.playground.user import PHONE, ask, button, fits, saved, start_call, wait_until
 from tests.browser import photograph
 
 
@@ -122,6 +122,25 @@ def test_mute_ends_the_turn_though_the_user_goes_on_speaking(serve, visit):
     button(page, "Mute me").click()
     expect(page.locator("article .words")).to_have_text([HEARD, ANSWER])
     expect(page.get_by_role("status")).to_have_text("Muted")
+
+
+@pytest.mark.extended
+def test_a_phone_can_stop_an_answer_that_speaking_would_not(serve, visit, models):
+    models.word_seconds = 25
+    page = visit(serve(), **PHONE)
+    start_call(page)
+    ask(page, "Hello?")
+    wait_until(page, "devices.sounds.size")
+    expect(button(page, "Stop answer")).to_be_hidden()
+    place = button(page, "End call").bounding_box()
+    button(page, "Mute me").click()
+    expect(button(page, "Stop answer")).to_be_visible()
+    assert fits(page) and button(page, "End call").bounding_box() == place
+    photograph(page, "stop")
+    button(page, "Stop answer").click()
+    wait_until(page, "!devices.sounds.size")
+    expect(page.get_by_role("status")).to_have_text("Muted")
+    expect(button(page, "Unmute me")).to_be_focused()
 
 
 def test_the_timeline_is_smaller_than_a_short_answer_and_explains_the_stages_used(serve, visit):

@@ -47,6 +47,19 @@ def test_by_keyboard_on_a_phone(serve, visit):
         expect(button(page, "Talk")).to_be_in_viewport(ratio=1)
 
 
+@pytest.mark.extended
+def test_the_keyboard_can_skip_the_settings_on_a_desktop(serve, visit):
+    page = visit(serve())
+    expect(page.get_by_label("LLM")).to_be_visible()
+    firsts = {"Conversation": "#message", "Speech": "#script", "Transcribe": "#choose"}
+    for name, first in firsts.items():
+        page.get_by_role("tab", name=name).press("Enter")
+        page.keyboard.press("Tab")
+        photograph(page, "skip")
+        page.keyboard.press("Enter")
+        expect(page.locator(first)).to_be_focused()
+
+
 @pytest.mark.parametrize("listed", [True, False])
 def test_the_snippet_in_the_docs_on_a_page_from_elsewhere(serve, visit, listed):
     elsewhere = serve()

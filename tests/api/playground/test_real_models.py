@@ -19,6 +19,15 @@ def test_a_typed_question_is_answered_and_escape_cuts_the_answer(api, visit):
 
 
 @pytest.mark.extended
+def test_text_that_a_voice_cannot_say_is_explained(api, visit):
+    page = visit(api, "speech")
+    speak(page, "你好世界")
+    expect(page.get_by_role("alert")).to_contain_text("cannot read this language")
+    speak(page, "😀")
+    expect(page.locator(".speech .note:visible")).to_contain_text("no words to say")
+
+
+@pytest.mark.extended
 def test_two_speakers_are_shown_and_saved(api, visit):
     said = [api.say(SENTENCES[n], voice=VOICES[voice]) for n, voice in enumerate([0, 1, 0])]
     talk = np.concatenate([np.r_[samples(clip)[0], np.zeros(8000)] for clip in said])

@@ -9,7 +9,7 @@ import soundfile
 from playwright.sync_api import expect
 
 from omni_ray.errors import StageFailed
-from tests.api.playground.user import PHONE, button, fits, saved, speak, wait_until
+from tests.api.playground.user import PHONE, button, double_click, fits, saved, speak, wait_until
 from tests.browser import photograph
 from tests.support import samples
 
@@ -79,7 +79,9 @@ def test_a_failure_is_explained_and_the_text_kept(serve, visit, models):
     speak(page, "   ")
     expect(page.get_by_role("alert")).to_contain_text("Type something")
     speak(page, "More than twenty characters.")
-    expect(note).to_contain_text("This text is longer than the server speaks at once")
+    expect(page.get_by_role("alert")).to_contain_text("longer than the server speaks at once")
+    assert not page.locator(".speech").count()
+    assert not page.evaluate("Object.keys(localStorage).some((key) => key.includes('/speech/'))")
     expect(page.get_by_label("Text to speak")).to_have_value("More than twenty characters.")
 
     models.words_allowed = 1
@@ -87,4 +89,21 @@ def test_a_failure_is_explained_and_the_text_kept(serve, visit, models):
     expect(page.locator(".speech .time").first).not_to_be_empty()
     models.failure = StageFailed("the talker raised")
     expect(note).to_contain_text("connection to the server was lost")
-    expect(button(page, "Try again")).to_have_count(2)
+    expect(button(page, "Try again")).to_have_count(1)
+
+
+@pytest.mark.extended
+def test_a_double_click_deletes_one_speech_and_the_keyboard_finds_undo(serve, visit):
+    page = visit(serve(), "speech")
+    for count, text in enumerate(("One.", "Two."), 1):
+        speak(page, text)
+        expect(button(page, "Save WAV")).to_have_count(count)
+    trash = button(page, "Delete speech")
+    trash.last.press("Enter")
+    expect(button(page, "Undo")).to_be_focused()
+    page.keyboard.press("Enter")
+    expect(trash.last).to_be_focused()
+    double_click(page, trash.first)
+    expect(page.locator(".speech .words")).to_have_text(["One."])
+    button(page, "Dismiss").press("Enter")
+    expect(button(page, "Speak")).to_be_focused()

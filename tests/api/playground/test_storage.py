@@ -116,6 +116,29 @@ def test_two_tabs_keep_each_others_results_and_a_deletion_can_be_undone(serve, v
     expect(page.locator(".speech .words")).to_have_text(["One."])
 
 
+@pytest.mark.extended
+def test_two_tabs_show_and_send_the_same_conversation(serve, visit, models):
+    page = visit(serve())
+    page.get_by_label("Speak the answers").uncheck()
+    other, said = page.context.new_page(), []
+    other.goto(page.url)
+    for each, text in ((page, "One?"), (other, "Two?"), (page, "Three?")):
+        ask(each, text)
+        said += [text, ANSWER]
+        for shown in (page, other):
+            expect(shown.locator(".turn .words")).to_have_text(said)
+        assert [text for _, text in models.chats[-1][1:]] == said[:-1]
+    button(other, "New conversation").click()
+    expect(page.locator(".turn")).to_have_count(0)
+    button(other, "Undo").click()
+    expect(page.locator(".turn .words")).to_have_text(said)
+    button(other, "New conversation").click()
+    expect(page.locator(".turn")).to_have_count(0)
+    ask(page, "Four?")
+    expect(other.locator(".turn .words")).to_have_text(["Four?", ANSWER])
+    assert models.chats[-1][1:] == [("user", "Four?")]
+
+
 @pytest.mark.parametrize(
     ("script", "warning"),
     [(f"({FILL})()", "storage is full"), (BLOCK, "blocks storage")],

@@ -6,7 +6,7 @@ from playwright.sync_api import expect
 
 from omni_ray.errors import StageFailed
 from tests.api.playground.models import HEARD, recording
-from tests.api.playground.user import PHONE, button, copied, fits, saved
+from tests.api.playground.user import PHONE, button, copied, double_click, fits, saved
 from tests.browser import photograph
 
 DROP = """() => {
@@ -49,7 +49,8 @@ def test_cancel_ends_the_request_keeps_the_text_and_starts_the_next_file(serve, 
     long, skipped, short = (page.locator(".file", has_text=name) for name in names)
     expect(long.locator(".words")).to_have_text(HEARD)
     expect(short).to_contain_text("Waiting")
-    button(skipped, "Cancel").click()
+    double_click(page, button(skipped, "Cancel"))  # Try again takes its place
+    expect(skipped).to_contain_text("Cancelled.")
     with page.expect_event("requestfailed"):  # on which Serve cancels the work
         button(long, "Cancel").press("Enter")
     expect(long).to_contain_text("Cancelled. The text so far is kept.")

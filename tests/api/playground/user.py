@@ -32,6 +32,14 @@ def enter_key(page, key):
     expect(page.get_by_role("dialog")).to_be_hidden()
 
 
+def double_click(page, control):
+    """The second click lands on whatever the first has put there."""
+    control.hover()
+    for count in (1, 2):
+        page.mouse.down(click_count=count)
+        page.mouse.up(click_count=count)
+
+
 def saved(page, name):
     """The name and bytes of the file that a button downloads."""
     with page.expect_download() as started:
