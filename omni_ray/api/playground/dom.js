@@ -12,7 +12,7 @@ export function element(tag, properties = {}, ...children) {
 
 function icon(name) {
   const [svg, use] = ["svg", "use"].map((tag) => document.createElementNS(SVG, tag));
-  use.setAttribute("href", `playground/icons.svg#${name}`);
+  use.setAttribute("href", `#icon-${name}`);
   svg.setAttribute("aria-hidden", "true");
   svg.append(use);
   return svg;

@@ -151,7 +151,7 @@ class Transcript {
     const { state, problem, paragraphs } = this.#record;
     if (this.#controller) return "";
     if (state === "done") return paragraphs.length ? "" : "No words were heard.";
-    const reason = { cancelled: "Cancelled.", running: "The page was closed before this was finished." }[state] ?? problem;
+    const reason = { cancelled: "Cancelled.", running: "This was left unfinished, or another tab is still making it." }[state] ?? problem;
     return paragraphs.length ? `${reason} The text so far is kept.` : reason;
   }
 

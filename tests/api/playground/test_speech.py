@@ -91,6 +91,12 @@ def test_a_failure_is_explained_and_the_text_kept(serve, visit, models):
     expect(note).to_contain_text("connection to the server was lost")
     expect(button(page, "Try again")).to_have_count(1)
 
+    page.context.set_offline(True)
+    speak(page, "Anyone?")
+    expect(note).to_contain_text("The server cannot be reached")
+    for name in ("Play", "Delete speech"):  # which have only their icons
+        assert button(page, name).first.locator("use").evaluate("(use) => use.getBBox().width")
+
 
 @pytest.mark.extended
 def test_a_double_click_deletes_one_speech_and_the_keyboard_finds_undo(serve, visit):

@@ -64,6 +64,7 @@ def test_settings_drafts_and_results_survive_a_reload(serve, visit, models):
     page.reload()
     expect(page.locator(".file .words")).to_have_text([HEARD] * 2)
     expect(page.locator(".file").first).to_contain_text("The text so far is kept")
+    expect(page.locator(".file").first).to_contain_text("or another tab is still making it")
     assert saved(page, "Save SRT") == srt
     tab(page, "Speech")
     expect(page.get_by_label("Text to speak")).to_have_value("Say this.")

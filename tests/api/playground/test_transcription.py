@@ -26,6 +26,8 @@ def test_it_shows_progress_and_gives_text_and_subtitles_from_one_request(serve, 
     expect(page.locator(".file .words p")).to_have_text([HEARD] * 2)
     expect(page.locator(".file .progress")).to_contain_text("0:08 of 0:18")
     assert 8 / 18 <= page.get_by_role("progressbar").evaluate("(bar) => bar.value") < 9 / 18
+    cancel, words = button(page, "Cancel"), page.locator(".file .words")
+    assert cancel.bounding_box()["y"] < words.bounding_box()["y"]  # so new text cannot move it
     photograph(page, "progress")
 
     models.windows_allowed = math.inf
