@@ -45,11 +45,9 @@ class BatchRun:
             raise OmniError(f"{listing.empty_note}; --task says what to do with files")
         if listing.ignored:
             note(listing.ignored_note)
-        others = self.results.made_by - {(job.task, job.model.spec.name)}
-        if others and not overwrite:
-            task, model = min(others)
-            problem = f"{self.results.file.path} has rows of --task {task} by '{model}'"
-            raise OmniError(f"{problem}; give another output, or --overwrite to delete them")
+        if not overwrite and (clash := self._clash(listing.files)):
+            problem = f"{self.results.file.path} has {clash}"
+            raise OmniError(f"{problem}; give another output, or --overwrite to delete its rows")
         self._audio_names = self._name_audio(listing.files)
         pending = listing.files if overwrite else self._not_done(listing.files)
         self._pending = {file.name: file for file in pending}
@@ -80,6 +78,18 @@ class BatchRun:
                 self._process(readable, size)
         self.results.finish()
 
+    def _clash(self, files: Sequence[InputFile]) -> str | None:
+        """Earlier rows that this run would mix with its own, or replace."""
+        job, source = self._job, self._source.url
+        for task, model, flags in self.results.made_by - {
+            (job.task, job.model.spec.name, job.flags)
+        }:
+            return f"rows of --task {task} --model {model} {flags}".strip()
+        for file in files:
+            if other := self.results.other_input(file, source):
+                return f"a row for another {file.name!r}, from {other}"
+        return None
+
     def _name_audio(self, files: Sequence[InputFile]) -> dict[str, str]:
         if not isinstance(fields := self._job.fields, SpeechFields):
             return {}
@@ -88,7 +98,7 @@ class BatchRun:
 
     def _not_done(self, files: Sequence[InputFile]) -> list[InputFile]:
         folder = self.results.folder
-        stored = (folder / self.results.audio_folder).sizes() if self._audio_names else {}
+        stored = (folder / self.results.audio_folder).files() if self._audio_names else {}
 
         def is_done(file: InputFile) -> bool:
             audio = self._audio_names.get(file.name)
@@ -130,7 +140,7 @@ class BatchRun:
 
     def _refuse(self, file: InputFile, problem: str) -> None:
         if _is_utf8(file.name):
-            self._store(FileResult(blank_row(self._job, file, problem)))
+            self._store(FileResult(blank_row(self._job, self._source, file, problem)))
         else:
             self.progress.fail(file.location, problem, _work(file))
 

@@ -73,7 +73,7 @@ def process_files(
         yield from run([[file] for file in group], replace(size, concurrency=1))
         left = [file for file in group if file.name not in done]
         if left and len(group) == 1:
-            yield FileResult(blank_row(job, left[0], "each worker that tried it died"))
+            yield FileResult(blank_row(job, source, left[0], "each worker that tried it died"))
         else:
             yield from run_again(left[: len(left) // 2])
             yield from run_again(left[len(left) // 2 :])

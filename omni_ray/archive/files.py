@@ -24,13 +24,18 @@ def pieces(file: IO[bytes]) -> Iterator[bytes]:
 
 def write_atomically(path: Path, parts: Iterable[bytes]) -> None:
     """Write a file whole or not at all, so that a failure leaves an earlier one as it was."""
-    partial = path.parent / f".omni-ray-{secrets.token_hex(8)}.partial"
+    target = Path(os.path.realpath(path))  # a link stays one
+    partial = target.parent / f".omni-ray-{secrets.token_hex(8)}.partial"
     try:
+        if path.exists() and not path.is_file():  # such as /dev/null, which must not be replaced
+            with path.open("wb") as file:
+                file.writelines(parts)
+            return
         with partial.open("wb") as file:
             file.writelines(parts)
             file.flush()
             os.fsync(file.fileno())
-        partial.replace(path)
+        partial.replace(target)
     except OSError as error:
         raise OmniError(f"cannot write {path}: {error.strerror}") from None
     finally:

@@ -42,6 +42,13 @@ class TaskOptions(Settings):
     seed: int | None = None
     audio_format: FormatName = "mp3"
 
+    @property
+    def flags(self) -> str:
+        """Those that shape a result, besides the task and the model, as they would be typed."""
+        given = self.model_dump(exclude_defaults=True, exclude={"task", "model"})
+        named = {f"--{name.replace('_', '-')}": value for name, value in given.items()}
+        return " ".join(flag if it is True else f"{flag} {it}" for flag, it in named.items())
+
 
 @dataclass(frozen=True)
 class BatchJob:
@@ -49,6 +56,7 @@ class BatchJob:
 
     task: BatchTask
     fields: TranscriptionOptions | SpeechFields  # as a request to the server would have them
+    flags: str
     args: Args
     models: Sequence[Model]
 
@@ -57,7 +65,7 @@ class BatchJob:
         """Raises for an option that would fail on every file."""
         task = options.task or ("transcribe" if args.asr or args.omni else "speak")
         args = _only_for(task, args)
-        job = cls(task, _fields(task, options), args, open_models(args))
+        job = cls(task, _fields(task, options), options.flags, args, open_models(args))
         name = job._chosen_model()
         return replace(job, models=[model for model in job.models if model.spec.name == name])
 

@@ -6,6 +6,7 @@ import stat
 from collections import Counter
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
+from datetime import UTC, datetime
 from pathlib import Path, PurePosixPath
 
 
@@ -34,6 +35,7 @@ class InputFile:
     location: str  # what opens it, on its file system
     name: str  # its path below the input's root, with slashes
     size: int
+    modified: str = ""  # its time or tag, as its file system has it; only compared
     problem: str | None = None  # why it cannot be read, if listing it showed that
 
 
@@ -78,15 +80,19 @@ def list_paths(paths: Sequence[Path], kind: FileKind) -> FileListing:
     root = os.path.commonpath(folders) if folders else Path.cwd()
 
     def add(path: Path, problem: str | None = None) -> None:
-        size = 0
+        size, modified = 0, ""
         try:
-            size = (status := path.stat()).st_size
+            status = path.stat()
+            size, modified = (
+                status.st_size,
+                datetime.fromtimestamp(status.st_mtime, UTC).isoformat(),
+            )
             if not problem and not stat.S_ISREG(status.st_mode):
                 problem = "it is not a regular file"
         except OSError as error:
             problem = error.strerror
         name = Path(os.path.relpath(path, root)).as_posix()
-        listing.files.append(InputFile(str(path), name, size, problem))
+        listing.files.append(InputFile(str(path), name, size, modified, problem))
 
     for path in paths:
         if not path.is_dir():

@@ -2,7 +2,7 @@
 
 import posixpath
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -15,6 +15,8 @@ from omni_ray.archive.files import pieces, save
 from omni_ray.archive.listing import FileKind, FileListing, InputFile, is_hidden, list_paths
 from omni_ray.errors import OmniError
 from omni_ray.local_only import users_path
+
+VERSION_KEYS = ("ETag", "etag", "mtime", "last_modified")  # each file system has its own
 
 
 @dataclass(frozen=True)
@@ -51,13 +53,19 @@ class Place:
         with _explained(f"look for {self.path}"):
             return bool(self.fs.isfile(self.path))
 
-    def sizes(self) -> dict[str, int]:
-        """The size of every file at or below it, by its path."""
+    @property
+    def url(self) -> str:
+        return (
+            self.path if self.is_local else _without_passwords(self.fs.unstrip_protocol(self.path))
+        )
+
+    def files(self) -> dict[str, Mapping[str, Any]]:
+        """fsspec's details of every file at or below it, by its path."""
         with _explained(f"list {self.path}"):
             self.fs.invalidate_cache()
             found = self.fs.find(self.path, detail=True)
         # An object store's console marks a folder with an empty object.
-        return {path: it.get("size") or 0 for path, it in found.items() if not path.endswith("/")}
+        return {path: details for path, details in found.items() if not path.endswith("/")}
 
     def listing(self, kind: FileKind) -> FileListing:
         if self.is_local:
@@ -65,12 +73,14 @@ class Place:
                 raise OmniError(f"there is no file or folder '{self.path}'")
             return list_paths([Path(self.path)], kind)
         listing = FileListing(kind)
-        for path, size in self.sizes().items():
+        for path, details in self.files().items():
+            size = details.get("size") or 0
+            modified = next((str(details[key]) for key in VERSION_KEYS if details.get(key)), "")
             name = path.removeprefix(self.path).lstrip("/")
             if not name:
-                listing.files.append(InputFile(path, self.name, size))
+                listing.files.append(InputFile(path, self.name, size, modified))
             elif not any(map(is_hidden, name.split("/"))) and listing.takes(name):
-                listing.files.append(InputFile(path, name, size))
+                listing.files.append(InputFile(path, name, size, modified))
         listing.sort()
         return listing
 
@@ -111,5 +121,10 @@ def _explained(doing: str) -> Iterator[None]:
         raise
     except Exception as error:  # each protocol has errors of its own
         why = getattr(error, "strerror", None) or f"{type(error).__name__}: {error}"
-        without_passwords = re.sub(r"://[^/\s@]*@", "://", f"cannot {doing}: {why}")
-        raise OmniError(without_passwords) from None
+        if isinstance(error, FileExistsError):
+            why = f"{error.filename} is a file"
+        raise OmniError(_without_passwords(f"cannot {doing}: {why}")) from None
+
+
+def _without_passwords(text: str) -> str:
+    return re.sub(r"://[^/\s@]*@", "://", text)

@@ -3,6 +3,7 @@
 import io
 import posixpath
 import secrets
+import sys
 import threading
 import time
 from collections.abc import Iterator
@@ -22,7 +23,8 @@ class _RowSummary(NamedTuple):
     """What a run needs to know of a row. The row itself waits on disk, as millions may."""
 
     offset: int
-    size: int
+    input: str
+    version: tuple[int, str]  # the file's size and `modified`
     failed: bool
     audio: str | None
 
@@ -39,14 +41,14 @@ class BatchResults:
         if self.file is not output and output.is_file():
             raise OmniError(f"the name '{output.path}' must end in .jsonl or .parquet")
         self.folder = self.file.at(posixpath.dirname(self.file.path))
-        self.made_by: set[tuple[BatchTask, str]] = set()  # the task and model of the good rows
+        self.made_by: set[tuple[BatchTask, str, str]] = set()  # good rows' task, model, options
         self._is_parquet = self.file.name.lower().endswith(".parquet")
         self._journal = self.file.at(f"{self.file.path}.journal")
         self._spool = TemporaryFile()  # noqa: SIM115  (it lasts as long as the run)
         self._entries: dict[str, _RowSummary] = {}
         self._unflushed: list[ResultRow] = []
         self._lock = threading.RLock()
-        found = sorted(path for path in self._journal.sizes() if path.endswith(".jsonl"))
+        found = sorted(path for path in self._journal.files() if path.endswith(".jsonl"))
         self._parts = [self._journal.at(path) for path in found]
         if self.file.is_file():
             self._read(self.file, self._is_parquet)
@@ -61,7 +63,17 @@ class BatchResults:
     def has(self, file: InputFile, audio: str | None) -> bool:
         """Whether the file, as it is now, has a good row, which names that audio."""
         entry = self._entries.get(file.name)
-        return bool(entry and (entry.size, entry.failed, entry.audio) == (file.size, False, audio))
+        if not entry or entry.failed:
+            return False
+        return (entry.version, entry.audio) == ((file.size, file.modified), audio)
+
+    def other_input(self, file: InputFile, source: str) -> str | None:
+        """Where a different file of this name came from, if its good row would be replaced."""
+        entry = self._entries.get(file.name)
+        if not entry or entry.failed or entry.input == source:
+            return None
+        has_moved = file.modified and entry.version == (file.size, file.modified)
+        return None if has_moved else entry.input
 
     def clear(self) -> None:
         """Delete every earlier row."""
@@ -111,9 +123,15 @@ class BatchResults:
     def _index(self, row: ResultRow) -> None:
         offset = self._spool.seek(0, io.SEEK_END)
         self._spool.write(json_line(row))
-        self._entries[row.path] = _RowSummary(offset, row.size, row.error is not None, row.audio)
+        self._entries[row.path] = _RowSummary(
+            offset,
+            sys.intern(row.input),
+            (row.size, row.modified),
+            row.error is not None,
+            row.audio,
+        )
         if row.error is None:
-            self.made_by.add((row.task, row.model))
+            self.made_by.add((row.task, row.model, row.options))
 
     def _rows(self) -> Iterator[ResultRow]:
         for path in sorted(self._entries):

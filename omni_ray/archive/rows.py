@@ -31,9 +31,12 @@ class ResultRow(BaseModel):
     model_config = ConfigDict(extra="forbid")
 
     path: str  # below the input
-    size: int  # a file whose size has changed is done again
+    input: str  # the folder or URL that the batch was given
+    size: int  # a file is done again if this or `modified` has changed
+    modified: str
     task: BatchTask
     model: str
+    options: str  # the flags that shaped it
     error: str | None = None
     duration: float | None = None  # seconds, of the recording or the speech
     text: str | None = None
@@ -51,9 +54,12 @@ TIMED_TEXTS = pa.list_(
 SCHEMA = pa.schema(
     {
         "path": pa.string(),
+        "input": pa.string(),
         "size": pa.int64(),
+        "modified": pa.string(),
         "task": pa.string(),
         "model": pa.string(),
+        "options": pa.string(),
         "error": pa.string(),
         "duration": pa.float64(),
         "text": pa.string(),

@@ -35,9 +35,17 @@ class FileResult:
     audio: bytes | None = None  # for the driver to write, so only it needs the output
 
 
-def blank_row(job: BatchJob, file: InputFile, error: str | None = None) -> ResultRow:
-    name = job.model.spec.name
-    return ResultRow(path=file.name, size=file.size, task=job.task, model=name, error=error)
+def blank_row(job: BatchJob, source: Place, file: InputFile, error: str | None = None) -> ResultRow:
+    return ResultRow(
+        path=file.name,
+        input=source.url,
+        size=file.size,
+        modified=file.modified,
+        task=job.task,
+        model=job.model.spec.name,
+        options=job.flags,
+        error=error,
+    )
 
 
 class BatchWorker:
@@ -60,7 +68,7 @@ class BatchWorker:
     async def process(self, file: InputFile) -> FileResult:
         """A file that fails gets a row with its error."""
         context, fields = RequestContext(self._service, "batch"), self._job.fields
-        row = blank_row(self._job, file)
+        row = blank_row(self._job, self._source, file)
         try:
             async with context.resources:
                 data = context.resources.enter_context(await asyncio.to_thread(self._open, file))
@@ -68,7 +76,7 @@ class BatchWorker:
                     return await self._speak(context, fields, data, row)
                 return FileResult(await self._transcribe(context, fields, data, row))
         except Exception as cause:
-            return FileResult(blank_row(self._job, file, context.fail(cause).reason))
+            return FileResult(blank_row(self._job, self._source, file, context.fail(cause).reason))
 
     def _open(self, file: InputFile) -> IO[bytes]:
         if not self._source.is_local:

@@ -188,7 +188,8 @@ def _error_of(response: httpx2.Response) -> OmniError:
     kind = ERRORS_BY_STATUS.get(response.status_code, OmniError)
     if kind in (Busy, Unavailable) and response.headers.get("x-should-retry") == "false":
         kind = OmniError
-    error = kind(_reason(response))
+    hint = "; this command takes it from OMNI_RAY_API_KEY" if response.status_code == 401 else ""
+    error = kind(_reason(response) + hint)
     error.status = response.status_code
     with suppress(*MALFORMED):
         error.param = json.loads(response.read())["error"]["param"]

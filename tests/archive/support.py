@@ -4,6 +4,7 @@ import json
 from dataclasses import dataclass
 
 from omni_ray.cli import main
+from omni_ray.cli.folders.ledger import LEDGER_NAME
 
 
 def write_tree(folder, files):
@@ -14,8 +15,8 @@ def write_tree(folder, files):
 
 
 def tree(folder):
-    """Every file's bytes, hidden ones too."""
-    files = (path for path in folder.rglob("*") if path.is_file())
+    """Every file's bytes, hidden ones too, but for the ledger's."""
+    files = (path for path in folder.rglob("*") if path.is_file() and path.name != LEDGER_NAME)
     return {path.relative_to(folder).as_posix(): path.read_bytes() for path in files}
 
 

@@ -39,11 +39,11 @@ def batch(tmp_path, monkeypatch):
 
         return asyncio.run(together())
 
-    def run(args=MODELS, overwrite=False, **options):
+    def run(args=MODELS, overwrite=False, source="in", **options):
         application = {"name": "omni", "import_path": "deployments.app:build", "args": args}
         (config := tmp_path / "config.yaml").write_text(json.dumps({"applications": [application]}))
         processed.clear()
-        job = BatchRun(str(config), "in", "out", TaskOptions(**options), overwrite)
+        job = BatchRun(str(config), source, "out", TaskOptions(**options), overwrite)
         job.run(PoolOptions(), connect=lambda: None, here=True)
         return list(processed)
 
@@ -58,9 +58,15 @@ def test_the_rows_are_the_servers_and_a_second_run_does_the_rest(batch, api, tmp
     files = {"a/é [1].wav": clips[0], "bad.mp3": b"?", os.fsdecode(b"\xe9.wav"): clips[0]}
     source = write_tree(tmp_path / "in", files)
     (source / "gone.wav").symlink_to("nothing")
-    assert batch(words=True) == ["a/é [1].wav", "bad.mp3"]
+    flags = {"words": True, "diarize": True}
+    assert batch(**flags) == ["a/é [1].wav", "bad.mp3"]
     good, bad, gone = jsonl(tmp_path / "out/results.jsonl")
-    heard = api.hear(clips[0], response_format="verbose_json", timestamp_granularities=["word"])
+    heard = api.hear(
+        clips[0],
+        response_format="verbose_json",
+        timestamp_granularities=["word"],
+        extra_body={"diarize": True},
+    )
     assert (good["text"], good["language"], good["duration"]) == (heard.text, "en", heard.duration)
     assert [(it["start"], it["text"]) for it in good["words"]] == [
         (it.start, it.word) for it in heard.words
@@ -71,10 +77,18 @@ def test_the_rows_are_the_servers_and_a_second_run_does_the_rest(batch, api, tmp
     assert "\\udce9.wav: its name is not UTF-8" in capsys.readouterr().err
 
     write_tree(source, {"bad.mp3": clips[1]})
-    assert batch(diarize=True) == ["bad.mp3"]
+    assert batch(**flags) == ["bad.mp3"]
     kept, mended, _ = jsonl(tmp_path / "out/results.jsonl")
     assert kept == good and mended["error"] is None and mended["segments"][0]["speaker"] == "A"
-    assert batch() == []
+    assert batch(**flags) == []
+    with pytest.raises(OmniError, match="--diarize --words; give another output"):
+        batch(words=True)
+    source.rename(tmp_path / "moved")
+    assert batch(source="moved", **flags) == []
+    write_tree(tmp_path / "other", {"bad.mp3": bytes(len(clips[1]))})
+    with pytest.raises(OmniError, match=r"a row for another 'bad\.mp3', from /.*/in;"):
+        batch(source="other", **flags)
+    (tmp_path / "moved").rename(source)
     with pytest.raises(OmniError, match=r"has rows of --task transcribe .* or --overwrite"):
         batch(task="translate")
     assert jsonl(tmp_path / "out/results.jsonl")[0] == good
@@ -93,6 +107,8 @@ def test_speech_is_the_servers_and_a_deleted_file_is_made_again(batch, api, tmp_
     (tmp_path / "in/3.txt").unlink()
     (tmp_path / "out/results-audio/b/2.wav").unlink()
     assert batch(**options) == ["b/2.txt"]
+    write_tree(tmp_path / "in", {"1.md": SENTENCES[0].replace("garden", "meadow")})
+    assert batch(**options) == ["1.md"]
     assert batch(**options, overwrite=True) == ["1.md", "b/2.txt"]
     assert len(jsonl(tmp_path / "out/results.jsonl")) == 2
     audio_files = {"results-audio/1.wav", "results-audio/b/2.wav"}

@@ -20,7 +20,8 @@ SEGMENTS = [TimedText(start=0, end=1.5, text='"Olá"\u2028\n', speaker="A")]
 
 
 def row(path, size=1, **fields):
-    return ResultRow(path=path, size=size, task="transcribe", model="m", **fields)
+    made = {"input": "/in", "modified": "", "task": "transcribe", "model": "m", "options": ""}
+    return ResultRow(path=path, size=size, **made, **fields)
 
 
 def has(results, path, size=1):
@@ -65,7 +66,7 @@ def test_each_path_has_its_latest_row_however_the_runs_ended(tmp_path_factory, o
         if finishes:
             results.finish()
     assert rows_of(results) == [latest[path] for path in sorted(latest)]
-    assert list(results.folder.sizes()) == [place.path]
+    assert list(results.folder.files()) == [place.path]
 
 
 def test_a_failed_write_loses_no_row(tmp_path, monkeypatch):

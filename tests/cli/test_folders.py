@@ -3,10 +3,12 @@
 import asyncio
 import io
 import os
+import shutil
 import signal
 import subprocess
 import sys
 from functools import partial
+from pathlib import Path
 from types import SimpleNamespace
 
 import numpy as np
@@ -17,6 +19,7 @@ from hypothesis import strategies as st
 
 from omni_ray.archive import progress
 from omni_ray.cli import workers
+from omni_ray.cli.folders.ledger import LEDGER_NAME
 from omni_ray.cli.folders.long_speech import halves
 from omni_ray.runtime.priority import Priority
 from tests.archive.support import command, tree, write_tree
@@ -104,12 +107,65 @@ def test_chapters_become_files_and_only_what_changed_is_done_again(scripted, tmp
     assert spoken() == {"1.wav": [1, 2], "part/2.wav": [3, 4]}
     assert {call.request["priority"] for call in scripted.stages["talker"].calls} == {Priority.BULK}
 
-    os.utime(tmp_path / "audio/1.wav", (0, 0))
     write_tree(source, {"1.md": "5", "3.md": "6"})
     assert run().status == 0 and len(scripted.stages["talker"].calls) == 4
     assert spoken() == {"1.wav": [5], "part/2.wav": [3, 4], "3.wav": [6]}
     assert run().status == 0 and len(scripted.stages["talker"].calls) == 4
     assert run("--overwrite").status == 0 and len(scripted.stages["talker"].calls) == 7
+
+
+def test_a_result_is_replaced_only_if_nothing_is_lost(scripted, tmp_path):
+    write_tree(
+        tmp_path, {"jan/a.txt": "1", "jan/b.txt": "2", "feb/a.txt": "3", "out/b.wav": "mine"}
+    )
+
+    def run(source, *flags):
+        return scripted.run("speak", source, "-o", "out", "--format", "wav", *flags)
+
+    ran, calls = run("jan"), scripted.stages["talker"].calls
+    assert ran.status == 0 and "kept out/b.wav, which was there already" in ran.err
+    ran = run("feb")
+    assert ran.status == 1 and f"out/a.wav was made from {tmp_path}/jan/a.txt" in ran.err
+    shutil.copytree("jan", "copy", copy_function=shutil.copyfile)
+    assert run("copy").status == 0 and len(calls) == 1
+    assert run("jan", "--speed", 2).status == 0 and len(calls) == 2
+    results = tree(tmp_path / "out")
+    assert (numbers(results["a.wav"]), results["b.wav"]) == ([1], b"mine")
+
+    write_tree(tmp_path, {"out/a.wav": "edited"})
+    assert run("jan", "--speed", 2).status == 0
+    assert "out of date, but has been edited" in run("jan").err and len(calls) == 2
+    assert run("feb", "--overwrite").status == 0 and numbers(tree(tmp_path / "out")["a.wav"]) == [3]
+
+
+def test_version_1_of_the_ledger_is_read_past_a_line_that_was_cut(scripted, tmp_path):
+    ledger = Path(__file__).with_name("ledger_1.jsonl").read_bytes()
+    files = {"in/a.txt": "1", "in/b.txt": "2", "out/a.wav": "?"}
+    write_tree(tmp_path, files | {f"out/{LEDGER_NAME}": ledger + ledger[:50]})
+    for summary in ("1 done in", "2 done before"):
+        ran = scripted.run("speak", "in", "-o", "out", "--format", "wav")
+        assert ran.status == 0 and summary in ran.err and "kept" not in ran.err
+
+
+def test_an_output_that_cannot_be_right_is_refused_before_any_request(scripted, tmp_path):
+    write_tree(tmp_path, {"in/a.txt": "1", "a.wav": "?"})
+    for arguments, cause in {
+        "speak in -o a.wav/sub": "cannot write to the folder a.wav/sub",
+        "speak in/b.md -o a.wav": "there is no file 'in/b.md'",
+        "transcribe a.wav -o a.srt --format json": "must end in .json",
+        "transcribe a.wav -o a.md": "must end in .txt, or for a folder in a slash",
+    }.items():
+        assert cause in scripted.run(*arguments.split()).err
+    assert not scripted.stages["talker"].calls and set(tree(tmp_path)) == {"in/a.txt", "a.wav"}
+
+
+def test_a_link_or_a_pipe_is_written_through_and_not_replaced(scripted, tmp_path):
+    (tmp_path / "link.wav").symlink_to("real.wav")
+    os.mkfifo("pipe.wav")
+    with os.fdopen(os.open("pipe.wav", os.O_RDONLY | os.O_NONBLOCK), "rb") as pipe:
+        for name in ("link.wav", "pipe.wav"):
+            assert scripted.run("speak", "7", "-o", name).status == 0
+        assert numbers(pipe.read()) == numbers((tmp_path / "real.wav").read_bytes()) == [7]
 
 
 def test_words_are_spoken_unless_they_plainly_name_a_text_file_or_a_folder(scripted, tmp_path):
@@ -163,7 +219,7 @@ def test_a_keys_limit_fails_no_file_and_a_wrong_key_stops_the_run(capsys, tmp_pa
     (keys := tmp_path / "keys.yaml").write_text("alice: {key: a, requests: 1}")
     with serving(Stages().pipeline, keys_file=keys) as server:
         run = partial(command, capsys, server, "speak", "in", "-o", "out", "--format", "wav")
-        assert run().err.count("key") >= 1 and not tree(tmp_path / "out")
+        assert "OMNI_RAY_API_KEY" in run().err and not tree(tmp_path / "out")
         monkeypatch.setenv("OMNI_RAY_API_KEY", "a")
         assert run().status == 0
     done = {name: numbers(wav) for name, wav in tree(tmp_path / "out").items()}

@@ -17,10 +17,11 @@ import pytest
 
 from omni_ray.archive.places import Place
 from omni_ray.archive.results import BatchResults
-from omni_ray.archive.rows import ResultRow, read_rows
+from omni_ray.archive.rows import read_rows
 from omni_ray.errors import StoreFailed, UnknownVoice, VoiceExists
 from omni_ray.voices.consents import StoredConsent
 from omni_ray.voices.store import VoiceStore
+from tests.archive.test_results import row
 from tests.e2e.batches import batch_command
 from tests.support import ASR, SENTENCES, serving, until
 from tests.voices.support import Client, cloner
@@ -139,7 +140,7 @@ def test_a_batch_reads_its_input_and_resumes_its_results_there(place, api, tmp_p
     for name, sentence in zip(names, SENTENCES, strict=False):
         (Place.of(f"{bucket}/in") / name).write(io.BytesIO(api.say(sentence)))
     earlier = BatchResults(results)
-    earlier.add(ResultRow(path="old.wav", size=1, task="transcribe", model=ASR))
+    earlier.add(row("old.wav").model_copy(update={"model": ASR}))
     earlier.flush()
     for summary in ("2 done in", "2 done before"):
         with batch_command(
@@ -148,8 +149,8 @@ def test_a_batch_reads_its_input_and_resumes_its_results_there(place, api, tmp_p
             assert batch.status() == 0 and summary in batch.log, batch.log
     results.copy_to(data := io.BytesIO())
     rows = list(read_rows(data, as_parquet=True))
-    assert [row.path for row in rows] == [*names, "old.wav"] and "garden" in rows[0].text
-    assert list(Place.of(f"{bucket}/out").sizes()) == [results.path]
+    assert [each.path for each in rows] == [*names, "old.wav"] and "garden" in rows[0].text
+    assert list(Place.of(f"{bucket}/out").files()) == [results.path]
 
 
 def large(name="Anna", **fields):

@@ -46,7 +46,9 @@ def _speak_to_folder(args: Namespace, sources: Sequence[str], fields: dict[str, 
         return speak_any_length(client, _read(path), chosen, fields)
 
     folder, suffix = Path(args.output), f".{chosen}"
-    mirror = Mirror(folder, suffix, convert, lambda it: it.size, args.concurrency, args.overwrite)
+    mirror = Mirror(
+        folder, suffix, convert, fields, lambda it: it.size, args.concurrency, args.overwrite
+    )
     mirror.run(list_paths(list(map(Path, sources)), TEXTS))
 
 
@@ -73,6 +75,8 @@ def _text_of(sources: Sequence[str]) -> str:
     looks_like_path = TEXTS.has(first) or (first.endswith("/") and first != "/")
     if looks_like_path and _exists(first):
         return _chapters(first)
+    if TEXTS.has(first) and _exists(os.path.dirname(first)):  # noqa: PTH120  (Path's gives ".")
+        raise OmniError(f"there is no file '{first}'")
     if _exists(first) and Path(first).is_dir():
         note(f"Speaking the words '{first}'. For that folder, end its name with a slash.")
     elif looks_like_path and len(first.split()) == 1:

@@ -53,16 +53,22 @@ def transcribe(args: Namespace) -> None:
     output = Path(args.output) if args.output else None
     # A slash at the end always means a folder.
     names_file = output and not args.output.endswith("/") and not output.is_dir()
-    implied = FORMATS_BY_SUFFIX.get(output.suffix.lower()) if output and names_file else None
+    named_suffix = output.suffix.lower() if output and names_file else ""
+    implied = FORMATS_BY_SUFFIX.get(named_suffix)
     chosen = args.format or implied or "text"
+    suffix = SUFFIXES.get(chosen, JSON_SUFFIX)
+    if (implied or (is_single and named_suffix)) and named_suffix != suffix:
+        raise OmniError(f"the name '{output}' must end in {suffix}, or for a folder in a slash")
     fields = {"model": args.model, "language": args.language, "response_format": chosen}
     if args.diarize:
         fields["diarize"] = "true"
 
     if output and not implied:
         request = TranscriptRequest(Client(args.url, is_bulk=True), args.translate, fields)
-        suffix = SUFFIXES.get(chosen, JSON_SUFFIX)
-        mirror = Mirror(output, suffix, request.file, _seconds, args.concurrency, args.overwrite)
+        options = {**fields, "translate": args.translate}
+        mirror = Mirror(
+            output, suffix, request.file, options, _seconds, args.concurrency, args.overwrite
+        )
         mirror.run(list_paths(paths, RECORDINGS))
         return
     if not is_single:

@@ -147,3 +147,8 @@ def test_a_tiny_qwen3_omni_takes_each_kind_of_media(tiny_omni, tmp_path):
             run = evaluate(server, "daily-omni", tmp_path, "--media", media, "--max-tokens", 4)
             assert run.failures[0] in (None, "parse")  # random weights need not write a letter
             assert run.results["samples"][0]["reply"]
+
+
+def test_a_small_letter_counts_only_where_it_ends_the_reply():
+    replies = ["The answer is b", "Answer: a.", "The answer is a dog"]
+    assert [chosen_letter(reply, "ABCD") for reply in replies] == ["B", "A", None]

@@ -20,6 +20,8 @@ def chosen_letter(reply: str, letters: Iterable[str]) -> str | None:
     one_letter = rf"({letter})(?!{JOINER}{letter})"
     if stated := re.findall(rf"{STATES_THE_ANSWER}(?i:option |choice )?{one_letter}", text):
         return str(stated[-1])  # a model that changes its mind means the last
+    if small := re.search(rf"{STATES_THE_ANSWER}([{letters.lower()}])[.。]?$", text):
+        return small[1].upper()  # only at the end, where it cannot be an article
     # "B. The text of that choice", unless it goes on to list the others.
     labels = set(re.findall(rf"^({letter})(?:\.|$)", text, re.MULTILINE))
     if len(labels) == 1 and re.match(rf"{one_letter}[.\n]", text):
