@@ -1,7 +1,6 @@
 """The driver of a batch: finds what is left to do, runs the pool, and stores the results."""
 
 import io
-import re
 import threading
 import time
 from collections.abc import Callable, Iterator, Sequence
@@ -15,6 +14,7 @@ from deployments.batch.sizing import PoolOptions, PoolSize, worker_gpus, workers
 from deployments.launch.entries import Tree
 from deployments.launch.layouts import IMPORT_PATHS, find_config
 from deployments.launch.preflight import download_weights, read_config
+from deployments.launch.start import config_error_in
 from omni_ray.api.schemas.speech import SpeechFields
 from omni_ray.archive.job import BatchJob, TaskOptions
 from omni_ray.archive.listing import InputFile, output_names
@@ -124,8 +124,7 @@ class BatchRun:
             for result in process_files(self._job, self._source, files, size, runtime_env):
                 self._store(result)
         except RayError as error:
-            ours = re.findall(r"omni_ray\.errors\.ConfigError: (.+)", str(error))
-            raise OmniError(ours[-1] if ours else f"Ray failed: {error}") from None
+            raise OmniError(config_error_in(str(error)) or f"Ray failed: {error}") from None
 
     def _store(self, result: FileResult) -> None:
         row, file = result.row, self._pending[result.row.path]

@@ -175,6 +175,12 @@ def _as_redeployment(config: dict[str, Any], restart: bool) -> dict[str, Any]:
     return config | {"applications": applications}
 
 
+def config_error_in(report: str) -> str | None:
+    """The message of the last `ConfigError` in Ray's report of an actor that failed."""
+    messages: list[str] = re.findall(r"omni_ray\.errors\.ConfigError: (.+)", report)
+    return messages[-1] if messages else None
+
+
 def _running(notes: list[str]) -> bool:
     """Whether every application runs. What a slow one waits for is added to `notes`."""
     applications = serve.status().applications.values()
@@ -182,8 +188,7 @@ def _running(notes: list[str]) -> bool:
         messages = [deployment.message for deployment in application.deployments.values()]
         if application.status == "DEPLOY_FAILED":
             report = "\n".join([application.message, *messages]).strip()
-            ours = re.findall(r"omni_ray\.errors\.ConfigError: (.+)", report)
-            raise ConfigError(ours[-1] if ours else report)
+            raise ConfigError(config_error_in(report) or report)
         for name, deployment in application.deployments.items():
             if SLOW_START.search(deployment.message):
                 notes.append(f"Still loading the {name}")

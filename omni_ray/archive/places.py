@@ -2,6 +2,7 @@
 
 import posixpath
 import re
+import shutil
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
@@ -86,8 +87,7 @@ class Place:
 
     def copy_to(self, file: IO[bytes]) -> None:
         with _explained(f"read {self.path}"), self.fs.open(self.path, "rb") as source:
-            while data := source.read(2**22):
-                file.write(data)
+            shutil.copyfileobj(source, file, 2**22)
         file.seek(0)
 
     def write(self, file: IO[bytes]) -> None:

@@ -13,9 +13,7 @@ from omni_ray.errors import OmniError
 
 def run_serve(args: Namespace) -> None:
     http = {key: value for key in ("host", "port") if (value := vars(args)[key]) is not None}
-    address = None if args.address == "local" else args.address
-    # A cluster's nodes must be able to reach this process.
-    env = dict(os.environ) if address else local_only.environment()
+    address, env = _cluster_and_environment(args.address)
     options = {
         "layout": args.layout,
         "address": address,
@@ -39,10 +37,16 @@ def run_download(args: Namespace) -> None:
 
 
 def run_batch(args: Namespace) -> None:
-    address = None if args.address == "local" else args.address
-    env = dict(os.environ) if address else local_only.environment()
+    address, env = _cluster_and_environment(args.address)
     given = {name: value for name, value in vars(args).items() if name != "run"}
     _exec_launcher("batch", env, **given | {"address": address})
+
+
+def _cluster_and_environment(given: str | None) -> tuple[str | None, dict[str, str]]:
+    """The cluster that `--address` names, if any, and the launcher's environment."""
+    address = None if given == "local" else given
+    # A cluster's nodes must be able to reach this process.
+    return address, dict(os.environ) if address else local_only.environment()
 
 
 def _exec_launcher(module: str, env: dict[str, str], **arguments: Any) -> None:
