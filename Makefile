@@ -107,8 +107,12 @@ test-image: $(DEV)
 k8s: $(DEV)
 	$(BIN)/python -m k8s.serve_configs
 
-accuracy bench: $(DEV)
-	$(BIN)/python -m benchmarks.$@ $(or $(AUDIO),$(error give a folder as AUDIO=...))
+accuracy: $(DEV)
+	$(BIN)/python -m benchmarks.$@ $(or $(AUDIO),$(error give a folder as AUDIO=...)) $(ARGS)
+
+# ARGS names the peers' programs and models: see docs/performance.md.
+bench: $(DEV)
+	$(BIN)/python -m benchmarks.$@ $(or $(AUDIO),$(error give a folder as AUDIO=...)) --config $(CONFIG) $(ARGS)
 
 bench-echo bench-noise: bench-%: $(DEV)
 	$(BIN)/python -m benchmarks.$* $(or $(AUDIO),$(error give a folder as AUDIO=...))

@@ -1,4 +1,4 @@
-"""Two other ways to run the default config's weights, each in this process."""
+"""The fastest Python packages for a config's weights, each run in this process."""
 
 import io
 import re
@@ -11,18 +11,20 @@ from pathlib import Path
 from typing import Any
 
 import ctranslate2
-import torch
+import numpy as np
 import transformers
 from ctranslate2.converters import TransformersConverter
-from faster_whisper import WhisperModel, decode_audio
+from faster_whisper import WhisperModel
+from kokoro_onnx import Kokoro
 from piper import PiperVoice
 
-from benchmarks.server import default_args
 from omni_ray.checkpoint import TOKENIZER_FILES
 from omni_ray.cli.bench.material import Clip
 from omni_ray.cli.bench.requests import Outcome
 from omni_ray.config import Args, Role
+from omni_ray.media.raw import pack
 from omni_ray.models import open_models
+from omni_ray.models.kokoro.voices import STYLE_SIZE, voice_file
 from omni_ray.runtime.threads import default_threads
 
 TOKENS = 64
@@ -30,11 +32,9 @@ SENTENCE_END = re.compile(r"[^\d][.!?]\W*$|\S\n")
 
 
 @cache
-def files(role: Role, name: str = "") -> Path:
-    (model,) = open_models(Args.model_validate({role: name or default_args().roles[role]}))
-    if role == "tts":
-        (voice,) = model.weight_files()
-        return model.checkpoint.path(voice)
+def files(role: Role, name: str) -> Path:
+    """The folder of a transformers checkpoint."""
+    (model,) = open_models(Args.model_validate({role: name}))
     extra = ["generation_config.json", "normalizer.json", "preprocessor_config.json"]
     return model.checkpoint.gather([*TOKENIZER_FILES, *extra, *model.weight_files()])
 
@@ -42,8 +42,9 @@ def files(role: Role, name: str = "") -> Path:
 @contextmanager
 def converted(folder: Path) -> Iterator[str]:
     """A checkpoint in CTranslate2's layout and int8, for as long as it takes to load."""
+    copied = ["tokenizer.json", *(file.name for file in folder.glob("preprocessor_config.json"))]
     with tempfile.TemporaryDirectory() as scratch:
-        converter = TransformersConverter(str(folder), copy_files=["tokenizer.json"])
+        converter = TransformersConverter(str(folder), copy_files=copied)
         yield converter.convert(scratch, quantization="int8", force=True)
 
 
@@ -54,90 +55,88 @@ def transcribe(model: WhisperModel, clip: Clip) -> str:
     return "".join(segment.text for segment in segments)
 
 
-class Baseline:
-    """Runs the benchmark's tasks as `Requests` does, without a server. Piper speaks."""
+class FasterWhisper:
+    """One request is quickest on every core, and many with a core each, as when `concurrent`."""
 
-    def __init__(self) -> None:
-        self.voice = PiperVoice.load(files("tts"))
-        self.tokenizer: Any = transformers.AutoTokenizer.from_pretrained(files("llm"))
-
-    def transcribe_clip(self, clip: Clip, concurrent: bool = False) -> str:
-        raise NotImplementedError
-
-    def first_words(self, question: str) -> str:
-        """The text that it has generated when it starts to speak."""
-        raise NotImplementedError
-
-    def speech(self, text: str) -> Outcome:
-        outcome, started = Outcome(self.voice.config.sample_rate), time.perf_counter()
-        for sentence in self.voice.synthesize(text):
-            outcome.play(sentence.audio_int16_bytes, time.perf_counter() - started)
-        return outcome
+    def __init__(self, name: str, concurrent: bool = False) -> None:
+        cores = default_threads()
+        threads, workers = (1, cores) if concurrent else (cores, 1)
+        with converted(files("asr", name)) as folder:
+            self._model = WhisperModel(folder, "cpu", cpu_threads=threads, num_workers=workers)
 
     def transcription(self, clip: Clip) -> Outcome:
         outcome = Outcome(seconds=clip.seconds, text=clip.text, language=clip.language)
-        outcome.transcript = self.transcribe_clip(clip, concurrent=True)
+        outcome.transcript = transcribe(self._model, clip)
         return outcome
+
+
+class PiperPackage:
+    name = "Piper"
+
+    def __init__(self, graph: Path) -> None:
+        self._voice = PiperVoice.load(graph)
+
+    def speech(self, text: str) -> Outcome:
+        outcome, started = Outcome(self._voice.config.sample_rate), time.perf_counter()
+        for sentence in self._voice.synthesize(text):
+            outcome.play(sentence.audio_int16_bytes, time.perf_counter() - started)
+        return outcome
+
+
+class KokoroPackage:
+    """Its streaming call also makes up to 510 phonemes at once, so a sentence starts no sooner."""
+
+    name = "kokoro-onnx"
+
+    def __init__(self, graph: Path, voice: Path) -> None:
+        styles = np.fromfile(voice, "<f4").reshape(-1, 1, STYLE_SIZE)
+        with tempfile.NamedTemporaryFile(suffix=".npz") as voices:
+            np.savez(voices.name, only=styles)
+            self._model = Kokoro(str(graph), voices.name)
+
+    def speech(self, text: str) -> Outcome:
+        started = time.perf_counter()
+        audio, rate = self._model.create(text, "only")
+        (outcome := Outcome(rate)).play(pack(audio), time.perf_counter() - started)
+        return outcome
+
+
+def speech_package(args: Args) -> tuple[PiperPackage | KokoroPackage, str]:
+    """The usual package for a config's speech model, and the name of the voice that it has."""
+    (model,) = open_models(Args.model_validate({"tts": args.roles["tts"]}))
+    path, voice = model.checkpoint.path, model.spec.voices[0]
+    graph = next(file for file in model.weight_files() if voice in file or "onnx/" in file)
+    if voice_file(voice) in model.checkpoint.files:
+        return KokoroPackage(path(graph), path(voice_file(voice))), voice
+    path(f"{graph}.json")
+    return PiperPackage(path(graph)), voice
+
+
+class PackageChain:
+    """faster-whisper and CTranslate2 in int8, then speech as soon as there is a sentence."""
+
+    def __init__(self, args: Args) -> None:
+        self._asr, self._tts = FasterWhisper(args.roles["asr"].model), speech_package(args)[0]
+        llm = files("llm", args.roles["llm"].model)
+        self._tokenizer: Any = transformers.AutoTokenizer.from_pretrained(llm)
+        with converted(llm) as folder:
+            self._llm = ctranslate2.Generator(folder, intra_threads=default_threads())
 
     def conversation(self, clip: Clip) -> Outcome:
         started = time.perf_counter()
-        reply = self.first_words(self.transcribe_clip(clip))
-        next(iter(self.voice.synthesize(reply)), None)
-        return Outcome(first=time.perf_counter() - started)
+        sentence = self._first_sentence(self._asr.transcription(clip).transcript or "")
+        written = time.perf_counter() - started
+        return Outcome(first=written + (self._tts.speech(sentence).first or 0))
 
-    def prompt(self, question: str) -> list[int]:
+    def _first_sentence(self, question: str) -> str:
+        tokenizer, tokens = self._tokenizer, list[int]()
         turn = [{"role": "user", "content": question.strip()}]
-        encoding = self.tokenizer.apply_chat_template(turn, add_generation_prompt=True)
-        return list(encoding["input_ids"])
-
-
-class Tuned(Baseline):
-    """faster-whisper and CTranslate2 in int8. It speaks as soon as it has a sentence."""
-
-    def __init__(self) -> None:
-        super().__init__()
-        cores = default_threads()
-        with converted(files("asr")) as folder:
-            # One request is quickest on every core, and many with a core each.
-            self._alone = WhisperModel(folder, "cpu", cpu_threads=cores)
-            self._concurrent = WhisperModel(folder, "cpu", cpu_threads=1, num_workers=cores)
-        with converted(files("llm")) as folder:
-            self._llm = ctranslate2.Generator(folder, intra_threads=cores)
-
-    def transcribe_clip(self, clip: Clip, concurrent: bool = False) -> str:
-        return transcribe(self._concurrent if concurrent else self._alone, clip)
-
-    def first_words(self, question: str) -> str:
-        prompt, tokens = self.tokenizer.convert_ids_to_tokens(self.prompt(question)), list[int]()
+        prompt = tokenizer.apply_chat_template(turn, add_generation_prompt=True)["input_ids"]
 
         def ends(step: Any) -> bool:
             tokens.append(step.token_id)
-            return bool(SENTENCE_END.search(self.tokenizer.decode(tokens)))
+            return bool(SENTENCE_END.search(tokenizer.decode(tokens)))
 
         options = {"max_length": TOKENS, "include_prompt_in_result": False, "callback": ends}
-        self._llm.generate_batch([prompt], **options)
-        return str(self.tokenizer.decode(tokens, skip_special_tokens=True))
-
-
-class Plain(Baseline):
-    """transformers in float32. It speaks once it has the whole reply."""
-
-    def __init__(self) -> None:
-        super().__init__()
-        transformers.logging.set_verbosity_error()
-        self._processor: Any = transformers.WhisperProcessor.from_pretrained(files("asr"))
-        self._asr: Any = transformers.WhisperForConditionalGeneration.from_pretrained(files("asr"))
-        self._llm: Any = transformers.AutoModelForCausalLM.from_pretrained(
-            files("llm"), dtype=torch.float32
-        )
-
-    def transcribe_clip(self, clip: Clip, concurrent: bool = False) -> str:
-        audio = decode_audio(io.BytesIO(clip.data))
-        features = self._processor(audio, sampling_rate=16_000, return_tensors="pt").input_features
-        tokens = self._asr.generate(features, language=clip.language, task="transcribe")
-        return str(self._processor.decode(tokens[0], skip_special_tokens=True))
-
-    def first_words(self, question: str) -> str:
-        prompt = self.prompt(question)
-        tokens = self._llm.generate(torch.tensor([prompt]), max_new_tokens=TOKENS, do_sample=False)
-        return str(self.tokenizer.decode(tokens[0, len(prompt) :], skip_special_tokens=True))
+        self._llm.generate_batch([tokenizer.convert_ids_to_tokens(prompt)], **options)
+        return str(tokenizer.decode(tokens, skip_special_tokens=True))

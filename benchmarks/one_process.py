@@ -1,4 +1,7 @@
-"""The same API without Ray: `python -m benchmarks.one_process ARGS PORT`. `{}` is the default."""
+"""The same API without Ray: `python -m benchmarks.one_process CONFIG ARGS PORT`.
+
+ARGS is JSON, in place of the config's own unless it is `{}`.
+"""
 
 import json
 import socket
@@ -14,10 +17,11 @@ from omni_ray.config import Args
 from omni_ray.in_process import load_pipeline
 
 if __name__ == "__main__":
-    fields = json.loads(sys.argv[1])
-    args = Args.model_validate(fields) if fields else default_args()
+    _, config, given, port = sys.argv
+    fields = json.loads(given)
+    args = Args.model_validate(fields) if fields else default_args(config)
     app = create_app(Service(load_pipeline(args), args, Signer("benchmark")))
-    listener = socket.create_server(("127.0.0.1", int(sys.argv[2])))
+    listener = socket.create_server(("127.0.0.1", int(port)))
     listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-    print(f"Ready at http://127.0.0.1:{sys.argv[2]}/v1", flush=True)
+    print(f"Ready at http://127.0.0.1:{port}/v1", flush=True)
     uvicorn.Server(uvicorn.Config(app, log_level="error")).run([listener])

@@ -1,4 +1,4 @@
-"""The default config, started for one benchmark."""
+"""A config's server, started for one benchmark."""
 
 import json
 import os
@@ -17,12 +17,15 @@ import psutil
 import yaml
 from openai import OpenAI
 
+from deployments.launch.layouts import find_config
 from omni_ray.config import Args
 
+SAMPLE_SECONDS = 0.2
 
-def default_args() -> Args:
-    config = yaml.safe_load((Path(__file__).parents[1] / "configs/omni.yaml").read_text())
-    return Args.model_validate(config["applications"][0]["args"])
+
+def default_args(config: str = "omni") -> Args:
+    tree = yaml.safe_load(Path(find_config(config)).read_bytes())
+    return Args.model_validate(tree["applications"][0]["args"])
 
 
 @dataclass(frozen=True)
@@ -40,6 +43,27 @@ class Server:
                 total += process.memory_full_info().pss
         return total / 1e9
 
+    @contextmanager
+    def memory_growth(self, results: list[float]) -> Iterator[None]:
+        """Append the GB by which its resident memory peaks above where it began."""
+        processes, over = [self.process, *self.process.children(recursive=True)], threading.Event()
+
+        def resident() -> float:
+            return sum(it.memory_info().rss for it in processes if it.is_running()) / 1e9
+
+        def watch() -> None:
+            while not over.wait(SAMPLE_SECONDS):
+                samples.append(resident())
+
+        samples = [resident()]
+        (watcher := threading.Thread(target=watch)).start()
+        try:
+            yield
+        finally:
+            over.set()
+            watcher.join()
+        results.append(max(*samples, resident()) - samples[0])
+
 
 PORTS = cycle(range(20_000 + os.getpid() % 100 * 100, 32_000))
 
@@ -53,11 +77,11 @@ def free_port() -> int:
 
 
 @contextmanager
-def default_server(ray: bool = True, **args: Any) -> Iterator[Server]:
+def default_server(ray: bool = True, config: str = "omni", **args: Any) -> Iterator[Server]:
     """Start a server. Without Ray, it takes other `args` in place of the config's."""
     port = str(free_port())
-    served = ["-c", "from omni_ray.cli import main; main()", "serve", "--port"]
-    whole = ["-m", "benchmarks.one_process", json.dumps(args)]
+    served = ["-c", "from omni_ray.cli import main; main()", "serve", config, "--port"]
+    whole = ["-m", "benchmarks.one_process", config, json.dumps(args)]
     command = [sys.executable, *(served if ray else whole), port]
     output, merged = subprocess.PIPE, subprocess.STDOUT
     with subprocess.Popen(command, stdout=output, stderr=merged, text=True) as process:
