@@ -87,6 +87,13 @@ def session_folder() -> Path:
     return Path(node.get_session_dir_path())
 
 
+def stop_dashboard_and_autoscaler() -> None:
+    """End two processes that `ray.init` starts even for one node with no dashboard."""
+    node: Any = ray._private.worker.global_worker.node
+    node.kill_dashboard(check_alive=False)
+    node.kill_monitor(check_alive=False)
+
+
 def deployment_name(router: RequestRouter) -> str:
     return router._deployment_id.name
 

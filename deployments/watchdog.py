@@ -13,6 +13,7 @@ import psutil
 
 from omni_ray.errors import OmniError
 from omni_ray.rpc.host import Host
+from omni_ray.runtime.heap import trim_heap
 from omni_ray.runtime.metrics import BACKLOG
 from omni_ray.stages import Runtime
 
@@ -39,7 +40,7 @@ def watch(host: Host, runtime: Runtime, step_seconds: float) -> None:
 
 @contextmanager
 def frozen_heap() -> Iterator[None]:
-    """Exempt all that is loaded by the block's end from garbage collection.
+    """Exempt all that is loaded by the block's end from garbage collection, and free the rest.
 
     A full pass over torch and transformers is long enough to be taken for a crash.
     """
@@ -50,6 +51,7 @@ def frozen_heap() -> Iterator[None]:
         gc.collect()
         gc.freeze()
         gc.enable()
+        trim_heap()
 
 
 def end_replica(reason: str) -> NoReturn:

@@ -25,7 +25,7 @@ def main(
     logging.getLogger("uvicorn").setLevel(logging.CRITICAL)  # as in Serve's proxy
     try:
         # Only now: importing Ray takes seconds and starts threads, and a signal may come meanwhile.
-        from deployments.launch import start, stop
+        from deployments.launch import lean_serve, start, stop  # noqa: F401
 
         if address:
             config = start.on_cluster(name, http, layout, card, address, restart)

@@ -17,17 +17,19 @@ import yaml
 from ray import serve
 from ray.exceptions import AuthenticationError
 
+from deployments.launch import private_ray
 from deployments.launch.controller import with_controller_environment
 from deployments.launch.early_listener import EarlyListener
 from deployments.launch.layouts import find_config
 from deployments.launch.preflight import prepare, read_config
 from deployments.launch.supervisor import Supervisor
 from deployments.placement import shortages
-from deployments.ray_compat import serve_details, serve_run
+from deployments.ray_compat import serve_details, serve_run, stop_dashboard_and_autoscaler
 from omni_ray.config import merge_patch
 from omni_ray.errors import ConfigError
 from omni_ray.local_only import REAL_FOLDER
 from omni_ray.media.recording import scratch_space_problem
+from omni_ray.runtime.heap import trim_heap
 from omni_ray.runtime.memory import gpu_bytes
 
 logger = logging.getLogger("omni_ray.launch")
@@ -47,15 +49,15 @@ def here(
     # The port is ours already.
     prepare(merge_patch(config, {"http_options": {"port": 0}}), True, card)
     listener.activity = "starting Ray"
-    os.environ["SERVE_SOCKET_REUSE_PORT_ENABLED"] = "1"  # the proxy binds beside the listener
-    # Serve warns of a replica that takes 0.1 s over its first answer. Here no node can go silent.
-    os.environ.setdefault("RAY_SERVE_QUEUE_LENGTH_RESPONSE_DEADLINE_S", "1")
+    private_ray.set_environment()
     with _loading_quietly() as terminal:
         _connect("local")
+        stop_dashboard_and_autoscaler()
         supervisor.watch_ray()
         _deploy(config)
         listener.close()
         _wait_until_running(terminal, nodes_may_join=False)
+    trim_heap()
     return config
 
 

@@ -26,6 +26,8 @@ class EngineOptions(Settings):
     engine: Literal["onnx", "torch", "vllm"] | None = None
     engine_args: dict[str, Any] = {}  # passed to vLLM unchanged
     precision: Precision | None = None
+    weight_bits: Literal[4, 8] = 8  # on the onnx engine, in int8
+    prompt_lookup: StrictBool = True  # on the onnx engine
     context: Count = 8192  # or the model's own, if that is less
     max_batch: Count | None = None
     prefix_tokens: PrefixTokens = PREFIX_TOKENS
@@ -36,6 +38,9 @@ class EngineOptions(Settings):
     def _check_engine_args(self) -> Self:
         if self.engine_args and self.engine not in (None, "vllm"):
             raise ValueError(f"engine_args are for vllm, and the engine is {self.engine}")
+        is_onnx_int8 = self.engine in (None, "onnx") and self.precision in (None, "int8")
+        if self.weight_bits == 4 and (self.engine_args or not is_onnx_int8):
+            raise ValueError("weight_bits 4 is for the onnx engine, with its precision of int8")
         for name in ("tensor_parallel_size", "pipeline_parallel_size"):
             if type(size := self.engine_args.get(name, 1)) is not int or size < 1:
                 raise ValueError(f"engine_args.{name} must be a whole number from 1")

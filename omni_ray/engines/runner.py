@@ -45,6 +45,19 @@ class BudgetedRunner(Protocol):
 
 
 @runtime_checkable
+class SpeculativeRunner(Protocol):
+    """A runner that checks drafts. Their logits are those that `decode` would give, one by one."""
+
+    speculates: bool
+
+    def verify(self, tokens: Mapping[Hashable, Sequence[int]]) -> Sequence[Array]:
+        """Append each cache's tokens to it. Returns, in order, their `[tokens, vocabulary]`."""
+
+    def truncate(self, key: Hashable, length: int) -> None:
+        """Take back a cache's rejected drafts, so that it has this many tokens."""
+
+
+@runtime_checkable
 class DeviceRunner(BudgetedRunner, Protocol):
     """A `Runner` whose logits stay on its device.
 

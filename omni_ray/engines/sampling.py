@@ -18,6 +18,7 @@ from omni_ray.engines.logprobs import LogprobRecorder
 from omni_ray.payload import Array
 
 GREEDY_BELOW = 1e-4
+GROUP_TOKENS = 256
 Tokens = Sequence[int]
 
 
@@ -50,6 +51,7 @@ class Sampling:
     min_tokens: int = 0
     constraint: Constraint | None = None
     logprobs: LogprobRecorder | None = None
+    ends_clause: Callable[[int], bool] | None = None  # see `TokenBundler`
 
     def banned(self, output: Tokens) -> list[int]:
         """The stop tokens, while the output is too short."""
@@ -150,8 +152,12 @@ def sample(logits: Array, sampling: Sampling, prompt: Tokens, output: Tokens, st
     if sampling.temperature < GREEDY_BELOW:
         return int(scores.argmax())
     weights = np.exp((scores - scores.max()) / np.float32(sampling.temperature))
-    weights[weights < _min_weight(weights, sampling)] = 0
-    return sample_index(weights, rng_at(sampling.seed, stage, len(output)))
+    if least := _min_weight(weights, sampling):
+        weights[weights < least] = 0
+    # A group of tokens and then one of those takes far fewer random numbers than a vocabulary has.
+    random, starts = rng_at(sampling.seed, stage, len(output)), range(0, len(weights), GROUP_TOKENS)
+    first = starts[sample_index(np.add.reduceat(weights, np.asarray(starts)), random)]
+    return first + sample_index(weights[first : first + GROUP_TOKENS], random)
 
 
 def sample_index(weights: Array, random: np.random.Generator) -> int:

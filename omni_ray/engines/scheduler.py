@@ -11,8 +11,9 @@ from omni_ray.engines.base import RUNNING_BATCHES
 from omni_ray.engines.channel import Delivery, TokenChannel
 from omni_ray.engines.policy import Policy
 from omni_ray.engines.prompt import Prompt
+from omni_ray.engines.prompt_lookup import DRAFTED_STEP
 from omni_ray.engines.request import Request
-from omni_ray.engines.runner import BudgetedRunner
+from omni_ray.engines.runner import BudgetedRunner, SpeculativeRunner
 from omni_ray.engines.runner import DeviceRunner as DeviceRunner
 from omni_ray.engines.runner import Runner as Runner
 from omni_ray.engines.sampling import Sampling, draw_for, sample
@@ -54,6 +55,7 @@ class Scheduler:
         self._runner, self._runtime = runner, runtime
         self._on_device = runner if isinstance(runner, DeviceRunner) else None
         self._budget = runner if isinstance(runner, BudgetedRunner) else None
+        self._verifier = runner if isinstance(runner, SpeculativeRunner) else None
         self._policy = Policy(max_batch, runner.prefill_tokens, bool(runtime.gpus), resumable)
         self._time_share = TimeShare(runtime.cores)
         self._arrivals: queue.SimpleQueue[Request] = queue.SimpleQueue()
@@ -244,8 +246,32 @@ class Scheduler:
                 self._look_up(each)
 
     def _decode(self, batch: list[Request]) -> None:
+        if self._verifier and self._verifier.speculates:
+            self._decode_with_drafts(self._verifier, batch)
+            return
         logits = self._runner.decode({request: request.output[-1] for request in batch})
         self._emit(dict(zip(batch, logits, strict=True)))
+
+    def _decode_with_drafts(self, runner: SpeculativeRunner, batch: list[Request]) -> None:
+        """A draft is kept only as far as it is what was sampled, so no reply depends on one."""
+        drafts, spare = dict[Request, list[int]](), DRAFTED_STEP - len(batch)
+        for request in batch:
+            draft = request.draft(min(spare, self.context - request.length)) if spare > 0 else []
+            has_room = draft and self._reserve(request, request.length + len(draft))
+            drafts[request] = draft if has_room else []
+            spare -= len(drafts[request])
+        fed = {request: [request.output[-1], *draft] for request, draft in drafts.items()}
+        logits, position = dict(zip(batch, runner.verify(fed), strict=True)), 0
+        while logits:
+            self._emit({request: rows[position] for request, rows in logits.items()})
+            logits = {
+                request: rows
+                for request, rows in logits.items()
+                if not request.finished and drafts[request][position:][:1] == request.output[-1:]
+            }
+            position += 1
+        for request in batch:
+            runner.truncate(request, request.length - 1)
 
     def _emit(self, logits: Mapping[Request, Any]) -> None:
         def sample_and_send(batch: list[Request]) -> None:

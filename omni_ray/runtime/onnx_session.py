@@ -43,8 +43,12 @@ def open_session(
         data = np.memmap(copied, np.uint8, "r")
         options.add_external_initializers_from_files_in_memory([copied.name], [data], [len(data)])
     if gpu:
-        return _gpu_session(model, options)
-    return ort.InferenceSession(model, options, providers=["CPUExecutionProvider"])
+        session = _gpu_session(model, options)
+    else:
+        session = ort.InferenceSession(model, options, providers=["CPUExecutionProvider"])
+    # It would keep a second copy of the weights, in case its providers are changed.
+    session._model_bytes = None
+    return session
 
 
 def _gpu_session(model: bytes | str, options: ort.SessionOptions) -> ort.InferenceSession:

@@ -11,6 +11,7 @@ from omni_ray.messages import Stream
 UNHEARD_SECONDS = 0.75
 # A message between processes costs about as much as a small model's token.
 HELD_SHARE, LONGEST_HOLD = 0.25, 0.1
+YOUNG = 0.5  # seconds; after them, a tenth of a second more is a small part of the wait
 Clock = Callable[[], float]
 T = TypeVar("T")
 
@@ -45,19 +46,34 @@ async def head_start(chunks: Stream[T], needed: Callable[[T], bool]) -> Stream[T
 
 
 class TokenBundler:
-    """Coalesces tokens into fewer messages, holding them for a share of the reply's age at most."""
+    """Coalesces tokens into fewer messages, holding them for a share of the reply's age at most.
 
-    def __init__(self, send: Callable[[list[int]], object], clock: Clock = time.monotonic) -> None:
-        self._send, self._clock = send, clock
+    Text that is read or spoken by the clause needs no such haste. With `ends_clause`, tokens are
+    held for the longest time, but a young reply's clause goes as soon as a token follows it.
+    """
+
+    def __init__(
+        self,
+        send: Callable[[list[int]], object],
+        clock: Clock = time.monotonic,
+        ends_clause: Callable[[int], bool] | None = None,
+    ) -> None:
+        self._send, self._clock, self._ends_clause = send, clock, ends_clause
+        self._last: Sequence[int] = ()
         self._held: list[int] = []
         self._began: float | None = None
         self._due = 0.0
 
     def add(self, tokens: Sequence[int]) -> None:
         self._held += tokens
-        if (now := self._clock()) >= self._due:
-            self._began = now if self._began is None else self._began
-            self._due = now + min((now - self._began) * HELD_SHARE, LONGEST_HOLD)
+        now = self._clock()
+        self._began = now if self._began is None else self._began
+        age, followed = now - self._began, [*self._last, *tokens[:-1]]
+        self._last = tokens[-1:]
+        has_clause = self._ends_clause and age < YOUNG and any(map(self._ends_clause, followed))
+        if has_clause or now >= self._due:
+            ramped = min(age * HELD_SHARE, LONGEST_HOLD)
+            self._due = now + (LONGEST_HOLD if self._ends_clause else ramped)
             self.flush()
 
     def flush(self) -> None:

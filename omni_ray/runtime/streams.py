@@ -1,6 +1,7 @@
 """Async streams that clean up after themselves: closing one ends all the work behind it."""
 
 import asyncio
+from collections import deque
 from collections.abc import (
     AsyncGenerator,
     AsyncIterable,
@@ -11,7 +12,7 @@ from collections.abc import (
     Iterable,
 )
 from concurrent.futures import Executor
-from contextlib import aclosing, asynccontextmanager
+from contextlib import aclosing, asynccontextmanager, suppress
 from typing import Any, TypeVar
 
 T = TypeVar("T")
@@ -107,6 +108,32 @@ async def in_order(
         task = None
         running.clear()
         drain(started)
+
+
+async def in_bursts(source: AsyncIterator[T], size: int, seconds: float) -> AsyncGenerator[T, None]:
+    """Hold items back until there are so many, or one has waited so long. The first is not held."""
+    held, wanted, due, clock = deque[T](), 1, 0.0, asyncio.get_running_loop().time
+    coming = asyncio.ensure_future(anext(source))
+    try:
+        while True:
+            await asyncio.wait([coming], timeout=due - clock() if held else None)
+            has_ended = coming.done() and coming.exception() is not None
+            if coming.done() and not has_ended:
+                due = due if held else clock() + seconds
+                held.append(coming.result())
+                coming = asyncio.ensure_future(anext(source))
+            if has_ended or len(held) >= wanted or clock() >= due:
+                wanted = size
+                while held:
+                    yield held.popleft()
+            if has_ended:
+                with suppress(StopAsyncIteration):
+                    coming.result()
+                return
+    finally:
+        await stop(coming)
+        held.clear()
+        del coming  # its error's traceback holds this frame
 
 
 async def merge(

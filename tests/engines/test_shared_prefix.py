@@ -6,7 +6,7 @@ import numpy as np
 import psutil
 import pytest
 
-from omni_ray.engines.onnx.shared_kv_cache import SharedKVCache
+from omni_ray.engines.onnx.shared_kv_cache import CachedKV, SharedKVCache
 from omni_ray.engines.sampling import Sampling
 from omni_ray.errors import ConfigError, ContextTooLong
 from omni_ray.runtime.metrics import BATCH_SIZE, PREFILL_TOKENS
@@ -86,7 +86,7 @@ def test_rows_take_one_copy_of_their_prefix_and_give_it_back():
 
     cache = SharedKVCache(16, 4, 64, rows=16, context=4096, budget=10**6)
     prefix = np.random.default_rng(0).random((16, 4, 2048, 64), np.float32)
-    blocks = [(start, prefix[:, :, start : start + 64]) for start in range(0, 2048, 64)]
+    blocks = [(start, CachedKV(prefix[:, :, start : start + 64])) for start in range(0, 2048, 64)]
     before = held()
     for key in range(16):
         cache.add(key, np.arange(2048), 2048)

@@ -32,7 +32,8 @@ def paths(voice):
 
 
 def noiseless(model, **options):
-    return load_pipeline(Args(tts={"model": model, "noise_scale": 0, "noise_w": 0, **options}))
+    exact = {"noise_scale": 0, "noise_w": 0, "precision": "float32"}
+    return load_pipeline(Args(tts={"model": model, **exact, **options}))
 
 
 def whole_graph(files, speaker=None):

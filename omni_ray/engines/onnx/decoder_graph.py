@@ -48,27 +48,36 @@ class Shape:
 
 class DecoderGraph:
     def __init__(
-        self, graph: GraphBuilder, weights: Weights, shape: Shape, attention: FusedAttention
+        self,
+        graph: GraphBuilder,
+        weights: Weights,
+        shape: Shape,
+        attention: FusedAttention,
+        bits: int = 8,
     ) -> None:
+        """`bits` is for the layers' weights, if the graph is quantised. The output head keeps 8."""
         self._graph, self._weights, self._shape, self._attention = graph, weights, shape, attention
+        self._bits = bits
 
     def logits(self, angles: Array, rope_scale: float) -> str:
-        """The logits of each row's last position, computed from the input `embeddings`."""
+        """The logits of the tokens that the attention has `scored`, from the input `embeddings`."""
         graph = self._graph
         rotary = [graph.tensor((f(angles) * rope_scale).astype("f4")) for f in (np.cos, np.sin)]
         residual = "embeddings"
+        normed = self._norm(residual, "model.layers.0.input_layernorm")
         for layer in range(self._shape.layers):
             prefix = f"model.layers.{layer}"
-            normed = self._norm(residual, f"{prefix}.input_layernorm")
             qkv = self._project(normed, f"{prefix}.self_attn")
             rope = () if layer in self._shape.without_rope else rotary
             attended = self._attention.add_to(graph, layer, qkv, rope)
             attended = self._linear(attended, f"{prefix}.self_attn.o_proj")
-            residual = graph.op("Add", residual, attended)
-            normed = self._norm(residual, f"{prefix}.post_attention_layernorm")
-            residual = graph.op("Add", residual, self._mlp(normed, f"{prefix}.mlp"))
-        final = graph.op("Gather", residual, graph.indices(-1), axis=1)
-        return self._linear(self._norm(final, "model.norm"), self._shape.output_head)
+            norm = f"{prefix}.post_attention_layernorm"
+            residual, normed = self._add_and_norm(residual, attended, norm)
+            is_last = layer + 1 == self._shape.layers
+            norm = "model.norm" if is_last else f"model.layers.{layer + 1}.input_layernorm"
+            residual, normed = self._add_and_norm(residual, self._mlp(normed, prefix), norm)
+        head = self._weights.stored(f"{self._shape.output_head}.weight")
+        return graph.linear(self._attention.scored(graph, normed), head)
 
     def _project(self, x: str, prefix: str) -> list[str]:
         q, k, v = (f"{prefix}.{name}_proj" for name in "qkv")
@@ -78,8 +87,8 @@ class DecoderGraph:
         key = self._norm_heads(self._linear(x, k), f"{prefix}.k_norm")
         return [query, key, self._linear(x, v)]
 
-    def _mlp(self, x: str, prefix: str) -> str:
-        op = self._graph.op
+    def _mlp(self, x: str, layer: str) -> str:
+        op, prefix = self._graph.op, f"{layer}.mlp"
         gate = op("QuickGelu", self._linear(x, f"{prefix}.gate_proj"), domain=FUSED, alpha=1.0)
         gated = op("Mul", gate, self._linear(x, f"{prefix}.up_proj"))
         return self._linear(gated, f"{prefix}.down_proj")
@@ -88,16 +97,22 @@ class DecoderGraph:
         scale = self._graph.tensor(self._weights[f"{prefix}.weight"])
         return self._graph.op("SimplifiedLayerNormalization", x, scale, epsilon=self._shape.epsilon)
 
+    def _add_and_norm(self, residual: str, x: str, prefix: str) -> tuple[str, str]:
+        """The sum and its norm, from one operator."""
+        scale, total = self._graph.tensor(self._weights[f"{prefix}.weight"]), f"{prefix}.sum"
+        fused: dict[str, Any] = {"domain": FUSED, "epsilon": self._shape.epsilon}
+        kind = "SkipSimplifiedLayerNormalization"
+        return total, self._graph.op(kind, x, residual, scale, also=["", "", total], **fused)
+
     def _norm_heads(self, x: str, prefix: str) -> str:
-        heads = self._graph.reshape(x, 0, 0, -1, self._shape.head_size)
-        return self._graph.reshape(self._norm(heads, prefix), 0, 0, -1)
+        heads = self._graph.reshape(x, -1, self._shape.head_size)
+        return self._graph.op("Reshape", self._norm(heads, prefix), self._graph.op("Shape", x))
 
     def _linear(self, x: str, *names: str) -> str:
         """Several projections of one input run as one."""
         parts = [self._weights.stored(f"{name}.weight") for name in names]
-        # One alone stays as it is stored: the output head is by far the largest tensor.
         weight = parts[0] if len(parts) == 1 else np.concatenate(parts, dtype=np.float32)
         bias = None
         if names[0].rpartition(".")[2] in self._shape.biased:
             bias = np.concatenate([self._weights[f"{name}.bias"] for name in names])
-        return self._graph.linear(x, weight, bias)
+        return self._graph.linear(x, weight, bias, self._bits)

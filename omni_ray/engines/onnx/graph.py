@@ -46,30 +46,29 @@ class GraphBuilder:
         self._nodes.append(helper.make_node(kind, inputs, [output, *also], **attributes))
         return output
 
-    def linear(self, x: str, weight: Array, bias: Array | None = None) -> str:
-        """`weight` may be of any float type."""
+    def linear(self, x: str, weight: Array, bias: Array | None = None, bits: int = 8) -> str:
+        """`weight` may be of any float type. In an int8 graph, it is stored in 8 or 4 `bits`."""
         if self._int8:
-            stored = map(self.tensor, _quantise(weight, BLOCK))
+            stored = map(self.tensor, _quantise(weight, BLOCK, bits))
             sizes: dict[str, Any] = {"N": len(weight), "K": weight.shape[1], "block_size": BLOCK}
             # Accuracy level 4 makes the activations int8 too.
-            y = self.op("MatMulNBits", x, *stored, domain=FUSED, bits=8, accuracy_level=4, **sizes)
+            y = self.op(
+                "MatMulNBits", x, *stored, domain=FUSED, bits=bits, accuracy_level=4, **sizes
+            )
         else:
             y = self.op("MatMul", x, self.tensor(np.asarray(weight, np.float32).T))
         return y if bias is None else self.op("Add", y, self.tensor(bias))
 
-    def bulk_linear(self, x: str, weight: Array, bias: Array) -> str:
+    def bulk_linear(self, x: str, weight: Array, bias: Array | None) -> str:
         """`linear` for many rows of one request. In int8, one scale a row doubles its speed."""
         if not self._int8:
             return self.linear(x, weight, bias)
-        stored, scales = _quantise(weight, weight.shape[1])
         peaks = self.op("ReduceMax", self.op("Abs", x), self.indices([-1]))
         peaks = self.op("Add", peaks, self.tensor(np.full(1, 1e-12, np.float32)))
-        parts = [stored[:, 0].T, scales[:, 0], np.full(len(weight), 128, np.uint8)]
-        if signed_is_exact():
-            parts = [(parts[0] - 128).view(np.int8), parts[1]]
-        scaled = self.op("Div", x, peaks)
-        y = self.op("DynamicQuantizeMatMul", scaled, *map(self.tensor, parts), domain=FUSED)
-        return self.op("Add", self.op("Mul", y, peaks), self.tensor(bias))
+        scaled, parts = self.op("Div", x, peaks), map(self.tensor, int8_columns(weight))
+        y = self.op("DynamicQuantizeMatMul", scaled, *parts, domain=FUSED)
+        y = self.op("Mul", y, peaks)
+        return y if bias is None else self.op("Add", y, self.tensor(bias))
 
     def switch(self, choice: str, branches: Sequence[Callable[[], str]], empty: Array) -> str:
         """The result of the branch whose number is `choice`. No other branch is computed.
@@ -110,11 +109,11 @@ class GraphBuilder:
         return open_session(str(self.save(inputs, outputs)), threads)
 
     def save(self, inputs: Inputs, outputs: Mapping[str, str]) -> Path:
-        """Write the graph beside its tensors. `outputs` gives float results their names."""
+        """Write the graph beside its tensors. `outputs` gives results their names."""
         info, code = helper.make_tensor_value_info, helper.np_dtype_to_tensor_dtype
         renames = [helper.make_node("Identity", [v], [k]) for k, v in outputs.items() if k != v]
         sources = [info(name, code(np.dtype(kind)), dims) for name, (kind, dims) in inputs.items()]
-        results = [info(name, TensorProto.FLOAT, None) for name in outputs]
+        results = [onnx.ValueInfoProto(name=name) for name in outputs]
         graph = helper.make_graph(self._nodes + renames, "model", sources, results, self._tensors)
         opsets = [helper.make_opsetid("", 21), helper.make_opsetid(FUSED, 1)]
         path = Path(self._data.name).with_name(MODEL)
@@ -139,8 +138,19 @@ def signed_is_exact() -> bool:
     return np.allclose(session.run(None, {"x": np.ones((64, 64), np.float32)}), 64 * 127)
 
 
-def _quantise(weight: Array, block: int) -> tuple[Array, Array]:
-    """Symmetric int8 blocks, stored around 128, and their scales."""
+def int8_columns(weight: Array) -> tuple[Array, Array, Array]:
+    """An `[outputs, inputs]` weight as an int8 product takes it: columns, scales and zero points."""
+    stored, scales = _quantise(weight, weight.shape[1])
+    if signed_is_exact():
+        return (stored[:, 0].T - 128).view(np.int8), scales[:, 0], np.zeros(len(weight), np.int8)
+    return stored[:, 0].T, scales[:, 0], np.full(len(weight), 128, np.uint8)
+
+
+def _quantise(weight: Array, block: int, bits: int = 8) -> tuple[Array, Array]:
+    """Symmetric blocks of whole numbers, stored around the middle of their range, and the scales.
+
+    Two numbers of four bits share a byte, with the first in its low half.
+    """
     rows, width = weight.shape
     stored = np.empty((rows, -(-width // block), block), np.uint8)
     scales = np.empty(stored.shape[:2], np.float32)
@@ -149,8 +159,19 @@ def _quantise(weight: Array, block: int) -> tuple[Array, Array]:
         part = slice(start, start + step)
         blocks = np.zeros(stored[part].shape, np.float32)
         blocks.reshape(len(blocks), -1)[:, :width] = weight[part]
-        scales[part] = np.maximum(np.abs(blocks).max(axis=2), 1e-12) / 127
+        scales[part] = _int8_scales(blocks) if bits == 8 else _int4_scales(blocks)
         blocks /= scales[part, :, None]
-        blocks += 128.5  # the cast rounds down
-        stored[part] = blocks
-    return stored, scales
+        blocks += 2 ** (bits - 1) + 0.5  # the cast rounds down
+        stored[part] = blocks.clip(0, 2**bits - 1)
+    return stored if bits == 8 else stored[..., ::2] | stored[..., 1::2] << 4, scales
+
+
+def _int8_scales(blocks: Array) -> Array:
+    scales: Array = np.maximum(np.abs(blocks).max(axis=2), 1e-12) / 127
+    return scales
+
+
+def _int4_scales(blocks: Array) -> Array:
+    """The value furthest from zero becomes -8, whatever its sign, so all 16 levels have a use."""
+    low, high = blocks.min(axis=2), np.maximum(blocks.max(axis=2), 1e-12)
+    return np.where(-low > high, low, high) / -8

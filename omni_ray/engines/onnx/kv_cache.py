@@ -12,8 +12,10 @@ STEP = 256  # capacity grows by this many tokens
 class BatchKVCache:
     """A KV `block` of [caches, rows, heads, capacity, head size]. Rows in use come first."""
 
-    def __init__(self, caches: int, heads: int, head_size: int, least: int = STEP) -> None:
-        self.block: Array = np.zeros((caches, 1, heads, least, head_size), np.float32)
+    def __init__(
+        self, caches: int, heads: int, head_size: int, least: int = STEP, dtype: type = np.float32
+    ) -> None:
+        self.block: Array = np.zeros((caches, 1, heads, least, head_size), dtype)
         self.keys: list[Hashable] = []
         self.lengths: list[int] = []
         self._min_capacity = least
@@ -53,7 +55,7 @@ class BatchKVCache:
 
     def _resize(self, rows: int, capacity: int) -> None:
         caches, _, heads, _, head_size = self.block.shape
-        block = np.zeros((caches, rows, heads, capacity, head_size), np.float32)
+        block = np.zeros((caches, rows, heads, capacity, head_size), self.block.dtype)
         for row, length in enumerate(self.lengths):
             if length:
                 block[:, row, :, :length] = self.block[:, row, :, :length]

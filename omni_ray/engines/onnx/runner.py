@@ -2,6 +2,8 @@
 
 import json
 from collections.abc import Hashable, Mapping, Sequence
+from functools import partial
+from itertools import accumulate
 from typing import Any
 
 import numpy as np
@@ -12,8 +14,9 @@ from omni_ray.engines.onnx.cached_graph import CachedGraph
 from omni_ray.engines.onnx.decoder_graph import DecoderGraph, Shape
 from omni_ray.engines.onnx.graph import GraphBuilder, Inputs
 from omni_ray.engines.onnx.kv_cache import STEP
-from omni_ray.engines.onnx.shared_kv_cache import SharedKVCache
-from omni_ray.engines.onnx.steps import FROM_SPAN, TO_SPAN, DecoderSession, FusedAttention
+from omni_ray.engines.onnx.packed import PackedAttention
+from omni_ray.engines.onnx.shared_kv_cache import CachedKV, SharedKVCache
+from omni_ray.engines.onnx.steps import DecoderSession
 from omni_ray.engines.prefix_cache import PrefixCache
 from omni_ray.engines.prompt import Prompt
 from omni_ray.payload import Array
@@ -33,8 +36,10 @@ class OnnxRunner:
         longest = min(options.context, config["max_position_embeddings"])
         self.kv_tokens = options.kv_budget(longest)
         self.context: int = min(longest, self.kv_tokens)
-        self._embeddings = Weights(decoder.checkpoint, decoder.names).stored(EMBEDDINGS)
-        self.vocabulary = len(self._embeddings)
+        self.speculates = options.prompt_lookup
+        weights = Weights(decoder.checkpoint, decoder.names)
+        self._embeddings = weights.sliced(EMBEDDINGS)
+        self.vocabulary = weights.shape(EMBEDDINGS)[0]
         self._cache = SharedKVCache(
             2 * shape.layers,
             shape.kv_heads,
@@ -44,19 +49,19 @@ class OnnxRunner:
             self.kv_tokens,
         )
         int8 = options.precision != "float32"
-        attention = FusedAttention("own", self._cache, shape.heads, even=int8, sparse=True)
+        self._attention = attention = PackedAttention("own", self._cache, shape.heads, even=int8)
 
         def build(graph: GraphBuilder, weights: Weights) -> dict[str, str]:
             frequencies, rope_scale = _rotary(decoder, shape.head_size)
             angles = np.outer(np.arange(self.context + STEP, dtype=np.float32), frequencies)
-            layers = DecoderGraph(graph, weights, shape, attention)
+            layers = DecoderGraph(graph, weights, shape, attention, options.weight_bits)
             return {"logits": layers.logits(angles, rope_scale)}
 
-        key = ["decoder", config, self.context, transformers.__version__]
+        key = ["decoder", config, self.context, options.weight_bits, transformers.__version__]
         graph = CachedGraph(decoder.checkpoint, key, int8, build, decoder.names)
-        inputs: Inputs = {"embeddings": (np.float32, ["batch", "tokens", shape.width])}
+        inputs: Inputs = {"embeddings": (np.float32, ["tokens", shape.width])}
         self._session = DecoderSession(graph, [attention], inputs, {}, runtime.threads)
-        self._prefix_cache = PrefixCache[Array](options.prefix_tokens)
+        self._prefix_cache = PrefixCache[CachedKV](options.prefix_tokens)
 
     def cached(self, prompt: Prompt) -> int:
         return self._prefix_cache.find(prompt.cache_keys, len(prompt.tokens))[0]
@@ -72,18 +77,28 @@ class OnnxRunner:
         return count
 
     def prefill(self, key: Hashable, prompt: Prompt, tokens: Sequence[int]) -> Array:
-        row, embeddings = self._row(key, prompt), self._embed([tokens])
+        row, embeddings = self._row(key, prompt), self._embed(tokens)
         start = self._cache.lengths[row]
         for where, media in prompt.media_within(start, len(tokens)):
-            embeddings[0, where] = media
-        logits: Array = self._run([key], embeddings)[0]
+            embeddings[where] = media
+        logits: Array = self._run({key: len(tokens)}, embeddings, [len(tokens) - 1])[0]
         # After each chunk, so that a request that is cancelled leaves its work to the next.
-        keys, kv = prompt.cache_keys[: start + len(tokens)], self._cache.block[:, row]
-        self._prefix_cache.keep(keys, lambda first, end: kv[:, :, first:end].copy())
+        keys = prompt.cache_keys[: start + len(tokens)]
+        self._prefix_cache.keep(keys, partial(self._cache.lend, key))
         return logits
 
     def decode(self, tokens: Mapping[Hashable, int]) -> Sequence[Array]:
-        return list(self._run(list(tokens), self._embed([[token] for token in tokens.values()])))
+        return [rows[0] for rows in self.verify({key: [token] for key, token in tokens.items()})]
+
+    def verify(self, tokens: Mapping[Hashable, Sequence[int]]) -> Sequence[Array]:
+        counts = {key: len(tokens[key]) for key in sorted(tokens, key=self._cache.row)}
+        packed = [token for key in counts for token in tokens[key]]
+        logits = self._run(counts, self._embed(packed), range(len(packed)))
+        ends = dict(zip(counts, accumulate(counts.values()), strict=True))
+        return [logits[ends[key] - counts[key] : ends[key]] for key in tokens]
+
+    def truncate(self, key: Hashable, length: int) -> None:
+        self._cache.lengths[self._cache.row(key)] = length
 
     def release(self, key: Hashable) -> None:
         self._cache.release(key)
@@ -93,19 +108,17 @@ class OnnxRunner:
             self._cache.add(key, prompt.cache_keys, self.cached(prompt))
         return self._cache.row(key)
 
-    def _run(self, keys: Sequence[Hashable], embeddings: Array) -> Array:
-        """Append each key's row of embeddings to its cache. Returns each one's last logits."""
-        span = self._session.span(keys)
-        fed = [embeddings.shape[1] if key in keys else 0 for key in span]
-        inputs = {
-            "embeddings": embeddings,
-            TO_SPAN: np.array([keys.index(key) if key in keys else 0 for key in span]),
-            FROM_SPAN: np.array([span.index(key) for key in keys]),
-        }
+    def _run(
+        self, counts: Mapping[Hashable, int], embeddings: Array, scored: Sequence[int]
+    ) -> Array:
+        """Append so many embeddings to each cache, in the rows' order. Returns `scored` logits."""
+        span = self._session.span(list(counts))
+        fed = [counts.get(key, 0) for key in span]
+        inputs = {"embeddings": embeddings, **self._attention.indices(fed, scored)}
         return self._session.run(span[0], fed, inputs)[0]
 
-    def _embed(self, tokens: Sequence[Sequence[int]]) -> Array:
-        return np.asarray(self._embeddings[np.array(tokens)], np.float32)
+    def _embed(self, tokens: Sequence[int]) -> Array:
+        return np.array([self._embeddings[int(token)] for token in tokens], np.float32)
 
 
 def _transformers_config(decoder: DecoderSpec) -> Any:

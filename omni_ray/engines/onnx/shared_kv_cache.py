@@ -3,11 +3,17 @@
 Fused attention needs the whole batch in one dense block, so the paging is left to the kernel. Each
 row has a whole context of virtual memory, and takes only the pages that it writes. Rows with a
 common prefix are copy-on-write views of one file that holds it.
+
+The prefix cache borrows a running row's blocks, and gets its own copy only when the row is
+released. So a long prompt is never in memory twice.
 """
 
-from collections.abc import Hashable, Iterable, Sequence
-from dataclasses import dataclass
+from collections.abc import Hashable, Sequence
+from dataclasses import dataclass, field
 from typing import BinaryIO
+from weakref import WeakSet
+
+import numpy as np
 
 from omni_ray.engines.onnx import virtual_memory
 from omni_ray.engines.onnx.kv_cache import STEP
@@ -15,7 +21,16 @@ from omni_ray.engines.prefix_cache import BLOCK_TOKENS, common_length
 from omni_ray.payload import Array
 
 LEAST_SHARED = 256  # tokens; fewer are not worth a file
-CachedBlocks = Sequence[tuple[int, Array]]  # from the prefix cache, by position
+
+
+@dataclass(eq=False)
+class CachedKV:
+    """One block of the prefix cache."""
+
+    array: Array  # [caches, heads, tokens, head size]
+
+
+CachedBlocks = Sequence[tuple[int, CachedKV]]  # by position
 
 
 @dataclass(eq=False)
@@ -33,6 +48,7 @@ class _Row:
     prefix: _Prefix | None
     shared: int  # tokens
     reserved: int = 0  # with those that it shares
+    lent: WeakSet[CachedKV] = field(default_factory=WeakSet)  # views that have not been evicted
 
 
 class SharedKVCache:
@@ -91,6 +107,12 @@ class SharedKVCache:
         _copy(blocks, own, row.shared, count)
         self.lengths[row.number] = count
 
+    def lend(self, key: Hashable, first: int, end: int) -> CachedKV:
+        """These positions of a row, for the prefix cache. They outlive the row."""
+        row = self._rows[key]
+        row.lent.add(kv := CachedKV(self.block[:, row.number, :, first:end]))
+        return kv
+
     def reserve(self, length: int) -> None:
         """Every row already has the addresses for a whole context."""
 
@@ -98,11 +120,20 @@ class SharedKVCache:
         if not (row := self._rows.pop(key, None)):
             return
         if self.lengths[row.number] or row.reserved > row.shared:  # or else it is untouched
-            for cache in self.block[:, row.number]:
-                virtual_memory.free(cache)
+            self._free(row)
         self.keys[row.number], self.lengths[row.number] = None, 0
         if row.prefix and row.prefix.file and row.prefix not in self._prefixes():
             row.prefix.file.close()
+
+    def _free(self, row: _Row) -> None:
+        """The lent blocks are copied a cache at a time, as that cache's pages are given back."""
+        copies = {kv: np.empty(kv.array.shape, np.float32) for kv in row.lent}
+        for number, cache in enumerate(self.block[:, row.number]):
+            for kv, copy in copies.items():
+                copy[number] = kv.array[number]
+            virtual_memory.free(cache)
+        for kv, copy in copies.items():
+            kv.array = copy
 
     def _prefixes(self) -> set[_Prefix]:
         return {row.prefix for row in self._rows.values() if row.prefix}
@@ -122,8 +153,9 @@ class SharedKVCache:
         return (best, existing) if existing >= least else (None, 0)
 
 
-def _copy(blocks: Iterable[tuple[int, Array]], into: Array, first: int, end: int) -> None:
+def _copy(blocks: CachedBlocks, into: Array, first: int, end: int) -> None:
     """Copy these positions from the blocks. `first` is at the start of one."""
     for start, kv in blocks:
         if first <= start < end:
-            into[:, :, start : min(start + kv.shape[2], end)] = kv[:, :, : end - start]
+            part = kv.array[:, :, : end - start]
+            into[:, :, start : start + part.shape[2]] = part

@@ -1,6 +1,7 @@
 """Runs a decoder graph over its KV caches. A step for the whole batch is one ONNX Runtime call."""
 
 from collections.abc import Hashable, Mapping, Sequence
+from typing import Any
 
 import numpy as np
 import onnxruntime as ort
@@ -11,12 +12,19 @@ from omni_ray.engines.onnx.kv_cache import BatchKVCache
 from omni_ray.engines.onnx.shared_kv_cache import SharedKVCache
 from omni_ray.payload import Array
 
-# A sparse batch's inputs: each of the span's rows in the batch, and the reverse.
-TO_SPAN, FROM_SPAN = "to_span", "from_span"
+INT8_CACHE: dict[str, Any] = {
+    "k_quant_type": "PER_TENSOR",
+    "v_quant_type": "PER_TENSOR",
+    "kv_cache_bit_width": 8,
+}
 
 
 class FusedAttention:
-    """Fused attention that appends to a cache in place. `name` tells a graph's caches apart."""
+    """Fused attention that appends to a cache in place. `name` tells a graph's caches apart.
+
+    An int8 cache has no scales here, since the operator's are for the whole batch. The caller
+    multiplies the queries by each row's key scales, and the result by its value scales.
+    """
 
     def __init__(
         self,
@@ -24,17 +32,18 @@ class FusedAttention:
         cache: BatchKVCache | SharedKVCache,
         heads: int,
         even: bool = False,
-        sparse: bool = False,
     ) -> None:
         """With `even`, every step has a padding token after its own.
 
         One token alone takes a kernel that rounds differently, which int8 magnifies. With the
         padding, prefill gives the very logits that decode gave, so a resumed reply is unchanged.
-
-        With `sparse`, the batch has only the rows that are fed, so idle ones cost next to nothing.
         """
         self.name, self.cache, self._heads = name, cache, heads
-        self.padding, self._sparse = 1 if even else 0, sparse
+        self.padding = 1 if even else 0
+
+    @property
+    def is_int8(self) -> bool:
+        return bool(self.cache.block.dtype == np.int8)
 
     def add_to(
         self,
@@ -44,34 +53,40 @@ class FusedAttention:
         rotary: Sequence[str] = (),
         bias: str = "",
     ) -> str:
+        """Attention over `[rows, tokens, width]`, in one part or as queries, keys and values."""
+        if not self.padding:
+            return self._attend(graph, layer, qkv, rotary, bias)
+        padded = [graph.op("Pad", x, graph.indices([0, 0, 0, 0, 1, 0])) for x in qkv]
+        attended = self._attend(graph, layer, padded, rotary, bias)
+        return graph.op("Slice", attended, *(graph.indices([n]) for n in (0, -1, 1)))
+
+    def scored(self, graph: GraphBuilder, states: str) -> str:
+        """The states of the tokens whose logits are wanted: each row's last."""
+        return graph.op("Gather", states, graph.indices(-1), axis=1)
+
+    def _attend(
+        self, graph: GraphBuilder, layer: int, qkv: list[str], rotary: Sequence[str], bias: str
+    ) -> str:
         name, pair = self.name, (2 * layer, 2 * layer + 1)
-        if self._sparse:
-            qkv = [graph.op("Gather", x, TO_SPAN) for x in qkv]
-        if self.padding:
-            qkv = [graph.op("Pad", x, graph.indices([0, 0, 0, 0, 1, 0])) for x in qkv]
-        attended = graph.op(
+        scale = graph.tensor(np.ones(1, np.float32)) if self.is_int8 else ""
+        return graph.op(
             "GroupQueryAttention",
             *[*qkv, "", ""][:3],
             *(f"{name}.past.{n}" for n in pair),
-            *(f"{name}.last", f"{name}.longest", *(rotary or ("", "")), "", bias, *[""] * 5, "fed"),
+            *(f"{name}.last", f"{name}.longest", *(rotary or ("", "")), "", bias),
+            *("", scale, scale, "", "", "fed"),
             also=[f"{name}.present.{n}" for n in pair],
             domain=FUSED,
             num_heads=self._heads,
             kv_num_heads=self.cache.block.shape[2],
             do_rotary=1 if rotary else 0,
+            **(INT8_CACHE if self.is_int8 else {}),
         )
-        if self._sparse:
-            attended = graph.op("Gather", attended, FROM_SPAN)
-        if not self.padding:
-            return attended
-        return graph.op("Slice", attended, *(graph.indices([n]) for n in (0, -1, 1)))
 
     def inputs(self) -> Inputs:
         name, (caches, _, heads, _, size) = self.name, self.cache.block.shape
-        past = np.float32, ("rows", heads, f"{name}.capacity", size)
+        past = self.cache.block.dtype.type, ("rows", heads, f"{name}.capacity", size)
         counts: Inputs = {f"{name}.last": (np.int32, ["rows"]), f"{name}.longest": (np.int32, [])}
-        if self._sparse:
-            counts = {**counts, TO_SPAN: (np.int64, ["rows"]), FROM_SPAN: (np.int64, ["batch"])}
         return {**counts, **{f"{name}.past.{n}": past for n in range(caches)}}
 
     def outputs(self) -> dict[str, str]:
@@ -136,7 +151,7 @@ class DecoderSession:
                 binding.bind_output(name)
             for name, views in blocks.items():
                 for n, view in enumerate(views):
-                    memory = ("cpu", 0, np.float32, view.shape, view.ctypes.data)
+                    memory = ("cpu", 0, view.dtype, view.shape, view.ctypes.data)
                     binding.bind_input(f"{name}.past.{n}", *memory)
                     binding.bind_output(f"{name}.present.{n}", *memory)
             self._bound = addresses, binding

@@ -75,7 +75,7 @@ class VllmEngine:
         channel = TokenChannel()
 
         async def run() -> None:
-            bundler = TokenBundler(channel.deliver)
+            bundler = TokenBundler(channel.deliver, ends_clause=sampling.ends_clause)
             try:
                 with self._working():
                     if not sampling.complete(emitted):

@@ -28,7 +28,7 @@ class ChatThinker(Thinker):
         # Reasoning is never shown, and a caller would wait through it.
         builder = PromptBuilder(checkpoint, templates, caches=caches, enable_thinking=False)
         engine = load_engine(decoder_of(checkpoint), options, runtime)
-        self._generator = ChatGenerator(checkpoint, builder, engine)
+        self._generator = ChatGenerator(checkpoint, builder, engine, by_clause=True)
 
     async def chat(
         self, call: Call, options: ChatOptions, media: AsyncIterator[EncodedMedia]

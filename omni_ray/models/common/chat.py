@@ -41,7 +41,10 @@ class GeneratedChunk(ReplyChunk):
 
 
 class ChatGenerator:
-    """The part of a thinker that every chat model shares. `ends` are extra stop tokens."""
+    """The part of a thinker that every chat model shares. `ends` are extra stop tokens.
+
+    A reply is sent `by_clause` unless a talker wants each token as soon as there is one.
+    """
 
     def __init__(
         self,
@@ -49,8 +52,9 @@ class ChatGenerator:
         prompter: PromptBuilder,
         engine: Engine,
         ends: Collection[int] = (),
+        by_clause: bool = False,
     ) -> None:
-        self.prompter, self.engine = prompter, engine
+        self.prompter, self.engine, self._by_clause = prompter, engine, by_clause
         generation = checkpoint.optional_json("generation_config.json")
         given = {key: generation[key] for key in MODEL_DEFAULTS if generation.get(key) is not None}
         self._defaults = {"temperature": TEMPERATURE} | given
@@ -163,6 +167,7 @@ class ChatGenerator:
             stop_tokens=own_stops.union(options.stop_tokens),
             min_tokens=min(options.min_tokens, context - prompt_tokens),
             logprobs=None if options.logprobs is None else LogprobRecorder(options.logprobs),
+            ends_clause=self._vocabulary.ends_clause if self._by_clause else None,
             **{**self._defaults, **(options.sampling or {})},
         )
 

@@ -7,6 +7,7 @@ from tokenizers.decoders import DecodeStream
 
 from omni_ray.messages import ChatOptions
 from omni_ray.models.common.prompt_builder import RenderedPrompt
+from omni_ray.text.clauses import closing_mark
 from omni_ray.text.reasoning import THINK_MARKS, ReasoningFilter
 from omni_ray.text.reply import ReplyParser
 from omni_ray.text.tool_calls import CALL_OPENERS, OTHER_MARKUP, ParsedToolCall
@@ -23,6 +24,10 @@ class ReplyVocabulary:
         marks = {*THINK_MARKS, *THINK_MARKS.values()}
         self.think_marks = frozenset(n for n, token in added if token.content in marks)
         self.tool_markup = frozenset(n for n, token in added if token.content in OTHER_MARKUP)
+
+    def ends_clause(self, token: int) -> bool:
+        text = self.tokenizer.decode([token])
+        return "\n" in text or bool(closing_mark(text))
 
 
 class ReplyText:

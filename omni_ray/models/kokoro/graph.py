@@ -1,7 +1,8 @@
-"""Splits Kokoro's graph into four ONNX models: two from `/encoder` and two from `/decoder`.
+"""Splits Kokoro's graph into five ONNX models: two from `/encoder` and three from `/decoder`.
 
     talker    ids ─▶ text ─▶ durations, hidden states, features ┄▶ prosody ─▶ pitch, energy
-    vocoder   features, pitch, energy ─▶ decoder ─▶ latent, harmonics ─▶ generator ─▶ audio
+    vocoder   features, pitch, energy ─▶ decoder ─▶ latent, source
+              source ─▶ STFT ─▶ harmonics;  latent, harmonics ─▶ generator ─▶ audio
 
 The dotted step is ours: it repeats each token for its duration. The generator, an iSTFTNet, takes
 nine tenths of the time. The graph has no random operators, so the audio needs no seed.
@@ -11,9 +12,10 @@ from collections.abc import Mapping
 from pathlib import Path
 
 import onnx
-from onnx import GraphProto, ModelProto, TensorProto, helper
+from onnx import ModelProto, TensorProto
 
 from omni_ray.errors import ConfigError
+from omni_ray.models.common.onnx_convolutions import BlockedConvolutions
 from omni_ray.models.common.onnx_parts import extract_part
 
 STYLE = {"style": TensorProto.FLOAT}
@@ -26,10 +28,9 @@ TEXT_OUTPUTS = {
 PROSODY_INPUTS = {"hidden": "/encoder/MatMul_output_0"}
 CURVES = {"pitch": "/encoder/Reshape_output_0", "energy": "/encoder/Reshape_1_output_0"}
 DECODER_INPUTS = {"features": "/encoder/MatMul_1_output_0", **CURVES}
-GENERATOR_INPUTS = {
-    "latent": "/decoder/decoder/decode.3/Div_4_output_0",
-    "harmonics": "/decoder/decoder/generator/Concat_3_output_0",
-}
+LATENT = {"latent": "/decoder/decoder/decode.3/Div_4_output_0"}
+SOURCE = {"source": "/decoder/decoder/generator/Reshape_3_output_0"}  # padded for the STFT
+HARMONICS = {"harmonics": "/decoder/decoder/generator/Concat_3_output_0"}
 
 
 class KokoroGraph:
@@ -47,12 +48,14 @@ class KokoroGraph:
         return bytes(self._part(STYLE, PROSODY_INPUTS, CURVES).SerializeToString())
 
     def decoder(self) -> bytes:
-        return bytes(self._part(STYLE, DECODER_INPUTS, GENERATOR_INPUTS).SerializeToString())
+        return bytes(self._part(STYLE, DECODER_INPUTS, LATENT | SOURCE).SerializeToString())
+
+    def stft(self) -> bytes:
+        return bytes(self._part({}, SOURCE, HARMONICS).SerializeToString())
 
     def generator(self) -> bytes:
-        part = self._part(STYLE, GENERATOR_INPUTS, {"audio": self._model.graph.output[0].name})
-        _convolve_in_2d(part.graph)
-        return bytes(part.SerializeToString())
+        part = self._part(STYLE, LATENT | HARMONICS, {"audio": self._model.graph.output[0].name})
+        return bytes(BlockedConvolutions(part).rewritten().SerializeToString())
 
     def _part(
         self, kept: Mapping[str, int], cuts: Mapping[str, str], outputs: Mapping[str, str]
@@ -63,22 +66,3 @@ class KokoroGraph:
                 f"{self._name} is not Kokoro as onnx-community exports it: it has no {missing[0]}"
             )
         return extract_part(self._model, kept, cuts, outputs)
-
-
-def _convolve_in_2d(graph: GraphProto) -> None:
-    """Give each 1-D convolution a height of one: ONNX Runtime's blocked CPU kernels are 2-D."""
-    kernels = {tensor.name: tensor for tensor in graph.initializer}
-    graph.initializer.append(helper.make_tensor("height", TensorProto.INT64, [1], [2]))
-    for index, node in reversed(list(enumerate(graph.node))):
-        if node.op_type != "Conv" or node.input[1] not in kernels:
-            continue
-        kernels[node.input[1]].dims.insert(2, 1)
-        for attribute in node.attribute:
-            if attribute.name == "pads":
-                attribute.ints[:] = [0, attribute.ints[0], 0, attribute.ints[1]]
-            elif attribute.ints:
-                attribute.ints.insert(0, 1)
-        source, result = node.input[0], node.output[0]
-        node.input[0], node.output[0] = wide_source, wide_result = f"{result}.in", f"{result}.out"
-        graph.node.insert(index + 1, helper.make_node("Squeeze", [wide_result, "height"], [result]))
-        graph.node.insert(index, helper.make_node("Unsqueeze", [source, "height"], [wide_source]))

@@ -24,7 +24,8 @@ from omni_ray.runtime.pacing import PlaybackClock
 from omni_ray.runtime.streams import numbered
 from omni_ray.stages import Call, Runtime, Vocoder
 
-LATENT_RATE, HARMONICS_RATE = 2, 120  # values a frame
+LATENT_RATE = 2  # values a frame
+STFT_SIZE = 20  # samples
 FADE_IN = np.linspace(0, 1, FRAME, dtype=np.float32)
 START = KokoroVocoderResume(frames_done=0, overlap=np.zeros(0, np.float32))
 
@@ -32,7 +33,7 @@ START = KokoroVocoderResume(frames_done=0, overlap=np.zeros(0, np.float32))
 @dataclass
 class _Clause:
     prosody: ClauseProsody
-    # The decoder's latent and harmonics for all of it, so that windows agree in phase.
+    # The decoder's latent and harmonic source for all of it, so that windows agree in phase.
     decoded: list[Array] | None = None
 
 
@@ -45,6 +46,7 @@ class KokoroVocoder(Vocoder[ProsodyChunk]):
         self._whole_clauses = whole_clauses
         graph, gpu = KokoroGraph(graph_path), bool(runtime.gpus)
         self._decoder = open_session(graph.decoder(), runtime.threads, gpu)
+        self._stft = open_session(graph.stft(), runtime.threads, gpu)
         self._generator = open_session(graph.generator(), runtime.threads, gpu)
         self._batcher = Batcher[tuple[_Clause, int, int], Array](
             lambda windows: [self._generate(*window) for window in windows], runtime
@@ -101,23 +103,31 @@ class KokoroVocoder(Vocoder[ProsodyChunk]):
                 "style": prosody.style,
             }
             clause.decoded = self._decoder.run(None, inputs)
-        latent, harmonics = clause.decoded
+        latent, source = clause.decoded
         total, is_last = int(prosody.durations.sum()), end == prosody.frames
         start, end = start + prosody.skipped, end + prosody.skipped
         frames = generator_frames(start, total if is_last else end, total, prosody.skipped)
         inputs = {
-            "cut.latent": _gather(latent, frames, LATENT_RATE),
-            "cut.harmonics": _gather(harmonics, frames, HARMONICS_RATE),
+            "cut.latent": _gather(latent, frames),
+            "cut.harmonics": self._harmonics(source, frames),
             "style": prosody.style,
         }
         audio: Array = self._generator.run(None, inputs)[0][0]
         return audio[frames.index(start) * FRAME :][: (end + 1 - start) * FRAME]
 
+    def _harmonics(self, source: Array, frames: list[int]) -> Array:
+        """The STFT of only these frames, as that of a whole clause would hold up its first audio.
 
-def _gather(signal: Array, frames: list[int], rate: int) -> Array:
-    """These frames of a signal. An STFT has one more value, at its end, and so does the result."""
-    indices = (np.array(frames)[:, None] * rate + np.arange(rate)).ravel()
-    if signal.shape[-1] % rate:
-        indices = np.append(indices, indices[-1] + 1)
-    gathered: Array = signal.take(indices, axis=-1)
+        Each run of frames gives one value more than its own, and only the last run's is kept.
+        """
+        spectra = []
+        for run in np.split(frames, np.flatnonzero(np.diff(frames) != 1) + 1):
+            samples = source[:, run[0] * FRAME : (run[-1] + 1) * FRAME + STFT_SIZE]
+            spectra += self._stft.run(None, {"cut.source": samples})
+        return np.concatenate([*(it[..., :-1] for it in spectra[:-1]), spectra[-1]], axis=-1)
+
+
+def _gather(latent: Array, frames: list[int]) -> Array:
+    indices = np.array(frames)[:, None] * LATENT_RATE + np.arange(LATENT_RATE)
+    gathered: Array = latent.take(indices.ravel(), axis=-1)
     return gathered

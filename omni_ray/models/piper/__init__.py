@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 from pathlib import PurePosixPath
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 
 from pydantic import Field
 
@@ -21,6 +21,7 @@ class PiperOptions(VoiceOptions):
 
     noise_scale: Scale | None = None
     noise_w: Scale | None = None
+    precision: Literal["int8", "float32"] = "int8"  # of the flow, on a CPU
 
 
 @dataclass(frozen=True)
@@ -42,7 +43,7 @@ class Piper(OnnxSpeechModel):
         return bool(_voice_files(checkpoint))
 
     def describe(self, where: str) -> ModelSpec:
-        options = parse(PiperOptions, self.config.options, where)
+        self.options = options = parse(PiperOptions, self.config.options, where)
         files = _voice_files(self.checkpoint)
         names = options.named
         if not names:
@@ -68,7 +69,8 @@ class Piper(OnnxSpeechModel):
             return PiperTalker(self.checkpoint, self.speakers, runtime)
         from omni_ray.models.piper.vocoder import PiperVocoder
 
-        return PiperVocoder(self.checkpoint, self.speakers, runtime)
+        int8 = self.options.precision == "int8"
+        return PiperVocoder(self.checkpoint, self.speakers, runtime, int8)
 
     def _speakers(
         self, name: str, files: dict[str, str], options: PiperOptions

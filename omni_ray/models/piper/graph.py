@@ -11,7 +11,7 @@ first upsampling needs most of its context, and the rest most of its time.
 
 import math
 from collections import deque
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from itertools import pairwise
 from pathlib import Path
 
@@ -20,6 +20,7 @@ from onnx import NodeProto, TensorProto
 
 from omni_ray.errors import ConfigError
 from omni_ray.models.common.onnx_parts import extract_part
+from omni_ray.models.common.onnx_rewriter import GraphRewriter
 
 FLOAT, INT64 = TensorProto.FLOAT, TensorProto.INT64
 
@@ -62,14 +63,15 @@ class VoiceGraph:
         outputs = {"mean": self._prior[0], "log_std": self._prior[1], "durations": self._durations}
         return self._extract(inputs, {"noise": self._duration_noise}, outputs)
 
-    def flow(self) -> bytes:
-        return self._extract({}, {"x": self._latent, "mask": self._mask}, {"y": self._flow_output})
+    def flow(self, *passes: type[GraphRewriter]) -> bytes:
+        cuts = {"x": self._latent, "mask": self._mask}
+        return self._extract({}, cuts, {"y": self._flow_output}, passes)
 
-    def coarse(self) -> bytes:
-        return self._extract({}, {"x": self._flow_output}, {"y": self._upsampled})
+    def coarse(self, *passes: type[GraphRewriter]) -> bytes:
+        return self._extract({}, {"x": self._flow_output}, {"y": self._upsampled}, passes)
 
-    def fine(self) -> bytes:
-        return self._extract({}, {"x": self._upsampled}, {"y": self._audio})
+    def fine(self, *passes: type[GraphRewriter]) -> bytes:
+        return self._extract({}, {"x": self._upsampled}, {"y": self._audio}, passes)
 
     def contexts(self) -> list[int]:
         """The receptive fields of flow, coarse and fine, in latent frames on each side."""
@@ -103,10 +105,17 @@ class VoiceGraph:
         return reach
 
     def _extract(
-        self, kept: Mapping[str, int], cuts: Mapping[str, str], outputs: Mapping[str, str]
+        self,
+        kept: Mapping[str, int],
+        cuts: Mapping[str, str],
+        outputs: Mapping[str, str],
+        passes: Sequence[type[GraphRewriter]] = (),
     ) -> bytes:
         inputs = {**kept, "sid": INT64} if self.has_speakers else kept
-        return bytes(extract_part(self._model, inputs, cuts, outputs).SerializeToString())
+        part = extract_part(self._model, inputs, cuts, outputs)
+        for rewriter in passes:
+            part = rewriter(part).rewritten()
+        return bytes(part.SerializeToString())
 
     def _downstream(self, tensor: str) -> Iterator[NodeProto]:
         """The nodes that depend on a tensor, in running order."""

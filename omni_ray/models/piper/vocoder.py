@@ -11,6 +11,7 @@ from piper.config import DEFAULT_HOP_LENGTH
 
 from omni_ray.checkpoint import Checkpoint
 from omni_ray.messages import AudioChunk, Stream, VocoderOptions
+from omni_ray.models.common.onnx_convolutions import BlockedConvolutions, Int8Convolutions
 from omni_ray.models.piper import PiperSpeaker
 from omni_ray.models.piper.graph import VoiceGraph
 from omni_ray.models.piper.messages import LatentChunk, PiperVocoderResume
@@ -25,6 +26,7 @@ from omni_ray.stages import Call, Runtime, Vocoder
 FIRST_CHUNK, LARGEST_CHUNK = 20, 256
 FLOW_BLOCK = 320
 FINE_BLOCK = 64  # more would not stay in the processor's cache
+FIRST_FINE_BLOCK = FIRST_CHUNK // 2  # so that a stream's first chunk has two threads
 
 
 def _chunk_size(done: int) -> int:
@@ -51,8 +53,13 @@ class PiperVocoder(Vocoder[LatentChunk]):
     input_type = LatentChunk
 
     def __init__(
-        self, checkpoint: Checkpoint, speakers: Mapping[str, PiperSpeaker], runtime: Runtime
+        self,
+        checkpoint: Checkpoint,
+        speakers: Mapping[str, PiperSpeaker],
+        runtime: Runtime,
+        int8: bool = False,
     ) -> None:
+        """`int8` is for the flow, on a CPU."""
         self._speakers = speakers
         self._streams, self._busy_at = 0, max(runtime.threads, 2)
         self._decoders: dict[str, _VoiceDecoder] = {}
@@ -64,10 +71,9 @@ class PiperVocoder(Vocoder[LatentChunk]):
         for speaker in speakers.values():
             if speaker.file not in self._decoders:
                 graph = VoiceGraph(checkpoint.path(speaker.file))
-                self._decoders[speaker.file] = _VoiceDecoder(graph, runtime)
+                self._decoders[speaker.file] = _VoiceDecoder(graph, runtime, int8)
                 silence = np.zeros((graph.channels, 4 * FIRST_CHUNK), np.float32)
-                for first in (True, False):
-                    self._batcher.warm_up(_ChunkJob(speaker, silence, 0, FIRST_CHUNK, first, {}))
+                self._batcher.warm_up(_ChunkJob(speaker, silence, 0, FIRST_CHUNK, True, {}))
 
     async def vocode(
         self, call: Call, options: VocoderOptions, inputs: AsyncIterator[LatentChunk]
@@ -130,18 +136,18 @@ class PiperVocoder(Vocoder[LatentChunk]):
 class _VoiceDecoder:
     """One voice's flow and HiFi-GAN. Each gets its whole receptive field, so chunks join exactly.
 
-    Threads that share one convolution wait for one another on a busy machine, so only a stream's
-    first chunk has them. They round differently, so the choice must not depend on the load.
+    Threads that share one convolution wait for one another on a busy machine, so each session has
+    one, and a chunk's blocks run side by side. The blocks never depend on the load.
     """
 
-    def __init__(self, graph: VoiceGraph, runtime: Runtime) -> None:
+    def __init__(self, graph: VoiceGraph, runtime: Runtime, int8: bool) -> None:
         threads, gpu = runtime.threads, bool(runtime.gpus)
         self._has_speakers = graph.has_speakers
-        parts = {"flow": graph.flow(), "coarse": graph.coarse(), "fine": graph.fine()}
-        self._one_thread = {name: open_session(part, 1, gpu) for name, part in parts.items()}
-        self._all_threads = self._one_thread  # a GPU has no use for more
-        if not gpu:
-            self._all_threads = {name: open_session(part, threads) for name, part in parts.items()}
+        for_cpu = [] if gpu else [BlockedConvolutions]
+        flow = graph.flow(Int8Convolutions) if int8 and not gpu else graph.flow(*for_cpu)
+        parts = {"flow": flow, "coarse": graph.coarse(*for_cpu), "fine": graph.fine(*for_cpu)}
+        self._sessions = {name: open_session(part, 1, gpu) for name, part in parts.items()}
+        self._first_block = FINE_BLOCK if gpu else FIRST_FINE_BLOCK
         self._flow_context, self._coarse_context, self._fine_context = graph.contexts()
         self._pool = ThreadPoolExecutor(threads, "vocoder")
 
@@ -155,7 +161,8 @@ class _VoiceDecoder:
             wide = _widen(block, self._fine_context, frames)
             return self._run("fine", job, _crop(upsampled, inner, wide), wide, block)
 
-        edges = np.linspace(job.start, job.end, 2 + (job.end - job.start - 1) // FINE_BLOCK)
+        size = self._first_block if job.first_clause and not job.start else FINE_BLOCK
+        edges = np.linspace(job.start, job.end, 2 + (job.end - job.start - 1) // size)
         blocks = [slice(round(start), round(end)) for start, end in pairwise(edges)]
         parts = self._pool.map(fine, blocks) if len(blocks) > 1 else [fine(blocks[0])]
         return np.concatenate(list(parts), axis=None)
@@ -183,8 +190,7 @@ class _VoiceDecoder:
             inputs["cut.mask"] = np.ones_like(signal[:, :1])
         if self._has_speakers:
             inputs["sid"] = np.array([job.speaker.number])
-        sessions = self._all_threads if job.first_clause and kept.start == 0 else self._one_thread
-        return _crop(sessions[part].run(None, inputs)[0], covered, kept)
+        return _crop(self._sessions[part].run(None, inputs)[0], covered, kept)
 
 
 def _crop(signal: Array, covered: slice, wanted: slice) -> Array:

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from functools import partial, reduce
+from itertools import product
 from typing import Any
 
 import numpy as np
@@ -39,6 +40,19 @@ class WhisperLayers:
         both = self._graph.bulk_linear("states", *map(np.concatenate, zip(*parts, strict=True)))
         return self._graph.reshape(both, 0, -1, self._heads, self._head_size)
 
+    def int8_cross_kv(self) -> dict[str, str]:
+        """`cross_kv` in int8, and its `scales`, as `[caches, width]`. Each channel has its own."""
+        graph, op, caches, scales = self._graph, self._graph.op, [], []
+        one, zero = graph.tensor(np.ones((), np.float32)), graph.tensor(np.zeros((), np.int8))
+        for at, part in product(self._layers, "kv"):  # one at a time, each stays in the CPU's cache
+            x = graph.bulk_linear("states", *self._parts(f"{at}.encoder_attn", part))
+            peaks = op("ReduceMax", op("Abs", x), graph.indices([0]))
+            peaks = op("Add", peaks, graph.tensor(np.full(1, 1e-12, np.float32)))
+            scales.append(op("Div", peaks, graph.tensor(np.full(1, 127, np.float32))))
+            caches.append(op("QuantizeLinear", op("Div", x, scales[-1]), one, zero))
+        both = graph.reshape(op("Concat", *caches, axis=1), 0, -1, self._heads, self._head_size)
+        return {"cross_kv": both, "scales": op("Concat", *scales, axis=0)}
+
     def step(self, self_attn: FusedAttention, cross_attn: FusedAttention) -> dict[str, str]:
         """One decoder step: the last `logits`, and each layer's cross-attention `queries`."""
         graph, op, x, queries = self._graph, self._graph.op, "embeddings", []
@@ -49,13 +63,43 @@ class WhisperLayers:
             x = op("Add", x, self._linear(attended, f"{at}.self_attn.out_proj"))
             normed = self._norm(x, f"{at}.encoder_attn_layer_norm")
             queries.append(self._project(normed, f"{at}.encoder_attn", "q"))
-            # Only this operator takes rows of unlike lengths. It insists on appending a key and
-            # a value, so it gets the query as both, and `bias` hides them.
-            attended = cross_attn.add_to(graph, layer, queries[-1:] * 3, bias="bias")
+            attended = self._cross_attention(cross_attn, layer, queries[-1])
             x = self._mlp(op("Add", x, self._linear(attended, f"{at}.encoder_attn.out_proj")), at)
         final = self._norm(op("Gather", x, graph.indices(-1), axis=1), "layer_norm")
         logits = graph.linear(final, self._weights.stored(f"{self._prefix}embed_tokens.weight"))
         return {"logits": logits, "queries": op("Concat", *queries, axis=2)}
+
+    def _cross_attention(self, attention: FusedAttention, layer: int, query: str) -> str:
+        """An int8 cache needs the input `scales`, as `[caches, rows, 1, width]`."""
+        graph = self._graph
+
+        def scaled(x: str, cache: int) -> str:
+            if not attention.is_int8:
+                return x
+            return graph.op("Mul", x, graph.op("Gather", "scales", graph.indices(cache)))
+
+        # Only this operator takes rows of unlike lengths. It insists on appending a key and a
+        # value, so it gets the query as both, and `bias` hides them.
+        attended = attention.add_to(graph, layer, [scaled(query, 2 * layer)] * 3, bias="bias")
+        return scaled(attended, 2 * layer + 1)
+
+    def _encoder_attention(self, x: str, at: str) -> str:
+        """Blocked attention, which never holds a whole matrix of scores, and takes no bias.
+
+        So each head gets one more channel: a constant in the queries, and the bias in the keys.
+        """
+        graph, size = self._graph, self._head_size
+
+        def widened(values: Array, extra: float = 0) -> Array:
+            return np.insert(values, range(size, len(values) + 1, size), extra, axis=0)
+
+        (q_weight, q_bias), (k_weight, no_bias) = self._parts(at, "q"), self._parts(at, "k")
+        query = self._multiply(x, widened(q_weight), widened(q_bias, size**0.5))
+        key = self._multiply(x, widened(k_weight), None)
+        frame_bias = graph.reshape(graph.op("Gather", "bias", graph.indices(0), axis=2), -1, 1)
+        key = graph.op("Add", key, graph.op("Mul", frame_bias, graph.tensor(widened(no_bias, 1))))
+        qkv, fused = (query, key, self._project(x, at, "v")), {"scale": size**-0.5, "domain": FUSED}
+        return graph.op("MultiHeadAttention", *qkv, also=(), num_heads=self._heads, **fused)
 
     def _encoder_layer(self, x: str, number: int) -> str:
         """The first has the convolutions before it, and the last has the final norm."""
@@ -63,10 +107,7 @@ class WhisperLayers:
         if not number:
             x = self._frames(x)
         normed = self._norm(x, f"{at}.self_attn_layer_norm")
-        qkv = [self._project(normed, f"{at}.self_attn", part) for part in "qkv"]
-        attended = op(
-            "MultiHeadAttention", *qkv, "", "", "bias", domain=FUSED, num_heads=self._heads
-        )
+        attended = self._encoder_attention(normed, f"{at}.self_attn")
         x = self._mlp(op("Add", x, self._linear(attended, f"{at}.self_attn.out_proj")), at)
         return self._norm(x, "layer_norm") if at == self._layers[-1] else x
 

@@ -36,7 +36,7 @@ class OnnxWindowEncoder:
             "mel": (np.float32, [1, self._bins, "steps"]),
             "sources": (np.int64, ["frames"]),
             "positions": (np.int64, ["frames"]),
-            "bias": (np.float32, [1, 1, "frames", "frames"]),
+            "bias": (np.float32, [1, 1, 1, "frames"]),
             "layer": (np.int64, []),
             "hidden": (np.float32, [1, "rows", self._width]),
         }
@@ -72,7 +72,7 @@ class OnnxWindowEncoder:
             "mel": log_mel(audio, self._bins, frames.convolved * FRAME_SAMPLES)[None],
             "sources": frames.sources,
             "positions": frames.positions,
-            "bias": np.tile(frames.bias, (1, 1, len(frames.bias), 1)),
+            "bias": frames.bias[None, None, None],
         }
         hidden: Array = np.zeros((1, 0, self._width), np.float32)
         for layer in range(self._layers):

@@ -1,6 +1,7 @@
 """Prefill and batched decode steps of Whisper's decoder, on ONNX Runtime, for the scheduler."""
 
 from collections.abc import Hashable, Mapping, Sequence
+from dataclasses import dataclass
 
 import numpy as np
 
@@ -20,8 +21,18 @@ from omni_ray.weights.safetensors import Weights
 MASKED = -1e9
 
 
+@dataclass(frozen=True)
+class _Window:
+    state: DecodePass
+    scales: Array  # of its cross-attention cache, `[caches, width]`
+    alignment_keys: Array  # `[heads, frames, head size]`, if its tokens are to be located
+
+
 class WhisperRunner:
-    """Each window in the batch has a self-attention and a cross-attention KV cache."""
+    """Each window in the batch has a self-attention and a cross-attention KV cache.
+
+    Reading the second is most of a step's work, so with `int8` that is int8 too.
+    """
 
     context = prefill_tokens = CONTEXT
 
@@ -33,16 +44,18 @@ class WhisperRunner:
         self._embeddings = weights.sliced("model.decoder.embed_tokens.weight")
         self._positions = weights["model.decoder.embed_positions.weight"]
         self.vocabulary: int = config["vocab_size"]
-        self._alignment_heads, self._heads = sizes.alignment_heads, heads
+        self._alignment_heads, self._heads = np.transpose(sizes.alignment_heads), heads
         self._self_kv = BatchKVCache(2 * layers, heads, self._head_size)
         longest = FRAMES + CONTEXT // 2
-        self._cross_kv = BatchKVCache(2 * layers, heads, self._head_size, least=longest)
-        self._passes: dict[Hashable, DecodePass] = {}
+        dtype = np.int8 if int8 else np.float32
+        self._cross_kv = BatchKVCache(2 * layers, heads, self._head_size, longest, dtype)
+        self._windows: dict[Hashable, _Window] = {}
         self_attn = FusedAttention("self", self._self_kv, heads)
         cross_attn = FusedAttention("cross", self._cross_kv, heads)
 
         def cross_kv(graph: GraphBuilder, weights: Weights) -> dict[str, str]:
-            return {"cross_kv": WhisperLayers(graph, weights, config, "decoder").cross_kv()}
+            decoder = WhisperLayers(graph, weights, config, "decoder")
+            return decoder.int8_cross_kv() if int8 else {"cross_kv": decoder.cross_kv()}
 
         def step(graph: GraphBuilder, weights: Weights) -> dict[str, str]:
             return WhisperLayers(graph, weights, config, "decoder").step(self_attn, cross_attn)
@@ -53,6 +66,7 @@ class WhisperRunner:
         inputs = {
             "embeddings": (np.float32, ["rows", "tokens", width]),
             "bias": (np.float32, ["rows", 1, "tokens", "frames"]),
+            "scales": (np.float32, [2 * layers, "rows", 1, width]),
         }
         graph = CachedGraph(checkpoint, "step", int8, step)
         self._session = DecoderSession(graph, (self_attn, cross_attn), inputs, {}, threads)
@@ -64,10 +78,8 @@ class WhisperRunner:
         """Prefill `tokens`, which end with the start token, and then the language and the task."""
         assert isinstance(prompt, DecodePass)
         state, request, vocab = prompt, prompt.request, prompt.vocab
-        self._passes[key], row = state, self._self_kv.row(key)
-        states = np.asarray(request.encoded.states, np.float32)
-        (cross_kv,) = self._cross_projection.run(None, {"states": states})
-        self._cross_kv.fill(key, cross_kv.transpose(1, 2, 0, 3))
+        row = self._self_kv.row(key)
+        self._windows[key] = self._fill_cross_kv(key, state)
         if not request.language:
             # Detect the language without the user's prompt, which may be in another.
             logits, queries = self._run({key: [vocab.start]})[key]
@@ -83,18 +95,30 @@ class WhisperRunner:
 
     def decode(self, tokens: Mapping[Hashable, int]) -> Sequence[Array]:
         for key, token in tokens.items():
-            self._passes[key].accept(token)
+            self._windows[key].state.accept(token)
         results = self._run({key: [token] for key, token in tokens.items()})
         return [self._next_logits(key, *results[key]) for key in tokens]
 
     def release(self, key: Hashable) -> None:
-        self._passes.pop(key, None)
+        self._windows.pop(key, None)
         self._self_kv.release(key)
         self._cross_kv.release(key)
 
+    def _fill_cross_kv(self, key: Hashable, state: DecodePass) -> _Window:
+        request = state.request
+        states = np.asarray(request.encoded.states, np.float32)
+        cross_kv, *given = self._cross_projection.run(None, {"states": states})
+        self._cross_kv.fill(key, cross_kv.transpose(1, 2, 0, 3))
+        scales = given[0] if given else np.ones((cross_kv.shape[1], states.shape[1]), np.float32)
+        layers, heads = self._alignment_heads
+        frames = request.frames if request.options.words or request.locates else 0
+        key_scales = scales.reshape(cross_kv.shape[1:])[2 * layers, heads] / self._head_size**0.5
+        keys = cross_kv[:frames, 2 * layers, heads] * key_scales
+        return _Window(state, scales, np.ascontiguousarray(keys.swapaxes(0, 1)))
+
     def _run(self, tokens: Mapping[Hashable, Sequence[int]]) -> dict[Hashable, tuple[Array, Array]]:
         span, count = self._session.span(list(tokens)), max(map(len, tokens.values()))
-        biases = [self._passes[key].request.encoded.bias for key in span]
+        biases = [self._windows[key].state.request.encoded.bias for key in span]
         bias = np.full((len(span), 1, count, max(map(len, biases)) + count), MASKED, np.float32)
         embeddings = np.zeros((len(span), count, self._positions.shape[1]), np.float32)
         for row, key in enumerate(span):
@@ -103,11 +127,13 @@ class WhisperRunner:
                 position = self._self_kv.lengths[self._self_kv.row(key)] + n
                 embeddings[row, n] = self._positions[position] + self._embeddings[token]
         fed = [len(tokens.get(key, ())) for key in span]
-        logits, queries = self._session.run(span[0], fed, {"embeddings": embeddings, "bias": bias})
+        scales = np.stack([self._windows[key].scales[:, None] for key in span], axis=1)
+        inputs = {"embeddings": embeddings, "bias": bias, "scales": scales}
+        logits, queries = self._session.run(span[0], fed, inputs)
         return dict(zip(span, zip(logits, queries[:, -1], strict=True), strict=True))
 
     def _next_logits(self, key: Hashable, logits: Array, queries: Array) -> Array:
-        state = self._passes[key]
+        state = self._windows[key].state
         if state.request.options.words:
             state.attention.append(self._alignment_scores(key, queries, step=1))
         if state.request.locates:
@@ -115,7 +141,6 @@ class WhisperRunner:
         return state.mask_logits(logits)
 
     def _alignment_scores(self, key: Hashable, queries: Array, step: int) -> Array:
-        frames = self._passes[key].request.frames
-        keys = self._cross_kv.block[::2, self._cross_kv.row(key), :, :frames:step]
-        scaled = queries.reshape(-1, self._heads, self._head_size) / self._head_size**0.5
-        return np.stack([keys[*head] @ scaled[*head] for head in self._alignment_heads])
+        own = queries.reshape(-1, self._heads, self._head_size, 1)[*self._alignment_heads]
+        scores: Array = (self._windows[key].alignment_keys[:, ::step] @ own)[..., 0]
+        return scores

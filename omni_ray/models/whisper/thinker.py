@@ -15,8 +15,12 @@ from omni_ray.models.whisper.evidence import evidence_of
 from omni_ray.models.whisper.messages import EncoderStates
 from omni_ray.models.whisper.vocabulary import Vocabulary
 from omni_ray.models.whisper.words import timed_words
-from omni_ray.runtime.streams import in_order, numbered
+from omni_ray.runtime.streams import in_bursts, in_order, numbered
 from omni_ray.stages import AudioInputSpec, Call, Runtime, Thinker
+
+# Seconds. A CPU encodes a file's windows one by one, and decodes four in the time of two. So they
+# wait to share a batch.
+LONGEST_WINDOW_HOLD = 1.5
 
 
 class WhisperThinker(Thinker):
@@ -33,6 +37,7 @@ class WhisperThinker(Thinker):
         self._speller = TokenSpeller(self._vocabulary.tokenizer, self._vocabulary.end)
         self._decoder = WindowDecoder(checkpoint, self._vocabulary, options, runtime)
         self._at_once = max(4, options.max_batch_on(runtime) // 2)  # of one request's windows
+        self._longest_hold = 0 if runtime.gpus else LONGEST_WINDOW_HOLD
 
     async def transcribe(
         self, call: Call, options: TranscribeOptions, windows: AsyncIterator[EncodedMedia]
@@ -41,8 +46,11 @@ class WhisperThinker(Thinker):
         if options.prompt:
             prompt = await asyncio.to_thread(self._vocabulary.prompt, options.prompt)
         transcribe_window = partial(self._window, options, prompt, call.seed)
-        items = numbered(windows, call.consumed)
-        async with aclosing(in_order(items, transcribe_window, self._at_once)) as chunks:
+        numbers = numbered(windows, call.consumed)
+        async with (
+            aclosing(in_bursts(numbers, self._at_once, self._longest_hold)) as items,
+            aclosing(in_order(items, transcribe_window, self._at_once)) as chunks,
+        ):
             async for chunk in chunks:
                 yield chunk
 
