@@ -29,7 +29,7 @@ unexport PYTHONDONTWRITEBYTECODE
 .PHONY: test-extended test-k8s test-image k8s
 .PHONY: accuracy bench bench-serving bench-engines bench-start gpu-check lock
 .PHONY: bench-echo bench-noise bench-turns bench-live bench-long-call bench-recordings bench-speakers
-.PHONY: bench-archive bench-watermark
+.PHONY: bench-archive bench-watermark bench-precision bench-limits
 
 serve: $(INSTALLED)
 	@exec $(BIN)/omni-ray serve $(CONFIG)
@@ -117,7 +117,7 @@ bench: $(DEV)
 bench-echo bench-noise: bench-%: $(DEV)
 	$(BIN)/python -m benchmarks.$* $(or $(AUDIO),$(error give a folder as AUDIO=...))
 
-bench-recordings bench-speakers bench-archive bench-watermark: bench-%: $(DEV)
+bench-recordings bench-speakers bench-archive bench-watermark bench-precision: bench-%: $(DEV)
 	$(BIN)/python -m benchmarks.$* $(or $(AUDIO),$(error give a folder as AUDIO=...)) $(ARGS)
 
 bench-turns: $(DEV)
@@ -126,7 +126,7 @@ bench-turns: $(DEV)
 bench-live: $(DEV)
 	$(BIN)/python -m benchmarks.live_transcription $(or $(AUDIO),$(error give a folder as AUDIO=...))
 
-bench-serving bench-engines: bench-%: $(DEV)
+bench-serving bench-engines bench-limits: bench-%: $(DEV)
 	$(BIN)/python -m benchmarks.$*
 
 bench-long-call: $(DEV)

@@ -260,8 +260,8 @@ class Scheduler:
             has_room = draft and self._reserve(request, request.length + len(draft))
             drafts[request] = draft if has_room else []
             spare -= len(drafts[request])
-        fed = {request: [request.output[-1], *draft] for request, draft in drafts.items()}
-        logits, position = dict(zip(batch, runner.verify(fed), strict=True)), 0
+        checked = runner.verify({it: [it.output[-1], *drafts[it]] for it in batch})
+        logits, position = dict(zip(batch, checked, strict=True)), 0
         while logits:
             self._emit({request: rows[position] for request, rows in logits.items()})
             logits = {

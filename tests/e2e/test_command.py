@@ -25,6 +25,9 @@ def test_without_tts_it_starts_refuses_speech_and_leaves_nothing_behind(tmp_path
         assert server.http.get("/v1/models").status_code == 401
         assert server.http.get("/metrics").status_code == 401
         assert server.open_addresses() == {"127.0.0.1"}
+        assert not server.processes("dashboard.py") + server.processes("_private/monitor.py")
+        for process in server.processes():
+            assert not [it.path for it in process.memory_maps() if "pandas" in it.path], process
         odd = server.http.get("/v1/models", headers={"x-request-id": "café 1".encode("latin-1")})
         assert (odd.status_code, odd.headers["x-request-id"]) == (401, "caf%E9%201")
         assert server.interrupt() == []

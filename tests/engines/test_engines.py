@@ -12,6 +12,7 @@ from safetensors.torch import load_file, save_file
 from omni_ray.checkpoint import Checkpoint
 from omni_ray.engines.base import DecoderSpec, EngineOptions
 from omni_ray.engines.factory import load_engine
+from omni_ray.engines.logprobs import LogprobRecorder
 from omni_ray.engines.prompt import Prompt
 from omni_ray.engines.sampling import Sampling
 from omni_ray.errors import ConfigError
@@ -128,6 +129,33 @@ async def test_int8_picks_what_float32_finds_likely(engine):
     logits = model(torch.tensor([prompt + output])).logits[0, len(prompt) - 1 : -1].detach()
     shortfall = logits.max(dim=1).values - logits[range(24), output]
     assert shortfall.mean() < 0.1
+
+
+async def test_four_bits_give_what_transformers_does_with_weights_that_fit_them(tmp_path):
+    model = tiny("qwen2", tmp_path)
+    for name, weight in model.model.layers.named_parameters():
+        if name.endswith("proj.weight"):
+            levels = torch.randint(-8, 8, weight.shape)
+            levels[:, ::64] = -8  # each block's largest
+            weight.data = levels * torch.tensor([0.02, -0.03]).repeat(len(weight) // 2)[:, None]
+    model.save_pretrained(tmp_path)
+    engine = engine_of(tmp_path, weight_bits=4)
+    output = await tokens(engine, PROMPTS[1], Sampling(24, seed=1))
+    ours = Sampling(24, seed=1, logprobs=LogprobRecorder(0))
+    assert await tokens(engine, PROMPTS[1], ours, output[:1]) == output[1:]
+    logits = model(torch.tensor([PROMPTS[1] + output])).logits[0, len(PROMPTS[1]) : -1].detach()
+    expected = logits.log_softmax(dim=1)[range(23), output[1:]]
+    logprobs = [scores.logprob for scores in ours.logprobs.scores.values()]
+    np.testing.assert_allclose(logprobs, expected, atol=0.1)
+
+
+def test_four_bits_are_never_ignored(tmp_path):
+    for others in ({"engine": "torch"}, {"precision": "float32"}, {"engine_args": {"seed": 1}}):
+        with pytest.raises(ValueError, match="weight_bits 4 is for the onnx engine"):
+            EngineOptions(weight_bits=4, **others)
+    tiny("gemma2", tmp_path)
+    with pytest.raises(ConfigError, match="the onnx engine cannot run"):
+        engine_of(tmp_path, weight_bits=4)
 
 
 def whole_checkpoint():

@@ -8,7 +8,15 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from scipy.stats import kstest
 
-from omni_ray.engines.sampling import Draw, Sampling, draw_for, key_at, sample, top_k_top_p
+from omni_ray.engines.sampling import (
+    GROUP_TOKENS,
+    Draw,
+    Sampling,
+    draw_for,
+    key_at,
+    sample,
+    top_k_top_p,
+)
 from omni_ray.engines.torch.sampling import (
     exponentials,
     probabilities,
@@ -48,6 +56,15 @@ def on_device(logits, samplings):
 def test_sampling_follows_its_distribution(sampler, options, shares):
     counts = Counter(sampler(LOGITS, [Sampling(1, seed, **options) for seed in range(3000)]))
     assert [counts[token] / 3000 for token in range(4)] == pytest.approx(shares, abs=0.03)
+
+
+def test_tokens_in_different_groups_keep_their_shares():
+    likely = [0, GROUP_TOKENS - 1, GROUP_TOKENS, 3 * GROUP_TOKENS + 4]  # the last group is short
+    logits = np.full(likely[-1] + 1, -np.inf)
+    logits[likely] = LOGITS
+    counts = Counter(on_host(logits, [Sampling(1, seed) for seed in range(3000)]))
+    assert [counts.pop(token) / 3000 for token in likely] == pytest.approx(np.exp(LOGITS), abs=0.03)
+    assert not counts
 
 
 SAMPLINGS = st.builds(

@@ -100,3 +100,19 @@ def test_rows_take_one_copy_of_their_prefix_and_give_it_back():
     for key in range(16):
         cache.release(key)
     assert cache.used == 0 and held() - before < prefix.nbytes / 2
+
+
+@pytest.mark.skipif(not psutil.LINUX, reason="reads Linux's count of resident pages")
+def test_the_prefix_cache_borrows_a_running_row_and_keeps_it_afterwards():
+    cache = SharedKVCache(16, 4, 64, rows=2, context=4096, budget=10**6)
+    kv = np.random.default_rng(0).random((16, 4, 2048, 64), np.float32)
+    cache.add("first", np.arange(2048), 0)
+    assert cache.try_reserve("first", 2048)
+    cache.block[:, 0, :, :2048] = kv
+    before = psutil.Process().memory_info().rss
+    lent = [cache.lend("first", start, start + 64) for start in range(0, 2048, 64)]
+    assert psutil.Process().memory_info().rss - before < kv.nbytes / 10
+    cache.release("first")
+    assert psutil.Process().memory_info().rss - before < kv.nbytes / 2
+    cache.block[:, 0] = -1  # the row's next request
+    assert np.array_equal(np.concatenate([block.array for block in lent], axis=2), kv)

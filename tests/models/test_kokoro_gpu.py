@@ -17,11 +17,11 @@ def load(stage):
     return load_stage(open_models(Args(tts=str(kokoro_folder()))), Runtime(stage, 1, gpus=0.5))
 
 
-@pytest.mark.parametrize("stage", ["talker", "vocoder"])
-def test_a_stage_with_a_gpu_uses_the_installed_provider(monkeypatch, stage):
+@pytest.mark.parametrize(("stage", "sessions"), [("talker", 2), ("vocoder", 3)])
+def test_a_stage_with_a_gpu_uses_the_installed_provider(monkeypatch, stage, sessions):
     asked = install(monkeypatch, CUDA)
     load(stage)
-    assert asked == [[CUDA, CPU]] * 2
+    assert asked == [[CUDA, CPU]] * sessions
 
 
 def test_without_a_provider_a_gpu_is_refused(monkeypatch):

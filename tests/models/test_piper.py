@@ -6,6 +6,7 @@ import piper
 import pytest
 from onnx import helper, numpy_helper
 
+from benchmarks.precision import spectral_distance
 from omni_ray.checkpoint import Checkpoint
 from omni_ray.config import Args
 from omni_ray.errors import ConfigError
@@ -62,6 +63,13 @@ async def test_split_and_chunked_equals_the_whole_graph(voice):
     assert len(chunks) > 3
     assert np.abs(whole).max() > 0.1
     np.testing.assert_allclose(joined(chunks), whole, atol=1e-4)
+
+
+@pytest.mark.parametrize("voice", VOICES)
+async def test_the_int8_flow_is_within_its_stated_distance_of_float32(pipeline, voice):
+    exact = load_pipeline(Args(tts={"model": TTS, "voice": voice, "precision": "float32"}))
+    reference, rounded = [joined(await speak(it, voice=voice)) for it in (exact, pipeline)]
+    assert 0 < spectral_distance(reference, rounded) < 2.5
 
 
 async def test_chunks_are_deltas_that_start_small_and_grow(pipeline):

@@ -49,7 +49,7 @@ def test_a_stage_with_a_gpu_uses_the_installed_provider(monkeypatch, provider, s
 def test_a_stage_without_a_gpu_leaves_the_provider_alone(monkeypatch):
     asked = install(monkeypatch, "CUDAExecutionProvider")
     load("vocoder", 0)
-    assert asked == [[CPU]] * 6
+    assert asked == [[CPU]] * 3
 
 
 def test_a_provider_that_does_not_start_is_fatal(monkeypatch):

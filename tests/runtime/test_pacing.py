@@ -57,6 +57,17 @@ def test_only_quick_tokens_share_messages(step, most):
     assert most / 2 < len(bundles) <= most
 
 
+def test_a_young_replys_clause_goes_with_the_token_after_it():
+    clock, bundles = Clock(), []
+    bundler = TokenBundler(bundles.append, clock, ends_clause=lambda token: token == ",")
+    for step, tokens in ((0.001, "Well, ok"), (1, "!"), (0.001, "so, no")):
+        for token in tokens:
+            clock.now += step
+            bundler.add([token])
+    bundler.flush()
+    assert list(map("".join, bundles)) == ["W", "ell, ", "ok!", "so, no"]
+
+
 @pytest.mark.parametrize("count", [0, 1, 2, 4])
 @pytest.mark.parametrize("needed", [False, True])
 async def test_a_head_start_delays_only_the_first_chunk_and_loses_none(count, needed):

@@ -1,13 +1,13 @@
 import asyncio
 import threading
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import aclosing
+from contextlib import aclosing, nullcontext
 
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from omni_ray.runtime.streams import in_order, merge, off_loop, stream_of
+from omni_ray.runtime.streams import in_bursts, in_order, merge, off_loop, stream_of
 from tests.scripted import collect
 
 
@@ -24,6 +24,43 @@ def test_in_order_keeps_the_order_and_the_limit(delays, at_once):
 
     assert asyncio.run(collect(in_order(stream_of(delays), work, at_once))) == delays
     assert max(running) <= at_once
+
+
+@given(st.integers(0, 12), st.integers(1, 5), st.booleans())
+def test_bursts_are_full_but_for_the_first_and_the_last(count, size, fails):
+    made, seen = [], []
+
+    async def source():
+        for number in range(count):
+            await asyncio.sleep(0)
+            made.append(number)
+            yield number
+        if fails:
+            raise ValueError("broken")
+
+    async def read():
+        async for number in in_bursts(source(), size, 60):
+            seen.append((number, len(made)))
+
+    with pytest.raises(ValueError, match="broken") if fails else nullcontext():
+        asyncio.run(read())
+    assert seen == [(n, min(1 + -(-n // size) * size, count)) for n in range(count)]
+
+
+async def test_a_burst_does_not_wait_for_a_stalled_source_and_closing_ends_that():
+    closed = []
+
+    async def stalling():
+        try:
+            yield 1
+            yield 2
+            await asyncio.Event().wait()
+        finally:
+            closed.append(True)
+
+    async with aclosing(in_bursts(stalling(), 4, 0.01)) as items:
+        assert [await anext(items), await anext(items)] == [1, 2]
+    assert closed
 
 
 @given(st.integers(0, 30), st.integers(0, 30))

@@ -139,7 +139,7 @@ def signed_is_exact() -> bool:
 
 
 def int8_columns(weight: Array) -> tuple[Array, Array, Array]:
-    """An `[outputs, inputs]` weight as an int8 product takes it: columns, scales and zero points."""
+    """An `[outputs, inputs]` weight for an int8 product: columns, scales and zero points."""
     stored, scales = _quantise(weight, weight.shape[1])
     if signed_is_exact():
         return (stored[:, 0].T - 128).view(np.int8), scales[:, 0], np.zeros(len(weight), np.int8)
@@ -174,4 +174,5 @@ def _int8_scales(blocks: Array) -> Array:
 def _int4_scales(blocks: Array) -> Array:
     """The value furthest from zero becomes -8, whatever its sign, so all 16 levels have a use."""
     low, high = blocks.min(axis=2), np.maximum(blocks.max(axis=2), 1e-12)
-    return np.where(-low > high, low, high) / -8
+    scales: Array = np.where(-low > high, low, high) / -8
+    return scales

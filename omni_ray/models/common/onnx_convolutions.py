@@ -85,10 +85,10 @@ class BlockedConvolutions(GraphRewriter):
         return self._through_identity(_Plane(x, channels))
 
     def _through_identity(self, plane: _Plane) -> _Plane:
+        """A depthwise convolution that changes nothing, but whose result is in the layout."""
         ones = self._constant(np.ones((plane.channels, 1, 1, 1), np.float32))
-        return _Plane(
-            self._op("Conv", plane.name, ones, group=plane.channels), plane.channels, True
-        )
+        result = self._op("Conv", plane.name, ones, group=plane.channels)
+        return _Plane(result, plane.channels, is_convolved=True)
 
     def _plane_of(self, signal: str) -> str:
         if plane := self._planes.get(signal):

@@ -98,8 +98,8 @@ class WhisperLayers:
         key = self._multiply(x, widened(k_weight), None)
         frame_bias = graph.reshape(graph.op("Gather", "bias", graph.indices(0), axis=2), -1, 1)
         key = graph.op("Add", key, graph.op("Mul", frame_bias, graph.tensor(widened(no_bias, 1))))
-        qkv, fused = (query, key, self._project(x, at, "v")), {"scale": size**-0.5, "domain": FUSED}
-        return graph.op("MultiHeadAttention", *qkv, also=(), num_heads=self._heads, **fused)
+        fused: dict[str, Any] = {"domain": FUSED, "num_heads": self._heads, "scale": size**-0.5}
+        return graph.op("MultiHeadAttention", query, key, self._project(x, at, "v"), **fused)
 
     def _encoder_layer(self, x: str, number: int) -> str:
         """The first has the convolutions before it, and the last has the final norm."""
