@@ -279,7 +279,7 @@ class Scheduler:
                 if logprobs := request.sampling.logprobs:
                     logprobs.record(len(request.output), token)
                 request.output.append(token)
-                request.bundler.add([token])
+                request.bundler.add([token], len(batch))
                 if request.sampling.complete(request.output):
                     request.end(None)
 

@@ -11,7 +11,8 @@ from omni_ray.messages import Stream
 UNHEARD_SECONDS = 0.75
 # A message between processes costs about as much as a small model's token.
 HELD_SHARE, LONGEST_HOLD = 0.25, 0.1
-YOUNG = 0.5  # seconds; after them, a tenth of a second more is a small part of the wait
+BATCH_MESSAGES, LONGEST_BUSY_HOLD = 32, 0.25  # a second, for all of a batch's replies; seconds
+OPENING_TOKENS = 32  # a first clause has no more
 Clock = Callable[[], float]
 T = TypeVar("T")
 
@@ -48,8 +49,9 @@ async def head_start(chunks: Stream[T], needed: Callable[[T], bool]) -> Stream[T
 class TokenBundler:
     """Coalesces tokens into fewer messages, holding them for a share of the reply's age at most.
 
-    Text that is read or spoken by the clause needs no such haste. With `ends_clause`, tokens are
-    held for the longest time, but a young reply's clause goes as soon as a token follows it.
+    Text that is read, or spoken by the clause, needs no such haste. With `ends_clause`, tokens are
+    held for the longest time from the start, and longer in a large batch. But a reply's opening
+    clauses, for which a listener waits, each go as soon as a token follows them.
     """
 
     def __init__(
@@ -59,24 +61,30 @@ class TokenBundler:
         ends_clause: Callable[[int], bool] | None = None,
     ) -> None:
         self._send, self._clock, self._ends_clause = send, clock, ends_clause
-        self._last: Sequence[int] = ()
         self._held: list[int] = []
+        self._opening: list[int] = []
         self._began: float | None = None
         self._due = 0.0
 
-    def add(self, tokens: Sequence[int]) -> None:
+    def add(self, tokens: Sequence[int], batch_size: int = 1) -> None:
         self._held += tokens
-        now = self._clock()
-        self._began = now if self._began is None else self._began
-        age, followed = now - self._began, [*self._last, *tokens[:-1]]
-        self._last = tokens[-1:]
-        has_clause = self._ends_clause and age < YOUNG and any(map(self._ends_clause, followed))
-        if has_clause or now >= self._due:
-            ramped = min(age * HELD_SHARE, LONGEST_HOLD)
-            self._due = now + (LONGEST_HOLD if self._ends_clause else ramped)
+        if self._completes_an_opening_clause(tokens) or self._clock() >= self._due:
+            now = self._clock()
+            self._began = now if self._began is None else self._began
+            hold = min((now - self._began) * HELD_SHARE, LONGEST_HOLD)
+            if self._ends_clause:
+                hold = min(max(batch_size / BATCH_MESSAGES, LONGEST_HOLD), LONGEST_BUSY_HOLD)
+            self._due = now + hold
             self.flush()
 
     def flush(self) -> None:
         if self._held:
             held, self._held = self._held, []
             self._send(held)
+
+    def _completes_an_opening_clause(self, tokens: Sequence[int]) -> bool:
+        if not self._ends_clause or len(self._opening) >= OPENING_TOKENS:
+            return False
+        last = max(len(self._opening) - 1, 0)
+        self._opening += tokens
+        return any(map(self._ends_clause, self._opening[last:-1]))

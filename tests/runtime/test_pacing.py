@@ -57,15 +57,25 @@ def test_only_quick_tokens_share_messages(step, most):
     assert most / 2 < len(bundles) <= most
 
 
-def test_a_young_replys_clause_goes_with_the_token_after_it():
+def test_an_opening_clause_goes_with_the_token_after_it():
     clock, bundles = Clock(), []
     bundler = TokenBundler(bundles.append, clock, ends_clause=lambda token: token == ",")
-    for step, tokens in ((0.001, "Well, ok"), (1, "!"), (0.001, "so, no")):
+    for step, tokens in ((0.001, "Well, ok"), (1, "!"), (0.001, "o" * 32 + ", no")):
         for token in tokens:
             clock.now += step
             bundler.add([token])
     bundler.flush()
-    assert list(map("".join, bundles)) == ["W", "ell, ", "ok!", "so, no"]
+    assert list(map("".join, bundles)) == ["W", "ell, ", "ok!", "o" * 32 + ", no"]
+
+
+@pytest.mark.parametrize(("batch_size", "messages"), [(1, 100), (6, 53), (8, 40), (200, 40)])
+def test_a_large_batch_sends_text_less_often(batch_size, messages):
+    clock, bundles = Clock(), []
+    bundler = TokenBundler(bundles.append, clock, ends_clause=lambda token: False)
+    for token in range(10_000):
+        clock.now += 0.001
+        bundler.add([token], batch_size)
+    assert len(bundles) == pytest.approx(messages, abs=1)
 
 
 @pytest.mark.parametrize("count", [0, 1, 2, 4])

@@ -4,7 +4,7 @@ from collections.abc import AsyncIterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import aclosing
 from dataclasses import dataclass
-from itertools import accumulate, pairwise
+from itertools import pairwise
 
 import numpy as np
 from piper.config import DEFAULT_HOP_LENGTH
@@ -23,18 +23,18 @@ from omni_ray.runtime.streams import numbered
 from omni_ray.stages import Call, Runtime, Vocoder
 
 # In latent frames. Each chunk is ready before those ahead of it have played.
-FIRST_CHUNK, LARGEST_CHUNK = 20, 256
+FIRST_CHUNK, LARGEST_CHUNK = 20, 320
 FLOW_BLOCK = 320
-FINE_BLOCK = 64  # more would not stay in the processor's cache
+FINE_BLOCK = 112  # more would only take more memory
 FIRST_FINE_BLOCK = FIRST_CHUNK // 2  # so that a stream's first chunk has two threads
 
 
 def _chunk_size(done: int) -> int:
-    return min(done + 2 * FIRST_CHUNK, LARGEST_CHUNK) if done else FIRST_CHUNK
+    return min(4 * done + FIRST_CHUNK, LARGEST_CHUNK)
 
 
-# Where a stream's first three chunks end.
-RAMP = tuple(accumulate(range(2), lambda done, _: done + _chunk_size(done), initial=FIRST_CHUNK))
+# Where a stream's first two chunks end.
+RAMP = FIRST_CHUNK, FIRST_CHUNK + _chunk_size(FIRST_CHUNK)
 
 
 @dataclass(frozen=True)
