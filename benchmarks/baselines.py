@@ -14,7 +14,7 @@ import ctranslate2
 import numpy as np
 import transformers
 from ctranslate2.converters import TransformersConverter
-from faster_whisper import WhisperModel
+from faster_whisper import BatchedInferencePipeline, WhisperModel
 from kokoro_onnx import Kokoro
 from piper import PiperVoice
 
@@ -25,6 +25,7 @@ from omni_ray.config import Args, Role
 from omni_ray.media.raw import pack
 from omni_ray.models import open_models
 from omni_ray.models.kokoro.voices import STYLE_SIZE, voice_file
+from omni_ray.runtime.onnx_session import open_session
 from omni_ray.runtime.threads import default_threads
 
 TOKENS = 64
@@ -69,12 +70,26 @@ class FasterWhisper:
         outcome.transcript = transcribe(self._model, clip)
         return outcome
 
+    def batched_transcription(self, clip: Clip) -> Outcome:
+        """Its other way with a long file: windows that a VAD has cut, eight at a time."""
+        pipeline = BatchedInferencePipeline(self._model)
+        segments, _ = pipeline.transcribe(io.BytesIO(clip.data), clip.language, beam_size=1)
+        heard = "".join(segment.text for segment in segments)
+        return Outcome(seconds=clip.seconds, text=clip.text, transcript=heard)
+
 
 class PiperPackage:
     name = "Piper"
 
     def __init__(self, graph: Path) -> None:
         self._voice = PiperVoice.load(graph)
+        self._graph = graph
+
+    def on_one_thread(self) -> "PiperPackage":
+        """Not a setting that the package has, but quicker when many requests share the cores."""
+        other = PiperPackage(self._graph)
+        other._voice.session = open_session(str(self._graph), threads=1)
+        return other
 
     def speech(self, text: str) -> Outcome:
         outcome, started = Outcome(self._voice.config.sample_rate), time.perf_counter()

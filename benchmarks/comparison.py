@@ -14,7 +14,7 @@ from typing import Any
 import numpy as np
 from tqdm import tqdm
 
-from benchmarks.baselines import FasterWhisper, PackageChain, files, speech_package
+from benchmarks.baselines import FasterWhisper, PackageChain, PiperPackage, files, speech_package
 from benchmarks.fairness import new_text
 from benchmarks.peers import WHISPER_FLAGS, Peer, llama_flags
 from benchmarks.results import Result
@@ -27,6 +27,7 @@ from omni_ray.cli.bench.requests import Outcome, Requests
 from omni_ray.cli.client import Client
 from omni_ray.cli.reference_models import ASR_RATE, wav
 from omni_ray.config import Args
+from omni_ray.runtime.threads import default_threads
 from omni_ray.text.wer import error_rate
 
 CLIENTS, TURNS = 8, 3
@@ -43,13 +44,14 @@ class Workload:
     sentences: int
     clips: int
     file_seconds: int
+    files: int
     stories: int  # for each client
     tokens: int  # in a story
     long_prompts: int
 
 
-FULL = Workload(12, 72, 64, file_seconds=240, stories=9, tokens=64, long_prompts=2)
-BRIEF = Workload(3, 9, 9, file_seconds=120, stories=3, tokens=32, long_prompts=1)
+FULL = Workload(12, 72, 64, file_seconds=240, files=2, stories=9, tokens=64, long_prompts=2)
+BRIEF = Workload(3, 9, 9, file_seconds=120, files=1, stories=3, tokens=32, long_prompts=1)
 
 
 def in_turn(
@@ -149,8 +151,8 @@ class Comparison:
         measure = f"A prompt of {LONG_PROMPT:,} tokens"
         yield Result(measure, "{:.1f} s", ours, "llama-server", theirs, 1, "at most")
         kv_cache = LONG_PROMPT * self._kv_bytes_per_token() / 1e9
-        measure = "Memory for that prompt"
-        yield Result(measure, "{:.2f} GB", max(growth), "its KV cache", kv_cache, 1.5, "at most")
+        measure, against = "Memory for that prompt", "its KV cache, in float32"
+        yield Result(measure, "{:.2f} GB", max(growth), against, kv_cache, 1.5, "at most")
 
     def transcription(self) -> Iterator[Result]:
         fitting = material.lasting(self.clips, material.CLIP_SECONDS)
@@ -172,22 +174,23 @@ class Comparison:
         for name, run in runs.items():
             own, other, bound = audio_rate(ours), audio_rate(run), 2 if "faster" in name else 4.4
             yield Result(measure, "{:.1f} s/s", own, name, other, bound, "at least")
-        name, best = min(runs.items(), key=lambda entry: wer(entry[1]))
-        measure = f"Word error rate, those {len(clips)} clips"
-        yield Result(measure, "{:.1%}", wer(ours), name, wer(best), WER_MARGIN, "points")
+        yield _errors(f"Word error rate, those {len(clips)} clips", ours, runs)
 
     def long_file(self) -> Iterator[Result]:
         recording = spliced(self.clips, self.workload.file_seconds)
-        package, name = FasterWhisper(self._args.roles["asr"].model), "faster-whisper"
-        systems = {"ours": (self._ours.transcription, 1), name: (package.transcription, 1)}
+        package = FasterWhisper(self._args.roles["asr"].model)
+        systems: dict[str, tuple[Send, int]] = {
+            "ours": (self._ours.transcription, 1),
+            "faster-whisper": (package.transcription, 1),
+            "faster-whisper, batched": (package.batched_transcription, 1),
+        }
         warm_up(systems, self.clips[0])
-        turns = [[recording]] * (self.workload.long_prompts + 1)
-        ours, theirs = in_turn("long file", systems, turns).values()
-        own, other = audio_rate(ours), audio_rate(theirs)
-        measure = f"One file of {recording.seconds / 60:.0f} minutes"
-        yield Result(measure, "{:.1f} s/s", own, name, other, 2, "at least")
-        measure = "Word error rate, that file"
-        yield Result(measure, "{:.1%}", wer(ours), name, wer(theirs), WER_MARGIN, "points")
+        runs = in_turn("long file", systems, [[recording]] * self.workload.files)
+        ours, measure = runs.pop("ours"), f"One file of {recording.seconds / 60:.0f} minutes"
+        own = audio_rate(ours)
+        for name, run in runs.items():
+            yield Result(measure, "{:.1f} s/s", own, name, audio_rate(run), 2, "at least")
+        yield _errors("Word error rate, that file", ours, runs)
 
     def speech(self) -> Iterator[Result]:
         package, voice = speech_package(self._args)
@@ -201,10 +204,15 @@ class Comparison:
         yield Result("Text to first audio", "{:.3f} s", ours, name, theirs, bound, "at most")
         yield _gaps("Streams with a gap, one client", runs["ours"])
         crowd = {system: (send, CLIENTS) for system, (send, _) in alone.items()}
-        runs = in_turn("speech", crowd | {"queued": alone["theirs"]}, dealt(texts))
-        capacity, *others = map(audio_rate, runs.values())
+        crowd["queued"] = alone["theirs"]
+        if isinstance(package, PiperPackage):
+            crowd["Piper, a thread each"] = package.on_one_thread().speech, default_threads()
+        runs = in_turn("speech", crowd, dealt(texts))
+        rates = {system: audio_rate(run) for system, run in runs.items()}
+        capacity, best = rates.pop("ours"), max(rates.pop("theirs"), rates.pop("queued"))
         measure = f"Speech, {CLIENTS} clients"
-        yield Result(measure, "{:.1f} s/s", capacity, name, max(others), 1.2, "at least")
+        for against, rate in {name: best, **rates}.items():
+            yield Result(measure, "{:.1f} s/s", capacity, against, rate, 1.2, "at least")
         # Audio seconds a second are also the listeners that it could keep supplied.
         listeners = max(int(0.8 * capacity), 1)
         systems, texts = {"ours": (speak, listeners)}, repeated(SENTENCES, 4 * listeners)
@@ -264,3 +272,9 @@ def spliced(clips: list[Clip], seconds: int) -> Clip:
 def _gaps(measure: str, run: LoadRun) -> Result:
     share = statistics.mean(outcome.stall > GAP for outcome in run.outcomes)
     return Result(measure, "{:.0%}", share, "", 0, 0, "points")
+
+
+def _errors(measure: str, ours: LoadRun, others: Mapping[str, LoadRun]) -> Result:
+    """Against the peer that made the fewest."""
+    name = min(others, key=lambda it: wer(others[it]))
+    return Result(measure, "{:.1%}", wer(ours), name, wer(others[name]), WER_MARGIN, "points")

@@ -6,6 +6,7 @@ import socket
 import subprocess
 import sys
 import threading
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
@@ -20,7 +21,8 @@ from openai import OpenAI
 from deployments.launch.layouts import find_config
 from omni_ray.config import Args
 
-SAMPLE_SECONDS = 0.2
+SAMPLE_SECONDS = 0.1
+AFTERMATH_SECONDS = 1  # a request's KV cache moves to the prefix cache after its reply
 
 
 def default_args(config: str = "omni") -> Args:
@@ -59,6 +61,7 @@ class Server:
         (watcher := threading.Thread(target=watch)).start()
         try:
             yield
+            time.sleep(AFTERMATH_SECONDS)
         finally:
             over.set()
             watcher.join()

@@ -27,7 +27,7 @@ class EngineOptions(Settings):
     engine_args: dict[str, Any] = {}  # passed to vLLM unchanged
     precision: Precision | None = None
     weight_bits: Literal[4, 8] = 8  # on the onnx engine, in int8
-    prompt_lookup: StrictBool = True  # on the onnx engine
+    prompt_lookup: StrictBool | None = None  # by default, on the onnx engine
     context: Count = 8192  # or the model's own, if that is less
     max_batch: Count | None = None
     prefix_tokens: PrefixTokens = PREFIX_TOKENS
@@ -38,13 +38,20 @@ class EngineOptions(Settings):
     def _check_engine_args(self) -> Self:
         if self.engine_args and self.engine not in (None, "vllm"):
             raise ValueError(f"engine_args are for vllm, and the engine is {self.engine}")
-        is_onnx_int8 = self.engine in (None, "onnx") and self.precision in (None, "int8")
-        if self.weight_bits == 4 and (self.engine_args or not is_onnx_int8):
+        may_be_onnx = self.engine in (None, "onnx") and not self.engine_args
+        if self.prompt_lookup and not may_be_onnx:
+            raise ValueError("prompt_lookup is for the onnx engine")
+        if self.weight_bits == 4 and not (may_be_onnx and self.precision in (None, "int8")):
             raise ValueError("weight_bits 4 is for the onnx engine, with its precision of int8")
         for name in ("tensor_parallel_size", "pipeline_parallel_size"):
             if type(size := self.engine_args.get(name, 1)) is not int or size < 1:
                 raise ValueError(f"engine_args.{name} must be a whole number from 1")
         return self
+
+    @property
+    def required_engine(self) -> Literal["onnx", "torch", "vllm"] | None:
+        """The one that is named, or the only one that has the options that are set."""
+        return self.engine or ("onnx" if self.weight_bits == 4 or self.prompt_lookup else None)
 
     @property
     def parallel_gpus(self) -> int:

@@ -21,7 +21,7 @@ def load_engine(decoder: DecoderSpec, options: EngineOptions, runtime: Runtime) 
     if options.precision not in (None, "int8", "float32"):
         obstacle = obstacle or f"it has no {options.precision}"
     runner: Runner | DeviceRunner
-    match options.engine or ("torch" if obstacle and options.weight_bits == 8 else "onnx"):
+    match options.required_engine or ("torch" if obstacle else "onnx"):
         case "torch":
             from omni_ray.engines.torch.runner import torch_runner
 
@@ -44,8 +44,8 @@ def check_quantisation(
 
 
 def uses_vllm(options: EngineOptions, runtime: Runtime) -> bool:
-    if options.engine or options.weight_bits == 4:
-        return options.engine == "vllm"
+    if options.required_engine:
+        return options.required_engine == "vllm"
     return bool(runtime.gpus or options.engine_args)
 
 

@@ -97,6 +97,7 @@ class Scheduler:
             self._receive(timeout=0 if self._requests else None)
             if not self._advance():
                 self._receive(POLL_SECONDS)
+            self._flush_overdue_tokens()
             self._drop_finished()
 
     def _receive(self, timeout: float | None) -> None:
@@ -105,6 +106,10 @@ class Scheduler:
                 self._requests.append(self._arrivals.get(timeout=timeout))
                 self._look_up(self._requests[-1])
                 timeout = 0
+
+    def _flush_overdue_tokens(self) -> None:
+        for request in self._requests:
+            request.bundler.flush_if_due(len(self._requests))
 
     def _drop_finished(self) -> None:
         for request in [it for it in self._requests if it.finished]:

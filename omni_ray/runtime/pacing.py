@@ -11,7 +11,8 @@ from omni_ray.messages import Stream
 UNHEARD_SECONDS = 0.75
 # A message between processes costs about as much as a small model's token.
 HELD_SHARE, LONGEST_HOLD = 0.25, 0.1
-BATCH_MESSAGES, LONGEST_BUSY_HOLD = 32, 0.25  # a second, for all of a batch's replies; seconds
+BATCH_MESSAGES = 32  # each second, for all the replies of a batch
+LONGEST_BUSY_HOLD = 0.25  # seconds, however large the batch
 OPENING_TOKENS = 32  # a first clause has no more
 Clock = Callable[[], float]
 T = TypeVar("T")
@@ -76,6 +77,11 @@ class TokenBundler:
                 hold = min(max(batch_size / BATCH_MESSAGES, LONGEST_HOLD), LONGEST_BUSY_HOLD)
             self._due = now + hold
             self.flush()
+
+    def flush_if_due(self, batch_size: int) -> None:
+        """For a reply that is passed over, whose next token may be long in coming."""
+        if self._held:
+            self.add([], batch_size)
 
     def flush(self) -> None:
         if self._held:

@@ -7,8 +7,14 @@ import transformers
 from hypothesis import given
 from hypothesis import strategies as st
 
-from omni_ray.engines.prompt_lookup import LONGEST_MATCH, SHORTEST_MATCH, PromptLookup
+from omni_ray.checkpoint import Checkpoint
+from omni_ray.engines.base import DecoderSpec, EngineOptions
+from omni_ray.engines.onnx.runner import OnnxRunner
+from omni_ray.engines.prompt import Prompt
+from omni_ray.engines.prompt_lookup import DRAFTED_STEP, LONGEST_MATCH, SHORTEST_MATCH, PromptLookup
 from omni_ray.engines.sampling import Sampling
+from omni_ray.errors import ConfigError
+from omni_ray.runtime import Runtime
 from omni_ray.runtime.metrics import BATCH_SIZE
 from tests.engines.test_engines import engine_of, tiny, tokens, whole_checkpoint
 from tests.support import LLM, SENTENCES, Recorder
@@ -57,3 +63,23 @@ async def test_drafts_keep_to_the_budget_the_context_and_the_stop_tokens(tmp_pat
     replies = await asyncio.gather(*(tokens(drafting, [5, 6, 5, 7], it) for it in samplings))
     assert replies == expected
     assert sum(metrics.values(BATCH_SIZE)) < sum(map(len, expected))
+
+
+@pytest.mark.parametrize("context", [247, 248, 255, 256])
+def test_one_row_may_draft_while_another_fills_its_context(tmp_path, context):
+    tiny("llama", tmp_path)
+    checkpoint = Checkpoint.locate(str(tmp_path))
+    decoder = DecoderSpec(checkpoint, checkpoint.json("config.json"))
+    runner = OnnxRunner(decoder, EngineOptions(context=context), Runtime("thinker", 1))
+    for key, length in (("full", context - 1), ("new", 4)):
+        runner.prefill(key, Prompt([5] * length), [5] * length)
+    full, new = runner.verify({"full": [6], "new": [6] * (DRAFTED_STEP - 1)})
+    assert (len(full), len(new)) == (1, DRAFTED_STEP - 1)
+
+
+def test_asking_for_it_on_another_engine_is_refused(tmp_path):
+    with pytest.raises(ValueError, match="prompt_lookup is for the onnx engine"):
+        EngineOptions(engine="vllm", prompt_lookup=True)
+    tiny("gemma2", tmp_path)
+    with pytest.raises(ConfigError, match="the onnx engine cannot run"):
+        engine_of(tmp_path, prompt_lookup=True)

@@ -76,7 +76,7 @@ async def test_chunks_are_deltas_that_start_small_and_grow(pipeline):
     chunks = await speak(pipeline)
     sizes = [len(chunk.audio) for chunk in chunks]
     assert sizes[0] < 0.25 * chunks[0].sample_rate
-    assert sizes[0] < sizes[1] < sizes[2] < sizes[3]
+    assert 4 * sizes[0] < sizes[1] < sizes[2] / 3
     assert [chunk.offset for chunk in chunks] == np.cumsum([0, *sizes[:-1]]).tolist()
 
 

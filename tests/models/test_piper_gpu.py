@@ -52,6 +52,13 @@ def test_a_stage_without_a_gpu_leaves_the_provider_alone(monkeypatch):
     assert asked == [[CPU]] * 3
 
 
+def test_int8_is_refused_on_a_gpu(monkeypatch):
+    install(monkeypatch, "CUDAExecutionProvider")
+    models = open_models(Args(tts={"model": TTS, "precision": "int8"}))
+    with pytest.raises(ConfigError, match="int8 is for the CPU"):
+        load_stage(models, Runtime("vocoder", 1, gpus=1))
+
+
 def test_a_provider_that_does_not_start_is_fatal(monkeypatch):
     install(monkeypatch, "CUDAExecutionProvider", starts=False)
     with pytest.raises(ConfigError, match="could not start its CUDAExecutionProvider"):

@@ -68,6 +68,18 @@ def test_an_opening_clause_goes_with_the_token_after_it():
     assert list(map("".join, bundles)) == ["W", "ell, ", "ok!", "o" * 32 + ", no"]
 
 
+def test_a_reply_that_is_passed_over_sends_what_it_holds_when_that_is_due():
+    clock, bundles = Clock(), []
+    bundler = TokenBundler(bundles.append, clock, ends_clause=lambda token: False)
+    bundler.add([1])
+    bundler.add([2])
+    bundler.flush_if_due(1)
+    assert bundles == [[1]]
+    clock.now += LONGEST_HOLD
+    bundler.flush_if_due(1)
+    assert bundles == [[1], [2]]
+
+
 @pytest.mark.parametrize(("batch_size", "messages"), [(1, 100), (6, 53), (8, 40), (200, 40)])
 def test_a_large_batch_sends_text_less_often(batch_size, messages):
     clock, bundles = Clock(), []

@@ -36,7 +36,7 @@ class OnnxRunner:
         longest = min(options.context, config["max_position_embeddings"])
         self.kv_tokens = options.kv_budget(longest)
         self.context: int = min(longest, self.kv_tokens)
-        self.speculates = options.prompt_lookup
+        self.speculates = options.prompt_lookup is not False
         weights = Weights(decoder.checkpoint, decoder.names)
         self._embeddings = weights.sliced(EMBEDDINGS)
         self.vocabulary = weights.shape(EMBEDDINGS)[0]

@@ -11,13 +11,14 @@ released. So a long prompt is never in memory twice.
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, field
 from typing import BinaryIO
-from weakref import WeakSet
+from weakref import WeakKeyDictionary
 
 import numpy as np
 
 from omni_ray.engines.onnx import virtual_memory
 from omni_ray.engines.onnx.kv_cache import STEP
 from omni_ray.engines.prefix_cache import BLOCK_TOKENS, common_length
+from omni_ray.engines.prompt_lookup import DRAFTED_STEP
 from omni_ray.payload import Array
 
 LEAST_SHARED = 256  # tokens; fewer are not worth a file
@@ -48,7 +49,8 @@ class _Row:
     prefix: _Prefix | None
     shared: int  # tokens
     reserved: int = 0  # with those that it shares
-    lent: WeakSet[CachedKV] = field(default_factory=WeakSet)  # views that have not been evicted
+    # The views that have not been evicted, each with untouched memory for its copy.
+    lent: WeakKeyDictionary[CachedKV, Array] = field(default_factory=WeakKeyDictionary)
 
 
 class SharedKVCache:
@@ -57,7 +59,8 @@ class SharedKVCache:
     def __init__(
         self, caches: int, heads: int, head_size: int, rows: int, context: int, budget: int
     ) -> None:
-        capacity = (context // STEP + 1) * STEP  # with room for a padding token
+        # Attention wants room after the longest row for the most tokens that any row is fed.
+        capacity = ((context + DRAFTED_STEP) // STEP + 1) * STEP
         self.block = virtual_memory.sparse_zeros((caches, rows, heads, capacity, head_size))
         self.keys: list[Hashable] = [None] * rows
         self.lengths = [0] * rows
@@ -110,7 +113,8 @@ class SharedKVCache:
     def lend(self, key: Hashable, first: int, end: int) -> CachedKV:
         """These positions of a row, for the prefix cache. They outlive the row."""
         row = self._rows[key]
-        row.lent.add(kv := CachedKV(self.block[:, row.number, :, first:end]))
+        kv = CachedKV(self.block[:, row.number, :, first:end])
+        row.lent[kv] = np.empty(kv.array.shape, np.float32)  # now, as `release` must not fail
         return kv
 
     def reserve(self, length: int) -> None:
@@ -127,7 +131,7 @@ class SharedKVCache:
 
     def _free(self, row: _Row) -> None:
         """The lent blocks are copied a cache at a time, as that cache's pages are given back."""
-        copies = {kv: np.empty(kv.array.shape, np.float32) for kv in row.lent}
+        copies = dict(row.lent)
         for number, cache in enumerate(self.block[:, row.number]):
             for kv, copy in copies.items():
                 copy[number] = kv.array[number]

@@ -56,6 +56,7 @@ class FusedAttention:
         """Attention over `[rows, tokens, width]`, in one part or as queries, keys and values."""
         if not self.padding:
             return self._attend(graph, layer, qkv, rotary, bias)
+        # Our own decoders pad in `PackedAttention`. This is for a caller's dense graph.
         padded = [graph.op("Pad", x, graph.indices([0, 0, 0, 0, 1, 0])) for x in qkv]
         attended = self._attend(graph, layer, padded, rotary, bias)
         return graph.op("Slice", attended, *(graph.indices([n]) for n in (0, -1, 1)))

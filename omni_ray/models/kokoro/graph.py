@@ -53,9 +53,9 @@ class KokoroGraph:
     def stft(self) -> bytes:
         return bytes(self._part({}, SOURCE, HARMONICS).SerializeToString())
 
-    def generator(self) -> bytes:
+    def generator(self, gpu: bool = False) -> bytes:
         part = self._part(STYLE, LATENT | HARMONICS, {"audio": self._model.graph.output[0].name})
-        return bytes(BlockedConvolutions(part).rewritten().SerializeToString())
+        return bytes((part if gpu else BlockedConvolutions(part).rewritten()).SerializeToString())
 
     def _part(
         self, kept: Mapping[str, int], cuts: Mapping[str, str], outputs: Mapping[str, str]

@@ -47,7 +47,7 @@ class KokoroVocoder(Vocoder[ProsodyChunk]):
         graph, gpu = KokoroGraph(graph_path), bool(runtime.gpus)
         self._decoder = open_session(graph.decoder(), runtime.threads, gpu)
         self._stft = open_session(graph.stft(), runtime.threads, gpu)
-        self._generator = open_session(graph.generator(), runtime.threads, gpu)
+        self._generator = open_session(graph.generator(gpu), runtime.threads, gpu)
         self._batcher = Batcher[tuple[_Clause, int, int], Array](
             lambda windows: [self._generate(*window) for window in windows], runtime
         )

@@ -8,6 +8,7 @@ from pydantic import Field
 
 from omni_ray.checkpoint import Checkpoint
 from omni_ray.config import parse
+from omni_ray.errors import ConfigError
 from omni_ray.models.common.onnx_speech import SPEECH_ROUTES, OnnxSpeechModel, VoiceOptions
 from omni_ray.runtime.memory import MemoryNeeds
 from omni_ray.stages import ModelSpec, Runtime, Stage
@@ -21,7 +22,7 @@ class PiperOptions(VoiceOptions):
 
     noise_scale: Scale | None = None
     noise_w: Scale | None = None
-    precision: Literal["int8", "float32"] = "int8"  # of the flow, on a CPU
+    precision: Literal["int8", "float32"] | None = None  # of the flow; by default, int8 on a CPU
 
 
 @dataclass(frozen=True)
@@ -69,7 +70,9 @@ class Piper(OnnxSpeechModel):
             return PiperTalker(self.checkpoint, self.speakers, runtime)
         from omni_ray.models.piper.vocoder import PiperVocoder
 
-        int8 = self.options.precision == "int8"
+        if runtime.gpus and self.options.precision == "int8":
+            raise ConfigError("Piper's precision int8 is for the CPU; remove it, or the `num_gpus`")
+        int8 = not runtime.gpus and self.options.precision != "float32"
         return PiperVocoder(self.checkpoint, self.speakers, runtime, int8)
 
     def _speakers(

@@ -144,7 +144,7 @@ class _VoiceDecoder:
         threads, gpu = runtime.threads, bool(runtime.gpus)
         self._has_speakers = graph.has_speakers
         for_cpu = [] if gpu else [BlockedConvolutions]
-        flow = graph.flow(Int8Convolutions) if int8 and not gpu else graph.flow(*for_cpu)
+        flow = graph.flow(Int8Convolutions) if int8 else graph.flow(*for_cpu)
         parts = {"flow": flow, "coarse": graph.coarse(*for_cpu), "fine": graph.fine(*for_cpu)}
         self._sessions = {name: open_session(part, 1, gpu) for name, part in parts.items()}
         self._first_block = FINE_BLOCK if gpu else FIRST_FINE_BLOCK

@@ -9,8 +9,12 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from benchmarks.precision import PIPER_RATE, speak
 from omni_ray.api.realtime.jobs import TranscribeRequest
+from omni_ray.config import Args
+from omni_ray.in_process import load_pipeline
 from omni_ray.media.raw import pack, unpack
+from omni_ray.media.resample import resampled
 from omni_ray.messages import TranscribeOptions
 from omni_ray.pipeline import Job
 from omni_ray.pipeline.call_turn import TurnContext, TurnTranscriber
@@ -18,7 +22,7 @@ from omni_ray.pipeline.transcripts import collect_text
 from tests.api.realtime.ledger import audio_input, b64
 from tests.api.realtime.machine import Machine
 from tests.scripted import SPEC, Stages
-from tests.support import tone, words
+from tests.support import TTS, VOICES, tone, words
 
 LANGUAGES = {"en": "english", "de": "german", "ja": "japanese"}
 POLYGLOT = replace(SPEC, audio_input=replace(SPEC.audio_input, languages=LANGUAGES))
@@ -123,9 +127,12 @@ def test_a_word_that_ran_before_the_language_was_known_is_heard_again():
     assert [event["delta"] for event in machine.of("delta")] == ["That is all for today.", "Bye."]
 
 
-def test_whisper_hears_bye_in_english(pipeline, spoken):
+def test_whisper_hears_bye_in_english(pipeline):
+    """The clip is near the edge of what Whisper can hear, so it is made in float32."""
+    piper = load_pipeline(Args(tts={"model": TTS, "precision": "float32"}))
+    clip = pack(resampled(speak(piper, "Bye.", VOICES[0], seed=1), PIPER_RATE, 16_000))
     for context in (ENGLISH, TurnContext(("en",))):
-        assert words(transcribed(pipeline, spoken("Bye."), context)) in (["bye"], ["by"], ["buy"])
+        assert words(transcribed(pipeline, clip, context)) in (["bye"], ["by"], ["buy"])
 
 
 @pytest.mark.parametrize(
