@@ -34,7 +34,12 @@ def answer_first_audio(server: Server, question: bytes) -> float:
     messages: Any = [{"role": "user", "content": [{"type": "input_audio", "input_audio": clip}]}]
     started = time.perf_counter()
     chunks = server.client.chat.completions.create(
-        model="", messages=messages, modalities=["text", "audio"], temperature=0, stream=True
+        model="",
+        messages=messages,
+        modalities=["text", "audio"],
+        temperature=0,
+        max_tokens=64,  # a small model's greedy reply can loop until its context is full
+        stream=True,
     )
     deltas: Any = (chunk.choices[0].delta.to_dict() for chunk in chunks)
     return min(time.perf_counter() for d in deltas if d.get("audio", {}).get("data")) - started
