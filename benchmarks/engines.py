@@ -51,6 +51,7 @@ def main() -> None:
     for engine in ("onnx", "torch"):
         for precision in ("int8", "float32"):
             fields = {"engine": engine, "precision": precision, "prefix_tokens": 0}
+            fields["prompt_lookup"] = False  # the prompt repeats itself, which would flatter onnx
             options = EngineOptions.model_validate(fields)
             loaded = load_engine(decoder, options, Runtime("thinker", threads))
             report(f"{engine}, {precision}", runner(loaded, tokenizer.encode(PROMPT)))
