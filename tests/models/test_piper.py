@@ -25,7 +25,10 @@ FILES = {
     "en_US-ljspeech-medium": "en/en_US/ljspeech/medium/en_US-ljspeech-medium.onnx",
     "en_GB-cori-high": "en/en_GB/cori/high/en_GB-cori-high.onnx",
 }
-TEXT = "The quick brown fox jumps over the lazy dog while seven tall ships sail slowly out to sea."
+TEXT = (
+    "The quick brown fox jumps over the lazy dog while seven tall ships sail slowly out to sea "
+    "past the old lighthouse."
+)
 
 
 def paths(voice):
