@@ -55,7 +55,9 @@ class Scheduler:
         self._runner, self._runtime = runner, runtime
         self._on_device = runner if isinstance(runner, DeviceRunner) else None
         self._budget = runner if isinstance(runner, BudgetedRunner) else None
-        self._verifier = runner if isinstance(runner, SpeculativeRunner) else None
+        self._verifier = (
+            runner if isinstance(runner, SpeculativeRunner) and runner.speculates else None
+        )
         self._policy = Policy(max_batch, runner.prefill_tokens, bool(runtime.gpus), resumable)
         self._time_share = TimeShare(runtime.cores)
         self._arrivals: queue.SimpleQueue[Request] = queue.SimpleQueue()
@@ -109,7 +111,7 @@ class Scheduler:
 
     def _flush_overdue_tokens(self) -> None:
         for request in self._requests:
-            request.bundler.flush_if_due(len(self._requests))
+            request.bundler.flush_if_due()
 
     def _drop_finished(self) -> None:
         for request in [it for it in self._requests if it.finished]:
@@ -251,7 +253,7 @@ class Scheduler:
                 self._look_up(each)
 
     def _decode(self, batch: list[Request]) -> None:
-        if self._verifier and self._verifier.speculates:
+        if self._verifier:
             self._decode_with_drafts(self._verifier, batch)
             return
         logits = self._runner.decode({request: request.output[-1] for request in batch})

@@ -65,28 +65,31 @@ class TokenBundler:
         self._held: list[int] = []
         self._opening: list[int] = []
         self._began: float | None = None
-        self._due = 0.0
+        self._due, self._batch_size = 0.0, 1
 
     def add(self, tokens: Sequence[int], batch_size: int = 1) -> None:
         self._held += tokens
-        if self._completes_an_opening_clause(tokens) or self._clock() >= self._due:
-            now = self._clock()
-            self._began = now if self._began is None else self._began
-            hold = min((now - self._began) * HELD_SHARE, LONGEST_HOLD)
-            if self._ends_clause:
-                hold = min(max(batch_size / BATCH_MESSAGES, LONGEST_HOLD), LONGEST_BUSY_HOLD)
-            self._due = now + hold
-            self.flush()
+        self._batch_size = batch_size
+        if self._completes_an_opening_clause(tokens):
+            self._due = self._clock()
+        self.flush_if_due()
 
-    def flush_if_due(self, batch_size: int) -> None:
-        """For a reply that is passed over, whose next token may be long in coming."""
-        if self._held:
-            self.add([], batch_size)
+    def flush_if_due(self) -> None:
+        """Also for a reply that is passed over, whose next token may be long in coming."""
+        if self._held and (now := self._clock()) >= self._due:
+            self._began = now if self._began is None else self._began
+            self._due = now + self._hold(age=now - self._began)
+            self.flush()
 
     def flush(self) -> None:
         if self._held:
             held, self._held = self._held, []
             self._send(held)
+
+    def _hold(self, age: float) -> float:
+        if self._ends_clause:
+            return min(max(self._batch_size / BATCH_MESSAGES, LONGEST_HOLD), LONGEST_BUSY_HOLD)
+        return min(age * HELD_SHARE, LONGEST_HOLD)
 
     def _completes_an_opening_clause(self, tokens: Sequence[int]) -> bool:
         if not self._ends_clause or len(self._opening) >= OPENING_TOKENS:

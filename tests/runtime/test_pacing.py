@@ -73,10 +73,10 @@ def test_a_reply_that_is_passed_over_sends_what_it_holds_when_that_is_due():
     bundler = TokenBundler(bundles.append, clock, ends_clause=lambda token: False)
     bundler.add([1])
     bundler.add([2])
-    bundler.flush_if_due(1)
+    bundler.flush_if_due()
     assert bundles == [[1]]
     clock.now += LONGEST_HOLD
-    bundler.flush_if_due(1)
+    bundler.flush_if_due()
     assert bundles == [[1], [2]]
 
 

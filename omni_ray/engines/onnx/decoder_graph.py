@@ -111,7 +111,7 @@ class DecoderGraph:
     def _linear(self, x: str, *names: str) -> str:
         """Several projections of one input run as one."""
         parts = [self._weights.stored(f"{name}.weight") for name in names]
-        weight = parts[0] if len(parts) == 1 else np.concatenate(parts, dtype=np.float32)
+        weight = np.concatenate(parts, dtype=np.float32)
         bias = None
         if names[0].rpartition(".")[2] in self._shape.biased:
             bias = np.concatenate([self._weights[f"{name}.bias"] for name in names])

@@ -63,12 +63,16 @@ class GraphBuilder:
         """`linear` for many rows of one request. In int8, one scale a row doubles its speed."""
         if not self._int8:
             return self.linear(x, weight, bias)
-        peaks = self.op("ReduceMax", self.op("Abs", x), self.indices([-1]))
-        peaks = self.op("Add", peaks, self.tensor(np.full(1, 1e-12, np.float32)))
+        peaks = self.peaks(x, axis=-1)
         scaled, parts = self.op("Div", x, peaks), map(self.tensor, int8_columns(weight))
         y = self.op("DynamicQuantizeMatMul", scaled, *parts, domain=FUSED)
         y = self.op("Mul", y, peaks)
         return y if bias is None else self.op("Add", y, self.tensor(bias))
+
+    def peaks(self, x: str, axis: int) -> str:
+        """The largest magnitudes along an axis. They are never zero, so they can divide."""
+        largest = self.op("ReduceMax", self.op("Abs", x), self.indices([axis]))
+        return self.op("Add", largest, self.tensor(np.full(1, 1e-12, np.float32)))
 
     def switch(self, choice: str, branches: Sequence[Callable[[], str]], empty: Array) -> str:
         """The result of the branch whose number is `choice`. No other branch is computed.

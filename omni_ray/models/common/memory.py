@@ -139,8 +139,7 @@ def engine_memory(
     precision = options.precision_on(runtime)
     shape = DecoderShape(config, float_bytes(precision))
     # These engines widen a quantised checkpoint as they load it.
-    bits = 4.5 if options.weight_bits == 4 else 8
-    quantised = QuantisedSize(bits) if precision == "int8" else None
+    quantised = QuantisedSize.with_scales(options.weight_bits) if precision == "int8" else None
     weights = weight_bytes(build, shape.float_bytes, quantised)
     batch = options.max_batch or MAX_BATCH
     kept = most_cached(options.prefix_tokens, context)

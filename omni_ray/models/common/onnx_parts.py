@@ -1,8 +1,20 @@
 """Cuts a part out of an ONNX graph, so that each stage loads only its own weights."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Iterable, Mapping, Sequence
 
-from onnx import ModelProto, TensorProto, helper
+from onnx import ModelProto, NodeProto, TensorProto, helper
+
+
+def needed_for(
+    outputs: Iterable[str], nodes: Sequence[NodeProto], given: Collection[str] = ()
+) -> tuple[list[NodeProto], set[str]]:
+    """The nodes that compute `outputs` from what is `given`, in order, and the tensors in use."""
+    tensors, used = set(outputs), []
+    for node in reversed(nodes):
+        if tensors.intersection(node.output).difference(given):
+            tensors.update(node.input)
+            used.append(node)
+    return used[::-1], tensors
 
 
 def extract_part(
@@ -14,16 +26,12 @@ def extract_part(
     names, which become `cut.NAME` and `out.NAME`. `onnx.utils.Extractor` would need each one's
     shape, which exports leave out.
     """
-    needed, nodes = set(outputs.values()), []
-    for node in reversed(model.graph.node):
-        if needed.intersection(node.output).difference(cuts.values()):
-            needed.update(node.input)
-            nodes.append(node)
+    nodes, needed = needed_for(outputs.values(), model.graph.node, given=cuts.values())
     types = {**kept, **{f"cut.{name}": TensorProto.FLOAT for name in cuts}}
     graph = helper.make_graph(
         [
             *(helper.make_node("Identity", [f"cut.{new}"], [old]) for new, old in cuts.items()),
-            *reversed(nodes),
+            *nodes,
             *(helper.make_node("Identity", [old], [f"out.{new}"]) for new, old in outputs.items()),
         ],
         model.graph.name,

@@ -9,6 +9,7 @@ import numpy as np
 from onnx import ModelProto, NodeProto, helper, numpy_helper
 
 from omni_ray.engines.onnx.graph import FUSED
+from omni_ray.models.common.onnx_parts import needed_for
 from omni_ray.payload import Array
 
 
@@ -27,13 +28,9 @@ class GraphRewriter(ABC):
                 self._nodes.append(helper.make_node("Identity", [result], node.output))
             else:
                 self._nodes.append(node)
-        needed, nodes = {output.name for output in old.output}, []
-        for node in reversed(self._nodes):
-            if needed.intersection(node.output):
-                needed.update(node.input)
-                nodes.append(node)
+        nodes, needed = needed_for([output.name for output in old.output], self._nodes)
         tensors = [tensor for name, tensor in self._tensors.items() if name in needed]
-        graph = helper.make_graph(nodes[::-1], old.name, old.input, old.output, tensors)
+        graph = helper.make_graph(nodes, old.name, old.input, old.output, tensors)
         versions = {FUSED: 1} | {opset.domain: opset.version for opset in self._model.opset_import}
         opsets = [helper.make_opsetid(*entry) for entry in versions.items()]
         return helper.make_model(graph, opset_imports=opsets, ir_version=self._model.ir_version)

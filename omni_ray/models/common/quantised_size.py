@@ -33,7 +33,12 @@ class QuantisedSize:
         if not (bits := max(widths, default=bits)):
             return None
         skipped = [name for key in SKIP_KEYS for name in config.get(key) or ()]
-        return cls(bits if bits >= 8 else bits + 0.5, (*NEVER_QUANTISED, *skipped))
+        return cls.with_scales(bits, (*NEVER_QUANTISED, *skipped))
+
+    @classmethod
+    def with_scales(cls, bits: int, skipped: tuple[str, ...] = NEVER_QUANTISED) -> "QuantisedSize":
+        """Under 8 bits, the blocks are small enough for their scales to count."""
+        return cls(bits if bits >= 8 else bits + 0.5, skipped)
 
     def bytes_of(self, name: str, dimensions: int) -> float | None:
         """The bytes for each number of a parameter, or None if it is not quantised."""

@@ -15,8 +15,8 @@ import onnx
 from onnx import ModelProto, TensorProto
 
 from omni_ray.errors import ConfigError
-from omni_ray.models.common.onnx_convolutions import BlockedConvolutions
 from omni_ray.models.common.onnx_parts import extract_part
+from omni_ray.models.common.onnx_rewriter import GraphRewriter
 
 STYLE = {"style": TensorProto.FLOAT}
 # The tensors at the cuts, as the hub's export names them.
@@ -53,9 +53,9 @@ class KokoroGraph:
     def stft(self) -> bytes:
         return bytes(self._part({}, SOURCE, HARMONICS).SerializeToString())
 
-    def generator(self, gpu: bool = False) -> bytes:
+    def generator(self, rewriter: type[GraphRewriter] | None = None) -> bytes:
         part = self._part(STYLE, LATENT | HARMONICS, {"audio": self._model.graph.output[0].name})
-        return bytes((part if gpu else BlockedConvolutions(part).rewritten()).SerializeToString())
+        return bytes((rewriter(part).rewritten() if rewriter else part).SerializeToString())
 
     def _part(
         self, kept: Mapping[str, int], cuts: Mapping[str, str], outputs: Mapping[str, str]

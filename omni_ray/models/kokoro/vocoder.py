@@ -7,6 +7,7 @@ from pathlib import Path
 import numpy as np
 
 from omni_ray.messages import AudioChunk, Stream, VocoderOptions
+from omni_ray.models.common.onnx_convolutions import BlockedConvolutions
 from omni_ray.models.kokoro.graph import KokoroGraph
 from omni_ray.models.kokoro.messages import (
     FRAME,
@@ -47,7 +48,8 @@ class KokoroVocoder(Vocoder[ProsodyChunk]):
         graph, gpu = KokoroGraph(graph_path), bool(runtime.gpus)
         self._decoder = open_session(graph.decoder(), runtime.threads, gpu)
         self._stft = open_session(graph.stft(), runtime.threads, gpu)
-        self._generator = open_session(graph.generator(gpu), runtime.threads, gpu)
+        generator = graph.generator(None if gpu else BlockedConvolutions)
+        self._generator = open_session(generator, runtime.threads, gpu)
         self._batcher = Batcher[tuple[_Clause, int, int], Array](
             lambda windows: [self._generate(*window) for window in windows], runtime
         )

@@ -11,7 +11,7 @@ first upsampling needs most of its context, and the rest most of its time.
 
 import math
 from collections import deque
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping
 from itertools import pairwise
 from pathlib import Path
 
@@ -63,15 +63,15 @@ class VoiceGraph:
         outputs = {"mean": self._prior[0], "log_std": self._prior[1], "durations": self._durations}
         return self._extract(inputs, {"noise": self._duration_noise}, outputs)
 
-    def flow(self, *passes: type[GraphRewriter]) -> bytes:
+    def flow(self, rewriter: type[GraphRewriter] | None = None) -> bytes:
         cuts = {"x": self._latent, "mask": self._mask}
-        return self._extract({}, cuts, {"y": self._flow_output}, passes)
+        return self._extract({}, cuts, {"y": self._flow_output}, rewriter)
 
-    def coarse(self, *passes: type[GraphRewriter]) -> bytes:
-        return self._extract({}, {"x": self._flow_output}, {"y": self._upsampled}, passes)
+    def coarse(self, rewriter: type[GraphRewriter] | None = None) -> bytes:
+        return self._extract({}, {"x": self._flow_output}, {"y": self._upsampled}, rewriter)
 
-    def fine(self, *passes: type[GraphRewriter]) -> bytes:
-        return self._extract({}, {"x": self._upsampled}, {"y": self._audio}, passes)
+    def fine(self, rewriter: type[GraphRewriter] | None = None) -> bytes:
+        return self._extract({}, {"x": self._upsampled}, {"y": self._audio}, rewriter)
 
     def contexts(self) -> list[int]:
         """The receptive fields of flow, coarse and fine, in latent frames on each side."""
@@ -109,13 +109,11 @@ class VoiceGraph:
         kept: Mapping[str, int],
         cuts: Mapping[str, str],
         outputs: Mapping[str, str],
-        passes: Sequence[type[GraphRewriter]] = (),
+        rewriter: type[GraphRewriter] | None = None,
     ) -> bytes:
         inputs = {**kept, "sid": INT64} if self.has_speakers else kept
         part = extract_part(self._model, inputs, cuts, outputs)
-        for rewriter in passes:
-            part = rewriter(part).rewritten()
-        return bytes(part.SerializeToString())
+        return bytes((rewriter(part).rewritten() if rewriter else part).SerializeToString())
 
     def _downstream(self, tensor: str) -> Iterator[NodeProto]:
         """The nodes that depend on a tensor, in running order."""

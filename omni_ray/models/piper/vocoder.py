@@ -143,9 +143,9 @@ class _VoiceDecoder:
     def __init__(self, graph: VoiceGraph, runtime: Runtime, int8: bool) -> None:
         threads, gpu = runtime.threads, bool(runtime.gpus)
         self._has_speakers = graph.has_speakers
-        for_cpu = [] if gpu else [BlockedConvolutions]
-        flow = graph.flow(Int8Convolutions) if int8 else graph.flow(*for_cpu)
-        parts = {"flow": flow, "coarse": graph.coarse(*for_cpu), "fine": graph.fine(*for_cpu)}
+        blocked = None if gpu else BlockedConvolutions
+        flow = graph.flow(Int8Convolutions if int8 else blocked)
+        parts = {"flow": flow, "coarse": graph.coarse(blocked), "fine": graph.fine(blocked)}
         self._sessions = {name: open_session(part, 1, gpu) for name, part in parts.items()}
         self._first_block = FINE_BLOCK if gpu else FIRST_FINE_BLOCK
         self._flow_context, self._coarse_context, self._fine_context = graph.contexts()

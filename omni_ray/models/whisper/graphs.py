@@ -46,8 +46,7 @@ class WhisperLayers:
         one, zero = graph.tensor(np.ones((), np.float32)), graph.tensor(np.zeros((), np.int8))
         for at, part in product(self._layers, "kv"):  # one at a time, each stays in the CPU's cache
             x = graph.bulk_linear("states", *self._parts(f"{at}.encoder_attn", part))
-            peaks = op("ReduceMax", op("Abs", x), graph.indices([0]))
-            peaks = op("Add", peaks, graph.tensor(np.full(1, 1e-12, np.float32)))
+            peaks = graph.peaks(x, axis=0)
             scales.append(op("Div", peaks, graph.tensor(np.full(1, 127, np.float32))))
             caches.append(op("QuantizeLinear", op("Div", x, scales[-1]), one, zero))
         both = graph.reshape(op("Concat", *caches, axis=1), 0, -1, self._heads, self._head_size)

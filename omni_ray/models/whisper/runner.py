@@ -24,7 +24,7 @@ MASKED = -1e9
 @dataclass(frozen=True)
 class _Window:
     state: DecodePass
-    scales: Array  # of its cross-attention cache, `[caches, width]`
+    scales: Array | None  # of its cross-attention cache in int8, `[caches, width]`
     alignment_keys: Array  # `[heads, frames, head size]`, if its tokens are to be located
 
 
@@ -66,8 +66,9 @@ class WhisperRunner:
         inputs = {
             "embeddings": (np.float32, ["rows", "tokens", width]),
             "bias": (np.float32, ["rows", 1, "tokens", "frames"]),
-            "scales": (np.float32, [2 * layers, "rows", 1, width]),
         }
+        if int8:
+            inputs = {**inputs, "scales": (np.float32, [2 * layers, "rows", 1, width])}
         graph = CachedGraph(checkpoint, "step", int8, step)
         self._session = DecoderSession(graph, (self_attn, cross_attn), inputs, {}, threads)
 
@@ -109,11 +110,11 @@ class WhisperRunner:
         states = np.asarray(request.encoded.states, np.float32)
         cross_kv, *given = self._cross_projection.run(None, {"states": states})
         self._cross_kv.fill(key, cross_kv.transpose(1, 2, 0, 3))
-        scales = given[0] if given else np.ones((cross_kv.shape[1], states.shape[1]), np.float32)
+        scales = given[0] if given else None
         layers, heads = self._alignment_heads
         frames = request.frames if request.options.words or request.locates else 0
-        key_scales = scales.reshape(cross_kv.shape[1:])[2 * layers, heads] / self._head_size**0.5
-        keys = cross_kv[:frames, 2 * layers, heads] * key_scales
+        key_scales = 1 if scales is None else scales.reshape(cross_kv.shape[1:])[2 * layers, heads]
+        keys = cross_kv[:frames, 2 * layers, heads] * (key_scales / self._head_size**0.5)
         return _Window(state, scales, np.ascontiguousarray(keys.swapaxes(0, 1)))
 
     def _run(self, tokens: Mapping[Hashable, Sequence[int]]) -> dict[Hashable, tuple[Array, Array]]:
@@ -127,8 +128,9 @@ class WhisperRunner:
                 position = self._self_kv.lengths[self._self_kv.row(key)] + n
                 embeddings[row, n] = self._positions[position] + self._embeddings[token]
         fed = [len(tokens.get(key, ())) for key in span]
-        scales = np.stack([self._windows[key].scales[:, None] for key in span], axis=1)
-        inputs = {"embeddings": embeddings, "bias": bias, "scales": scales}
+        inputs: dict[str, Array] = {"embeddings": embeddings, "bias": bias}
+        if scales := [it for key in span if (it := self._windows[key].scales) is not None]:
+            inputs["scales"] = np.stack(scales, axis=1)[:, :, None]
         logits, queries = self._session.run(span[0], fed, inputs)
         return dict(zip(span, zip(logits, queries[:, -1], strict=True), strict=True))
 
