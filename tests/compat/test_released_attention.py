@@ -1,4 +1,4 @@
-"""A caller's own dense graph on `FusedAttention`, which our decoders now reach only when packed."""
+"""`FusedAttention`'s padding and `scored`, which only a caller's own dense graph reaches."""
 
 import numpy as np
 import pytest

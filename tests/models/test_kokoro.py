@@ -13,6 +13,7 @@ from omni_ray.errors import InvalidRequest
 from omni_ray.in_process import load_pipeline
 from omni_ray.messages import TalkerOptions, TextInput
 from omni_ray.models import open_models
+from omni_ray.models.common.onnx_convolutions import BlockedConvolutions
 from omni_ray.models.kokoro.g2p import g2p_for
 from omni_ray.models.kokoro.graph import CURVES, KokoroGraph
 from omni_ray.models.kokoro.messages import FRAME, FRAME_SECONDS, SAMPLE_RATE, ProsodyChunk
@@ -96,7 +97,7 @@ def test_each_stage_has_only_its_own_weights_and_no_randomness():
     (model,) = open_models(Args(tts=str(kokoro_folder())))
     stages = {
         "talker": ("/decoder", graph.text, graph.prosody),
-        "vocoder": ("/encoder", graph.decoder, graph.generator),
+        "vocoder": ("/encoder", graph.decoder, lambda: graph.generator(BlockedConvolutions)),
     }
     for stage, (foreign, *parts) in stages.items():
         files = [build() for build in parts]

@@ -57,5 +57,9 @@ class GraphRewriter(ABC):
         return all(name in self._tensors for name in node.input[1:])
 
 
+def serialised(model: ModelProto, rewriter: type[GraphRewriter] | None = None) -> bytes:
+    return bytes((rewriter(model).rewritten() if rewriter else model).SerializeToString())
+
+
 def attributes_of(node: NodeProto) -> dict[str, Any]:
     return {it.name: helper.get_attribute_value(it) for it in node.attribute}

@@ -16,7 +16,7 @@ from onnx import ModelProto, TensorProto
 
 from omni_ray.errors import ConfigError
 from omni_ray.models.common.onnx_parts import extract_part
-from omni_ray.models.common.onnx_rewriter import GraphRewriter
+from omni_ray.models.common.onnx_rewriter import GraphRewriter, serialised
 
 STYLE = {"style": TensorProto.FLOAT}
 # The tensors at the cuts, as the hub's export names them.
@@ -42,20 +42,20 @@ class KokoroGraph:
 
     def text(self) -> bytes:
         inputs = {"input_ids": TensorProto.INT64, **STYLE, "speed": TensorProto.FLOAT}
-        return bytes(self._part(inputs, {}, TEXT_OUTPUTS).SerializeToString())
+        return serialised(self._part(inputs, {}, TEXT_OUTPUTS))
 
     def prosody(self) -> bytes:
-        return bytes(self._part(STYLE, PROSODY_INPUTS, CURVES).SerializeToString())
+        return serialised(self._part(STYLE, PROSODY_INPUTS, CURVES))
 
     def decoder(self) -> bytes:
-        return bytes(self._part(STYLE, DECODER_INPUTS, LATENT | SOURCE).SerializeToString())
+        return serialised(self._part(STYLE, DECODER_INPUTS, LATENT | SOURCE))
 
     def stft(self) -> bytes:
-        return bytes(self._part({}, SOURCE, HARMONICS).SerializeToString())
+        return serialised(self._part({}, SOURCE, HARMONICS))
 
     def generator(self, rewriter: type[GraphRewriter] | None = None) -> bytes:
         part = self._part(STYLE, LATENT | HARMONICS, {"audio": self._model.graph.output[0].name})
-        return bytes((rewriter(part).rewritten() if rewriter else part).SerializeToString())
+        return serialised(part, rewriter)
 
     def _part(
         self, kept: Mapping[str, int], cuts: Mapping[str, str], outputs: Mapping[str, str]

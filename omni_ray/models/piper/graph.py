@@ -20,7 +20,7 @@ from onnx import NodeProto, TensorProto
 
 from omni_ray.errors import ConfigError
 from omni_ray.models.common.onnx_parts import extract_part
-from omni_ray.models.common.onnx_rewriter import GraphRewriter
+from omni_ray.models.common.onnx_rewriter import GraphRewriter, serialised
 
 FLOAT, INT64 = TensorProto.FLOAT, TensorProto.INT64
 
@@ -113,7 +113,7 @@ class VoiceGraph:
     ) -> bytes:
         inputs = {**kept, "sid": INT64} if self.has_speakers else kept
         part = extract_part(self._model, inputs, cuts, outputs)
-        return bytes((rewriter(part).rewritten() if rewriter else part).SerializeToString())
+        return serialised(part, rewriter)
 
     def _downstream(self, tensor: str) -> Iterator[NodeProto]:
         """The nodes that depend on a tensor, in running order."""
